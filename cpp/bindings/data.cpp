@@ -1,0 +1,44 @@
+// Sorting, offsets and rating errors.
+#include "bindings/arrays.hpp"
+#include "core/metrics.hpp"
+#include "core/offsets.hpp"
+#include "core/sorting.hpp"
+
+namespace xdcf::bindings {
+
+void bind_data(py::module_& module) {
+  module.def("sort_pairs", [](In<Code> major, In<Code> minor, Code major_count, int threads) {
+    require(major_count >= 0 && major.size() <= UINT32_MAX, "too many rows");
+    const auto majors = codes(major, major_count);
+    const auto minors = codes(minor, INT32_MAX, majors.size);
+    In<Offset> starts(Offset{major_count} + 1);
+    In<std::uint32_t> order(majors.size);
+    const auto starts_out = out_span<Offset>(starts);
+    const auto order_out = out_span<std::uint32_t>(order);
+    run(threads,
+        [&](auto& workers) { sort_pairs(majors, minors, starts_out, order_out, workers); });
+    return py::make_tuple(starts, order);
+  });
+
+  module.def("update_offsets", [](In<Offset> starts, In<Code> items, In<float> values,
+                                  float user_shrink, float item_shrink, py::array user_offsets,
+                                  py::array item_offsets, int threads) {
+    const auto item_out = out_span<float>(item_offsets);
+    const Sparse rated = sparse(starts, items, item_out.size);
+    const auto user_out = out_span<float>(user_offsets, rated.rows());
+    const auto targets = span(values, rated.columns.size);
+    run(threads, [&](auto& workers) {
+      update_offsets(rated, targets, user_shrink, item_shrink, user_out, item_out, workers);
+    });
+  });
+
+  module.def("rating_errors", [](In<double> predicted, In<double> observed, int threads) {
+    const auto guesses = span(predicted);
+    const auto truths = span(observed, guesses.size);
+    const Errors errors =
+        run(threads, [&](auto& workers) { return rating_errors(guesses, truths, workers); });
+    return py::make_tuple(errors.rmse, errors.mae);
+  });
+}
+
+}  // namespace xdcf::bindings

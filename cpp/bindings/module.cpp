@@ -1,0 +1,13 @@
+#include "bindings/arrays.hpp"
+
+namespace xdcf::bindings {
+void bind_data(py::module_&);
+void bind_ranking(py::module_&);
+}  // namespace xdcf::bindings
+
+PYBIND11_MODULE(kernels, module) {
+  using namespace xdcf::bindings;
+  module.attr("openmp") = xdcf::built_with_openmp();
+  bind_data(module);
+  bind_ranking(module);
+}

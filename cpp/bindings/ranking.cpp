@@ -1,0 +1,30 @@
+// Top-k and the measures of lists.
+#include "bindings/arrays.hpp"
+#include "core/metrics.hpp"
+#include "core/topk.hpp"
+
+namespace xdcf::bindings {
+
+void bind_ranking(py::module_& module) {
+  module.def("top_k", [](In<float> scores, Code k, int threads) {
+    const auto values = matrix(scores);
+    require(k >= 1 && k <= values.cols && values.cols < (1 << 30), "k is out of range");
+    In<Code> columns({values.rows, Offset{k}});
+    In<float> best({values.rows, Offset{k}});
+    const auto columns_out = out_matrix<Code>(columns);
+    const auto best_out = out_matrix<float>(best);
+    run(threads, [&](auto& workers) { top_k(values, columns_out, best_out, workers); });
+    return py::make_tuple(columns, best);
+  });
+
+  module.def("list_metrics", [](In<Code> lists, In<Offset> starts, In<Code> items, int threads) {
+    const Sparse liked = sparse(starts, items, INT32_MAX);
+    const auto ranked = matrix(lists, liked.rows());
+    In<double> metrics({ranked.rows, Offset{kListMetrics}});
+    const auto out = out_matrix<double>(metrics);
+    run(threads, [&](auto& workers) { list_metrics(ranked, liked, out, workers); });
+    return metrics;
+  });
+}
+
+}  // namespace xdcf::bindings

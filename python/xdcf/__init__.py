@@ -1,0 +1,33 @@
+"""Cross-domain recommendation from ratings and reviews.
+
+Each subpackage lists its public names in its ``__init__.pyi``. They are imported on first use, so
+``import xdcf`` loads neither pandas nor torch.
+"""
+
+from typing import TYPE_CHECKING
+
+from xdcf import data, errors, evaluation, models
+
+_HOMES = {name: home for home in (errors, data, models, evaluation) for name in home.__all__}
+
+if TYPE_CHECKING:
+    from xdcf.data import *  # noqa: F403
+    from xdcf.errors import *  # noqa: F403
+    from xdcf.evaluation import *  # noqa: F403
+    from xdcf.models import *  # noqa: F403
+
+    __version__: str
+else:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name):
+        if name == "__version__":
+            from importlib.metadata import version
+
+            return version("xdcf")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'xdcf' has no attribute {name!r}")
+        return getattr(_HOMES[name], name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,49 @@
+"""The kinds of array that pass between the layers, and the two ways to index them."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Codes: TypeAlias = NDArray[np.int32]
+Domains: TypeAlias = NDArray[np.int16]
+Levels: TypeAlias = NDArray[np.uint8]
+Offsets: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float32]
+Doubles: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+Array: TypeAlias = NDArray[Any]
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+
+UNKNOWN = -1
+
+
+def lookup(table: NDArray[_Scalar], codes: Array, default: Any = 0) -> NDArray[_Scalar]:
+    """The rows of ``table`` at ``codes``, with ``default`` where a code is unknown."""
+    found = table.take(codes, axis=0, mode="clip")
+    found[codes < 0] = default
+    return found
+
+
+def runs(starts: Offsets, rows: Array) -> tuple[Offsets, Offsets]:
+    """Pick rows of a compressed-row matrix: their new starts, and the places of their entries.
+
+    An unknown row is empty.
+    """
+    first = lookup(starts, rows)
+    counts = lookup(starts[1:], rows) - first
+    picked = starts_of(counts)
+    return picked, np.repeat(first - picked[:-1], counts) + np.arange(picked[-1])
+
+
+def starts_of(counts: Array) -> Offsets:
+    """Where each run begins, for runs of these lengths laid end to end, and where the last ends."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def owners(starts: Offsets) -> Codes:
+    """The row of each entry of a compressed-row matrix."""
+    return np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))

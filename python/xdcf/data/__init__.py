@@ -1,0 +1,5 @@
+"""Ratings: reading them, their IDs, their scales and their domains."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

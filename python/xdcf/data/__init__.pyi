@@ -1,0 +1,4 @@
+from .ratings import Ratings as Ratings
+from .reading import combine as combine
+from .reading import read as read
+from .scale import Scale as Scale

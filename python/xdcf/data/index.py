@@ -1,0 +1,149 @@
+"""What the codes of a data set stand for: its users, items, domains and scales."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, lookup
+from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
+from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS, STAR_SPAN, Scale
+from xdcf.data.table import Table
+from xdcf.errors import DataError
+
+Sharing: TypeAlias = Literal["users", "items", "both", "none"]
+
+MAX_DOMAINS: Final = 1000
+# The name of the one domain of data that names none.
+UNNAMED: Final = ""
+
+
+class Pairs(NamedTuple):
+    """Users and items as codes, with the domain of each pair. Unknown ones have the code -1."""
+
+    user: Codes
+    item: Codes
+    domain: Domains
+
+    def take(self, rows: Array | slice) -> "Pairs":
+        return Pairs(self.user[rows], self.item[rows], self.domain[rows])
+
+
+@dataclass(frozen=True)
+class Index:
+    """Turns IDs into codes and ratings into stars, and both back again."""
+
+    users: Entities
+    items: Entities
+    domains: tuple[str, ...]  # sorted
+    scales: tuple[Scale, ...]  # one for each domain
+
+    @property
+    def shared(self) -> Sharing:
+        if self.users.shared:
+            return "both" if self.items.shared else "users"
+        return "items" if self.items.shared else "none"
+
+    @property
+    def has_domains(self) -> bool:
+        return self.domains != (UNNAMED,)
+
+    @cached_property
+    def levels(self) -> Doubles:
+        """The levels of all domains together."""
+        return np.unique(np.concatenate([scale.levels for scale in set(self.scales)]))
+
+    @cached_property
+    def level_counts(self) -> Codes:
+        """How many levels each domain has."""
+        return np.array([scale.level_count for scale in self.scales], np.int32)
+
+    def domain_code(self, name: Any) -> int:
+        if str(name) in self.domains:
+            return self.domains.index(str(name))
+        if not self.has_domains:
+            raise DataError(f"There is no domain {str(name)!r}: these ratings name no domains.")
+        known = ", ".join(map(repr, self.domains[:12])) + (", ..." * (len(self.domains) > 12))
+        raise DataError(f"There is no domain {str(name)!r}. The domains are {known}.")
+
+    def domain_codes(self, column: IdColumn | None, rows: int) -> Domains:
+        """Each row's domain, or ``NO_DOMAIN`` if the rows give none."""
+        if column is None or not self.has_domains:
+            return np.full(rows, NO_DOMAIN, np.int16)
+        codes = np.zeros(len(column.names), np.int16)
+        for used in np.flatnonzero(np.bincount(column.codes)):
+            codes[used] = self.domain_code(column.names[used].as_py())
+        return codes[column.codes]
+
+    def encode(self, table: Table) -> Pairs:
+        """The codes of a table's rows."""
+        domain = self.domain_codes(table.domain, len(table))
+        item = self.items.find(table.item, domain, "item")
+        if not self.items.shared:
+            domain = np.where(item >= 0, lookup(self.items.home, item), domain)
+        user = self.users.find(table.user, domain, "user")
+        return Pairs(user, item, self.place(user, item, domain))
+
+    def place(self, user: Codes, item: Codes, domain: Domains) -> Domains:
+        """Give each pair without a domain its item's, else its user's, else the largest."""
+        if len(self.domains) == 1:
+            return np.zeros(len(user), np.int16)
+        if not (domain == NO_DOMAIN).any():
+            return domain
+        homes = [lookup(self.items.home, item, NO_DOMAIN), lookup(self.users.home, user, NO_DOMAIN)]
+        # A user who belongs to one domain rates a shared item there.
+        for home in reversed(homes) if self.shared == "items" else homes:
+            domain = np.where(domain == NO_DOMAIN, home, domain)
+        return np.where(domain == NO_DOMAIN, self._largest_domain, domain)
+
+    def to_stars(self, ratings: Doubles, domain: Domains) -> Floats:
+        low, high = self._ends(domain)
+        return (LOWEST_STARS + (ratings - low) * (STAR_SPAN / (high - low))).astype(np.float32)
+
+    def from_stars(self, stars: Array, domain: Domains) -> Doubles:
+        """Ratings on each row's own scale, which they never leave."""
+        low, high = self._ends(domain)
+        position = (stars.astype(np.float64) - LOWEST_STARS) / STAR_SPAN
+        return np.clip(low + position * (high - low), low, high)
+
+    def to_levels(self, stars: Floats, domain: Domains) -> Levels:
+        """The nearest level of each row's own scale, counted from 0."""
+        steps = self._by_row(self.level_counts - 1, domain).astype(np.float32)
+        position = (np.clip(stars, LOWEST_STARS, HIGHEST_STARS) - LOWEST_STARS) / STAR_SPAN
+        return np.rint(position * steps).astype(np.uint8)
+
+    def is_like(self, ratings: Doubles, domain: Domains, like: float | None = None) -> Mask:
+        lowest = np.array([scale.lowest_like(like) for scale in self.scales])
+        return ratings >= self._by_row(lowest, domain)
+
+    def require_on_scale(self, ratings: Doubles, domain: Domains, what: str) -> None:
+        low, high = self._ends(domain)
+        slack = 1e-6 * (high - low)
+        off = (ratings < low - slack) | (ratings > high + slack)
+        if off.any():
+            row = off.argmax()
+            raise DataError(
+                f"{what}, row {row + 1}: the rating {ratings[row]:g} is off the model's scale, "
+                f"{self.scales[domain[row]]} ({off.sum()} such rows). Fix them, or fit on ratings "
+                "read with a scale= that holds them."
+            )
+
+    def _ends(self, domain: Domains) -> tuple[Array, Array]:
+        low, high = self._scale_ends
+        return self._by_row(low, domain), self._by_row(high, domain)
+
+    def _by_row(self, by_domain: Array, domain: Domains) -> Array:
+        return by_domain[:1] if self._has_one_scale else by_domain[domain]
+
+    @cached_property
+    def _has_one_scale(self) -> bool:
+        return len(set(self.scales)) == 1
+
+    @cached_property
+    def _scale_ends(self) -> Doubles:
+        return np.array([(scale.low, scale.high) for scale in self.scales], np.float64).T
+
+    @cached_property
+    def _largest_domain(self) -> np.int16:
+        return np.int16(np.bincount(self.items.home).argmax())

@@ -1,0 +1,5 @@
+"""The model contract and the models. ``__init__.pyi`` is the registry."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

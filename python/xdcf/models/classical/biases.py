@@ -1,0 +1,37 @@
+"""The plain baseline."""
+
+from dataclasses import dataclass
+
+from xdcf.arrays import Floats
+from xdcf.data.index import Pairs
+from xdcf.models.learned import Predictor
+from xdcf.models.offsets import ShrunkOffsets
+from xdcf.models.rating_model import RatingModel
+from xdcf.models.settings import setting
+from xdcf.models.training import Training
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedBiases(Predictor):
+    offsets: ShrunkOffsets
+
+    def score(self, pairs: Pairs, threads: int) -> Floats:
+        return self.offsets.score(pairs)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Biases(RatingModel[LearnedBiases]):
+    """r̂ = the domain's mean + a user offset + an item offset (Koren, 2008).
+
+    Each offset is the sum of its residuals over (its count + ``shrink``). By default the
+    shrinkage follows the data.
+    """
+
+    shrink: float | None = setting(None, search=(0.5, 50))
+
+    learned_type = LearnedBiases
+
+    def _fit(self, train: Training) -> LearnedBiases:
+        if self.shrink is None:
+            return LearnedBiases(ShrunkOffsets.tuned(train, self.seed, self._threads))
+        return LearnedBiases(ShrunkOffsets.fit(train, self.shrink, self.shrink, self._threads))

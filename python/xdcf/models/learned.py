@@ -1,0 +1,40 @@
+"""What a fit leaves behind. Each model subclasses one of these with its own arrays."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from xdcf.arrays import Floats
+from xdcf.data.index import Pairs
+from xdcf.models.link import Link
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """A frozen dataclass whose fields are saved, under their names, in the model file.
+
+    ``packing`` lists the types that a field may have. Anything derived from the fields, such as a
+    torch module, belongs in a ``cached_property``.
+    """
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor(Learned, ABC):
+    """The maths of a model of ratings."""
+
+    # A fit that holds rows out anyway may fit the link on them, and so spare a second fit.
+    link: Link | None = field(default=None, kw_only=True)
+
+    @abstractmethod
+    def score(self, pairs: Pairs, threads: int) -> Floats:
+        """The expected stars of each pair, unclipped. An unknown code gets the prior."""
+
+    def distribution(self, pairs: Pairs, threads: int) -> Floats | None:
+        """The chance of each level of each pair's scale, padded with zeros to the longest scale.
+
+        None leaves it to the link.
+        """
+        return None

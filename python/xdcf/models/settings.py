@@ -1,0 +1,90 @@
+"""A model's settings: declared once, for checking, ``get_params`` and tuning."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, Self
+
+from xdcf.errors import SettingError
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The values that a setting may take, and those worth searching."""
+
+    kind: type = float  # int, float or bool; unused if there are choices
+    low: float = 0
+    high: float = math.inf
+    choices: Sequence[Any] = ()
+    optional: bool = False  # None is allowed, and means "follow the data"
+    # A (low, high) tuple is a range, searched on a log scale if low > 0; a list gives choices.
+    search: tuple[float, float] | list[Any] | None = None
+
+    def check(self, name: str, value: Any) -> None:
+        if value is None and self.optional:
+            return
+        choices = (False, True) if self.kind is bool else self.choices
+        if choices:
+            allowed = isinstance(value, str | Real | None) and value in choices
+            wanted = "one of " + ", ".join(map(repr, choices))
+        else:
+            number: Any = Integral if self.kind is int else Real
+            allowed = isinstance(value, number) and self.low <= value <= self.high
+            allowed = allowed and not isinstance(value, bool) and math.isfinite(value)
+            wanted = "a whole number" if self.kind is int else "a number"
+            if self.high == math.inf:
+                wanted += f" of at least {self.low:,}"
+            else:
+                wanted += f" from {self.low:,} to {self.high:,}"
+        if not allowed:
+            raise SettingError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def setting(default: Any, kind: type = float, **rule: Any) -> Any:
+    """Declare a field of a model, with the keywords of ``Rule``."""
+    rule.setdefault("optional", default is None)
+    return field(default=default, metadata={"rule": Rule(kind, **rule)})
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Settings:
+    """scikit-learn's protocol, for a dataclass whose fields are its settings."""
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The settings, by name."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def set_params(self, **settings: Any) -> Self:
+        """Change settings for the next ``fit``."""
+        known = self.get_params()
+        for name in settings.keys() - known.keys():
+            raise SettingError(
+                f"{type(self).__name__} has no setting {name!r}. It has: {', '.join(known)}."
+            )
+        vars(self).update(settings)
+        return self
+
+    def clone(self) -> Self:
+        """An unfitted model with the same settings."""
+        return type(self)(**self.get_params())
+
+    __sklearn_clone__ = clone
+
+    @classmethod
+    def rules(cls) -> dict[str, Rule]:
+        return {each.name: each.metadata["rule"] for each in fields(cls) if each.metadata}
+
+    def _check_settings(self) -> None:
+        for name, rule in self.rules().items():
+            rule.check(name, getattr(self, name))
+
+    def __repr__(self) -> str:
+        changed = []
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if not isinstance(value, str | Real | tuple | Settings | None):
+                changed.append(f"{each.name}=<{type(value).__name__}>")
+            elif value != each.default:
+                changed.append(f"{each.name}={value!r}")
+        return f"{type(self).__name__}({', '.join(changed)})"

@@ -1,0 +1,114 @@
+"""What a model learns from: ratings as codes and stars, in an order that ignores the file's."""
+
+from dataclasses import dataclass, replace
+from typing import Final, Self
+
+import numpy as np
+import pyarrow as pa
+
+from xdcf import _core
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners
+from xdcf.data.index import Index, Pairs
+from xdcf.data.ratings import Ratings
+
+_BLOCK: Final = 1 << 16
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Ratings sorted by user and then item. User ``u`` has rows ``starts[u]:starts[u + 1]``."""
+
+    starts: Offsets
+    item: Codes
+    domain: Domains
+    stars: Floats  # every scale stretched to run from 1 to 5
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def pairs(self) -> Pairs:
+        return Pairs(owners(self.starts), self.item, self.domain)
+
+    def take(self, keep: Mask) -> "Rows":
+        places = np.flatnonzero(keep)
+        starts = np.searchsorted(places, self.starts)
+        return Rows(starts, self.item[places], self.domain[places], self.stars[places])
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows of one fit. A user, an item or a domain may have none."""
+
+    index: Index
+    rows: Rows
+    timestamp: Doubles | None = None
+    review: pa.LargeStringArray | None = None
+    user_features: Floats | None = None  # one row for each code
+    item_features: Floats | None = None
+
+    @classmethod
+    def of(
+        cls, ratings: Ratings, threads: int, timestamps: bool = False, reviews: bool = False
+    ) -> Self:
+        index = ratings.index
+        starts, order = _core.sort_pairs(ratings.user, ratings.item, len(index.users), threads)
+        item, domain = np.empty(len(order), np.int32), np.empty(len(order), np.int16)
+        stars = np.empty(len(order), np.float32)
+        # In blocks, since the temporary arrays would outweigh the result.
+        for start in range(0, len(order), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            places = order[block].astype(np.intp)
+            item[block], domain[block] = ratings.item[places], ratings.domain[places]
+            stars[block] = index.to_stars(ratings.rating[places], domain[block])
+        timestamp, review = ratings.timestamp, ratings.review
+        return cls(
+            index,
+            Rows(starts, item, domain, stars),
+            timestamp[order] if timestamps and timestamp is not None else None,
+            review.take(order) if reviews and review is not None else None,
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def user_count(self) -> int:
+        return len(self.index.users)
+
+    @property
+    def item_count(self) -> int:
+        return len(self.index.items)
+
+    @property
+    def domain_count(self) -> int:
+        return len(self.index.domains)
+
+    def levels(self) -> Levels:
+        """Each row's level on its domain's scale, counted from 0."""
+        return self.index.to_levels(self.rows.stars, self.rows.domain)
+
+    def domain_means(self, values: Array | None = None) -> Floats:
+        """Each domain's mean stars (or ``values``), drawn a little toward the mean of all."""
+        values = self.rows.stars if values is None else values
+        overall = values.mean(dtype=np.float64)
+        if self.domain_count == 1:
+            return np.array([overall], np.float32)
+        totals = np.bincount(self.rows.domain, values, self.domain_count)
+        counts = np.bincount(self.rows.domain, minlength=self.domain_count)
+        return ((totals + 5 * overall) / (counts + 5)).astype(np.float32)
+
+    def take(self, keep: Mask) -> Self:
+        """Some of the rows, under the same codes."""
+        return replace(
+            self,
+            rows=self.rows.take(keep),
+            timestamp=None if self.timestamp is None else self.timestamp[keep],
+            review=None if self.review is None else self.review.filter(keep),
+        )
+
+    def hold_out(self, seed: int, share: float = 0.1, most: int = 100_000) -> tuple[Self, Self]:
+        """Split the rows at random, into those to fit and at least one to validate on."""
+        held = np.zeros(len(self), bool)
+        count = min(max(round(share * len(self)), 1), most)
+        held[np.random.default_rng(seed).choice(len(self), count, False, shuffle=False)] = True
+        return self.take(~held if len(self) > 1 else held), self.take(held)

@@ -1,0 +1,25 @@
+"""Every registered model, with settings that keep it quick on the suite's small data."""
+
+import inspect
+
+import xdcf
+from xdcf.models.loading import model_class
+
+QUICK = {}
+
+
+def names(base):
+    found = {name: model_class(name) for name in xdcf.models.__all__}
+    return [
+        name
+        for name, kind in found.items()
+        if kind and issubclass(kind, base) and not inspect.isabstract(kind)
+    ]
+
+
+MODELS = names(xdcf.Model)
+RATING_MODELS = names(xdcf.RatingModel)
+
+
+def make(name, **settings):
+    return getattr(xdcf, name)(**{"threads": 1, **QUICK.get(name, {}), **settings})
