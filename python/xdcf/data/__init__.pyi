@@ -1,3 +1,4 @@
+from . import split as split
 from .ratings import Ratings as Ratings
 from .reading import combine as combine
 from .reading import read as read
