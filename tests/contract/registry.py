@@ -6,6 +6,10 @@ import xdcf
 from xdcf.models.loading import model_class
 
 QUICK = {}
+QUICK |= {name: {"epochs": 2} for name in ("CDL", "CDN", "NCF")}
+QUICK |= {
+    name: {"epochs": 1, "hidden_size": 16} for name in ("CFGCN", "DHCD", "CharLSTM", "WordLSTM")
+}
 
 
 def names(base):

@@ -1,4 +1,11 @@
 from .base import Model as Model
 from .classical.biases import Biases as Biases
 from .loading import load as load
+from .neural.cdl import CDL as CDL
+from .neural.dhcd import CDN as CDN
+from .neural.dhcd import CFGCN as CFGCN
+from .neural.dhcd import DHCD as DHCD
+from .neural.lstm import CharLSTM as CharLSTM
+from .neural.lstm import WordLSTM as WordLSTM
+from .neural.ncf import NCF as NCF
 from .rating_model import RatingModel as RatingModel

@@ -1,0 +1,87 @@
+"""DHCD, and the two baselines that are DHCD with a part taken away."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from xdcf.arrays import Floats
+from xdcf.data.index import Pairs
+from xdcf.data.scale import LOWEST_STARS, STAR_SPAN
+from xdcf.models.neural.learned import LearnedRatings, Writer
+from xdcf.models.neural.rating_model import NeuralRatingModel
+from xdcf.models.neural.shapes import Decoding, Shape
+from xdcf.models.neural.text_model import TextModel
+from xdcf.models.settings import setting
+from xdcf.models.training import Training
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CrossDomainModel(NeuralRatingModel):
+    """Networks that know each row's domain."""
+
+    separate_networks: bool = setting(False, bool)
+
+    def _shape(self, train: Training) -> Shape:
+        pooled = super()._shape(train)
+        return replace(pooled, domains=train.domain_count, separate=self.separate_networks)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class JointModel(TextModel[LearnedRatings], NeuralRatingModel):
+    """Ratings and reviews from the same user and item vectors."""
+
+    rating_weight: float = setting(1.0, search=(0.1, 10))
+    review_weight: float = setting(1.0)
+    follow_rating: bool = setting(True, bool)
+
+    def _fit(self, train: Training) -> LearnedRatings:
+        fit = self._begin(train)
+        task, vocabulary, epochs = self._review_task(fit, self.review_weight, self.follow_rating)
+        steps = len(task.kept) // task.batch_size
+        learned, best = self._learn_ratings(fit, epochs, self.rating_weight, steps)
+        return replace(
+            learned, writer=Writer(fit.shape, task.network.own, vocabulary, best["review"])
+        )
+
+    def _mood(self, pairs: Pairs) -> Floats:
+        # The nearest level, since the network has only read reviews that had one.
+        index = self._fitted.index
+        levels = index.to_levels(self._fitted.learned.score(pairs, self._threads), pairs.domain)
+        steps = index.level_counts[pairs.domain] - 1
+        return (LOWEST_STARS + STAR_SPAN * levels / steps).astype(np.float32)
+
+    def _explain(self, pairs: Pairs) -> list[str]:
+        recipe = self._fitted.recipe
+        decoding = Decoding(recipe.max_words, recipe.seed)
+        return self._writer.write(pairs, self._mood(pairs), decoding, self.device, self._threads)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DHCD(JointModel, CrossDomainModel):
+    """The Deep Hybrid Cross Domain model (Doan and Sahebi, 2019): ratings and their reviews.
+
+    A user has one vector v_u in all domains, and an item has its own, v_i. ReLU layers over
+    [v_u; v_i] predict the rating, and an LSTM over [word2vec(t_j); v_u; v_i] predicts the review's
+    next word. The loss is
+
+        rating_weight · Σ (r − r̂)² − review_weight · Σ log p(word) + l2 · ‖v‖² + network_l2 · ‖Φ‖²
+
+    with λ_r, λ_s and, for both penalties, λ in the paper. ``as_published()`` is the paper's model.
+    The defaults train faster and generalise better; ``docs/neural.md`` lists the differences.
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CDN(CrossDomainModel):
+    """The cross-domain network: DHCD without reviews, as its paper reads Elkahky et al. (2015)."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CFGCN(JointModel):
+    """Collaborative filtering with a generative concatenative network (Ni et al., 2017).
+
+    Ratings and an LSTM share user and item vectors as in DHCD, but the domains are pooled.
+    """
+
+    _published: ClassVar[dict[str, Any]] = {"product": True}

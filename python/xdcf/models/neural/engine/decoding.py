@@ -1,0 +1,101 @@
+"""Writing reviews, one symbol at a time for a batch of rows."""
+
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xdcf.arrays import Codes, Floats
+from xdcf.data.index import Pairs
+from xdcf.models.neural.engine.batches import batches_of
+from xdcf.models.neural.engine.device import to_tensor
+from xdcf.models.neural.engine.review_network import ReviewNetwork
+from xdcf.models.neural.shapes import Decoding
+from xdcf.models.neural.symbols import Words
+from xdcf.models.neural.tokens import join, whole_sentences
+from xdcf.models.neural.vocabulary import END, UNKNOWN_WORD
+from xdcf.runtime import progress
+
+_CELLS: Final = 1 << 20
+
+
+@dataclass(frozen=True)
+class Decoder:
+    network: ReviewNetwork
+    symbols: Words
+    decoding: Decoding
+
+    @torch.no_grad()
+    def write(self, pairs: Pairs, stars: Floats | None) -> list[str]:
+        """A text for each pair, in the mood of its stars."""
+        texts = [""] * len(pairs.user)
+        rng = np.random.default_rng(self.decoding.seed)
+        branch = self.network.shape.branch(pairs.domain)
+        size = min(max(_CELLS // self.network.own.symbols, 32), 512)
+        for rows in progress(batches_of(np.arange(len(texts)), branch, None, size), "Writing"):
+            written = self._batch(pairs.take(rows), None if stars is None else stars[rows], rng)
+            for row, codes in zip(rows, written, strict=True):
+                tokens = self.symbols.tokens(codes[codes > END])
+                shown = tokens if END in codes else whole_sentences(tokens)
+                texts[row] = join(shown, self.symbols.vocabulary.capitalised)
+        return texts
+
+    def _batch(self, pairs: Pairs, stars: Floats | None, rng: np.random.Generator) -> Codes:
+        """Each row's symbols, and then −1. A row leaves the batch when it has finished."""
+        network, decoding = self.network, self.decoding
+        branch, device = network.branch(pairs), network.words.device
+        # Guidance runs each row twice, with its rating and without, and widens the difference.
+        guided = stars is not None and network.own.follows_rating and decoding.guidance > 0
+        context = torch.cat([network.context(pairs, stars), *[network.context(pairs)] * guided])
+        steps = decoding.max_words * self.symbols.most_per_word
+        written = np.full((len(pairs.user), steps), -1, np.int32)
+        active, words = np.arange(len(written)), np.zeros(len(written), np.int64)
+        latest, state = np.full(len(written), END), None
+        for step in range(steps):
+            inputs = to_tensor(np.tile(latest, 1 + guided)[None], device)
+            (features,), state = network(branch, inputs, context, state)
+            if guided:
+                rated, unrated = features.chunk(2)
+                features = rated + decoding.guidance * (rated - unrated)
+            logits = network.logits(branch, features)
+            logits[:, UNKNOWN_WORD] = -torch.inf
+            if step == 0:  # no empty texts, nor a character model's lone space
+                logits[:, self.symbols.never_first] = -torch.inf
+            latest = choose(logits, decoding.temperature, decoding.top_p, rng).cpu().numpy()
+            written[active, step] = latest
+            words[active] += self.symbols.ends_word(latest)
+            going = (latest != END) & (words[active] < decoding.max_words)
+            if not going.any():
+                break
+            if not going.all():
+                active, latest = active[going], latest[going]
+                stay = to_tensor(np.flatnonzero(np.tile(going, 1 + guided)), device)
+                context, state = context[stay], (state[0][:, stay], state[1][:, stay])
+        return written
+
+
+def choose(logits: Tensor, temperature: float, top_p: float, rng: np.random.Generator) -> Tensor:
+    """One symbol a row, from the fewest likeliest symbols that hold ``top_p`` of the chance.
+
+    Sorting the vocabulary would cost more than the network. So draw from all, and where a draw
+    falls outside that set, draw again from the symbols that are likelier than it.
+    """
+    if temperature == 0:
+        return logits.argmax(dim=1)
+    scaled = (logits - logits.amax(dim=1, keepdim=True)) / max(temperature, 1e-6)
+    chances = scaled.softmax(dim=1)
+    chosen = torch.zeros(len(logits), dtype=torch.int64, device=logits.device)
+    rows = torch.arange(len(logits), device=logits.device)
+    while len(rows):
+        ends = chances.cumsum(dim=1)
+        points = to_tensor(1 - rng.random((len(rows), 1)), logits.device) * ends[:, -1:]
+        drawn = torch.searchsorted(ends, points)
+        chosen[rows] = drawn[:, 0]
+        if top_p == 1:
+            break
+        chances = chances * (chances > chances.gather(1, drawn))
+        outside = chances.sum(dim=1) >= top_p
+        rows, chances = rows[outside], chances[outside]
+    return chosen

@@ -1,0 +1,101 @@
+"""The paper's review generation component."""
+
+from typing import Final, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xdcf.arrays import Floats
+from xdcf.data.index import Pairs
+from xdcf.models.neural.engine.device import to_tensor
+from xdcf.models.neural.engine.layers import Vectors, blank, linear
+from xdcf.models.neural.shapes import ReviewShape, Shape
+
+State: TypeAlias = tuple[Tensor, Tensor]
+
+_DOMAIN_SIZE: Final = 8
+_RATING_SIZE: Final = 3
+
+
+class ReviewNetwork(nn.Module):
+    """An LSTM that reads a word with its context, [v_u; v_i], and predicts the next word.
+
+    Untied, it is the paper's: the context is joined to each word's fixed vector. Tied, a projection
+    of the context is added to the LSTM's input and to its output, which is cheaper and lets a
+    user's favourite words reach the softmax directly.
+    """
+
+    def __init__(self, shape: Shape, own: ReviewShape, vectors: Vectors | None) -> None:
+        super().__init__()
+        self.shape, self.own, self.vectors = shape, own, vectors
+        self.words = blank(own.symbols, own.word_size).requires_grad_(own.tied)
+        self.domains = blank(shape.domains, _DOMAIN_SIZE) if shape.marks_domains else None
+        context = 2 * shape.factors + _DOMAIN_SIZE * shape.marks_domains
+        context += _RATING_SIZE * own.follows_rating
+        self.branches = nn.ModuleList(Branch(own, context) for _ in range(shape.branches))
+
+    def context(self, pairs: Pairs, stars: Floats | None = None) -> Tensor:
+        """What each row's text depends on. Stars that are NaN, or not given, are withheld."""
+        device = self.words.device
+        parts = [self.words.new_zeros((len(pairs.user), 0))]
+        if self.vectors is not None:
+            parts += self.vectors(pairs)
+        if self.domains is not None:
+            parts.append(self.domains.index_select(0, to_tensor(pairs.domain, device)))
+        if self.own.follows_rating:
+            mood = np.full(len(pairs.user), np.nan) if stars is None else (stars - 3) / 2
+            terms = np.stack([0 * mood + 0.5, 1.5 * mood, mood**2 - 0.5], axis=1)
+            parts.append(to_tensor(np.nan_to_num(terms), device))
+        return torch.cat(parts, dim=1)
+
+    def branch(self, pairs: Pairs) -> "Branch":
+        """The network for these rows, which must all have the same one."""
+        branch = self.branches[self.shape.branch(pairs.domain)[0]]
+        assert isinstance(branch, Branch)
+        return branch
+
+    def forward(
+        self,
+        branch: "Branch",
+        symbols: Tensor,
+        context: Tensor,
+        state: State | None = None,
+        masks: tuple[Tensor, Tensor] | None = None,
+    ) -> tuple[Tensor, State]:
+        """The softmax's input after each of ``symbols`` (steps × rows). ``masks`` drop units."""
+        inputs = functional.embedding(symbols, self.words)
+        if masks is not None:
+            inputs = inputs * masks[0]
+        shifts = None if branch.shift is None else branch.shift(context).chunk(2, dim=1)
+        if shifts is not None:
+            inputs = inputs + shifts[0]
+        elif context.shape[1]:
+            inputs = torch.cat([inputs, context.expand(len(symbols), -1, -1)], dim=2)
+        hidden, after = branch.lstm(inputs, state)
+        if masks is not None:
+            hidden = hidden * masks[1]
+        features = branch.output(hidden) if self.own.tied else hidden
+        return features if shifts is None else features + shifts[1], after
+
+    def softmax_weights(self, branch: "Branch") -> tuple[Tensor, Tensor]:
+        if self.own.tied:
+            return self.words, branch.bias
+        return branch.output.weight, branch.bias
+
+    def logits(self, branch: "Branch", features: Tensor) -> Tensor:
+        return functional.linear(features, *self.softmax_weights(branch))
+
+
+class Branch(nn.Module):
+    """The LSTM of one domain, or of all."""
+
+    def __init__(self, own: ReviewShape, context: int) -> None:
+        super().__init__()
+        inputs = own.word_size + (0 if own.tied else context)
+        outputs = own.word_size if own.tied else own.symbols
+        self.shift = linear(context, 2 * own.word_size) if own.tied and context else None
+        self.lstm = nn.LSTM(inputs, own.hidden_size, own.layers, device="meta")
+        self.output = nn.Linear(own.hidden_size, outputs, bias=False, device="meta")
+        self.bias = blank(own.symbols)

@@ -1,0 +1,164 @@
+"""Adam on the joint loss, keeping for each task the weights of its own best epoch."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from xdcf.arrays import Array
+from xdcf.errors import DataError, ModelFileError, SettingError
+from xdcf.models.neural.engine.checkpoint import Checkpoint
+from xdcf.models.neural.engine.layers import Vectors, initialise, weights_of
+from xdcf.models.neural.engine.processes import Processes
+from xdcf.models.neural.engine.task import Task
+from xdcf.runtime import progress
+
+
+@dataclass(frozen=True)
+class Plan:
+    epochs: int
+    learning_rate: float
+    anneal: bool
+    network_l2: float
+    patience: int | None
+    seed: int
+
+
+class Trainer:
+    def __init__(
+        self, tasks: dict[str, Task], plan: Plan, device: torch.device, processes: Processes
+    ) -> None:
+        self.tasks, self.plan, self.processes = tasks, plan, processes
+        self.network = nn.ModuleDict({name: task.network for name, task in tasks.items()})
+        initialise(self.network, plan.seed)
+        self.network.to(device)
+        tables = [module for module in self.network.modules() if isinstance(module, Vectors)]
+        self._sparse = [weight for table in tables for weight in table.parameters()]
+        self._dense = [
+            weight
+            for weight in self.network.parameters()
+            if weight.requires_grad and not any(weight is table for table in self._sparse)
+        ]
+        self._optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(self._dense, fused=True)]
+        if self._sparse:
+            self._optimisers.append(torch.optim.SparseAdam(self._sparse))
+
+    def run(self, path: Path | None, fingerprint: str) -> Checkpoint:
+        """Train, from the checkpoint at ``path`` if there is one, and write it after each epoch."""
+        state = self._begin(path, fingerprint)
+        while state.epochs < self.plan.epochs and not self._stalled(state):
+            losses = self.epoch(state.epochs)
+            state.epochs += 1
+            for name, task in self.tasks.items():
+                state.losses[name] = (*state.losses.get(name, ()), losses[name])
+                held_out, key = self.processes.first(task.validate()), f"{name}_validation"
+                if held_out is not None:
+                    state.losses[key] = (*state.losses.get(key, ()), held_out)
+                if held_out is None or held_out <= min(state.losses[key]):
+                    state.best[name] = weights_of(task.network)
+            if path is not None and self.processes.rank == 0:
+                self._record(state)
+                state.write(path)
+        return state
+
+    @torch.enable_grad()
+    def epoch(self, number: int) -> dict[str, float]:
+        """One pass over every task's rows. Its luck depends only on the seed and its number."""
+        plan, processes = self.plan, self.processes
+        steps = self._steps(np.random.default_rng([plan.seed, number]))
+        rng = np.random.default_rng([plan.seed, number, 1 + processes.rank])
+        totals = {name: torch.zeros((), device=self._dense[0].device) for name in self.tasks}
+        # Adam's decay is the gradient of an L2 penalty, of which each step pays its share.
+        self._optimisers[0].param_groups[0]["weight_decay"] = 2 * plan.network_l2 / len(steps)
+        label = f"Epoch {number + 1} of {plan.epochs}"
+        for place, step in enumerate(steps if processes.rank else progress(steps, label)):
+            joint = []
+            for name, rows in step.items():
+                # A process that is left without rows still has to take part in the step.
+                share = rows[processes.rank :: processes.count]
+                loss, penalty = self.tasks[name].loss(share if len(share) else rows[:1], rng)
+                joint.append((self.tasks[name].weight * loss + penalty) * min(len(share), 1))
+                totals[name] += loss.detach() * min(len(share), 1)
+            torch.autograd.backward(joint)
+            processes.add_gradients(self._dense, self._sparse)
+            self._update((number + (place + 0.5) / len(steps)) / plan.epochs)
+        shares = processes.gather({name: float(total) for name, total in totals.items()})
+        means = {name: sum(x[name] for x in shares) / self.tasks[name].size for name in totals}
+        if not math.isfinite(sum(means.values())):
+            raise SettingError(f"The loss diverged in epoch {number + 1}. Lower learning_rate.")
+        return means
+
+    def _steps(self, rng: np.random.Generator) -> list[dict[str, Array]]:
+        """Each task's batches in a random order, spread evenly over the epoch."""
+        batches = {
+            name: task.batches(rng, self.processes.count) for name, task in self.tasks.items()
+        }
+        steps: list[dict[str, Array]] = [{} for _ in range(max(map(len, batches.values())))]
+        for name, own in batches.items():
+            for place, drawn in enumerate(rng.permutation(len(own))):
+                steps[place * len(steps) // len(own)][name] = own[drawn]
+        return steps
+
+    def _update(self, done: float) -> None:
+        """One step, at rates that rise over the first 2% of the fit and fall over the last 70%."""
+        factor = min(done / 0.02, 1, (1 - done) / 0.7) if self.plan.anneal else 1
+        for optimiser in self._optimisers:
+            optimiser.param_groups[0]["lr"] = self.plan.learning_rate * factor
+            optimiser.step()
+            optimiser.zero_grad()
+
+    def _stalled(self, state: Checkpoint) -> bool:
+        """Whether every validated task has gone ``patience`` epochs without a new best."""
+        held_out = [x for name, x in state.losses.items() if name.endswith("_validation")]
+        waits = [len(losses) - 1 - np.argmin(losses) for losses in held_out]
+        return bool(self.plan.patience and waits and min(waits) >= self.plan.patience)
+
+    def _begin(self, path: Path | None, fingerprint: str) -> Checkpoint:
+        """Rank 0 opens the checkpoint or makes a start, and every process takes its weights."""
+        if len(set(self.processes.gather(fingerprint))) > 1:
+            raise DataError(
+                "The processes of this torchrun job have different data or settings. Give each "
+                "the same, or pass distributed=False to fit a separate model in each."
+            )
+        state: Checkpoint | ModelFileError = Checkpoint(fingerprint)
+        if self.processes.rank == 0:
+            try:
+                state = self._open(path, fingerprint)
+            except ModelFileError as error:
+                state = error
+        state = self.processes.first(state)
+        if isinstance(state, ModelFileError):
+            raise state
+        self.network.load_state_dict({name: torch.tensor(x) for name, x in state.weights.items()})
+        for kind, optimiser in enumerate(self._optimisers):
+            saved = optimiser.state_dict()
+            for place in saved["param_groups"][0]["params"]:
+                if moments := state.moments.get(f"{kind}.{place}"):
+                    saved["state"][place] = {name: torch.tensor(x) for name, x in moments.items()}
+                    saved["state"][place]["step"] = int(moments["step"])
+            optimiser.load_state_dict(saved)
+        return state
+
+    def _open(self, path: Path | None, fingerprint: str) -> Checkpoint:
+        state = Checkpoint.open(path, fingerprint)
+        if not state.weights:
+            with torch.no_grad():
+                for task in self.tasks.values():
+                    task.start()
+            self._record(state)
+            if path is not None:
+                state.write(path)  # a path that cannot be written fails before the first epoch
+        return state
+
+    def _record(self, state: Checkpoint) -> None:
+        state.weights = weights_of(self.network)
+        state.moments = {
+            f"{kind}.{place}": {
+                name: torch.as_tensor(value).float().cpu().numpy() for name, value in own.items()
+            }
+            for kind, optimiser in enumerate(self._optimisers)
+            for place, own in optimiser.state_dict()["state"].items()
+        }

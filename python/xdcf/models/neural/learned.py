@@ -1,0 +1,99 @@
+"""What the neural models keep from a fit: weights as arrays, and how to answer from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from xdcf.arrays import Doubles, Floats
+from xdcf.data.index import Pairs
+from xdcf.models.learned import Learned, Predictor
+from xdcf.models.neural.prior import Prior
+from xdcf.models.neural.shapes import Decoding, RatingShape, ReviewShape, Shape
+from xdcf.models.neural.symbols import Characters, Words
+from xdcf.models.neural.vocabulary import Corpus, Vocabulary
+
+if TYPE_CHECKING:
+    from xdcf.models.neural.engine.rating_network import RatingNetwork
+    from xdcf.models.neural.engine.review_network import ReviewNetwork
+
+
+@dataclass(frozen=True, eq=False)
+class Writer(Learned):
+    """The review network at its best epoch."""
+
+    shape: Shape
+    own: ReviewShape
+    vocabulary: Vocabulary
+    weights: dict[str, Floats]
+
+    def costs(self, pairs: Pairs, corpus: Corpus, device: str, threads: int) -> Doubles:
+        """−log p of each review, given as words."""
+        from xdcf.models.neural.engine.device import using_threads
+        from xdcf.models.neural.engine.review_task import review_costs
+
+        with using_threads(threads):
+            return review_costs(self.network(device), pairs, self.symbols.spell(corpus))
+
+    def write(
+        self, pairs: Pairs, stars: Floats | None, decoding: Decoding, device: str, threads: int
+    ) -> list[str]:
+        from xdcf.models.neural.engine.decoding import Decoder
+        from xdcf.models.neural.engine.device import using_threads
+
+        with using_threads(threads):
+            return Decoder(self.network(device), self.symbols, decoding).write(pairs, stars)
+
+    def network(self, device: str) -> "ReviewNetwork":
+        from xdcf.models.neural.engine.device import choose_device
+        from xdcf.models.neural.engine.layers import Vectors, restore
+        from xdcf.models.neural.engine.review_network import ReviewNetwork
+
+        if device not in self._networks:
+            vectors = Vectors(self.shape) if self.shape.factors else None
+            blank = ReviewNetwork(self.shape, self.own, vectors)
+            place = choose_device(device, required=False)
+            self._networks[device] = restore(blank, self.weights, place)
+        return self._networks[device]
+
+    @cached_property
+    def symbols(self) -> Words:
+        return (Characters if self.own.characters else Words)(self.vocabulary)
+
+    @cached_property
+    def _networks(self) -> dict[str, "ReviewNetwork"]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedText(Learned):
+    writer: Writer
+    losses: dict[str, tuple[float, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedRatings(Predictor):
+    """The rating network at its best epoch, which need not be the writer's."""
+
+    shape: Shape
+    own: RatingShape
+    prior: Prior
+    trust: float  # the share of the network's correction that is used
+    weights: dict[str, Floats]
+    losses: dict[str, tuple[float, ...]]
+    writer: Writer | None = None
+
+    def score(self, pairs: Pairs, threads: int) -> Floats:
+        from xdcf.models.neural.engine.device import using_threads
+
+        with using_threads(threads):
+            return self.prior.score(pairs) + self.trust * self.network.corrections(pairs)
+
+    @cached_property
+    def network(self) -> "RatingNetwork":
+        """On the CPU: it is too small to repay the copies to a GPU and back."""
+        from xdcf.models.neural.engine.device import choose_device
+        from xdcf.models.neural.engine.layers import Vectors, restore
+        from xdcf.models.neural.engine.rating_network import RatingNetwork
+
+        blank = RatingNetwork(self.shape, self.own, Vectors(self.shape))
+        return restore(blank, self.weights, choose_device("cpu", required=True))

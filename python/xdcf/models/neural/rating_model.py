@@ -1,0 +1,95 @@
+"""The rating side of a neural model."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Final
+
+import numpy as np
+
+from xdcf.arrays import Floats
+from xdcf.errors import SettingError
+from xdcf.models.link import Link
+from xdcf.models.neural.learned import LearnedRatings
+from xdcf.models.neural.model import NeuralModel
+from xdcf.models.neural.prior import Prior
+from xdcf.models.neural.shapes import RatingShape, Shape
+from xdcf.models.rating_model import RatingModel
+from xdcf.models.settings import Rule, setting
+from xdcf.models.training import Training
+
+if TYPE_CHECKING:
+    from xdcf.models.neural.engine.fit import Fit
+
+_EPOCHS: Final = 12
+_STEPS: Final = 100  # in an epoch, unless the batches would be very small or very large
+_ROWS_FOR_A_LINK: Final = 100
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]):
+    """User and item vectors under ReLU layers, pooled over the domains."""
+
+    factors: int = setting(20, int, low=1, high=1024, search=[8, 20, 50])
+    layers: tuple[int, ...] = (64, 32, 16, 8)
+    offsets: bool = setting(True, bool)
+    product: bool = setting(True, bool)
+    l2: float = setting(15.0, search=(1, 100))
+
+    learned_type = LearnedRatings
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if not isinstance(self.layers, tuple | list) or len(self.layers) > 32:
+            raise SettingError(
+                f"layers must be up to 32 sizes, such as (64, 32), not {self.layers!r}."
+            )
+        for size in self.layers:
+            Rule(int, low=1, high=4096).check("Each of layers", size)
+
+    def _shape(self, train: Training) -> Shape:
+        return Shape(train.user_count, train.item_count, self.factors, domains=1, separate=False)
+
+    def _fit(self, train: Training) -> LearnedRatings:
+        return self._learn_ratings(self._begin(train))[0]
+
+    def _learn_ratings(
+        self, fit: "Fit", epochs: int = _EPOCHS, weight: float = 1.0, steps: int = 0
+    ) -> tuple[LearnedRatings, dict[str, dict[str, Floats]]]:
+        """Train on the ratings, with any tasks that ``fit`` has, and return their weights too.
+
+        The ratings are spread over at least as many ``steps`` as those tasks take.
+        """
+        from xdcf.models.neural.engine.device import using_threads
+        from xdcf.models.neural.engine.rating_network import RatingNetwork
+        from xdcf.models.neural.engine.rating_task import RatingTask
+
+        train, pairs = fit.train, fit.pairs
+        prior, unseen = Prior.fit(train, self.seed, self._threads)
+        start = unseen
+        if not self.offsets:
+            prior = Prior.of_means(train)
+            start = prior.score(pairs)
+        own = RatingShape(tuple(map(int, self.layers)), self.product)
+        kept, held = np.flatnonzero(~fit.held), np.flatnonzero(fit.held)
+        task = fit.tasks["rating"] = RatingTask(
+            RatingNetwork(fit.shape, own, fit.vectors),
+            pairs,
+            train.rows.stars - start,
+            kept,
+            held,
+            weight,
+            self.l2,
+            self.batch_size or min(max(len(kept) // max(steps, _STEPS), 32), 8192),
+            sceptical=self.offsets,
+        )
+        state = fit.run(epochs)
+
+        learned = LearnedRatings(fit.shape, own, prior, 1.0, state.best["rating"], state.losses)
+        with using_threads(self._threads):
+            corrections = task.held_corrections(learned.network)
+        trust = task.trust(corrections)
+        # The link needs scores of rows that were not fitted. The offsets have them for every row.
+        rows, scores = np.arange(len(train)), unseen
+        if len(held) >= _ROWS_FOR_A_LINK:
+            rows, scores = held, start[held] + trust * corrections
+        link = Link.fit(train.index, scores, train.levels()[rows], pairs.domain[rows])
+        return replace(learned, trust=trust, link=link), state.best

@@ -1,0 +1,66 @@
+"""The sizes and parts of a network, which rebuild it around saved weights, and how it writes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xdcf.arrays import Domains
+from xdcf.models.neural.vocabulary import MAX_WORDS
+from xdcf.models.settings import Rule
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the networks of one model have in common."""
+
+    users: int
+    items: int
+    factors: int  # 0 for a model that knows neither users nor items
+    domains: int  # 1 for a model that pools them
+    separate: bool  # a whole network for each domain, or one with a few weights for each
+
+    @property
+    def branches(self) -> int:
+        return self.domains if self.separate else 1
+
+    @property
+    def marks_domains(self) -> bool:
+        """Whether one network serves several domains, and must be told which."""
+        return self.domains > self.branches
+
+    def branch(self, domain: Domains) -> Domains:
+        """The network that serves each row."""
+        return domain if self.branches > 1 else np.zeros_like(domain)
+
+
+@dataclass(frozen=True)
+class RatingShape:
+    layers: tuple[int, ...]  # none: the rating is the product of the shared vectors
+    product: bool  # add a product of user and item vectors that only the ratings train
+
+
+@dataclass(frozen=True)
+class ReviewShape:
+    symbols: int
+    characters: bool
+    word_size: int
+    hidden_size: int
+    layers: int
+    tied: bool  # the word vectors are trained, and are the softmax's weights too
+    follows_rating: bool
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_words: int
+    seed: int
+    temperature: float = 0.7  # 0 is greedy
+    top_p: float = 0.9
+    guidance: float = 2.0
+
+    def __post_init__(self) -> None:
+        Rule(int, low=1, high=MAX_WORDS).check("max_words", self.max_words)
+        Rule(int, high=2**63 - 1).check("seed", self.seed)
+        Rule(high=100).check("temperature", self.temperature)
+        Rule(low=1e-6, high=1).check("top_p", self.top_p)
+        Rule(high=100).check("guidance", self.guidance)
