@@ -32,7 +32,7 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
     layers: tuple[int, ...] = (64, 32, 16, 8)
     offsets: bool = setting(True, bool)
     product: bool = setting(True, bool)
-    l2: float = setting(15.0, search=(1, 100))
+    l2: float = setting(10.0, search=(1, 100))
 
     learned_type = LearnedRatings
 

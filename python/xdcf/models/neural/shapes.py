@@ -56,7 +56,7 @@ class Decoding:
     seed: int
     temperature: float = 0.7  # 0 is greedy
     top_p: float = 0.9
-    guidance: float = 2.0
+    guidance: float = 1.5
 
     def __post_init__(self) -> None:
         Rule(int, low=1, high=MAX_WORDS).check("max_words", self.max_words)

@@ -16,6 +16,7 @@ class Words:
         self.counts: Doubles = vocabulary.counts.astype(np.float64)
         self.most_per_word = 1
         self.never_first = [END]
+        self.longest_repeat = 3
 
     def spell(self, corpus: Corpus) -> Corpus:
         return corpus
@@ -46,6 +47,7 @@ class Characters(Words):
         self.counts = np.bincount(codes, np.repeat(self.counts, lengths)).astype(np.float64)
         self.most_per_word = min(int(lengths.max()), 20)
         self.never_first = [END, self._SPACE]
+        self.longest_repeat = 24
 
     def spell(self, corpus: Corpus) -> Corpus:
         starts, places = runs(self._spellings.starts, corpus.codes)

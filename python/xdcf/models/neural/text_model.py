@@ -36,7 +36,7 @@ class TextModel(NeuralModel[N]):
     dropout: float = setting(0.1, high=0.9, search=(0, 0.5))
     min_count: int | None = setting(None, int, low=1)
     max_words: int = setting(100, int, low=1, high=MAX_WORDS)
-    softmax_samples: int | None = setting(384, int, low=16, optional=True)
+    softmax_samples: int | None = setting(256, int, low=16, optional=True)
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
 
     reads_reviews = True
@@ -169,7 +169,7 @@ class TextModel(NeuralModel[N]):
             self.seed,
         )
         # A large corpus gives enough steps in a few passes, and a small one needs many.
-        epochs = min(max(round(1500 / len(words.codes) ** 0.4), 2), 30)
+        epochs = min(max(round(1150 / len(words.codes) ** 0.4), 2), 30)
         return task, vocabulary, epochs
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xdcf.arrays import Codes, Floats
+from xdcf.arrays import Array, Codes, Floats
 from xdcf.data.index import Pairs
 from xdcf.models.neural.engine.batches import batches_of
 from xdcf.models.neural.engine.device import to_tensor
@@ -63,6 +63,8 @@ class Decoder:
             logits[:, UNKNOWN_WORD] = -torch.inf
             if step == 0:  # no empty texts, nor a character model's lone space
                 logits[:, self.symbols.never_first] = -torch.inf
+            row, repeat = repeats(written[active, :step], self.symbols.longest_repeat)
+            logits[to_tensor(row, device), to_tensor(repeat, device)] = -torch.inf
             latest = choose(logits, decoding.temperature, decoding.top_p, rng).cpu().numpy()
             written[active, step] = latest
             words[active] += self.symbols.ends_word(latest)
@@ -74,6 +76,16 @@ class Decoder:
                 stay = to_tensor(np.flatnonzero(np.tile(going, 1 + guided)), device)
                 context, state = context[stay], (state[0][:, stay], state[1][:, stay])
         return written
+
+
+def repeats(written: Codes, longest: int) -> tuple[Array, Codes]:
+    """The rows and next symbols that would say again a run of more than ``longest`` symbols."""
+    if written.shape[1] <= longest:
+        return np.zeros(0, np.int32), np.zeros(0, np.int32)
+    row, place = np.nonzero(written[:, longest - 1 : -1] == written[:, -1:])
+    span = np.arange(longest)
+    same = (written[row[:, None], place[:, None] + span] == written[row, -longest:]).all(axis=1)
+    return row[same], written[row[same], place[same] + longest]
 
 
 def choose(logits: Tensor, temperature: float, top_p: float, rng: np.random.Generator) -> Tensor:

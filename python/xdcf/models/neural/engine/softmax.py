@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xdcf.arrays import Codes, Doubles
+from xdcf.arrays import Array, Codes, Doubles
 from xdcf.models.neural.engine.device import to_tensor
 
 # Exact costs are worked out for this many logits at a time, which stay in the cache.
 _CELLS: Final = 1 << 20
+# The targets that share one sample. More would make each rare word's gradient come in lumps.
+_GROUP: Final = 256
 
 
 def exact_costs(features: Tensor, weights: Tensor, bias: Tensor, targets: Codes) -> Tensor:
@@ -27,10 +29,11 @@ def exact_costs(features: Tensor, weights: Tensor, bias: Tensor, targets: Codes)
 
 
 class SampledSoftmax:
-    """Weighs each target against about ``samples`` other words, drawn anew for each batch.
+    """Weighs each target against about ``samples`` other words, drawn for each few hundred.
 
     Common words are always drawn. A rarer one stands for 1 / (its chance of being drawn) words like
-    it, so the softmax's denominator is estimated without bias (Bengio and Senécal, 2008).
+    it. The gradient weighs the target in the same way (Jean et al., 2015): the loss is then least
+    at the true chances, however small the sample.
     """
 
     def __init__(self, counts: Doubles, samples: int | None) -> None:
@@ -50,17 +53,39 @@ class SampledSoftmax:
         """An estimate of −log p of each target. ``luck``, from 0 to 1, chooses the sample."""
         if self._chances is None:
             return exact_costs(features, weights, bias, targets)
-        # Evenly spaced points on the chances laid end to end draw each word at most once.
-        drawn = np.searchsorted(self._ends[:-1], luck + np.arange(self._samples), "right")
-        device, count = bias.device, len(drawn)
-        needed = to_tensor(np.concatenate([drawn, targets]), device)
-        vectors = functional.embedding(needed, weights).split_with_sizes([count, len(targets)])
-        biases = bias.index_select(0, needed).split_with_sizes([count, len(targets)])
-        stand_for = to_tensor(-np.log(self._chances[drawn]), device)
-        rivals = functional.linear(features, vectors[0], biases[0] + stand_for).float()
-        column = np.minimum(np.searchsorted(drawn, targets), count - 1)
-        hits = np.flatnonzero(drawn[column] == targets)
+        device, count = bias.device, len(targets)
+        groups = -(-count // _GROUP)
+        spare = -count % groups
+        features = functional.pad(features, (0, 0, 0, spare))
+        grouped = np.pad(targets, (0, spare)).reshape(groups, -1)
+        # Evenly spaced points on the chances laid end to end draw each word at most once a group,
+        # and the groups' points interleave, so that together they cover the vocabulary evenly.
+        points = np.arange(self._samples) + (luck + np.arange(groups)[:, None] / groups) % 1
+        drawn = np.searchsorted(self._ends[:-1], points, "right")
+        needed = to_tensor(np.concatenate([drawn.ravel(), grouped.ravel()]), device)
+        sizes = [drawn.size, grouped.size]
+        vectors = weights.index_select(0, needed).split_with_sizes(sizes)
+        biases = bias.index_select(0, needed).split_with_sizes(sizes)
+        stand_for = to_tensor(-np.log(self._chances[drawn.ravel()]), device)
+        rivals = torch.baddbmm(
+            (biases[0] + stand_for).view(groups, 1, -1),
+            features.view(*grouped.shape, -1),
+            vectors[0].view(*drawn.shape, -1).mT,
+        ).float()
         with torch.no_grad():  # a target is not its own rival
-            rivals[to_tensor(hits, device), to_tensor(column[hits], device)] = -30
+            rivals[tuple(to_tensor(axis, device) for axis in _hits(drawn, grouped))] = -30
         own = (features * vectors[1]).sum(dim=1) + biases[1]
-        return functional.softplus(rivals.logsumexp(dim=1) - own)
+        margin = (rivals.logsumexp(dim=2).flatten() - own)[:count]
+        trained = functional.softplus(margin + to_tensor(np.log(self._chances[targets]), device))
+        # The value is the estimate of the full softmax's loss, and the gradient is ``trained``'s.
+        return trained + (functional.softplus(margin) - trained).detach()
+
+
+def _hits(drawn: Array, targets: Codes) -> tuple[Array, Array, Array]:
+    """The group, the place and the sample's column of each target that its own group drew."""
+    # Shifting each group's codes past the last group's makes all the samples one sorted list.
+    shift = np.arange(len(drawn))[:, None] * (max(drawn.max(), targets.max()) + 1)
+    listed, wanted = (drawn + shift).ravel(), targets + shift
+    found = np.searchsorted(listed, wanted).clip(max=len(listed) - 1)
+    group, place = np.nonzero(listed[found] == wanted)
+    return group, place, found[group, place] % drawn.shape[1]

@@ -42,7 +42,9 @@ class Trainer:
             for weight in self.network.parameters()
             if weight.requires_grad and not any(weight is table for table in self._sparse)
         ]
-        self._optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(self._dense, fused=True)]
+        # The first group is the matrices. Biases are not penalised.
+        groups = [{"params": [x for x in self._dense if x.ndim == ndim]} for ndim in (2, 1)]
+        self._optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(groups, fused=True)]
         if self._sparse:
             self._optimisers.append(torch.optim.SparseAdam(self._sparse))
 
@@ -106,7 +108,8 @@ class Trainer:
         """One step, at rates that rise over the first 2% of the fit and fall over the last 70%."""
         factor = min(done / 0.02, 1, (1 - done) / 0.7) if self.plan.anneal else 1
         for optimiser in self._optimisers:
-            optimiser.param_groups[0]["lr"] = self.plan.learning_rate * factor
+            for group in optimiser.param_groups:
+                group["lr"] = self.plan.learning_rate * factor
             optimiser.step()
             optimiser.zero_grad()
 
@@ -135,7 +138,7 @@ class Trainer:
         self.network.load_state_dict({name: torch.tensor(x) for name, x in state.weights.items()})
         for kind, optimiser in enumerate(self._optimisers):
             saved = optimiser.state_dict()
-            for place in saved["param_groups"][0]["params"]:
+            for place in range(sum(len(group["params"]) for group in saved["param_groups"])):
                 if moments := state.moments.get(f"{kind}.{place}"):
                     saved["state"][place] = {name: torch.tensor(x) for name, x in moments.items()}
                     saved["state"][place]["step"] = int(moments["step"])
