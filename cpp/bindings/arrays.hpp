@@ -42,12 +42,17 @@ Matrix<const T> matrix(const In<T>& array, Offset rows = -1, Offset cols = -1) {
   return {array.data(), array.shape(0), array.shape(1)};
 }
 
-// An array that a kernel writes, which therefore must not be a converted copy.
+// The array itself. A converted copy would lose what is written to it, and die before its view.
+template <class T>
+In<T> exactly(const py::handle& array) {
+  require(py::isinstance<In<T>>(array), "an array must be contiguous and of the kernel's type");
+  return py::reinterpret_borrow<In<T>>(array);
+}
+
 template <class T>
 In<T> writable(const py::array& array) {
-  require(py::isinstance<In<T>>(array) && array.writeable(),
-          "an output must be writable, contiguous and of the kernel's type");
-  return py::reinterpret_borrow<In<T>>(array);
+  require(array.writeable(), "an output must be writable");
+  return exactly<T>(array);
 }
 
 template <class T>

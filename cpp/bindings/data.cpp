@@ -20,16 +20,18 @@ void bind_data(py::module_& module) {
     return py::make_tuple(starts, order);
   });
 
-  module.def("update_offsets", [](In<Offset> starts, In<Code> items, In<float> values,
-                                  float user_shrink, float item_shrink, py::array user_offsets,
-                                  py::array item_offsets, int threads) {
+  module.def("fit_offsets", [](In<Offset> starts, In<Code> items, In<float> values,
+                               double user_shrink, double item_shrink, int rounds,
+                               py::array user_offsets, py::array item_offsets, int threads) {
     const auto item_out = out_span<float>(item_offsets);
     const Sparse rated = sparse(starts, items, item_out.size);
     const auto user_out = out_span<float>(user_offsets, rated.rows());
     const auto targets = span(values, rated.columns.size);
-    run(threads, [&](auto& workers) {
-      update_offsets(rated, targets, user_shrink, item_shrink, user_out, item_out, workers);
+    const Shrinks used = run(threads, [&](auto& workers) {
+      return fit_offsets(rated, targets, {user_shrink, item_shrink}, rounds, user_out, item_out,
+                         workers);
     });
+    return py::make_tuple(used.user, used.item);
   });
 
   module.def("rating_errors", [](In<double> predicted, In<double> observed, int threads) {

@@ -2,6 +2,7 @@
 
 namespace xdcf::bindings {
 void bind_data(py::module_&);
+void bind_psychometric(py::module_&);
 void bind_ranking(py::module_&);
 }  // namespace xdcf::bindings
 
@@ -9,5 +10,6 @@ PYBIND11_MODULE(kernels, module) {
   using namespace xdcf::bindings;
   module.attr("openmp") = xdcf::built_with_openmp();
   bind_data(module);
+  bind_psychometric(module);
   bind_ranking(module);
 }

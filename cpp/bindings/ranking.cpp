@@ -17,14 +17,16 @@ void bind_ranking(py::module_& module) {
     return py::make_tuple(columns, best);
   });
 
-  module.def("list_metrics", [](In<Code> lists, In<Offset> starts, In<Code> items, int threads) {
-    const Sparse liked = sparse(starts, items, INT32_MAX);
-    const auto ranked = matrix(lists, liked.rows());
-    In<double> metrics({ranked.rows, Offset{kListMetrics}});
-    const auto out = out_matrix<double>(metrics);
-    run(threads, [&](auto& workers) { list_metrics(ranked, liked, out, workers); });
-    return metrics;
-  });
+  module.def("list_metrics",
+             [](In<Code> lists, In<Offset> starts, In<Code> items, Code k, int threads) {
+               require(k >= 1, "k is out of range");
+               const Sparse liked = sparse(starts, items, INT32_MAX);
+               const auto ranked = matrix(lists, liked.rows());
+               In<double> metrics({ranked.rows, Offset{kListMetrics}});
+               const auto out = out_matrix<double>(metrics);
+               run(threads, [&](auto& workers) { list_metrics(ranked, liked, k, out, workers); });
+               return metrics;
+             });
 }
 
 }  // namespace xdcf::bindings

@@ -30,17 +30,17 @@ Errors rating_errors(Span<const double> predicted, Span<const double> observed,
   return {std::sqrt(total.squared / predicted.size), total.absolute / predicted.size};
 }
 
-void list_metrics(Matrix<const Code> lists, Sparse liked, Matrix<double> metrics,
+void list_metrics(Matrix<const Code> lists, Sparse liked, Offset k, Matrix<double> metrics,
                   const Workers& workers) {
-  std::vector<double> discount(lists.cols);
-  for (Offset place = 0; place < lists.cols; ++place) discount[place] = 1 / std::log2(place + 2.0);
+  std::vector<double> discount(k);
+  for (Offset place = 0; place < k; ++place) discount[place] = 1 / std::log2(place + 2.0);
 
   workers.parallel_for(lists.rows, 1024, [&](Offset begin, Offset end, int) {
     for (Offset row = begin; row < end; ++row) {
       const Span<const Code> likes = liked[row];
       double hits = 0, gain = 0, best_gain = 0, precisions = 0;
-      for (Offset place = 0; place < lists.cols; ++place) {
-        if (place < likes.size) best_gain += discount[place];
+      for (Offset place = 0; place < std::min(k, likes.size); ++place) best_gain += discount[place];
+      for (Offset place = 0; place < std::min(k, lists.cols); ++place) {
         if (!std::binary_search(likes.begin(), likes.end(), lists[row][place])) continue;
         hits += 1;
         gain += discount[place];
@@ -48,7 +48,7 @@ void list_metrics(Matrix<const Code> lists, Sparse liked, Matrix<double> metrics
       }
       double* out = metrics[row];
       out[kRecall] = hits > 0 ? hits / likes.size : 0;
-      out[kPrecision] = hits / lists.cols;
+      out[kPrecision] = hits / k;
       out[kNdcg] = hits > 0 ? gain / best_gain : 0;
       out[kAveragePrecision] = hits > 0 ? precisions / likes.size : 0;
       out[kHit] = hits > 0;

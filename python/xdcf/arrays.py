@@ -47,3 +47,17 @@ def starts_of(counts: Array) -> Offsets:
 def owners(starts: Offsets) -> Codes:
     """The row of each entry of a compressed-row matrix."""
     return np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
+
+
+def aligned_zeros(rows: int, columns: int) -> Floats:
+    """A matrix that starts on a cache line, so that a row of 16 fills exactly one."""
+    block = np.zeros(rows * columns + 16, np.float32)
+    skip = -block.ctypes.data % 64 // 4
+    return block[skip : skip + rows * columns].reshape(rows, columns)
+
+
+def counts_of(codes: Array, size: int) -> Offsets:
+    """How often each code stands. Unlike ``np.bincount``, it makes no 64-bit copy of the codes."""
+    counts = np.zeros(size, np.int64)
+    np.add.at(counts, codes, 1)
+    return counts

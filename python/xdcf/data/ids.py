@@ -33,6 +33,9 @@ class IdColumn:
     def __len__(self) -> int:
         return len(self.codes)
 
+    def take(self, rows: Array) -> "IdColumn":
+        return IdColumn(self.names, self.codes[rows], self.integer)
+
 
 @dataclass(frozen=True)
 class Entities:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, lookup
 from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
@@ -58,6 +59,24 @@ class Index:
     def level_counts(self) -> Codes:
         """How many levels each domain has."""
         return np.array([scale.level_count for scale in self.scales], np.int32)
+
+    @cached_property
+    def level_columns(self) -> Codes:
+        """By domain and level, the place in ``levels``; one past the end where a scale stops."""
+        columns = np.full((len(self.scales), self.level_counts.max()), len(self.levels), np.int32)
+        for row, scale in zip(columns, self.scales, strict=True):
+            row[: scale.level_count] = np.searchsorted(self.levels, scale.levels)
+        return columns
+
+    def labels(self, role: Literal["user", "item"]) -> "pd.Index[Any]":
+        """The ID of each code, under its domain where the domains do not share it."""
+        entities = self.users if role == "user" else self.items
+        ids = pd.Index(entities.ids().to_pandas(), name=role)
+        if entities.shared or len(self.domains) == 1:
+            return ids
+        return pd.MultiIndex.from_arrays(
+            [pd.Index(self.domains, name="domain")[entities.home], ids]
+        )
 
     def domain_code(self, name: Any) -> int:
         if str(name) in self.domains:

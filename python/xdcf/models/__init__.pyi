@@ -8,4 +8,6 @@ from .neural.dhcd import DHCD as DHCD
 from .neural.lstm import CharLSTM as CharLSTM
 from .neural.lstm import WordLSTM as WordLSTM
 from .neural.ncf import NCF as NCF
+from .psychometric.cfmpm import CFMPM as CFMPM
+from .psychometric.tlmpm import TLMPM as TLMPM
 from .rating_model import RatingModel as RatingModel

@@ -140,7 +140,7 @@ def report_unknown(unknown: Unknown, **roles: tuple[IdColumn, Codes]) -> None:
 
 def _plain(value: Any) -> Any:
     """A setting as JSON. Data and models given as settings are not kept."""
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list) or getattr(value, "ndim", None) == 1:
         return [_plain(part) for part in value]
     if isinstance(value, np.generic):
         return value.item()

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
-from xdcf.arrays import Floats
-from xdcf.data.index import Pairs
+from xdcf.arrays import Codes, Floats
+from xdcf.data.index import Index, Pairs
 from xdcf.models.link import Link
+from xdcf.models.training import Groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,3 +39,19 @@ class Predictor(Learned, ABC):
         None leaves it to the link.
         """
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class Folding(Predictor):
+    """A predictor that can take new ratings without a refit."""
+
+    @abstractmethod
+    def take(self, index: Index, users: Codes, items: Codes | None) -> Self:
+        """The predictor over these users and items, renumbered from 0. -1 adds one at the prior.
+
+        ``items=None`` keeps the items as they are, without a copy.
+        """
+
+    @abstractmethod
+    def refit(self, groups: Groups, threads: int) -> Self:
+        """A copy in which these users, or items, are learned afresh while all else stands still."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Final, Self
+from typing import Any, Final, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ from xdcf.data.reading import read_ids
 from xdcf.models.fitted import Fitted
 from xdcf.models.learned import Predictor
 from xdcf.runtime import progress
+
+Order: TypeAlias = Literal["relevance", "rating"]
 
 MAX_K: Final = 1_000_000
 # Users are scored in blocks of about this many cells, never as one users × items matrix.

@@ -1,16 +1,14 @@
 """Shrunk user and item offsets, which several models start from."""
 
-from dataclasses import dataclass
-from typing import Final, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Floats, lookup
+from xdcf.arrays import Codes, Floats, lookup, owners
 from xdcf.data.index import Pairs
-from xdcf.models.training import Training
-
-_SHRINKS: Final = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
+from xdcf.models.training import Groups, Training
 
 
 @dataclass(frozen=True)
@@ -25,29 +23,43 @@ class ShrunkOffsets:
 
     @classmethod
     def fit(
-        cls, train: Training, user_shrink: float, item_shrink: float, threads: int, rounds: int = 10
+        cls, train: Training, threads: int, shrink: float | None = None, rounds: int = 10
     ) -> Self:
-        """Each offset is the sum of its residuals over (its count + shrink), alternated."""
+        """Each offset is the sum of its residuals over (its count + shrink), alternated.
+
+        By default users and items each get the ratio of the noise's variance to their offsets'.
+        """
+        user, item = np.zeros(train.user_count, np.float32), np.zeros(train.item_count, np.float32)
+        asked = -1.0 if shrink is None else shrink
+        return cls(train.domain_means(), user, item, asked, asked).continued(train, threads, rounds)
+
+    def continued(self, train: Training, threads: int, rounds: int) -> Self:
+        """More rounds, from these offsets and with their shrinkage."""
         rows, means = train.rows, train.domain_means()
         values = rows.stars - (means[rows.domain] if len(means) > 1 else means)
-        user, item = np.zeros(train.user_count, np.float32), np.zeros(train.item_count, np.float32)
-        for _ in range(rounds):
-            _core.update_offsets(
-                rows.starts, rows.item, values, user_shrink, item_shrink, user, item, threads
-            )
-        return cls(means, user, item, user_shrink, item_shrink)
+        user, item, shrinks = (
+            self.user.copy(),
+            self.item.copy(),
+            (self.user_shrink, self.item_shrink),
+        )
+        used = _core.fit_offsets(
+            rows.starts, rows.item, values, *shrinks, rounds, user, item, threads
+        )
+        return type(self)(means, user, item, *used)
 
-    @classmethod
-    def tuned(cls, train: Training, seed: int, threads: int) -> Self:
-        """Fit with the shrinkage that is best on held-out rows."""
-        kept, held = train.hold_out(seed)
+    def take(self, users: Codes, items: Codes | None) -> Self:
+        item = self.item if items is None else lookup(self.item, items)
+        return replace(self, user=lookup(self.user, users), item=item)
 
-        def error(shrink: float) -> float:
-            scores = cls.fit(kept, shrink, shrink, threads).score(held.rows.pairs())
-            return float(np.square(scores - held.rows.stars).mean())
-
-        shrink = min(_SHRINKS, key=error)
-        return cls.fit(train, shrink, shrink, threads)
+    def refit(self, groups: Groups, stars: Floats) -> Self:
+        """New offsets for these users, or items, given the other side's."""
+        own, other = (self.user, self.item) if groups.of_users else (self.item, self.user)
+        shrink = self.user_shrink if groups.of_users else self.item_shrink
+        residuals = stars - self.domain[groups.domain] - other[groups.other]
+        own = own.copy()
+        totals = np.bincount(owners(groups.starts), residuals, len(groups.codes))
+        own[groups.codes] = totals / (np.diff(groups.starts) + shrink)
+        return replace(self, user=own) if groups.of_users else replace(self, item=own)
 
     def score(self, pairs: Pairs) -> Floats:
         users, items = lookup(self.user, pairs.user), lookup(self.item, pairs.item)

@@ -1,19 +1,19 @@
 """The contract of every model of ratings: predictions, distributions and lists."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Doubles, Floats
+from xdcf.arrays import Codes, Doubles, Floats
 from xdcf.data.index import Pairs
 from xdcf.data.reading import read_ids, read_table
 from xdcf.errors import UnsupportedError
 from xdcf.models.base import Model, Unknown, report_unknown
 from xdcf.models.learned import Predictor
 from xdcf.models.link import Link
-from xdcf.models.lists import MAX_K, Request, list_frame, rank_by_rating
+from xdcf.models.lists import MAX_K, Order, Request, list_frame, rank_by_rating
 from xdcf.models.settings import Rule
 from xdcf.models.training import Training
 
@@ -105,12 +105,23 @@ class RatingModel(Model[P]):
         index = self._fitted.index
         own = self._distribution(pairs).astype(np.float64)
         own /= own.sum(axis=1, keepdims=True)
-        chances = np.zeros((len(own), len(index.levels)))
-        for scale in set(index.scales):
-            rows = np.flatnonzero(np.array([each == scale for each in index.scales])[pairs.domain])
-            columns = np.searchsorted(index.levels, scale.levels)
-            chances[rows[:, None], columns] = own[rows, : len(columns)]
-        return chances
+        if index.level_counts.min() == len(index.levels):
+            return own
+        chances = np.zeros((len(own), len(index.levels) + 1))
+        np.put_along_axis(chances, index.level_columns[pairs.domain], own, axis=1)
+        return chances[:, :-1]
+
+    def _top_items(
+        self, users: Codes, k: int, domain: int, by: Order, like: float | None
+    ) -> tuple[Codes, int]:
+        """Each user's list as a row of item codes, padded with -1, and the number of candidates."""
+        fitted = self._fitted
+        name = None if domain < 0 else fitted.index.domains[domain]
+        request = replace(Request.of(fitted, None, k, name, None, None, True), users=users)
+        lists = rank_by_rating(fitted, request, self._threads)
+        items = np.full((len(users), request.k), -1, np.int32)
+        items[lists.request_row, lists.rank - 1] = lists.pairs.item
+        return items, int(request.allowed.sum())
 
     def _link(self) -> Link:
         fitted = self._fitted

@@ -1,5 +1,6 @@
 """What a model learns from: ratings as codes and stars, in an order that ignores the file's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Final, Self
 
@@ -30,9 +31,32 @@ class Rows:
         return Pairs(owners(self.starts), self.item, self.domain)
 
     def take(self, keep: Mask) -> "Rows":
-        places = np.flatnonzero(keep)
-        starts = np.searchsorted(places, self.starts)
-        return Rows(starts, self.item[places], self.domain[places], self.stars[places])
+        starts = np.searchsorted(np.flatnonzero(keep), self.starts)
+        return Rows(starts, self.item[keep], self.domain[keep], self.stars[keep])
+
+    def residuals(self, score: Callable[[Pairs], Floats]) -> Floats:
+        """The stars less their scores, worked out in blocks to spare memory."""
+        pairs, residuals = self.pairs(), self.stars.copy()
+        for start in range(0, len(self), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            residuals[block] -= score(pairs.take(block))
+        return residuals
+
+
+@dataclass(frozen=True)
+class Groups:
+    """All the ratings of some users, or of some items. ``other`` holds the other side's codes."""
+
+    of_users: bool
+    codes: Codes
+    starts: Offsets
+    other: Codes
+    domain: Domains
+    stars: Floats
+
+    def pairs(self) -> Pairs:
+        own = self.codes[owners(self.starts)]
+        return Pairs(*((own, self.other) if self.of_users else (self.other, own)), self.domain)
 
 
 @dataclass(frozen=True)

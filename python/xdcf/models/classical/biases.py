@@ -32,6 +32,4 @@ class Biases(RatingModel[LearnedBiases]):
     learned_type = LearnedBiases
 
     def _fit(self, train: Training) -> LearnedBiases:
-        if self.shrink is None:
-            return LearnedBiases(ShrunkOffsets.tuned(train, self.seed, self._threads))
-        return LearnedBiases(ShrunkOffsets.fit(train, self.shrink, self.shrink, self._threads))
+        return LearnedBiases(ShrunkOffsets.fit(train, self._threads, self.shrink))

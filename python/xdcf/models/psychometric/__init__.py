@@ -1,0 +1,1 @@
+"""CFMPM and TLMPM: ordered thresholds over several dimensions of interest."""

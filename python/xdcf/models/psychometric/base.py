@@ -1,0 +1,173 @@
+"""The settings, the fit and the views that the psychometric models share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Final, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from xdcf.arrays import Floats, counts_of
+from xdcf.data.scale import STAR_SPAN, Scale
+from xdcf.models.offsets import ShrunkOffsets
+from xdcf.models.psychometric import thresholds as curves
+from xdcf.models.psychometric.descent import descend, resting_rows
+from xdcf.models.psychometric.parameters import Parameters
+from xdcf.models.psychometric.schedule import Schedule
+from xdcf.models.rating_model import RatingModel
+from xdcf.models.settings import setting
+from xdcf.models.training import Training
+from xdcf.runtime import progress
+
+_PUBLISHED_EPOCHS: Final = 20
+_MOST_EPOCHS: Final = 40
+_OFFSET_ROUNDS: Final = 4
+_SAMPLE: Final = 100_000
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Psychometric(RatingModel[Parameters]):
+    """What CFMPM and TLMPM share: everything but where the thresholds come from."""
+
+    dimensions: int = setting(16, int, low=1, high=256, search=(4, 64))
+    estimate: Literal["expectation", "mode"] = setting(
+        "expectation", choices=("expectation", "mode")
+    )
+    combine: Literal["sum", "max", "min"] = setting("sum", choices=("sum", "max", "min"))
+    algorithm: Literal["adaptive", "published"] = setting(
+        "adaptive", choices=("adaptive", "published")
+    )
+    epochs: int | None = setting(None, int, low=1, high=10_000)
+    learning_rate: float = setting(1.0, high=1000, search=(0.2, 3))
+    weight_rate: float = setting(1.0, high=1000, search=(0.2, 3))
+    threshold_rate: float = setting(1.0, high=1000)
+    regularization: float = setting(1.0, high=1e6, search=(0.3, 30))
+
+    learned_type = Parameters
+
+    @classmethod
+    def as_published(cls, **settings: Any) -> Self:
+        """The paper's plain algorithm: no offsets, one penalty, one rating after another."""
+        return cls(algorithm="published", **settings)
+
+    @property
+    def interest(self) -> pd.DataFrame:
+        """B, by user and dimension."""
+        return self._by_dimension("user", self._fitted.learned.users)
+
+    @property
+    def weights(self) -> pd.DataFrame:
+        """w, by user and dimension."""
+        return self._by_dimension("user", np.hsplit(self._fitted.learned.users, 2)[1])
+
+    @property
+    def difficulty(self) -> pd.DataFrame:
+        """D, by item and dimension."""
+        return self._by_dimension("item", self._fitted.learned.items)
+
+    @property
+    def loss_curve(self) -> "pd.Series[float]":
+        """The mean squared error on the training rows during each epoch."""
+        scale, losses = self._scale, self._fitted.learned.losses.astype(np.float64)
+        epochs = pd.RangeIndex(1, len(losses) + 1, name="epoch")
+        return pd.Series(losses * ((scale.high - scale.low) / STAR_SPAN) ** 2, epochs, name="loss")
+
+    @property
+    def thresholds(self) -> "pd.Series[float]":
+        """F, by level: how hard it is to give that level and not the one below."""
+        levels = pd.Index(self._scale.levels, name="level")
+        return pd.Series(
+            self._fitted.learned.thresholds.astype(np.float64), levels, name="threshold"
+        )
+
+    @abstractmethod
+    def _frozen_thresholds(self, level_count: int) -> Floats | None:
+        """The thresholds to hold still, or None to learn them."""
+
+    def _fit(self, train: Training) -> Parameters:
+        frozen = self._frozen_thresholds(int(train.index.level_counts.max()))
+        epochs = self.epochs or _PUBLISHED_EPOCHS
+        if self.epochs is None and self.algorithm == "adaptive":
+            epochs = self._best_epochs(train, frozen)
+        return self._fit_for(epochs, train, frozen)
+
+    def _refit(self, train: Training, learned: Parameters) -> Parameters:
+        frozen = None if learned.schedule.threshold > 0 else learned.thresholds
+        return self._fit_for(len(learned.losses), train, frozen)
+
+    def _fit_for(self, epochs: int, train: Training, frozen: Floats | None) -> Parameters:
+        *_, model = progress(islice(self._descent(train, frozen), epochs), "Fitting", epochs)
+        model = replace(model, most_probable=self.estimate == "mode")
+        if model.offsets is None:
+            rated = np.diff(train.rows.starts) > 0, counts_of(train.rows.item, train.item_count) > 0
+            user, item = (
+                table.mean(axis=0, dtype=np.float64, where=kept[:, None]).astype(np.float32)
+                for table, kept in zip((model.users, model.items), rated, strict=True)
+            )
+            return replace(model, resting_user=user, resting_item=item)
+        left = train.rows.residuals(lambda pairs: model.psychometric_score(pairs, self._threads))
+        rest = replace(train, rows=replace(train.rows, stars=left))
+        return replace(model, offsets=model.offsets.continued(rest, self._threads, rounds=2))
+
+    def _best_epochs(self, train: Training, frozen: Floats | None) -> int:
+        """Descend on nine tenths of the rows until the rest stop gaining."""
+        kept, held = train.hold_out(self.seed)
+        pairs, descent, errors = held.rows.pairs(), self._descent(kept, frozen), []
+        del kept
+        for model in progress(islice(descent, _MOST_EPOCHS), "Validating"):
+            errors.append(np.square(model.score(pairs, self._threads) - held.rows.stars).mean())
+            # The first epochs can be flat while the factors grow away from zero.
+            stalled = len(errors) >= 10 and errors[-1] > 0.9992 * errors[-3]
+            if stalled or errors[-1] > 1.005 * min(errors):
+                break
+        return max(int(np.argmin(errors)) + 1, 2)
+
+    def _descent(self, train: Training, frozen: Floats | None) -> Iterator[Parameters]:
+        level_count, sums = int(train.index.level_counts.max()), self.combine == "sum"
+        offsets, targets, centre = None, train.rows.stars, 0.0
+        if self.algorithm == "published":
+            thresholds = np.zeros(level_count, np.float32) if frozen is None else frozen
+            schedule = Schedule.published(self.dimensions, sums, level_count, self.regularization)
+        else:
+            offsets = ShrunkOffsets.fit(train, self._threads, rounds=_OFFSET_ROUNDS)
+            targets = train.rows.residuals(offsets.score)
+            sample = slice(None, None, len(train) // _SAMPLE + 1)
+            stars, residuals = train.rows.stars[sample], targets[sample]
+            thresholds = (
+                curves.estimate(stars, residuals, level_count) if frozen is None else frozen
+            )
+            centre, slope = curves.at_rest(thresholds)
+            noise = max(float(residuals.std()), 0.01)
+            schedule = Schedule.adaptive(self.dimensions, sums, slope, noise, self.regularization)
+            targets += centre
+        threshold_rate = self.threshold_rate if frozen is None else 0
+        resting_user, resting_item = resting_rows(self.dimensions)
+        blank = Parameters(
+            users=resting_user[None],
+            items=resting_item[None],
+            thresholds=thresholds,
+            dimensions=int(self.dimensions),
+            combine=self.combine,
+            most_probable=False,
+            centre=centre,
+            offsets=offsets,
+            resting_user=resting_user,
+            resting_item=resting_item,
+            schedule=schedule.hastened(self.learning_rate, self.weight_rate, threshold_rate),
+            losses=np.zeros(0, np.float32),
+            seed=int(self.seed),
+        )
+        return descend(blank, train, targets, self.algorithm == "published", self._threads)
+
+    @property
+    def _scale(self) -> Scale:
+        """The finest scale among the domains. The others are read as points along it."""
+        index = self._fitted.index
+        return index.scales[index.level_counts.argmax()]
+
+    def _by_dimension(self, role: Literal["user", "item"], table: Floats) -> pd.DataFrame:
+        dimensions = pd.RangeIndex(self._fitted.learned.dimensions, name="dimension")
+        values = table[:, : len(dimensions)].astype(np.float64)
+        return pd.DataFrame(values, self._fitted.index.labels(role), dimensions)
