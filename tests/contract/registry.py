@@ -3,9 +3,10 @@
 import inspect
 
 import xdcf
+from tests.simulate import simulate
 from xdcf.models.loading import model_class
 
-QUICK = {}
+QUICK = {"TLMPM": {"source": simulate(seed=1)}}
 QUICK |= {name: {"epochs": 2} for name in ("CDL", "CDN", "NCF")}
 QUICK |= {
     name: {"epochs": 1, "hidden_size": 16} for name in ("CFGCN", "DHCD", "CharLSTM", "WordLSTM")
