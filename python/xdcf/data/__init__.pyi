@@ -1,4 +1,5 @@
 from . import split as split
+from .description import Description as Description
 from .ratings import Ratings as Ratings
 from .reading import combine as combine
 from .reading import read as read

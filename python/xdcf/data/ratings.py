@@ -9,10 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Domains, Doubles
+from xdcf.data.description import Description, describe
 from xdcf.data.ids import Entities, IdColumn
 from xdcf.data.index import UNNAMED, Index, Pairs, Sharing
 from xdcf.data.scale import Scale
 from xdcf.data.table import Table
+from xdcf.errors import DataError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +28,9 @@ class Ratings:
     rating: Doubles
     timestamp: Doubles | None = None
     review: pa.LargeStringArray | None = None
+    repeated: int = 0  # rows that gave way to another rating of their pair
+    notes: tuple[str, ...] = ()  # what reading assumed or left out
+    has_scale: bool = True  # False if there is one level in all, and no scale was declared
 
     @classmethod
     def from_table(cls, table: Table, scales: Mapping[str, Scale], shared: Sharing) -> Self:
@@ -63,6 +68,20 @@ class Ratings:
     @property
     def pairs(self) -> Pairs:
         return Pairs(self.user, self.item, self.domain)
+
+    def describe(self) -> Description:
+        """Sizes, scales, levels and overlap by domain, and what reading assumed or left out."""
+        return describe(
+            self.index, self.pairs, self.rating, self.timestamp, self.review, self.notes
+        )
+
+    def require_scale(self) -> None:
+        """Refuse ratings that a model cannot learn from."""
+        if not self.has_scale:
+            raise DataError(
+                f"Every rating is {self.rating[0]:g}: there is only one level. xdcf models "
+                "ratings, not clicks or purchases. If these are ratings, give their scale=."
+            )
 
     def take(self, rows: Array) -> Self:
         """These rows, by mask or position. Domains and scales stay; IDs that lose all rows go."""

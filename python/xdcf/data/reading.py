@@ -1,60 +1,176 @@
 """From tables and files to ``Ratings``."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Final, Literal, get_args
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from xdcf.data.collecting import Form, collect
+from xdcf.data.columns import Column, Wanted
+from xdcf.data.faults import Faults
 from xdcf.data.ids import IdColumn
-from xdcf.data.index import UNNAMED, Sharing
+from xdcf.data.index import Sharing
+from xdcf.data.preparing import Part, Policy, prepare
 from xdcf.data.ratings import Ratings
-from xdcf.data.scale import Scale
+from xdcf.data.repeats import Duplicates
+from xdcf.data.scaling import Likes, Scales
+from xdcf.data.sources.sheet import Sheet
+from xdcf.data.sources.tables import to_arrow
 from xdcf.data.table import Table
+from xdcf.data.values import Ids
+from xdcf.errors import DataError, SettingError
+
+_OPTIONAL: Final = ("timestamp", "domain", "review")
+_RATED: Final = Form(Wanted(("user", "item", "rating"), _OPTIONAL))
+_PAIRS: Final = Form(Wanted(("user", "item"), _OPTIONAL))
 
 
-def read_ids(values: Any, role: str) -> IdColumn:
-    """One ID, or a sequence of them, as a column."""
-    array = pa.array([values] if np.isscalar(values) else values)
-    if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
-    encoded = array.dictionary_encode()
-    names = encoded.dictionary.cast(pa.large_string())
-    return IdColumn(names, encoded.indices.to_numpy(), pa.types.is_integer(array.type))
+def read(
+    source: Any,
+    *,
+    user: Column = None,
+    item: Column = None,
+    rating: Column = None,
+    timestamp: Column = None,
+    domain: Column = None,
+    review: Column = None,
+    scale: Scales = None,
+    like: Likes = None,
+    shared: Sharing | None = None,
+    duplicates: Duplicates | None = None,
+    missing: float | Sequence[float] | None = None,
+    invalid: Literal["raise", "drop"] = "raise",
+    encoding: str | None = None,
+    date_format: str | None = None,
+    sheet: str | None = None,
+) -> Ratings:
+    """Read ratings from a file, a glob, a pandas, Polars or Arrow table, or a SciPy matrix.
+
+    Args:
+        user, item, rating, timestamp, domain, review: A column's name, or its number from 0, where
+            it has no usual name. ``False`` ignores one of the last three.
+        scale: ``(low, high)``, ``(low, high, step)``, a ``Scale``, or a dict of them by domain.
+        like: The lowest rating that is a like, or a dict of them by domain.
+        shared: What one ID means in two domains: the same ``"users"`` (the default), ``"items"``,
+            ``"both"`` or ``"none"``.
+        duplicates: Of a pair's ratings keep the ``"last"``, the ``"first"`` or the ``"mean"``, or
+            ``"raise"``. By default the last, with a warning.
+        missing: The value or values that mean "not rated". Their rows are left out.
+        invalid: ``"drop"`` leaves out the rows that would be errors.
+        encoding: That of a text file, if it is not UTF-8.
+        date_format: That of the dates, as for ``strptime``, where day and month are unclear.
+        sheet: The name of a workbook's sheet.
+    """
+    policy = _policy(scale, like, shared, duplicates, invalid)
+    if isinstance(source, Ratings) and policy == Policy() and missing is None:
+        return source
+    if isinstance(source, Ratings):
+        policy = replace(policy, shared=shared or source.index.shared, checks_overlap=bool(shared))
+    columns = {"user": user, "item": item, "rating": rating}
+    columns |= {"timestamp": timestamp, "domain": domain, "review": review}
+    form = _form(missing, encoding, date_format, sheet, **columns)
+    return prepare({None: _part(source, form)}, policy)
+
+
+def combine(
+    sources: Mapping[str, Any],
+    *,
+    shared: Sharing | None = None,
+    scale: Scales = None,
+    like: Likes = None,
+    duplicates: Duplicates | None = None,
+    invalid: Literal["raise", "drop"] = "raise",
+    **options: Any,
+) -> Ratings:
+    """Join tables or files, each one domain. ``shared`` is required; all else is as in ``read``.
+
+    Where the sources need different options, ``read`` each first.
+    """
+    if not isinstance(sources, Mapping) or not sources:
+        raise SettingError('combine takes a dict of sources by domain, as in {"books": frame}.')
+    if shared is None:
+        raise SettingError(
+            'Say what the domains have in common: shared="users" if one user ID is one person in '
+            'all of them, or else "items", "both" or "none".'
+        )
+    names = [str(name) for name in sources]
+    if "" in names or len(set(names)) < len(names):
+        raise SettingError(f"Each domain needs a name of its own, which {names} do not give.")
+    policy, form = _policy(scale, like, shared, duplicates, invalid), _form(**options)
+    return prepare({str(name): _part(each, form) for name, each in sources.items()}, policy)
 
 
 def read_table(source: Any, *, rated: bool = True) -> Table:
     """Every row of anything that ``read`` takes. ``rated=False`` reads pairs."""
     if isinstance(source, Ratings):
         return source.to_table()
-    frame = source if isinstance(source, pd.DataFrame) else pd.read_parquet(source)
-    return Table(
-        read_ids(frame["user"], "user"),
-        read_ids(frame["item"], "item"),
-        read_ids(frame["domain"], "domain") if "domain" in frame else None,
-        frame["rating"].to_numpy(np.float64) if rated else None,
-        frame["timestamp"].to_numpy(np.float64) if "timestamp" in frame else None,
-        pa.array(frame["review"].to_numpy(object), pa.large_string(), from_pandas=True)
-        if "review" in frame
-        else None,
-        frame.index,
+    if isinstance(source, Table):
+        return source
+    table, faults = collect(source, _RATED if rated else _PAIRS)
+    faults.settle(drop=False, advise=False)
+    return table
+
+
+def read_ids(values: Any, role: str) -> IdColumn:
+    """One ID, or a sequence of them, as a column."""
+    if isinstance(values, pd.DataFrame | Mapping):
+        raise DataError(f"Give one {role} or a list of them, not a {type(values).__name__}.")
+    if isinstance(values, str | bytes) or not np.iterable(values):
+        values = [values]
+    elif not hasattr(values, "__getitem__"):
+        values = list(values)
+    array, faults = to_arrow(values), Faults()
+    faults.extend(
+        Sheet(f"The list of {role}s", (), lambda _: (), unit="entry"), range(1, len(array) + 1)
+    )
+    ids = Ids(role, faults)
+    ids.add(array, 0, typed=True)
+    column = ids.finish()
+    faults.settle(drop=False, advise=False)
+    return column
+
+
+def _part(source: Any, form: Form) -> Part:
+    if not isinstance(source, Ratings):
+        return Part(*collect(source, form), form.missing, {})
+    faults = Faults(notes=list(source.notes))
+    faults.extend(Sheet("The ratings", (), lambda _: ()), range(1, len(source) + 1))
+    scales = source.scales if source.has_scale and not form.missing else {}
+    return Part(
+        replace(source.to_table(), rating=source.rating.copy()), faults, form.missing, scales
     )
 
 
-def read(source: Any, *, shared: Sharing = "users") -> Ratings:
-    """Read ratings from a DataFrame or a Parquet file with the columns user, item and rating."""
-    if isinstance(source, Ratings):
-        return source
-    table = read_table(source)
-    assert table.rating is not None
-    step = 1.0 if (table.rating % 1 == 0).all() else 0.5
-    scale = Scale(float(table.rating.min()), float(table.rating.max()), step)
-    names = [UNNAMED] if table.domain is None else table.domain.names.to_pylist()
-    return Ratings.from_table(table, dict.fromkeys(names, scale), shared)
+def _form(
+    missing: Any = None,
+    encoding: str | None = None,
+    date_format: str | None = None,
+    sheet: str | None = None,
+    **columns: Column,
+) -> Form:
+    wanted = _RATED.wanted
+    for name in columns.keys() - {*wanted.required, *wanted.optional}:
+        raise SettingError(f"There is no option {name}= for reading.")
+    codes = [] if missing is None else list(missing) if np.iterable(missing) else [missing]
+    if not all(isinstance(code, Real) for code in codes):
+        raise SettingError(f"missing= takes a number or a list of numbers, not {missing!r}.")
+    given = tuple((role, column) for role, column in columns.items() if column is not None)
+    return Form(
+        replace(wanted, given=given), encoding, sheet, date_format, tuple(map(float, codes))
+    )
 
 
-def combine(sources: Mapping[str, Any], *, shared: Sharing) -> Ratings:
-    """Join several tables, each one domain."""
-    frames = [read(source).to_pandas().assign(domain=name) for name, source in sources.items()]
-    return read(pd.concat(frames, ignore_index=True), shared=shared)
+def _policy(scale: Scales, like: Likes, shared: Any, duplicates: Any, invalid: Any) -> Policy:
+    for name, value, choices in [
+        ("shared", shared, get_args(Sharing)),
+        ("duplicates", duplicates, get_args(Duplicates)),
+        ("invalid", invalid, ("raise", "drop")),
+    ]:
+        if value is not None and not (isinstance(value, str) and value in choices):
+            raise SettingError(
+                f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}."
+            )
+    return Policy(scale, like, shared or "users", shared is not None, duplicates, invalid == "drop")

@@ -1,0 +1,175 @@
+"""The scale that a domain's ratings are on, and the values that do not belong to it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Final, Self
+
+import numpy as np
+
+from xdcf.arrays import Doubles, Mask, Offsets
+from xdcf.data.scale import MAX_LEVELS, Scale
+
+_USUAL: Final = (Scale(1, 5), Scale(1, 10))
+# Ratings are within this share of a step from their level. It allows for single precision.
+_SLACK: Final = 1e-3
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """The distinct ratings of one domain, rising, and how many rows have each."""
+
+    values: Doubles
+    counts: Offsets
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts.sum())
+
+    def where(self, keep: Mask) -> Self:
+        return type(self)(self.values[keep], self.counts[keep])
+
+    def between(self, low: float, high: float) -> int:
+        return int(self.counts[(self.values >= low) & (self.values <= high)].sum())
+
+
+def on_scale(values: Doubles, scale: Scale) -> Mask:
+    slack = 1e-6 * (scale.high - scale.low)
+    inside = (values >= scale.low - slack) & (values <= scale.high + slack)
+    return inside if scale.step is None else inside & _on_grid(values - scale.low, scale.step)
+
+
+def find_step(values: Doubles, low: float, high: float) -> float | None:
+    """The step of the levels from ``low`` to ``high`` that holds these values, if any does."""
+    span = high - low
+    if len(values) > 4 * MAX_LEVELS:
+        return None
+    # Whole and half steps come first, so that a level which nobody used keeps its place.
+    steps = [1.0, 0.5] if span <= 10 else []
+    for step in steps + [span / count for count in range(1, MAX_LEVELS)]:
+        if step <= span and _on_grid(np.append(values, high) - low, step).all():
+            return span / round(span / step)
+    return None
+
+
+def infer_scales(
+    histograms: Mapping[str, Histogram], declared: Mapping[str, Scale]
+) -> dict[str, Scale]:
+    """A scale for every domain. A thin one takes that of a larger domain, if it may be on it."""
+    scales = dict(declared)
+    for name in sorted(
+        histograms,
+        key=lambda name: (len(histograms[name].values) < 2, -histograms[name].rows, name),
+    ):
+        if name not in scales:
+            own = histograms[name]
+            usual = [scale for scale in _USUAL if scale.high == own.values[-1]]
+            others = [Scale(each.low, each.high, each.step) for each in scales.values()]
+            fitting = (each for each in dict.fromkeys(others + usual) if _may_be_on(own, each))
+            scales[name] = next(fitting, None) or _observed_scale(own)
+    return scales
+
+
+def find_strays(histogram: Histogram) -> Mask:
+    """Values that stand apart from the scale of the others, such as 55 or -1 among 1 to 5."""
+    keep = np.ones(len(histogram.values), bool)
+    while (strays := _outer_strays(histogram.where(keep))).any():
+        keep[keep] = ~strays
+    return ~keep
+
+
+def has_zero_spike(histogram: Histogram) -> bool:
+    """Whether zeros tower over the lowest ratings, as they do where 0 means "not rated"."""
+    values, zeros = histogram.values, int(histogram.counts[0])
+    if values[0] != 0 or len(values) < 3:
+        return False
+    high = values[-1]
+    step = find_step(values, 0, high) or high / 10
+    # From 0 to 4 is five stars counted from zero, where one star often outnumbers two.
+    if high / step < 4.5:
+        return False
+    width = max(step, high / 10) * (1 + _SLACK)
+    lowest, rest = histogram.between(0, width) - zeros, histogram.rows - zeros
+    falling = lowest > 1.5 * rest * width / high  # zero is then just the commonest level
+    return not falling and zeros > 1.5 * lowest + 2 * math.sqrt(zeros + lowest)
+
+
+def _observed_scale(histogram: Histogram) -> Scale:
+    # Seven digits take off what single precision adds to 0.1.
+    low, high = (float(histogram.values[at]) for at in (0, -1))
+    short = [float(f"{end:.7g}") for end in (low, high)]
+    if abs(short[0] - low) + abs(short[1] - high) < 1e-7 * (high - low):
+        low, high = short
+    if low < high:
+        return Scale(low, high, find_step(histogram.values, low, high))
+    # One level says nothing of the scale, so a model refuses to be fitted on it.
+    usual = (scale for scale in _USUAL if on_scale(histogram.values, scale).all())
+    low, high = (min(low, 0), max(high, 0)) if low else (0, 1)
+    return next(usual, Scale(low, high, high - low))
+
+
+def _may_be_on(histogram: Histogram, scale: Scale) -> bool:
+    """Whether the ratings fit the scale, and are too few to rule out the levels that they miss."""
+    values = histogram.values
+    if not on_scale(values, scale).all():
+        return False
+    if len(values) == 1:
+        return True
+    own = _observed_scale(histogram)
+    if own in _USUAL and histogram.rows >= 20:
+        return own == scale
+    levels = scale.levels
+    below, above = (levels < own.low).sum(), (levels > own.high).sum()
+    between = (~on_scale(levels, own)).sum() - below - above if own.step else 0
+    if scale in _USUAL and below == 1 and not above:
+        return True
+    # People lean to high ratings, so an unused low level is weak evidence.
+    unused = min(0.01 * below + 0.05 * between + 0.1 * above, 0.5)
+    return bool((1 - unused) ** histogram.rows > 0.01)
+
+
+def _outer_strays(histogram: Histogram) -> Mask:
+    values, counts, rows = histogram.values, histogram.counts, histogram.rows
+    none = np.zeros(len(values), bool)
+    if len(values) < 3:
+        return none
+    low, high = values[0], values[-1]
+    gaps, under = np.diff(values), np.cumsum(counts)[:-1]
+
+    # Beyond a gap that is wider than all the rest, unless the ends are those of a usual scale.
+    if not (-10 <= low == -high or (low >= 0 and high <= 10)):
+        at = int(gaps.argmax())
+        gap = gaps[at] * (1 - _SLACK)
+        if at > 0 and gap > 2 * (values[at] - low) and (under[at] >= rows / 2 or values[at] == 5):
+            return values > values[at]
+        percent = low >= 0 and high <= 100
+        if gap > 2 * (high - values[at + 1]) > 0 and under[at] < rows / 2 and not percent:
+            return values <= values[at]
+
+    # A negative code under a scale that is positive.
+    if low < 0 <= values[1] and high > -2 * low:
+        step = np.median(gaps[1:])
+        if (values[1] > 0 and gaps[0] > max(1.5 * step, 0.99)) or (
+            low == -1 and high in (5, 10, 100) and 20 * counts[0] < rows * step / high
+        ):
+            return values < 0
+
+    # A few values over the top of a usual scale.
+    for top in (5, 10, 100):
+        at_top, over = histogram.between(top, top), values > top
+        if at_top and over.any():
+            apart = values[over][0] - top > 1.5 * max(np.median(gaps), 1)
+            few = counts[over].sum() * (5 if apart else 100) <= at_top
+            if few and at_top >= 0.02 * rows:
+                return over
+
+    # A rare value between the levels, which would make the whole scale continuous.
+    between = ~_on_grid(values, 0.5)
+    if high - low <= 10 and 200 * counts[between].sum() < rows and (~between).sum() > 2:
+        return between
+    return none
+
+
+def _on_grid(offsets: Doubles, step: float) -> Mask:
+    steps = offsets / step
+    return np.abs(steps - np.rint(steps)) < _SLACK

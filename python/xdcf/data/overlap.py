@@ -1,0 +1,75 @@
+"""Which users and items stand in which domains."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from xdcf.arrays import Codes, Domains, Offsets
+from xdcf.data.ids import Entities
+from xdcf.data.index import Index, Pairs
+from xdcf.errors import DataError, warn
+
+
+def overlap(entities: Entities, codes: Codes, domain: Domains, domain_count: int) -> Offsets:
+    """How many entities each two domains have in common. The diagonal holds each one's own."""
+    if not entities.shared or domain_count == 1:
+        return np.diag(np.bincount(entities.home, minlength=domain_count))
+    from scipy import sparse
+
+    # Most rows are in their entity's home domain, which is known without them.
+    away = np.flatnonzero(entities.home[codes] != domain)
+    rows = np.concatenate([np.arange(len(entities), dtype=np.int32), codes[away]])
+    columns = np.concatenate([entities.home, domain[away]])
+    shape = len(entities), domain_count
+    present = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape).astype(np.int64)
+    return (present.T @ present).toarray()
+
+
+def check_overlap(index: Index, pairs: Pairs, declared: bool) -> list[str]:
+    """Refuse sharing that was declared and is not there. Gives notes on what else is odd."""
+    notes = []
+    for role, entities, codes in [
+        ("user", index.users, pairs.user),
+        ("item", index.items, pairs.item),
+    ]:
+        if len(index.domains) == 1 or not entities.shared:
+            continue
+        homes = entities.home[codes]
+        away = homes != pairs.domain
+        linked = np.zeros(len(index.domains), bool)
+        linked[homes[away]] = linked[pairs.domain[away]] = True
+        if linked.all():
+            continue
+        if linked.any():
+            alone = [name for name, link in zip(index.domains, linked, strict=True) if not link]
+            note = f"No {role} of {', '.join(map(repr, alone[:5]))} stands in another domain."
+        else:
+            note = f"The domains share no {role}s."
+        swapped = _swap_hint(index, role)
+        notes.append(note + swapped)
+        if declared and not linked.any():
+            advice = swapped or f" Check that the {role} IDs are written the same way in each."
+            raise DataError(
+                f'{note[:-1]}, although shared="{index.shared}" says that they do.{advice} '
+                'If they have nothing in common, pass shared="none".'
+            )
+        if declared:
+            warn(notes[-1])
+    return notes
+
+
+def _swap_hint(index: Index, role: str) -> str:
+    """Names the likely cause, where the IDs that should overlap stand in the other column."""
+    users, items = index.users, index.items
+    other, name = (items, "items") if role == "user" else (users, "users")
+    twice = len(other) - len(other.names)
+    crossed = pc.is_in(users.names, items.names).true_count
+    if twice >= max(0.05 * len(other.names), 1):
+        found = f'{twice:,} "{name}" stand in several domains'
+    elif crossed >= max(0.05 * min(len(users.names), len(items.names)), 1):
+        found = f"{crossed:,} IDs stand both as users and as items"
+    else:
+        return ""
+    return (
+        f" But {found}, so the user and item columns may be swapped, as in a file with no header "
+        "that has the item first. Read such a file with user=1, item=0."
+    )

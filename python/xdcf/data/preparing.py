@@ -1,0 +1,187 @@
+"""From tables as they were read to ``Ratings``: bad rows, scales, sharing and repeated pairs."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xdcf.arrays import Mask
+from xdcf.data.faults import Faults
+from xdcf.data.ids import IdColumn, concatenate
+from xdcf.data.index import MAX_DOMAINS, Sharing
+from xdcf.data.inference import Histogram, infer_scales
+from xdcf.data.overlap import check_overlap
+from xdcf.data.ratings import Ratings
+from xdcf.data.repeats import Duplicates, find_repeats
+from xdcf.data.scale import Scale
+from xdcf.data.scaling import (
+    Likes,
+    Scales,
+    count_ratings,
+    declared_scales,
+    find_off_scale,
+    with_likes,
+)
+from xdcf.data.table import Table
+from xdcf.errors import DataError, warn
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What to make of the rows."""
+
+    scale: Scales = None
+    like: Likes = None
+    shared: Sharing = "users"
+    checks_overlap: bool = False  # the sharing was declared, and not assumed
+    duplicates: Duplicates | None = None
+    drops_invalid: bool = False
+
+
+@dataclass(frozen=True)
+class Part:
+    """One source, as it was read."""
+
+    table: Table
+    faults: Faults
+    missing: tuple[float, ...]
+    scales: dict[str, Scale]  # those that it already has
+
+
+def prepare(parts: dict[str | None, Part], policy: Policy) -> Ratings:
+    """Join the parts, each under its domain's name or, under None, with its own domains.
+
+    ``parts`` is emptied, so that each column can be freed as soon as its successor is made.
+    """
+    if len(parts) > MAX_DOMAINS:
+        raise DataError(f"There are {len(parts):,} domains, and the limit is {MAX_DOMAINS:,}.")
+    table, faults, keep, known = _join(parts, policy.drops_invalid)
+    histograms = count_ratings(table, keep)
+    declared = known | declared_scales(policy.scale, histograms)
+    histograms = find_off_scale(table, keep, faults, histograms, declared)
+    keep = faults.settle(policy.drops_invalid)
+    if not histograms:
+        raise DataError(" ".join(["There are no rows of ratings to read.", *faults.notes]))
+    scales = infer_scales(
+        histograms, {name: declared[name] for name in declared if name in histograms}
+    )
+    scales = with_likes(scales, policy.like)
+
+    columns = _columns(table)
+    del table
+    if keep is not None:
+        _filter(columns, keep)
+    ratings = Ratings.from_table(Table(**columns), scales, policy.shared)
+    del columns
+    faults.notes += check_overlap(ratings.index, ratings.pairs, policy.checks_overlap)
+
+    stands = _settle_repeats(ratings, keep, faults, policy.duplicates)
+    columns = _columns(ratings)
+    del ratings
+    if stands is not None:
+        _filter(columns, stands)
+        columns["repeated"] = len(stands) - len(columns["rating"])
+    columns |= {"notes": tuple(faults.notes), "has_scale": bool(declared) or _vary(histograms)}
+    return Ratings(**columns)
+
+
+def _join(
+    parts: dict[str | None, Part], drop: bool
+) -> tuple[Table, Faults, Mask | None, dict[str, Scale]]:
+    tables, faults, known = [], Faults(), {}
+    for name in list(parts):
+        part = parts.pop(name)
+        table = part.table
+        assert table.rating is not None
+        if not len(table):
+            source = part.faults.source or "The table"
+            raise DataError(f"{source} has no rows{f' for the domain {name!r}' if name else ''}.")
+        part.faults.settle(drop)
+        if part.missing:
+            rows = np.flatnonzero(np.isin(table.rating, part.missing) | np.isnan(table.rating))
+            part.faults.skip(rows, f'Left out {len(rows):,} row(s) marked as "not rated".')
+        if name is None:
+            known = part.scales
+        else:
+            table = _as_domain(table, name)
+            if len(part.scales) == 1:
+                (known[name],) = part.scales.values()
+        tables.append(table)
+        faults.append(part.faults)
+    table = tables[0] if len(tables) == 1 else _stack(tables)
+    return table, faults, faults.settle(drop), known
+
+
+def _as_domain(table: Table, name: str) -> Table:
+    if table.domain is not None and table.domain.codes.min() < table.domain.codes.max():
+        raise DataError(
+            f"The source for {name!r} holds several domains of its own. Read it alone, or make it "
+            "one domain with domain=False."
+        )
+    names = pa.array([name], pa.large_string())
+    return replace(table, domain=IdColumn(names, np.zeros(len(table), np.int32)))
+
+
+def _stack(tables: list[Table]) -> Table:
+    columns: dict[str, Any] = {
+        role: concatenate([getattr(table, role) for table in tables])
+        for role in ("user", "item", "domain")
+    }
+    columns["rating"] = np.concatenate([np.asarray(table.rating) for table in tables])
+    if any(table.timestamp is not None for table in tables):
+        times = [np.full(len(t), np.nan) if t.timestamp is None else t.timestamp for t in tables]
+        columns["timestamp"] = np.concatenate(times)
+    if any(table.review is not None for table in tables):
+        texts = [
+            pa.nulls(len(t), pa.large_string()) if t.review is None else t.review for t in tables
+        ]
+        columns["review"] = pa.concat_arrays(texts)
+    return Table(**columns)
+
+
+def _settle_repeats(
+    ratings: Ratings, kept: Mask | None, faults: Faults, policy: Duplicates | None
+) -> Mask | None:
+    """The rows that stand, if not all. A mean is written over the latest rating of its pair."""
+    repeats = find_repeats(ratings)
+    if repeats is None:
+        return None
+    count = np.count_nonzero(~repeats.first)
+    if policy == "raise":
+        at = np.flatnonzero(~repeats.first)[0]
+        rows = np.sort(repeats.rows[at - 1 : at + 1])
+        earlier, later = map(faults.place, rows if kept is None else np.flatnonzero(kept)[rows])
+        raise DataError(
+            f"{later} repeats the user and item of {earlier} ({count:,} such rows). Remove them, "
+            'or choose with duplicates="last", "first" or "mean".'
+        )
+    stands = np.ones(len(ratings), bool)
+    stands[repeats.rows] = repeats.first if policy == "first" else repeats.last
+    if policy == "mean":
+        ratings.rating[repeats.rows[repeats.last]] = repeats.means(ratings.rating)
+    choice = {"first": "earliest", "mean": "mean"}.get(policy or "", "latest")
+    note = f"Found {count:,} repeated rating(s) of a user and item. The {choice} rating stands."
+    faults.notes.append(note)
+    if policy is None:
+        warn(f"{note} Choose with duplicates=.")
+    return stands
+
+
+def _vary(histograms: dict[str, Histogram]) -> bool:
+    return len({float(value) for each in histograms.values() for value in each.values[:2]}) > 1
+
+
+def _columns(rows: Table | Ratings) -> dict[str, Any]:
+    return {each.name: getattr(rows, each.name) for each in fields(rows) if each.name != "labels"}
+
+
+def _filter(columns: dict[str, Any], keep: Mask) -> None:
+    """One column at a time, so that the rows are never held twice."""
+    for name in columns:
+        if isinstance(columns[name], np.ndarray):
+            columns[name] = columns[name][keep]
+        elif isinstance(columns[name], IdColumn):
+            columns[name] = replace(columns[name], codes=columns[name].codes[keep])
+        elif isinstance(columns[name], pa.Array):
+            columns[name] = columns[name].filter(keep)

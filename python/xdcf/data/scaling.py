@@ -1,0 +1,158 @@
+"""Settles each domain's scale from the options and the ratings, and finds the rows off it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xdcf.arrays import Doubles, Mask
+from xdcf.data.faults import Faults
+from xdcf.data.index import MAX_DOMAINS, UNNAMED
+from xdcf.data.inference import Histogram, find_step, find_strays, has_zero_spike, on_scale
+from xdcf.data.scale import Scale
+from xdcf.data.table import Table
+from xdcf.errors import DataError, SettingError
+
+OneScale: TypeAlias = Scale | tuple[float, float] | tuple[float, float, float | None]
+Scales: TypeAlias = OneScale | Mapping[str, OneScale] | None
+Likes: TypeAlias = float | Mapping[str, float] | None
+
+# Squares and sums of ratings must stay finite.
+_LARGEST: Final = 1e100
+
+
+def count_ratings(table: Table, keep: Mask | None) -> dict[str, Histogram]:
+    """The histogram of each domain that has rows."""
+    assert table.rating is not None
+    ratings = pa.array(table.rating, mask=None if keep is None else ~keep)
+    if table.domain is None or len(table.domain.names) == 1:
+        names = [UNNAMED] if table.domain is None else table.domain.names.to_pylist()
+        counted = pc.value_counts(ratings)
+        values, counts = counted.field(0), counted.field(1).to_numpy()
+        domain = np.zeros(len(counts), np.int32)
+    else:
+        if len(table.domain.names) > MAX_DOMAINS:
+            raise DataError(
+                f"There are {len(table.domain.names):,} domains, and the limit is {MAX_DOMAINS:,}. "
+                "Group them, or ignore the column with domain=False."
+            )
+        names = table.domain.names.to_pylist()
+        groups = pa.table([table.domain.codes, ratings], ["d", "r"]).group_by(["d", "r"], False)
+        counted = groups.aggregate([([], "count_all")]).combine_chunks()
+        domain, values, counts = (
+            counted["d"].to_numpy(),
+            counted["r"],
+            counted["count_all"].to_numpy(),
+        )
+    values = values.to_numpy(zero_copy_only=False) + 0.0  # -0.0 becomes 0.0
+    order = np.flatnonzero(~np.isnan(values))
+    order = order[np.lexsort((values[order], domain[order]))]
+    histograms = {}
+    for rows in np.split(order, np.flatnonzero(np.diff(domain[order])) + 1):
+        if len(rows):
+            distinct, starts = np.unique(values[rows], return_index=True)
+            histograms[names[domain[rows[0]]]] = Histogram(
+                distinct, np.add.reduceat(counts[rows], starts)
+            )
+    return histograms
+
+
+def declared_scales(option: Scales, histograms: Mapping[str, Histogram]) -> dict[str, Scale]:
+    """The scales that ``scale=`` gives. A step that it leaves out is taken from the ratings."""
+    if option is None or not histograms:
+        return {}
+    if isinstance(option, Mapping):
+        chosen = by_domain(option, "scale", histograms)
+        return {name: _scale(each, histograms[name].values) for name, each in chosen.items()}
+    values = np.unique(np.concatenate([each.values for each in histograms.values()]))
+    return dict.fromkeys(histograms, _scale(option, values))
+
+
+def with_likes(scales: dict[str, Scale], option: Likes) -> dict[str, Scale]:
+    if option is None:
+        return scales
+    likes = (
+        by_domain(option, "like", scales)
+        if isinstance(option, Mapping)
+        else dict.fromkeys(scales, option)
+    )
+    for name, like in likes.items():
+        if not isinstance(like, Real):
+            raise SettingError(f"like= takes the lowest rating that is a like, not {like!r}.")
+        scales[name].lowest_like(float(like))
+        scales[name] = replace(scales[name], like=float(like))
+    return scales
+
+
+def by_domain(option: Mapping[Any, Any], name: str, domains: Mapping[str, Any]) -> dict[str, Any]:
+    for key in option:
+        if str(key) not in domains:
+            raise SettingError(f"{name}= names the domain {key!r}. The domains are {[*domains]}.")
+    return {str(key): value for key, value in option.items()}
+
+
+def find_off_scale(
+    table: Table,
+    keep: Mask | None,
+    faults: Faults,
+    histograms: Mapping[str, Histogram],
+    declared: Mapping[str, Scale],
+) -> dict[str, Histogram]:
+    """Note the rows that are off their scale as faults. Gives the histograms without them."""
+
+    def rows_of(name: str, values: Doubles) -> Any:
+        assert table.rating is not None
+        found = np.isin(table.rating, values)
+        if table.domain is not None:
+            found &= table.domain.codes == table.domain.names.index(name).as_py()
+        return np.flatnonzero(found if keep is None else found & keep)
+
+    assert table.rating is not None
+    cleaned = {}
+    for name, histogram in histograms.items():
+        values = histogram.values
+        off = np.abs(values) > _LARGEST
+        if name in declared:
+            off[~off] = ~on_scale(values[~off], declared[name])
+        else:
+            off[~off] = find_strays(histogram.where(~off))
+        rest = histogram.where(~off)
+        if off.any():
+            rows = rows_of(name, values[off])
+            value = table.rating[rows[0]]
+            advice = f'pass missing={value:g} if it means "not rated", or invalid="drop"'
+            if name in declared:
+                problem, advice = f"is off the scale {declared[name]}", f"Fix such rows, {advice}."
+            else:
+                ends = f", {rest.values[0]:g} to {rest.values[-1]:g}" if rest.rows else ""
+                problem = f"stands apart from the scale of the others{ends}"
+                advice = f"Fix such rows, {advice}. If it is a real rating, give scale=(low, high)."
+            faults.add(rows, f"the rating {value:g} {problem}", advice)
+        if rest.rows and name not in declared and has_zero_spike(rest):
+            raise DataError(
+                f'{faults.place(rows_of(name, rest.values[:1])[0])}: the rating 0 may mean "not '
+                f'rated". There are {rest.counts[0]:,} zeros, and {rest.counts[1]:,} of the next '
+                f"rating, {rest.values[1]:g}. Pass missing=0 to leave them out, or "
+                f"scale=(0, {rest.values[-1]:g}) if they are ratings."
+            )
+        if rest.rows:
+            cleaned[name] = rest
+    return cleaned
+
+
+def _scale(option: Any, values: Doubles) -> Scale:
+    if isinstance(option, Scale):
+        return option
+    parts = list(option) if isinstance(option, tuple | list | np.ndarray) else []
+    numbers = parts[:2] if parts[2:] == [None] else parts
+    if len(parts) not in (2, 3) or not all(isinstance(part, Real) for part in numbers):
+        raise SettingError(f"scale= takes (low, high) or (low, high, step), not {option!r}.")
+    low, high, *step = map(float, numbers)
+    if len(parts) == 3:
+        return Scale(low, high, step[0] if step else None)
+    inside = values[on_scale(values, Scale(low, high, None))]
+    return Scale(low, high, find_step(inside, low, high))

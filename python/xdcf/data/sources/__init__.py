@@ -1,0 +1,1 @@
+"""Files and tables of any form, opened as sheets of raw columns."""
