@@ -1,6 +1,7 @@
 #include "bindings/arrays.hpp"
 
 namespace xdcf::bindings {
+void bind_classical(py::module_&);
 void bind_data(py::module_&);
 void bind_psychometric(py::module_&);
 void bind_ranking(py::module_&);
@@ -12,4 +13,5 @@ PYBIND11_MODULE(kernels, module) {
   bind_data(module);
   bind_psychometric(module);
   bind_ranking(module);
+  bind_classical(module);
 }

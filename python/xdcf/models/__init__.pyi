@@ -1,5 +1,12 @@
 from .base import Model as Model
 from .classical.biases import Biases as Biases
+from .classical.cbs import CBS as CBS
+from .classical.cbt import CBT as CBT
+from .classical.cfopm import CFOPM_1 as CFOPM_1
+from .classical.cfopm import CFOPM_2 as CFOPM_2
+from .classical.mf import MF as MF
+from .classical.pcc import PCC as PCC
+from .classical.popular import Popular as Popular
 from .loading import load as load
 from .neural.cdl import CDL as CDL
 from .neural.dhcd import CDN as CDN

@@ -1,0 +1,104 @@
+"""Cluster-based smoothing: neighbours in a matrix whose gaps are filled from clusters."""
+
+from dataclasses import dataclass
+from typing import Final, Self
+
+import numpy as np
+
+from xdcf import _core
+from xdcf.arrays import Codes, Floats, lookup, owners
+from xdcf.data.index import Pairs
+from xdcf.models.classical.matrix import Valued, group_means
+from xdcf.models.classical.pcc import Centring, Deviations
+from xdcf.models.learned import Predictor
+from xdcf.models.rating_model import RatingModel
+from xdcf.models.settings import setting
+from xdcf.models.training import Training
+
+MAX_CLUSTERS: Final = 256
+MAX_NEIGHBOURS: Final = 1000
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    """Deviations, with ``fill[group[item], cluster[user]]`` in each gap at weight ``smoothing``."""
+
+    deviations: Deviations
+    cluster: Codes
+    group: Codes
+    fill: Floats
+    smoothing: float
+
+    @property
+    def arrays(self) -> tuple[Valued, Codes, Codes, Floats, float]:
+        return self.deviations.by_user, self.cluster, self.group, self.fill, self.smoothing
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedSmoothing(Predictor):
+    centring: Centring
+    matrix: Smoothed
+    neighbours: Codes  # one row for each user
+    similarities: Floats
+
+    @classmethod
+    def fit(
+        cls, centring: Centring, matrix: Smoothed, count: int, share: float, threads: int
+    ) -> Self:
+        by_item = matrix.deviations.by_item
+        found = _core.smoothed_neighbours(matrix.arrays, by_item, count, share, threads)
+        return cls(centring, matrix, *found)
+
+    def score(self, pairs: Pairs, threads: int) -> Floats:
+        rated = lookup(self.matrix.deviations.item_counts, pairs.item) > 0
+        known = np.flatnonzero((pairs.user >= 0) & rated)
+        user, item = pairs.user[known], pairs.item[known]
+        means = np.full(len(pairs.user), np.nan, np.float32)
+        means[known] = _core.smoothed_means(
+            self.matrix.arrays, self.neighbours, self.similarities, user, item, threads
+        )
+        return self.centring.score(pairs, means)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CBS(RatingModel[LearnedSmoothing]):
+    """r̂ = r̄_u + Σ_v s_uv w_vi (r_vi − r̄_v) / Σ_v s_uv w_vi (Xue et al., 2005).
+
+    k-means groups the users by correlation. A missing r_vi − r̄_v is the mean deviation of item i
+    in v's cluster, and weighs w = ``smoothing``; a real one weighs 1 − ``smoothing``. Neighbours
+    come from the clusters nearest the user, which hold ``preselect`` of all users. ``shrink``
+    ratings draw each user's mean toward the domain's, and each cluster's toward the item's.
+    """
+
+    clusters: int = setting(20, int, low=1, high=MAX_CLUSTERS, search=(2, 50))
+    neighbours: int = setting(20, int, low=1, high=MAX_NEIGHBOURS, search=(10, 200))
+    smoothing: float = setting(0.35, high=1, search=(0.05, 0.8))
+    preselect: float = setting(0.3, high=1, search=(0.2, 1))
+    shrink: float = setting(2.0, search=(0, 10))
+    rounds: int = setting(10, int, high=1000)
+
+    learned_type = LearnedSmoothing
+
+    def _fit(self, train: Training) -> LearnedSmoothing:
+        threads, count = self._threads, self.clusters
+        centring, deviations = Centring.fit(train, self.shrink, threads)
+        user, first_cell = owners(deviations.starts), deviations.item.astype(np.int64) * count
+        overall = group_means(deviations.item, deviations.values, train.item_count, self.shrink)
+        rest = deviations.values - overall[deviations.item]
+
+        def centres(cluster: Codes) -> Floats:
+            cells, size = first_cell + cluster[user], train.item_count * count
+            return overall[:, None] + group_means(cells, rest, size, self.shrink).reshape(-1, count)
+
+        rng = np.random.default_rng(self.seed)
+        cluster = (rng.permutation(train.user_count) % count).astype(np.int32)
+        for _ in range(self.rounds):
+            before, cluster = (
+                cluster,
+                _core.nearest_centres(deviations.by_user, centres(cluster), threads),
+            )
+            if np.array_equal(before, cluster):
+                break
+        items = np.arange(train.item_count, dtype=np.int32)
+        matrix = Smoothed(deviations, cluster, items, centres(cluster), self.smoothing)
+        return LearnedSmoothing.fit(centring, matrix, self.neighbours, self.preselect, threads)

@@ -1,0 +1,86 @@
+"""Matrix factorisation by stochastic gradient descent."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from xdcf import _core
+from xdcf.arrays import Array, Floats, aligned_zeros, counts_of
+from xdcf.data.index import Pairs
+from xdcf.errors import SettingError
+from xdcf.models.learned import Predictor
+from xdcf.models.offsets import ShrunkOffsets
+from xdcf.models.rating_model import RatingModel
+from xdcf.models.settings import setting
+from xdcf.models.training import Training
+from xdcf.runtime import progress
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedMF(Predictor):
+    offsets: ShrunkOffsets
+    users: Floats
+    items: Floats
+    losses: Floats  # the mean squared error of each epoch, in stars
+
+    def score(self, pairs: Pairs, threads: int) -> Floats:
+        products = _core.row_products(self.users, self.items, pairs.user, pairs.item, threads)
+        return self.offsets.score(pairs) + products
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class MF(RatingModel[LearnedMF]):
+    """r̂ = the domain's mean + b_u + b_i + p_u·q_i (Koren, Bell and Volinsky, 2009).
+
+    Fitted on several domains that share users, it is cdMF. A row of factors with n ratings pays an
+    L2 penalty of ``prior`` + n × ``penalty``, and an offset pays ``shrink``, so that thin users and
+    items stay near the mean. The rate falls evenly from ``rate`` to a tenth of it, over 20
+    epochs by default, and up to 60 on small data.
+    """
+
+    factors: int = setting(32, int, low=1, high=1024, search=[8, 16, 32, 64, 128])
+    epochs: int | None = setting(None, int, low=1, high=100_000, search=(10, 80))
+    rate: float = setting(0.04, low=1e-9, high=1, search=(0.003, 0.06))
+    penalty: float = setting(0.03, search=(0.002, 0.2))
+    prior: float = setting(8.0, search=(0.5, 40))
+    shrink: float = setting(4.0, search=(0.5, 30))
+
+    learned_type = LearnedMF
+
+    @property
+    def loss_curve(self) -> "pd.Series[float]":
+        """The mean squared error during each epoch, with every scale stretched to run 1 to 5."""
+        losses = self._fitted.learned.losses
+        return pd.Series(losses, pd.RangeIndex(1, len(losses) + 1, name="epoch"), float, "loss")
+
+    def _fit(self, train: Training) -> LearnedMF:
+        rows, threads, rng = train.rows, self._threads, np.random.default_rng(self.seed)
+        offsets = ShrunkOffsets.fit(train, threads, self.shrink, rounds=1)
+        users = self._start(np.diff(rows.starts), offsets.user, rng)
+        items = self._start(counts_of(rows.item, train.item_count), offsets.item, rng)
+        values = rows.stars - offsets.domain[rows.domain]
+        grid = _core.BlockGrid(rows.starts, rows.item, values, train.item_count, 0, threads)
+        epochs = self.epochs or min(max(1_500_000 // len(rows), 20), 60)
+        losses = np.linspace(self.rate, self.rate / 10, epochs)
+        for epoch, rate in enumerate(progress(losses.tolist(), "MF")):
+            loss = _core.factorisation_epoch(users, items, rate, grid, self.seed, epoch, threads)
+            losses[epoch] = loss / len(rows)
+            if not (math.isfinite(loss) and losses[epoch] < 1e6):
+                raise SettingError(f"MF diverged at rate={self.rate}. Use a lower rate.")
+        return LearnedMF(offsets, users[0], items[0], losses.astype(np.float32))
+
+    def _start(
+        self, counts: Array, offsets: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        rows = aligned_zeros(len(counts), self.factors)
+        rng.standard_normal(dtype=np.float32, out=rows)
+        rows *= np.where(counts > 0, np.float32(0.1), np.float32(0))[:, None]
+        each = 1 / np.maximum(counts, 1)
+        # A step that took away more than the whole row would swing it past zero.
+        row_penalties, offset_penalties = (
+            np.minimum(penalties, 0.5 / self.rate).astype(np.float32)
+            for penalties in (self.penalty + self.prior * each, self.shrink * each)
+        )
+        return rows, offsets, row_penalties, offset_penalties

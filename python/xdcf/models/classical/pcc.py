@@ -1,0 +1,112 @@
+"""User neighbours by Pearson's correlation, and what the neighbourhood models have in common."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from xdcf import _core
+from xdcf.arrays import Codes, Floats, Offsets, lookup, owners
+from xdcf.data.index import Pairs
+from xdcf.models.classical.matrix import Valued, group_means
+from xdcf.models.learned import Predictor
+from xdcf.models.offsets import ShrunkOffsets
+from xdcf.models.rating_model import RatingModel
+from xdcf.models.settings import setting
+from xdcf.models.training import Training
+
+
+@dataclass(frozen=True)
+class Deviations:
+    """How far each training rating lies from what was expected of it."""
+
+    starts: Offsets
+    item: Codes
+    values: Floats
+    item_counts: Codes  # how many ratings each item has
+
+    @classmethod
+    def of(cls, train: Training, values: Floats) -> Self:
+        counts = np.bincount(train.rows.item, minlength=train.item_count).astype(np.int32)
+        return cls(train.rows.starts, train.rows.item, values, counts)
+
+    @property
+    def by_user(self) -> Valued:
+        return Valued(self.starts, self.item, self.values)
+
+    @cached_property
+    def by_item(self) -> Valued:
+        return self.by_user.transposed(len(self.item_counts), 1)[0]
+
+
+@dataclass(frozen=True)
+class Centring:
+    """Each user's mean, and the plain offsets that answer where no neighbour does."""
+
+    user_means: Floats  # above the domain's
+    fallback: ShrunkOffsets
+
+    @classmethod
+    def fit(cls, train: Training, shrink: float, threads: int) -> tuple[Self, Deviations]:
+        rows, user = train.rows, owners(train.rows.starts)
+        fallback = ShrunkOffsets.fit(train, threads, rounds=4)
+        values = rows.stars - fallback.domain[rows.domain]
+        means = group_means(user, values, train.user_count, shrink)
+        return cls(means, fallback), Deviations.of(train, values - means[user])
+
+    def score(self, pairs: Pairs, deviations: Floats) -> Floats:
+        means = self.fallback.domain[pairs.domain] + lookup(self.user_means, pairs.user)
+        return np.where(np.isnan(deviations), self.fallback.score(pairs), means + deviations)
+
+
+@dataclass(frozen=True)
+class PearsonNeighbours:
+    """Finds a user's neighbours when asked, so that nothing of size users × users is kept."""
+
+    deviations: Deviations
+    count: int
+    overlap: float
+    damping: float = 0
+
+    def means(self, pairs: Pairs, threads: int) -> Floats:
+        """The neighbours' mean deviation for each pair, or NaN where there is no neighbour."""
+        by_user, by_item = self.deviations.by_user, self.deviations.by_item
+        known = np.flatnonzero((pairs.user >= 0) & (pairs.item >= 0))
+        user, item = pairs.user[known], pairs.item[known]
+        starts, order = _core.sort_pairs(user, item, len(by_user.starts) - 1, threads)
+        means = np.full(len(pairs.user), np.nan, np.float32)
+        means[known[order]] = _core.pearson_means(
+            by_user, by_item, starts, item[order], self.count, self.overlap, self.damping, threads
+        )
+        return means
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedPCC(Predictor):
+    centring: Centring
+    neighbours: PearsonNeighbours
+
+    def score(self, pairs: Pairs, threads: int) -> Floats:
+        means = self.neighbours.means(pairs, threads)
+        return self.centring.score(pairs, means)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PCC(RatingModel[LearnedPCC]):
+    """r̂ = r̄_u + Σ_v s_uv (r_vi − r̄_v) / Σ_v s_uv (Resnick et al., 1994).
+
+    The sum is over the item's raters with the highest positive s_uv, ``neighbours`` at most.
+    s_uv is Pearson's r over the n items that both users rated, times n / (n + ``overlap``).
+    A user's mean is drawn toward the domain's by ``shrink`` ratings.
+    """
+
+    neighbours: int = setting(40, int, low=1, high=1_000_000, search=(10, 300))
+    overlap: float = setting(0.0, search=(0, 100))
+    shrink: float = setting(2.0, search=(0, 10))
+
+    learned_type = LearnedPCC
+
+    def _fit(self, train: Training) -> LearnedPCC:
+        centring, deviations = Centring.fit(train, self.shrink, self._threads)
+        return LearnedPCC(centring, PearsonNeighbours(deviations, self.neighbours, self.overlap))
