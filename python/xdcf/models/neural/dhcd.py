@@ -38,8 +38,7 @@ class JointModel(TextModel[LearnedRatings], NeuralRatingModel):
     def _fit(self, train: Training) -> LearnedRatings:
         fit = self._begin(train)
         task, vocabulary, epochs = self._review_task(fit, self.review_weight, self.follow_rating)
-        steps = len(task.kept) // task.batch_size
-        learned, best = self._learn_ratings(fit, epochs, self.rating_weight, steps)
+        learned, best = self._learn_ratings(fit, epochs, self.rating_weight)
         return replace(
             learned, writer=Writer(fit.shape, task.network.own, vocabulary, best["review"])
         )

@@ -83,7 +83,7 @@ class NeuralModel(Model[N]):
         return model.set_params(**own | cls._published | settings)
 
     @property
-    def losses(self) -> pd.DataFrame:
+    def loss_curve(self) -> pd.DataFrame:
         """Each task's mean loss by epoch, on the training rows and on those held out."""
         frame = pd.DataFrame(self._fitted.learned.losses)
         return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="epoch"))

@@ -11,6 +11,7 @@ from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.training import Training
 
 _FOLDS: Final = 10
+_ROUNDS: Final = 10
 _TERMS: Final = 10
 _RIDGE: Final = 100.0
 
@@ -34,13 +35,14 @@ class Prior:
         Offsets fit their own rows too well, so whatever corrects them must learn from these scores.
         """
         train = Training(train.index, train.rows)
-        offsets = ShrunkOffsets.tuned(train, seed, threads)
+        offsets = ShrunkOffsets.fit(train, threads)
+        blank = replace(offsets, user=0 * offsets.user, item=0 * offsets.item)
         pairs, folds = train.rows.pairs(), min(_FOLDS, len(train))
         fold = np.random.default_rng(seed).permutation(len(train)) % folds
         scores, terms = np.empty(len(train), np.float32), np.empty((len(train), _TERMS), np.float32)
         for held in (fold == each for each in range(folds)):
             kept = train.take(~held) if folds > 1 else train
-            rest = ShrunkOffsets.fit(kept, offsets.user_shrink, offsets.item_shrink, threads)
+            rest = blank.continued(kept, threads, _ROUNDS)
             scores[held] = rest.score(pairs.take(held))
             terms[held] = cls._unbent(kept, rest)._terms(pairs.take(held))
         moments = np.einsum("ri,rj->ij", terms, terms, dtype=np.float64) + _RIDGE * np.eye(_TERMS)

@@ -52,12 +52,9 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
         return self._learn_ratings(self._begin(train))[0]
 
     def _learn_ratings(
-        self, fit: "Fit", epochs: int = _EPOCHS, weight: float = 1.0, steps: int = 0
+        self, fit: "Fit", epochs: int = _EPOCHS, weight: float = 1.0
     ) -> tuple[LearnedRatings, dict[str, dict[str, Floats]]]:
-        """Train on the ratings, with any tasks that ``fit`` has, and return their weights too.
-
-        The ratings are spread over at least as many ``steps`` as those tasks take.
-        """
+        """Train on the ratings, with any tasks that ``fit`` has, and return their weights too."""
         from xdcf.models.neural.engine.device import using_threads
         from xdcf.models.neural.engine.rating_network import RatingNetwork
         from xdcf.models.neural.engine.rating_task import RatingTask
@@ -78,7 +75,7 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
             held,
             weight,
             self.l2,
-            self.batch_size or min(max(len(kept) // max(steps, _STEPS), 32), 8192),
+            self.batch_size or min(max(len(kept) // _STEPS, 32), 8192),
             sceptical=self.offsets,
         )
         state = fit.run(epochs)

@@ -72,10 +72,15 @@ class SampledSoftmax:
             features.view(*grouped.shape, -1),
             vectors[0].view(*drawn.shape, -1).mT,
         ).float()
-        with torch.no_grad():  # a target is not its own rival
+        with torch.no_grad():
+            # A target is not its own rival.
             rivals[tuple(to_tensor(axis, device) for axis in _hits(drawn, grouped))] = -30
+            highest = rivals.amax(dim=2, keepdim=True)
+            rivals -= highest
+        # torch's logsumexp would take every exp again on the way back.
+        log_totals = rivals.exp_().sum(dim=2).log() + highest[..., 0]
         own = (features * vectors[1]).sum(dim=1) + biases[1]
-        margin = (rivals.logsumexp(dim=2).flatten() - own)[:count]
+        margin = (log_totals.flatten() - own)[:count]
         trained = functional.softplus(margin + to_tensor(np.log(self._chances[targets]), device))
         # The value is the estimate of the full softmax's loss, and the gradient is ``trained``'s.
         return trained + (functional.softplus(margin) - trained).detach()
