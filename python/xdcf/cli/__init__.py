@@ -1,1 +1,78 @@
-"""The ``xdcf`` command."""
+"""The ``xdcf`` command. Nothing heavy is imported until a command runs."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import xdcf
+from xdcf.cli import building, judging, serving
+from xdcf.cli.doctor import doctor
+from xdcf.cli.messages import in_flags, say
+
+app = typer.Typer(
+    name="xdcf",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(xdcf.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Cross-domain recommendation from ratings and reviews.
+
+    \b
+    Examples:
+      xdcf describe ratings.csv
+      xdcf transfer ratings.csv --target music --html report.html
+      xdcf fit ratings.csv -o shop.xdcf
+      xdcf recommend shop.xdcf --user ann -k 10
+    """
+
+
+def show_demo() -> None:
+    """Show transfer between domains on real ratings, offline. Needs the extra [demo]."""
+    from importlib import import_module
+
+    import_module("xdcf.cli.demo").run()
+
+
+for command in (
+    *(building.describe, building.fit),
+    *(serving.predict, serving.recommend, serving.similar, serving.generate),
+    *(judging.evaluate, judging.transfer, judging.compare, building.tune, judging.reproduce),
+    doctor,
+):
+    app.command()(command)
+app.command("demo")(show_demo)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command. Bad input ends it with the cause and the status 1."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", xdcf.XdcfWarning)
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {in_flags(str(message))}")
+        try:
+            app(arguments, prog_name="xdcf")
+        except xdcf.XdcfError as error:
+            say(f"Error: {in_flags(str(error))}")
+        except OSError as error:
+            say(f"Error: {error}.")
+        except MemoryError:
+            say("Error: out of memory.")
+    sys.exit(1)

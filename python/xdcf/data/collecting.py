@@ -39,7 +39,7 @@ def collect(source: Any, form: Form) -> tuple[Table, Faults]:
             faults.notes += [*sheet.notes, note] if note else sheet.notes
             for role in picks:
                 if role not in columns:
-                    columns[role] = _collector(role, faults, form)
+                    columns[role] = _collector(role, sheet.header[picks[role]], faults, form)
                     if faults.rows:  # the earlier files lack this column
                         columns[role].add(pa.nulls(faults.rows, pa.string()), 0, True)
             # The last chunk of a file is held back, since it may end with a row of totals.
@@ -61,11 +61,11 @@ def collect(source: Any, form: Form) -> tuple[Table, Faults]:
     return Table(**finished, labels=labels), faults
 
 
-def _collector(role: str, faults: Faults, form: Form) -> Ids | Numbers | Times | Texts:
+def _collector(role: str, name: str, faults: Faults, form: Form) -> Ids | Numbers | Times | Texts:
     if role == "rating":
         return Numbers(faults, any(map(math.isnan, form.missing)))
     if role == "timestamp":
-        return Times(faults, form.date_format)
+        return Times(faults, form.date_format, name)
     return Texts() if role == "review" else Ids(role, faults)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from xdcf.data.collecting import Form, collect
-from xdcf.data.columns import Column, Wanted
+from xdcf.data.columns import USUAL_NAMES, Column, Wanted
 from xdcf.data.faults import Faults
 from xdcf.data.ids import IdColumn
 from xdcf.data.index import Sharing
@@ -71,7 +71,7 @@ def read(
         policy = replace(policy, shared=shared or source.index.shared, checks_overlap=bool(shared))
     columns = {"user": user, "item": item, "rating": rating}
     columns |= {"timestamp": timestamp, "domain": domain, "review": review}
-    form = _form(missing, encoding, date_format, sheet, **columns)
+    form = _form(_RATED.wanted, missing, encoding, date_format, sheet, **columns)
     return prepare({None: _part(source, form)}, policy)
 
 
@@ -99,17 +99,24 @@ def combine(
     names = [str(name) for name in sources]
     if "" in names or len(set(names)) < len(names):
         raise SettingError(f"Each domain needs a name of its own, which {names} do not give.")
-    policy, form = _policy(scale, like, shared, duplicates, invalid), _form(**options)
+    policy, form = (
+        _policy(scale, like, shared, duplicates, invalid),
+        _form(_RATED.wanted, **options),
+    )
     return prepare({str(name): _part(each, form) for name, each in sources.items()}, policy)
 
 
-def read_table(source: Any, *, rated: bool = True) -> Table:
-    """Every row of anything that ``read`` takes. ``rated=False`` reads pairs."""
+def read_table(source: Any, *, rated: bool = True, **options: Any) -> Table:
+    """Every row of anything that ``read`` takes. ``rated=False`` reads pairs.
+
+    The options are those of ``read`` that say how the source is written.
+    """
     if isinstance(source, Ratings):
         return source.to_table()
     if isinstance(source, Table):
         return source
-    table, faults = collect(source, _RATED if rated else _PAIRS)
+    usual = _RATED if rated else _PAIRS
+    table, faults = collect(source, _form(usual.wanted, **options) if options else usual)
     faults.settle(drop=False, advise=False)
     return table
 
@@ -145,14 +152,15 @@ def _part(source: Any, form: Form) -> Part:
 
 
 def _form(
+    wanted: Wanted,
+    /,
     missing: Any = None,
     encoding: str | None = None,
     date_format: str | None = None,
     sheet: str | None = None,
     **columns: Column,
 ) -> Form:
-    wanted = _RATED.wanted
-    for name in columns.keys() - {*wanted.required, *wanted.optional}:
+    for name in columns.keys() - USUAL_NAMES.keys():
         raise SettingError(f"There is no option {name}= for reading.")
     codes = [] if missing is None else list(missing) if np.iterable(missing) else [missing]
     if not all(isinstance(code, Real) for code in codes):

@@ -16,6 +16,7 @@ from xdcf.errors import DataError, SettingError
 
 # In seconds this is the year 5138, so a larger number counts thousandths of some smaller unit.
 _LATEST: Final = 1e11
+_SPREADSHEET_1970: Final = 25569
 _PER_SECOND: Final = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY_AND_MONTH: Final = r"^(\d\d?)[-/. ] ?(\d\d?)(?:[-/. ]|, ) ?(\d{4})(?!\d)(.*)$"
 # A date that can be read one way only: the year comes first, or the month is a word.
@@ -29,8 +30,9 @@ _ADVICE: Final = (
 class Times:
     """Gathers the timestamps. Dates wait until the end, when the whole column can be seen."""
 
-    def __init__(self, faults: Faults, date_format: str | None = None) -> None:
+    def __init__(self, faults: Faults, date_format: str | None, name: str) -> None:
         self._faults, self._format = faults, date_format
+        self._named_date = "date" in name.lower() and date_format is None
         self._seconds = Growing(np.float64)
         self._dates: list[tuple[int, pa.DictionaryArray]] = []
 
@@ -45,7 +47,7 @@ class Times:
     def finish(self) -> Doubles:
         seconds = self._seconds.array()
         if not self._dates:
-            return seconds
+            return _from_day_numbers(seconds) if self._named_date else seconds
         distinct = pa.concat_arrays([part.dictionary for _, part in self._dates]).unique()
         parsed = self._parse(distinct)
         bad = np.isnan(parsed)
@@ -96,6 +98,7 @@ def _read(array: pa.Array) -> Doubles | None:
         return as_numbers(array.cast(pa.int64()), "timestamp") / _PER_SECOND[array.type.unit]
     if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
         return _from_numbers(as_numbers(array, "timestamp"))
+    array = _blank_as_null(array) if pa.types.is_string(array.type) else array
     # A failed cast is slow, so the first value says which one to try.
     first = str(array[0].as_py()) if len(array) else ""
     kinds = [pa.timestamp("us"), pa.timestamp("us", "UTC")] if "-" in first else [pa.float64()]
@@ -104,6 +107,11 @@ def _read(array: pa.Array) -> Doubles | None:
             array[:1].cast(kind)
             return _read(array.cast(kind))
     return None
+
+
+def _blank_as_null(text: pa.Array) -> pa.Array:
+    blank = pc.equal(text, "")
+    return pc.if_else(blank, None, text) if blank.true_count else text
 
 
 def _from_numbers(numbers: Doubles) -> Doubles:
@@ -115,6 +123,19 @@ def _from_numbers(numbers: Doubles) -> Doubles:
         [size < _LATEST * unit for unit in _PER_SECOND.values()], [1, 1e3, 1e6, 1e9], np.nan
     )
     return numbers / units
+
+
+def _from_day_numbers(numbers: Doubles) -> Doubles:
+    """In a column of dates, 45376 is a spreadsheet's count of days, and 20240325 a date."""
+    known = numbers[~np.isnan(numbers)]
+    if len(known) and known.min() >= 20_000 and known.max() < 80_000:
+        return (numbers - _SPREADSHEET_1970) * 86400
+    if len(known) and known.min() >= 19000101 and known.max() < 21000101:
+        distinct, places = np.unique(numbers, return_inverse=True)
+        seconds = _from_dates(pd.Series([f"{day:.0f}" for day in distinct]), "%Y%m%d")[places]
+        if np.count_nonzero(~np.isnan(seconds)) == len(known):
+            return seconds
+    return numbers
 
 
 def _from_dates(text: "pd.Series[str]", form: str) -> Doubles:

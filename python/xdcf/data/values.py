@@ -92,6 +92,8 @@ class Ids:
         rounded = pc.match_substring_regex(column.names, r"^\d[.,]\d+[eE]\+\d+$")
         advice = "A spreadsheet or a float has rounded it. Export the column again, as text."
         self._refuse(column, rounded, "{!r} is in scientific notation", advice)
+        failed = pc.match_substring_regex(column.names, r"^#(DIV/0!|N/A|NAME\?|REF!|VALUE!)$")
+        self._refuse(column, failed, "{!r} is a spreadsheet's error")
         broken = pc.match_substring(column.names, "\n")
         self._refuse(column, broken, "{!r:.60} runs over several lines", "Look for a stray quote.")
         return column

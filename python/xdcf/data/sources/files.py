@@ -116,7 +116,7 @@ def _open_stream(
     first = next(text, b"")
     if not first or first.isspace():
         raise DataError(f"{name} is empty: it has no rows.")
-    if re.match(rb'\s*(\{\s*["}]|\[\s*[]{])', first):
+    if re.match(rb'([`#/].*\n)?\s*(\{\s*["}]|\[\s*[]{])', first):
         return open_json(chain([first], text), name)
     return open_delimited(chain([first], text), name, wanted)
 

@@ -85,7 +85,7 @@ def _is_header(first: Row, rest: Sequence[Row]) -> bool:
         return False
     if not rest:
         return not any(map(_has_digit, first))
-    wordy = [at for at, cell in enumerate(first) if not _has_digit(cell)]
+    wordy = [at for at, cell in enumerate(first) if not _has_digit(cell) and at < len(rest[0])]
     numeric = [at for at in wordy if sum(_has_digit(row[at]) for row in rest) > 0.9 * len(rest)]
     return len(wordy) > 1 and bool(numeric)
 

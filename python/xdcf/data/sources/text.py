@@ -20,7 +20,7 @@ def blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[bytes
     if encoding is not None:
         pieces = _transcoded(pieces, name, encoding)
     held = next(pieces, b"").removeprefix(codecs.BOM_UTF8)
-    if b"\0" in held[:1024]:
+    if b"\0" in held[:16]:
         raise DataError(f"{name} is not {encoding or 'UTF-8'} text. {_ADVICE}")
     for piece in pieces:
         # A final carriage return may be the first half of a line end.

@@ -1,0 +1,3 @@
+from xdcf.cli import main
+
+main()

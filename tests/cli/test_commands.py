@@ -1,0 +1,159 @@
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import xdcf
+from tests.simulate import simulate
+from xdcf.cli import main, serving
+
+FRAME = simulate(domains=["books", "music"])
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder with ratings and a model. Gives its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("ratings.csv", index=False)
+    xdcf.Biases().fit(FRAME).save("shop.xdcf")
+
+    def call(command, status=0):
+        with pytest.raises(SystemExit) as ended:
+            main(command.split())
+        captured = capsys.readouterr()
+        assert ended.value.code == status, captured.err
+        return captured
+
+    return call
+
+
+def table(captured):
+    return pd.read_csv(io.StringIO(captured.out))
+
+
+def test_describe_prints_csv_in_a_pipe_and_text_for_a_person(run):
+    captured = run("describe ratings.csv")
+    assert table(captured).ratings.tolist() == FRAME.groupby("domain").size().tolist()
+    assert "Users are shared" in captured.err
+    assert "Ratings at each level" in run("describe ratings.csv --format text").out
+
+
+def test_fit_from_named_files_equals_the_api(run):
+    for name, part in FRAME.groupby("domain"):
+        part.drop(columns="domain").to_csv(f"{name}.csv", index=False)
+    run("fit books=books.csv music=music.csv --shared users -m cfmpm:epochs=3 --seed 4 -o m.xdcf")
+    expected = xdcf.CFMPM(epochs=3, seed=4).fit(FRAME).predict(FRAME)
+    found = table(run("predict m.xdcf ratings.csv --proba"))
+    assert found.prediction.tolist() == pytest.approx(expected.tolist())
+    assert found.filter(like="p_").sum(axis=1).tolist() == pytest.approx([1] * len(FRAME))
+    assert "--shared users" in run("fit a=books.csv b=music.csv -m Biases -o m.xdcf", 1).err
+
+
+@pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "parquet"])
+def test_lists_are_written_in_chunks(run, monkeypatch, suffix):
+    monkeypatch.setattr(serving, "_CHUNK_ROWS", 70)
+    run(f"recommend shop.xdcf -k 3 -o lists.{suffix}")
+    if "json" in suffix:
+        found = pd.read_json(f"lists.{suffix}", lines=suffix == "jsonl")
+    else:
+        found = getattr(pd, f"read_{suffix}")(f"lists.{suffix}")
+    pd.testing.assert_frame_equal(found, xdcf.load("shop.xdcf").recommend(k=3), check_dtype=False)
+
+
+def test_recommend_filters_and_unknown_users(run):
+    Path("allow.txt").write_text("m1\nm2\n")
+    captured = run("recommend shop.xdcf -u u1 -u nobody --allow allow.txt --include-seen")
+    assert sorted(table(captured)["item"]) == ["m1", "m1", "m2", "m2"]
+    assert captured.err.count("Warning") == 1
+
+
+def test_every_user_of_domains_that_share_nothing(run):
+    run("fit ratings.csv --shared none -m Biases -o m.xdcf")
+    assert len(table(run("recommend m.xdcf -k 1"))) == len(FRAME.groupby(["user", "domain"]))
+
+
+def test_evaluate(run):
+    found = table(run("evaluate shop.xdcf ratings.csv")).set_index("metric").value
+    assert found.rmse == pytest.approx(xdcf.evaluate(xdcf.load("shop.xdcf"), FRAME).rmse)
+
+
+def test_csv_carries_no_formula(run):
+    users = ["=1+1", "@a", "-5", "+x,y", "a;=b"]
+    pd.DataFrame({"user": users, "item": "b1"}).to_csv("pairs.csv", index=False)
+    assert table(run("predict shop.xdcf pairs.csv")).user.tolist() == [
+        "'=1+1",
+        "'@a",
+        "-5",
+        "'+x,y",
+        "a;=b",
+    ]
+    assert table(run("predict shop.xdcf pairs.csv --raw")).user.tolist() == users
+    assert [
+        r["user"] for r in json.loads(run("predict shop.xdcf pairs.csv --format json").out)
+    ] == users
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit ratings.csv -m Biases -o ./ratings.csv",
+        "fit a=rat*.csv -m Biases -o link.csv",
+        "describe ratings.csv --html ratings.csv",
+        "predict shop.xdcf ratings.csv -o link.csv",
+        "recommend shop.xdcf -o shop.xdcf --format csv",
+    ],
+)
+def test_an_output_never_replaces_an_input(run, command):
+    os.symlink("ratings.csv", "link.csv")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "also an input" in run(command, 1).err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("describe absent.csv", "no such file"),
+        ("describe ratings.csv --scale 1,4", "--missing 5"),
+        ("describe ratings.csv --scale low", "takes numbers"),
+        ("describe ratings.csv --user-column who", "no column 'who' for --user-column"),
+        ("fit ratings.csv -m Nope -o m.xdcf", "no model 'Nope'"),
+        ("fit ratings.csv -m Biases --set depth=3 -o m.xdcf", "no setting 'depth'"),
+        ("fit ratings.csv -m Biases -o absent/m.xdcf", "no folder"),
+        ("predict ratings.csv ratings.csv", "not an xdcf model"),
+        ("recommend shop.xdcf -o lists.doc", "format 'doc'"),
+        ("recommend shop.xdcf --deny absent.txt", "absent.txt"),
+        ("recommend shop.xdcf -k 0 -o old.csv", "k must be"),
+        ("generate shop.xdcf ratings.csv", "no model of text"),
+    ],
+)
+def test_bad_input_gives_its_cause_and_leaves_files_alone(run, command, cause):
+    Path("old.csv").write_text("earlier")
+    captured = run(command, 1)
+    assert cause in captured.err
+    assert (captured.out, Path("old.csv").read_text(), len(os.listdir())) == ("", "earlier", 3)
+
+
+def test_doctor(run):
+    assert "test fit         works" in run("doctor").out
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "xdcf", "fit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "xdcf fit ratings.csv -o shop.xdcf" in done.stdout
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "pandas", "pyarrow", "scipy", "torch", "matplotlib"}
+
+
+def test_standard_input_and_a_closed_pipe(run):
+    pairs = pd.concat([FRAME] * 10).to_csv(index=False).encode()
+    command = f"'{sys.executable}' -m xdcf predict shop.xdcf - | head -n 1"
+    done = subprocess.run(command, shell=True, input=pairs, capture_output=True)
+    assert (done.stdout, done.stderr) == (b"user,item,domain,prediction\n", b"")
