@@ -1,0 +1,31 @@
+"""Models as a user would write them."""
+
+import pandas as pd
+
+
+class UserMean:
+    def fit(self, ratings):
+        self.mean = ratings.rating.mean()
+        gaps = (ratings.rating - self.mean).groupby(ratings.user)
+        self.offsets = gaps.sum() / (gaps.size() + 3)
+
+    def predict(self, pairs):
+        return self.mean + pairs.user.map(self.offsets).fillna(0)
+
+
+class Wrapped:
+    """An xdcf model behind DataFrames, so that both routes must give the same figures."""
+
+    def __init__(self, model):
+        self.model = model
+
+    def fit(self, ratings):
+        assert isinstance(ratings, pd.DataFrame)
+        self.model.fit(ratings)
+        return self
+
+    def predict(self, pairs):
+        return self.model.predict(pairs, unknown="ignore").iloc[::-1]
+
+    def recommend(self, users, k, domain=None):
+        return self.model.recommend(users, k, domain=domain, by="rating", unknown="ignore")
