@@ -1,0 +1,41 @@
+"""The two papers' protocols. Each is a module with one function, ``run(study)``."""
+
+import os
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+from xdcf.errors import SettingError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PAPERS: Final = ("tlmpm", "dhcd")
+
+
+def reproduce(
+    paper: str,
+    data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    quick: bool = False,
+    jobs: int | None = None,
+    show: Callable[[str], object] = print,
+) -> "dict[str, pd.DataFrame]":
+    """Rerun a paper's experiments on the files in ``data``, and return its tables by name.
+
+    Each table is shown as it is ready, and written with the plots to ``out``, by default
+    ``results/<paper>``. Each finished fit is kept there, so a second call takes up where the first
+    stopped. ``quick`` runs a small part, to show that everything works.
+    """
+    from xdcf.experiments.study import Study
+
+    if paper not in PAPERS:
+        raise SettingError(f"There is no paper {paper!r}. The papers are {' and '.join(PAPERS)}.")
+    paths = [Path(data)] if isinstance(data, str | os.PathLike) else [Path(each) for each in data]
+    folder = Path("results", paper + "-quick" * quick) if out is None else Path(out)
+    study = Study(paths, folder, quick, jobs, show)
+    import_module(f"xdcf.experiments.{paper}").run(study)
+    show(f"The tables and plots are in {folder}.")
+    return study.tables
