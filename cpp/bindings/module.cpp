@@ -5,12 +5,14 @@ void bind_classical(py::module_&);
 void bind_data(py::module_&);
 void bind_psychometric(py::module_&);
 void bind_ranking(py::module_&);
+void bind_reading(py::module_&);
 }  // namespace xdcf::bindings
 
 PYBIND11_MODULE(kernels, module) {
   using namespace xdcf::bindings;
   module.attr("openmp") = xdcf::built_with_openmp();
   bind_data(module);
+  bind_reading(module);
   bind_psychometric(module);
   bind_ranking(module);
   bind_classical(module);

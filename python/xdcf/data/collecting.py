@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -10,11 +11,13 @@ import pyarrow as pa
 
 from xdcf.data.columns import Wanted
 from xdcf.data.faults import Faults
+from xdcf.data.id_values import Ids
 from xdcf.data.sources.opening import open_sheets
 from xdcf.data.sources.sheet import Chunk, Sheet
 from xdcf.data.table import Table
 from xdcf.data.times import Times
-from xdcf.data.values import Ids, Numbers, Texts, as_numbers
+from xdcf.data.together import together
+from xdcf.data.values import Numbers, Texts, as_numbers
 
 _TOTAL: Final = re.compile(r"(grand |sub)?totals?\b\W*|sum|average|mean", re.IGNORECASE)
 
@@ -74,11 +77,13 @@ def _add(chunk: Chunk, sheet: Sheet, columns: dict[str, Any], faults: Faults) ->
     faults.extend(sheet, chunk.lines)
     if chunk.malformed:
         faults.add(start + np.array(list(chunk.malformed)), next(iter(chunk.malformed.values())))
+    calls = []
     for role, column in columns.items():
         values = chunk.columns.get(role)
         if values is None:
             values = pa.nulls(len(chunk.lines), pa.string())
-        column.add(values, start, sheet.typed)
+        calls.append(partial(column.add, values, start, sheet.typed))
+    together(calls, len(chunk.lines))
 
 
 def _without_totals(chunk: Chunk, sheet: Sheet, faults: Faults) -> Chunk:

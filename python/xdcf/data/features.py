@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from xdcf.data.columns import Wanted
 from xdcf.data.faults import Faults
+from xdcf.data.id_values import Ids
 from xdcf.data.ids import IdColumn
 from xdcf.data.sources.opening import open_sheets
 from xdcf.data.sources.sheet import Sheet
 from xdcf.data.sources.tables import to_arrow
-from xdcf.data.values import Ids, as_numbers, is_blank
+from xdcf.data.values import as_numbers, is_blank
 from xdcf.errors import DataError
 
 

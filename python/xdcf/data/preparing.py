@@ -1,11 +1,13 @@
 """From tables as they were read to ``Ratings``: bad rows, scales, sharing and repeated pairs."""
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from xdcf import _core
 from xdcf.arrays import Mask
 from xdcf.data.faults import Faults
 from xdcf.data.ids import IdColumn, concatenate
@@ -24,6 +26,7 @@ from xdcf.data.scaling import (
     with_likes,
 )
 from xdcf.data.table import Table
+from xdcf.data.together import together
 from xdcf.errors import DataError, warn
 
 
@@ -41,7 +44,7 @@ class Policy:
 
 @dataclass(frozen=True)
 class Part:
-    """One source, as it was read."""
+    """One source, as it was read. Its arrays are its own, and will be written over."""
 
     table: Table
     faults: Faults
@@ -147,19 +150,19 @@ def _settle_repeats(
     repeats = find_repeats(ratings)
     if repeats is None:
         return None
-    count = np.count_nonzero(~repeats.first)
+    count = len(repeats.rows) - len(repeats.starts)
     if policy == "raise":
-        at = np.flatnonzero(~repeats.first)[0]
-        rows = np.sort(repeats.rows[at - 1 : at + 1])
+        rows = repeats.rows[:2]
         earlier, later = map(faults.place, rows if kept is None else np.flatnonzero(kept)[rows])
         raise DataError(
             f"{later} repeats the user and item of {earlier} ({count:,} such rows). Remove them, "
             'or choose with duplicates="last", "first" or "mean".'
         )
     stands = np.ones(len(ratings), bool)
-    stands[repeats.rows] = repeats.first if policy == "first" else repeats.last
+    chosen = repeats.extreme(ratings.timestamp, latest=policy != "first")
+    stands[repeats.rows], stands[chosen] = False, True
     if policy == "mean":
-        ratings.rating[repeats.rows[repeats.last]] = repeats.means(ratings.rating)
+        ratings.rating[chosen] = repeats.means(ratings.rating)
     choice = {"first": "earliest", "mean": "mean"}.get(policy or "", "latest")
     note = f"Found {count:,} repeated rating(s) of a user and item. The {choice} rating stands."
     faults.notes.append(note)
@@ -177,11 +180,14 @@ def _columns(rows: Table | Ratings) -> dict[str, Any]:
 
 
 def _filter(columns: dict[str, Any], keep: Mask) -> None:
-    """One column at a time, so that the rows are never held twice."""
-    for name in columns:
-        if isinstance(columns[name], np.ndarray):
-            columns[name] = columns[name][keep]
-        elif isinstance(columns[name], IdColumn):
-            columns[name] = replace(columns[name], codes=columns[name].codes[keep])
-        elif isinstance(columns[name], pa.Array):
-            columns[name] = columns[name].filter(keep)
+    """In place, so that the rows are never held twice."""
+
+    def shorten(column: Any) -> Any:
+        if isinstance(column, np.ndarray):
+            return column[: _core.keep_rows(column, keep)]
+        if isinstance(column, IdColumn):
+            return replace(column, codes=shorten(column.codes))
+        return column.filter(keep) if isinstance(column, pa.Array) else column
+
+    shortened = together([partial(shorten, column) for column in columns.values()], len(keep))
+    columns.update(zip(list(columns), shortened, strict=True))

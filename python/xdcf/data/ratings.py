@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from xdcf.data.ids import Entities, IdColumn
 from xdcf.data.index import UNNAMED, Index, Pairs, Sharing
 from xdcf.data.scale import Scale
 from xdcf.data.table import Table
+from xdcf.data.together import together
 from xdcf.errors import DataError
 
 
@@ -42,8 +44,12 @@ class Ratings:
             code_of = {name: code for code, name in enumerate(domains)}
             names = table.domain.names.to_pylist()
             domain = np.array([code_of.get(name, 0) for name in names], "i2")[table.domain.codes]
-        users, user = Entities.encode(table.user, domain, len(domains), shared in ("users", "both"))
-        items, item = Entities.encode(table.item, domain, len(domains), shared in ("items", "both"))
+        encoders = [
+            partial(Entities.encode, ids, domain, len(domains), shared in (role, "both"))
+            for role, ids in [("users", table.user), ("items", table.item)]
+        ]
+        # Several domains take much scratch memory, which is better not needed twice at once.
+        (users, user), (items, item) = together(encoders, len(table) if len(domains) == 1 else 0)
         index = Index(users, items, domains, tuple(scales[name] for name in domains))
         return cls(index, user, item, domain, table.rating, table.timestamp, table.review)
 

@@ -11,6 +11,7 @@ import pandas as pd
 from xdcf.data.collecting import Form, collect
 from xdcf.data.columns import USUAL_NAMES, Column, Wanted
 from xdcf.data.faults import Faults
+from xdcf.data.id_values import Ids
 from xdcf.data.ids import IdColumn
 from xdcf.data.index import Sharing
 from xdcf.data.preparing import Part, Policy, prepare
@@ -20,7 +21,6 @@ from xdcf.data.scaling import Likes, Scales
 from xdcf.data.sources.sheet import Sheet
 from xdcf.data.sources.tables import to_arrow
 from xdcf.data.table import Table
-from xdcf.data.values import Ids
 from xdcf.errors import DataError, SettingError
 
 _OPTIONAL: Final = ("timestamp", "domain", "review")
@@ -146,9 +146,7 @@ def _part(source: Any, form: Form) -> Part:
     faults = Faults(notes=list(source.notes))
     faults.extend(Sheet("The ratings", (), lambda _: ()), range(1, len(source) + 1))
     scales = source.scales if source.has_scale and not form.missing else {}
-    return Part(
-        replace(source.to_table(), rating=source.rating.copy()), faults, form.missing, scales
-    )
+    return Part(source.to_table(np.arange(len(source))), faults, form.missing, scales)
 
 
 def _form(

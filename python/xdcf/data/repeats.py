@@ -1,54 +1,53 @@
 """Pairs that are rated more than once."""
 
 from dataclasses import dataclass
-from typing import Final, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Doubles, Mask
+from xdcf.arrays import Array, Doubles, Offsets
 from xdcf.data.ratings import Ratings
 from xdcf.runtime import thread_count
 
 Duplicates: TypeAlias = Literal["last", "first", "mean", "raise"]
 
-_BLOCK: Final = 1 << 18
-
 
 @dataclass(frozen=True)
 class Repeats:
-    """The rows of each repeated pair, together, from its earliest rating to its latest."""
+    """The rows of each repeated pair, together and in their order."""
 
-    rows: Array
-    first: Mask  # whether each is the first of its pair
+    rows: Offsets
+    starts: Offsets
+    sizes: Offsets
 
-    @property
-    def last(self) -> Mask:
-        return np.append(self.first[1:], True)
+    def extreme(self, timestamp: Doubles | None, latest: bool) -> Offsets:
+        """Each pair's latest or earliest row: by timestamp, then by position."""
+        pick = np.maximum if latest else np.minimum
+        rows = self.rows
+        if timestamp is not None:
+            times = np.nan_to_num(timestamp[rows], nan=-np.inf)
+            best = times == pick.reduceat(times, self.starts).repeat(self.sizes)
+            rows = np.where(best, rows, -1 if latest else len(timestamp))
+        return pick.reduceat(rows, self.starts)
 
     def means(self, rating: Doubles) -> Doubles:
-        starts = np.flatnonzero(self.first)
-        return np.add.reduceat(rating[self.rows], starts) / np.diff(starts, append=len(self.rows))
+        return np.add.reduceat(rating[self.rows], self.starts) / self.sizes
 
 
 def find_repeats(ratings: Ratings) -> Repeats | None:
-    user, item = ratings.user, ratings.item
-    starts, order = _core.sort_pairs(user, item, len(ratings.index.users), thread_count())
-    again = np.zeros(len(order) + 1, bool)
-    for start in range(1, len(order), _BLOCK):
-        items = item.take(order[start - 1 : start + _BLOCK])
-        again[start : start + len(items) - 1] = items[1:] == items[:-1]
-    again[starts] = False
-    involved = np.flatnonzero(again[:-1] | again[1:])
-    rows, pair = order[involved], np.cumsum(~again[involved])
-    del order
-
-    # A user who is shared may rate a shared item once in each domain.
-    keys: list[Array] = [ratings.domain[rows], pair]
-    if ratings.timestamp is not None:
-        keys.insert(0, np.nan_to_num(ratings.timestamp[rows], nan=-np.inf))
-    by_time = np.lexsort(keys)
-    rows, pair = rows[by_time], pair[by_time]
-    first = np.ones(len(rows), bool)
-    first[1:] = (np.diff(pair) != 0) | (np.diff(ratings.domain[rows]) != 0)
-    return None if first.all() else Repeats(rows, first)
+    user, item, threads = ratings.user, ratings.item, thread_count()
+    rows = np.flatnonzero(_core.mark_possible_repeats(user, item, threads))
+    keys: list[Array] = [user, item]
+    if ratings.index.shared == "both":  # a user may then rate an item once in each domain
+        rows = rows[ratings.domain[rows].argsort(kind="stable")]
+        keys.append(ratings.domain)
+    columns = [key[rows] for key in keys]
+    order = _core.sort_pairs(columns[0], columns[1], len(ratings.index.users), threads)[1]
+    again = np.zeros(len(rows) + 1, bool)
+    again[1:-1] = np.logical_and.reduce([np.diff(column.take(order)) == 0 for column in columns])
+    if not again.any():
+        return None
+    involved = again[:-1] | again[1:]
+    rows, starts = rows[order[involved]], np.flatnonzero(~again[:-1][involved])
+    return Repeats(rows, starts, np.diff(starts, append=len(rows)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, Final, TypeAlias
 
@@ -9,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.arrays import Doubles, Mask
+from xdcf.arrays import Array, Doubles, Mask
 from xdcf.data.faults import Faults
 from xdcf.data.index import MAX_DOMAINS, UNNAMED
 from xdcf.data.inference import Histogram, find_step, find_strays, has_zero_spike, on_scale
 from xdcf.data.scale import Scale
 from xdcf.data.table import Table
+from xdcf.data.together import together
 from xdcf.errors import DataError, SettingError
 
 OneScale: TypeAlias = Scale | tuple[float, float] | tuple[float, float, float | None]
@@ -23,32 +25,34 @@ Likes: TypeAlias = float | Mapping[str, float] | None
 
 # Squares and sums of ratings must stay finite.
 _LARGEST: Final = 1e100
+_BLOCK: Final = 1 << 20
 
 
 def count_ratings(table: Table, keep: Mask | None) -> dict[str, Histogram]:
     """The histogram of each domain that has rows."""
-    assert table.rating is not None
-    ratings = pa.array(table.rating, mask=None if keep is None else ~keep)
-    if table.domain is None or len(table.domain.names) == 1:
-        names = [UNNAMED] if table.domain is None else table.domain.names.to_pylist()
-        counted = pc.value_counts(ratings)
-        values, counts = counted.field(0), counted.field(1).to_numpy()
-        domain = np.zeros(len(counts), np.int32)
-    else:
-        if len(table.domain.names) > MAX_DOMAINS:
-            raise DataError(
-                f"There are {len(table.domain.names):,} domains, and the limit is {MAX_DOMAINS:,}. "
-                "Group them, or ignore the column with domain=False."
-            )
-        names = table.domain.names.to_pylist()
-        groups = pa.table([table.domain.codes, ratings], ["d", "r"]).group_by(["d", "r"], False)
-        counted = groups.aggregate([([], "count_all")]).combine_chunks()
-        domain, values, counts = (
-            counted["d"].to_numpy(),
-            counted["r"],
-            counted["count_all"].to_numpy(),
+    names = [UNNAMED] if table.domain is None else table.domain.names.to_pylist()
+    if len(names) > MAX_DOMAINS:
+        raise DataError(
+            f"There are {len(names):,} domains, and the limit is {MAX_DOMAINS:,}. Group them, or "
+            "ignore the column with domain=False."
         )
-    values = values.to_numpy(zero_copy_only=False) + 0.0  # -0.0 becomes 0.0
+
+    def count(rows: slice) -> tuple[Array, Doubles, Array]:
+        assert table.rating is not None
+        ratings = pa.array(table.rating[rows], mask=None if keep is None else ~keep[rows])
+        if table.domain is None or len(names) == 1:
+            values, counts = pc.value_counts(ratings).flatten()
+            domain = pa.array(np.zeros(len(counts), np.int32))
+        else:
+            groups = pa.table([table.domain.codes[rows], ratings], ["d", "r"]).group_by(
+                ["d", "r"], False
+            )
+            counted = groups.aggregate([([], "count_all")])
+            domain, values, counts = counted["d"], counted["r"], counted["count_all"]
+        return np.asarray(domain), np.asarray(values) + 0.0, np.asarray(counts)  # no -0.0
+
+    blocks = [partial(count, slice(at, at + _BLOCK)) for at in range(0, len(table), _BLOCK)]
+    domain, values, counts = map(np.concatenate, zip(*together(blocks, len(table)), strict=True))
     order = np.flatnonzero(~np.isnan(values))
     order = order[np.lexsort((values[order], domain[order]))]
     histograms = {}

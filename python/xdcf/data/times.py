@@ -39,6 +39,10 @@ class Times:
     def add(self, array: pa.Array, start: int, typed: bool) -> None:
         seconds = None if self._format and not pa.types.is_temporal(array.type) else _read(array)
         if seconds is None:
+            if pa.types.is_floating(array.type):  # digits, for a format such as %Y%m%d%H%M
+                array = pa.array(array.to_numpy(False), from_pandas=True).cast(
+                    pa.int64(), safe=False
+                )
             self._dates.append(
                 (start, as_text(array, "timestamp").fill_null("").dictionary_encode())
             )
@@ -98,7 +102,7 @@ def _read(array: pa.Array) -> Doubles | None:
         return as_numbers(array.cast(pa.int64()), "timestamp") / _PER_SECOND[array.type.unit]
     if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
         return _from_numbers(as_numbers(array, "timestamp"))
-    array = _blank_as_null(array) if pa.types.is_string(array.type) else array
+    array = _blank_as_null(array) if array.type in (pa.string(), pa.large_string()) else array
     # A failed cast is slow, so the first value says which one to try.
     first = str(array[0].as_py()) if len(array) else ""
     kinds = [pa.timestamp("us"), pa.timestamp("us", "UTC")] if "-" in first else [pa.float64()]

@@ -1,4 +1,8 @@
-"""CSV and its relatives. Arrow splits regular blocks, and Python's ``csv`` all the others."""
+"""CSV and its relatives.
+
+Each block of lines goes to the quickest parser that is sure of it: the native core if it is plain,
+Arrow if each line is one row, and else Python's ``csv``, which can say what is wrong and where.
+"""
 
 import csv
 import io
@@ -8,6 +12,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Final
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -21,14 +26,13 @@ from xdcf.data.sources.layout import (
     unknown_layout,
     usual_width,
 )
+from xdcf.data.sources.plain import UNIT, split_plain
 from xdcf.data.sources.sheet import Chunk, Picks, Row, Sheet, numbered
 from xdcf.data.sources.text import MAX_LINE_BYTES, decode
 from xdcf.errors import DataError
 
 # In order of precedence: a comma may be decimal, and a space may be part of a name.
 _SEPARATORS: Final = ("::", "\t", ";", ",", "|", " ")
-# Both parsers take one character, so "::" is replaced by ASCII's unit separator.
-_UNIT: Final = "\x1f"
 _SAMPLE_BYTES: Final = 1 << 16
 
 
@@ -43,11 +47,11 @@ class Dialect:
 
     @property
     def character(self) -> str:
-        return self.separator if self.quoted else _UNIT
+        return self.separator if self.quoted else UNIT
 
     def split(self, lines: list[str], strict: bool = False) -> Any:
         return csv.reader(
-            lines if self.quoted else (line.replace("::", _UNIT) for line in lines),
+            lines if self.quoted else (line.replace("::", UNIT) for line in lines),
             delimiter=self.character,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=self.padded,
@@ -65,15 +69,22 @@ def open_delimited(blocks: Iterator[bytes], name: str, wanted: Wanted) -> Sheet:
     for _ in islice(reader, layout.start):
         pass
     skipped = reader.line_num
+    example: Row = next(reader, [])
     body = chain([first[len("".join(lines[:skipped]).encode()) :]], blocks)
 
     def read(picks: Picks) -> Iterator[Chunk]:
         line, width = skipped + 1, len(layout.header)
-        for block in _whole_records(body) if dialect.quoted else body:
-            numbers = range(line, line + block.count(b"\n"))
-            yield _split_regular(block, dialect, width, picks, numbers) or gather(
-                _records(block, dialect, name, line), width, picks
-            )
+        separator = None if dialect.padded else dialect.separator
+        whole = _whole_records(body) if dialect.quoted else body
+        for block, columns in split_plain(whole, separator, width, picks, example):
+            count = len(next(iter(columns.values()))) if columns else block.count(b"\n")
+            numbers = range(line, line + count)
+            if columns:
+                yield Chunk(columns, numbers)
+            else:
+                yield _split_regular(block, dialect, width, picks, numbers) or gather(
+                    _records(block, dialect, name, line), width, picks
+                )
             line = numbers.stop
 
     return Sheet(name, layout.header, read, layout.sample, False, "line", notes=layout.notes(name))
@@ -106,7 +117,7 @@ def _whole_records(blocks: Iterator[bytes]) -> Iterator[bytes]:
     for block in blocks:
         block = held + block
         cut = len(block)
-        inside = b'"' in block and block.count(b'"') % 2 == 1
+        inside = b'"' in block and np.count_nonzero(np.frombuffer(block, "u1") == ord('"')) % 2 == 1
         while inside:
             start = block.rfind(b"\n", 0, block.rfind(b'"', 0, cut)) + 1
             inside, cut = block.count(b'"', start, cut) % 2 == 0, start
@@ -127,7 +138,7 @@ def _split_regular(
     names = [str(at) for at in picks.values()]
     with suppress(pa.ArrowInvalid):
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(block if dialect.quoted else block.replace(b"::", _UNIT.encode())),
+            pa.BufferReader(block if dialect.quoted else block.replace(b"::", UNIT.encode())),
             pyarrow.csv.ReadOptions(column_names=numbered(width)),
             pyarrow.csv.ParseOptions(
                 delimiter=dialect.character, quote_char='"' if dialect.quoted else False

@@ -6,7 +6,7 @@ from typing import IO, Final
 
 from xdcf.errors import DataError
 
-BLOCK_BYTES: Final = 4 << 20
+BLOCK_BYTES: Final = 2 << 20
 MAX_LINE_BYTES: Final = 1 << 30
 
 _ADVICE: Final = (
@@ -16,7 +16,9 @@ _ADVICE: Final = (
 
 def blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
     """UTF-8 without a byte-order mark, in which every line ends with one line feed."""
-    pieces: Iterator[bytes] = iter(lambda: stream.read(BLOCK_BYTES), b"")
+    pieces: Iterator[bytes] = iter(
+        lambda: stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES), b""
+    )
     if encoding is not None:
         pieces = _transcoded(pieces, name, encoding)
     held = next(pieces, b"").removeprefix(codecs.BOM_UTF8)
