@@ -21,7 +21,9 @@ def file(request, tmp_path_factory):
     for role, count, skew in [("user", USERS, 2), ("item", ITEMS, 3)]:
         columns[role] = codes = (rng.random(ROWS) ** skew * count).astype(int)
         if request.param == "text IDs":
-            columns[role] = pa.array([f"A{name:010X}" for name in rng.choice(2**40, count, False)]).take(codes)
+            columns[role] = pa.array(
+                [f"A{name:010X}" for name in rng.choice(2**40, count, False)]
+            ).take(codes)
     columns |= {"rating": rng.integers(1, 6, ROWS), "timestamp": rng.integers(1e9, 1.5e9, ROWS)}
     path = tmp_path_factory.mktemp("reading") / "ratings.csv"
     pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_style="none"))
@@ -35,7 +37,8 @@ def with_xdcf(path):
 
 def with_pandas(path):
     frame = pd.read_csv(path)
-    return len([pd.factorize(frame[role]) for role in ("user", "item")][0][1])
+    pd.factorize(frame["item"])
+    return len(pd.factorize(frame["user"])[1])
 
 
 @pytest.mark.parametrize(("library", "read"), [("xdcf", with_xdcf), ("pandas", with_pandas)])

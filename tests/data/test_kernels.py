@@ -14,7 +14,9 @@ from xdcf.data.reading import read_ids
 from xdcf.data.values import text_array
 
 
-@given(st.lists(st.text("ab\0é", min_size=1, max_size=12) | st.sampled_from(["x" * 255, "x" * 256])))
+@given(
+    st.lists(st.text("ab\0é", min_size=1, max_size=12) | st.sampled_from(["x" * 255, "x" * 256]))
+)
 @example([f"{'id' * (number % 9)}{number % 5003}" for number in range(60_000)])
 def test_ids_are_numbered_in_order_of_appearance(ids):
     column = read_ids(ids, "user")

@@ -144,7 +144,7 @@ def reproduce(
       xdcf reproduce tlmpm --data datasets --quick
       xdcf reproduce dhcd --data Books_5.json.gz CDs_and_Vinyl_5.json.gz
     """
-    from xdcf import experiments
+    from xdcf.experiments import reproduce as rerun
 
     paths = [*data, *(more or [])]
-    experiments.reproduce(paper, paths if len(paths) > 1 else paths[0], out, quick=quick, jobs=jobs)
+    rerun(paper, paths if len(paths) > 1 else paths[0], out, quick=quick, jobs=jobs)

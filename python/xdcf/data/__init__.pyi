@@ -1,3 +1,4 @@
+from . import datasets as datasets
 from . import split as split
 from .description import Description as Description
 from .ratings import Ratings as Ratings

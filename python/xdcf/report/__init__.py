@@ -1,9 +1,18 @@
-"""Results as HTML."""
+"""Results as HTML: a page that needs no other file and runs no script, or a notebook's fragment."""
 
-import html
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from xdcf.report.pages import page_of
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("xdcf.report", "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
 def render(result: object, *, fragment: bool = False) -> str:
-    """A result as a whole page, or as a fragment for a notebook."""
-    body = f"<pre>{html.escape(str(result))}</pre>"
-    return body if fragment else f'<!doctype html><meta charset="utf-8">{body}'
+    """The result of ``describe``, ``compare`` or ``transfer_report`` as HTML."""
+    return _TEMPLATES.get_template("page.html").render(page=page_of(result), fragment=fragment)

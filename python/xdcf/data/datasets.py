@@ -1,0 +1,136 @@
+"""Public data sets by name, downloaded once from their publishers."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+from xdcf.data.ratings import Ratings
+from xdcf.data.reading import read
+from xdcf.errors import DataError, SettingError
+
+__all__ = ["Dataset", "fetch", "info", "load", "names"]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Where a data set comes from, and what its publisher asks of those who use it."""
+
+    name: str
+    url: str
+    terms: str
+    citation: str
+    checksum: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.url}\nTerms: {self.terms}\nCite: {self.citation}"
+
+
+# Each with its MD5, where one is on record. GroupLens replaces the "latest" sets from time to time.
+_MOVIELENS: Final = {
+    "ml-100k": "0e33842e24a9c977be4e0107933c0723",
+    "ml-1m": "c4d9eecfca2ab87c1945afe126590906",
+    "ml-10m": "ce571fd55effeba0271552578f2648bd",
+    "ml-20m": None,
+    "ml-25m": None,
+    "ml-32m": "d472be332d4daa821edc399621853b57",
+    "ml-latest-small": None,
+    "ml-latest": None,
+}
+_MOVIELENS_TERMS: Final = (
+    "For research, with acknowledgement. Commercial use needs the permission of GroupLens. The "
+    "README in the archive has the full terms, and says whether it may be passed on."
+)
+_MOVIELENS_CITATION: Final = (
+    "Harper and Konstan (2015). The MovieLens Datasets: History and Context. ACM TiiS 5(4)."
+)
+_UCSD: Final = "https://mcauleylab.ucsd.edu/public_datasets/data"
+_AMAZON: Final = {
+    "amazon-2014": (
+        "https://snap.stanford.edu/data/amazon/productGraph/categoryFiles/reviews_{}_5.json.gz",
+        "McAuley, Targett, Shi and van den Hengel (2015). Image-based recommendations on styles "
+        "and substitutes. SIGIR.",
+    ),
+    "amazon-2018": (
+        _UCSD + "/amazon_v2/categoryFilesSmall/{}_5.json.gz",
+        "Ni, Li and McAuley (2019). Justifying recommendations using distantly-labeled reviews "
+        "and fine-grained aspects. EMNLP.",
+    ),
+    "amazon-2023": (
+        _UCSD + "/amazon_2023/raw/review_categories/{}.jsonl.gz",
+        "Hou, Li, He, Yan, Chen and McAuley (2024). Bridging Language and Items for Retrieval and "
+        "Recommendation. arXiv:2403.03952.",
+    ),
+}
+_AMAZON_TERMS: Final = (
+    "Reviews by Amazon's customers, collected and published for research by Julian McAuley's "
+    "group, who ask to be cited. See https://cseweb.ucsd.edu/~jmcauley/datasets.html."
+)
+_ARCHIVE_SIGNATURES: Final = (b"PK", b"\x1f\x8b")
+
+
+def names() -> list[str]:
+    """The names that ``load`` takes. A category is spelt as its publisher does, such as Books."""
+    return [*_MOVIELENS, *(f"{edition}/CATEGORY" for edition in _AMAZON)]
+
+
+def info(name: str) -> Dataset:
+    """A data set's address, terms and citation. Nothing is downloaded."""
+    if name in _MOVIELENS:
+        url, digest = f"https://files.grouplens.org/datasets/movielens/{name}.zip", _MOVIELENS[name]
+        return Dataset(name, url, _MOVIELENS_TERMS, _MOVIELENS_CITATION, digest and f"md5:{digest}")
+    edition, _, category = str(name).partition("/")
+    if edition not in _AMAZON or not re.fullmatch(r"\w+", category, re.ASCII):
+        raise SettingError(f"There is no data set {name!r}. There are: {', '.join(names())}.")
+    url, citation = _AMAZON[edition]
+    return Dataset(name, url.format(category), _AMAZON_TERMS, citation)
+
+
+def fetch(
+    name: str, *, cache: str | os.PathLike[str] | None = None, mirror: str | None = None
+) -> Path:
+    """The publisher's file, downloaded unless it is in the cache. The download shows the terms.
+
+    ``cache`` is by default ``XDCF_CACHE``, or the user's cache folder. ``mirror``, or else
+    ``XDCF_MIRROR``, is the address of a copy of such a folder, to use in the publishers' place.
+    """
+    import pooch
+
+    dataset = info(name)
+    folder = Path(cache or os.environ.get("XDCF_CACHE") or pooch.os_cache("xdcf")).expanduser()
+    place = Path(name).parent / dataset.url.rpartition("/")[2]
+    mirror = mirror or os.environ.get("XDCF_MIRROR")
+    url = f"{mirror.rstrip('/')}/{place.as_posix()}" if mirror else dataset.url
+
+    def download(url: str, file: str, owner: Any) -> None:
+        print(dataset, file=sys.stderr)
+        pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 20)(url, file, owner)
+        # A proxy's or a portal's page would otherwise stay in the cache for good.
+        with open(file, "rb") as downloaded:
+            if downloaded.read(2) not in _ARCHIVE_SIGNATURES:
+                raise ValueError("the server sent something that is no archive")
+
+    try:
+        return Path(
+            pooch.retrieve(
+                url, dataset.checksum, place.name, folder / place.parent, downloader=download
+            )
+        )
+    except (OSError, ValueError) as error:
+        raise DataError(
+            f"Cannot fetch {name} from {url}: {error}. Check the name and the connection, or get "
+            f"the file another way and save it as {folder / place}."
+        ) from error
+
+
+def load(
+    name: str,
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    mirror: str | None = None,
+    **options: Any,
+) -> Ratings:
+    """``fetch`` a data set and ``read`` it, with any of the options of ``read``."""
+    return read(fetch(name, cache=cache, mirror=mirror), **options)

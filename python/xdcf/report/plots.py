@@ -1,0 +1,170 @@
+"""Small plots, one panel each, so that a page can set them side by side or one under another."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, Concatenate, Final, ParamSpec
+
+import numpy as np
+import pandas as pd
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from xdcf.report.layout import Plot
+
+_Options = ParamSpec("_Options")
+
+_WIDTH: Final = 4.6
+_GREY: Final = "#8c959f"
+_MARKERS: Final = "osD^vPX*<>"
+_STYLE: Final = {
+    "text.parse_math": False,  # names are text, whatever dollar signs they hold
+    "svg.fonttype": "none",  # the browser sets them, in any script
+    "svg.hashsalt": "xdcf",
+    "font.size": 9.5,
+    "axes.titlesize": 10.5,
+    "axes.titleweight": "bold",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+}
+
+
+def _plot(
+    draw: Callable[Concatenate[Axes, _Options], None],
+) -> Callable[Concatenate[str, _Options], Plot]:
+    """Turn a function that draws on axes into one that takes a title and gives the image."""
+
+    @wraps(draw)
+    def image(title: str, /, *arguments: _Options.args, **options: _Options.kwargs) -> Plot:
+        with style.context(["default", _STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            figure = Figure((_WIDTH, 3), layout="constrained")
+            figure.suptitle(_label(title, 48), size=10.5, weight="bold")
+            draw(figure.add_subplot(), *arguments, **options)
+            svg = io.BytesIO()
+            figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator"]))
+        return Plot(
+            title, base64.b64encode(svg.getvalue()).decode(), figure.get_figwidth() > _WIDTH
+        )
+
+    return image
+
+
+@_plot
+def shares(axes: Axes, counts: "pd.Series[float]") -> None:
+    """The share of the ratings at each level."""
+    _resize(axes, 2.3)
+    levels = counts.index.to_numpy(float)
+    axes.bar(levels, counts / max(counts.sum(), 1), 0.8 * np.diff(levels).min())
+    if len(levels) <= 11:
+        axes.set_xticks(levels, [f"{level:g}" for level in levels])
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set(xlabel="rating", ylabel="share of ratings")
+
+
+@_plot
+def grid(
+    axes: Axes, cells: pd.DataFrame, form: str, low: float = 0, high: float | None = None
+) -> None:
+    """A matrix in shades, with its figures where they fit."""
+    rows, columns = cells.shape
+    large = max(rows, columns) > 8
+    _resize(axes, 1.6 + (0.2 if large else 0.4) * rows, 8 if large else _WIDTH)
+    values = cells.to_numpy(float)
+    high = high or float(np.nanmax(values, initial=0)) or 1
+    mesh = axes.pcolormesh(values, cmap="RdBu" if low < 0 else "Blues", vmin=low, vmax=high)
+    names = _labels(cells.columns, 14)
+    slanted = sum(map(len, names)) > (70 if large else 32)
+    axes.set_xticks(np.arange(columns) + 0.5, names, rotation=90 if slanted else 0)
+    axes.set_yticks(np.arange(rows) + 0.5, _labels(cells.index))
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    if columns > (12 if large else 6):
+        axes.figure.colorbar(mesh, format=lambda value, _: form.format(value), aspect=40)
+        return
+    for (row, column), value in np.ndenumerate(values):
+        if not np.isnan(value):
+            ink = "white" if abs(value) > 0.6 * high else "black"
+            axes.text(
+                column + 0.5, row + 0.5, form.format(value), ha="center", va="center", color=ink
+            )
+
+
+@_plot
+def intervals(
+    axes: Axes,
+    table: pd.DataFrame,
+    by: str,
+    series: str | None,
+    labels: tuple[str, str],
+    zero: bool = False,
+) -> None:
+    """``value`` from ``low`` to ``high``, in one row for each of ``by`` and one colour a series."""
+    places = {name: place for place, name in enumerate(table[by].unique())}
+    parts: list[Any] = list(table.groupby(series, sort=False)) if series else [("", table)]
+    _resize(axes, 1.3 + 0.3 * (len(parts) > 1) + len(places) * (0.2 + 0.1 * len(parts)))
+    handles = []
+    for at, (name, part) in enumerate(parts):
+        height = part[by].map(places) + (at - (len(parts) - 1) / 2) * 0.7 / len(parts)
+        colour = _GREY if name == "control" else f"C{at % 10}"
+        axes.hlines(height, part["low"], part["high"], colour)
+        handles += axes.plot(part["value"], height, _MARKERS[at % 10], color=colour, ms=5)
+    if zero:
+        axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(places)), _labels(places))
+    axes.set(ylim=(len(places) - 0.5, -0.5), xlabel=labels[0], ylabel=labels[1])
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.grid(axis="x", color="#e6e9ed")
+    _legend(axes, handles, [name for name, _ in parts])
+
+
+@_plot
+def calibration(axes: Axes, bins: pd.DataFrame) -> None:
+    """How often each level was given, against the chance that it was given."""
+    _resize(axes, 3.4)
+    axes.plot([0, 1], [0, 1], color=_GREY, linewidth=0.8, zorder=0)
+    parts = list(bins.groupby("level"))
+    handles = [axes.plot(p["predicted"], p["observed"], "o-", ms=3, lw=1)[0] for _, p in parts]
+    end = min(1.05 * bins[["predicted", "observed"]].to_numpy().max(), 1)
+    axes.set(xlim=(0, end), ylim=(0, end), xlabel="predicted chance", ylabel="observed share")
+    if len(parts) <= 10:
+        _legend(axes, handles, [f"{level:g}" for level, _ in parts])
+
+
+@_plot
+def losses(axes: Axes, steps: pd.DataFrame) -> None:
+    _resize(axes, 2.3)
+    axes.plot(steps["step"], steps["loss"])
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set(xlabel="pass over the ratings", ylabel="training loss")
+
+
+def _legend(axes: Axes, handles: list[Any], names: list[Any]) -> None:
+    labels = _labels(names)
+    if len(labels) > 1:
+        columns = max(48 // (max(map(len, labels)) + 6), 1)
+        axes.figure.legend(
+            handles, labels, loc="outside lower center", ncols=columns, columnspacing=1
+        )
+
+
+def _resize(axes: Axes, height: float, width: float = _WIDTH) -> None:
+    assert isinstance(axes.figure, Figure)
+    axes.figure.set_size_inches(width, height)
+
+
+def _labels(names: Iterable[Any], longest: int = 20) -> list[str]:
+    return [_label(str(name), longest) for name in names]
+
+
+def _label(text: str, longest: int) -> str:
+    """Short enough to fit, and without the control characters that XML forbids."""
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= longest else text[: longest - 1] + "…"

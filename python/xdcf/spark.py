@@ -1,0 +1,133 @@
+"""``predict`` and ``recommend`` over Spark DataFrames. Needs the extra [spark].
+
+The model travels as its saved file, which Spark sends once to each executor and each Python worker
+opens once. The executors need xdcf installed.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+
+from xdcf.data.columns import Wanted
+from xdcf.data.reading import read_table
+from xdcf.data.sources.sheet import Sheet
+from xdcf.errors import DataError, MissingExtraError
+from xdcf.models.base import Model
+from xdcf.models.loading import load
+
+try:
+    from pyspark import SparkFiles
+    from pyspark.sql import DataFrame
+    from pyspark.sql.pandas.types import from_arrow_schema
+    from pyspark.sql.types import DoubleType, StructField, StructType
+except ImportError as error:
+    raise MissingExtraError.of("xdcf.spark", "spark") from error
+
+__all__ = ["predict", "recommend"]
+
+
+def predict(
+    model: Model[Any] | str | os.PathLike[str], pairs: DataFrame, **options: Any
+) -> DataFrame:
+    """``pairs`` with a ``prediction`` column. The options are those of the model's ``predict``."""
+    places = _columns(pairs, Wanted(("user", "item"), ("domain", "timestamp")))
+    if "prediction" in map(str.lower, pairs.columns):
+        raise DataError("The DataFrame has a prediction column already. Rename it or drop it.")
+    _opened(model).predict([], **options)  # a wrong option fails here, and not in every task
+    sent = _send(model, pairs)
+
+    def work(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            table = read_table({role: batch[at] for role, at in places.items()}, rated=False)
+            ratings = sent.open().predict(table, **options).to_numpy()
+            yield batch.append_column("prediction", pa.array(ratings))
+
+    return pairs.mapInArrow(
+        work, StructType([*pairs.schema, StructField("prediction", DoubleType())])
+    )
+
+
+def recommend(
+    model: Model[Any] | str | os.PathLike[str], users: DataFrame, k: int = 10, **options: Any
+) -> DataFrame:
+    """A list for each row of ``users``. The options are those of the model's ``recommend``."""
+    at = _columns(users, Wanted(("user",)))["user"]
+    empty = pa.Table.from_pandas(_opened(model).recommend([], k, **options), preserve_index=False)
+    # Spark's text has 32-bit offsets, and an empty column of text may have no type at all.
+    fields = [
+        field
+        if pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
+        else field.with_type(pa.string())
+        for field in empty.schema.remove(0)
+    ]
+    sent = _send(model, users)
+
+    def work(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            lists = sent.open().recommend(batch[0], k, **options)
+            schema = pa.schema([batch.schema.field(0), *fields])
+            yield from pa.Table.from_pandas(lists, preserve_index=False).cast(schema).to_batches()
+
+    column = users.select(users[at].alias("user"))
+    return column.mapInArrow(
+        work, StructType([*column.schema, *from_arrow_schema(pa.schema(fields))])
+    )
+
+
+@dataclass(frozen=True)
+class _Sent:
+    """All that a task carries of the model."""
+
+    name: str
+    threads: int
+
+    def open(self) -> Any:
+        return _open_once(self)
+
+
+@lru_cache(maxsize=2)
+def _open_once(sent: _Sent) -> Any:
+    return load(SparkFiles.get(sent.name)).set_params(threads=sent.threads)
+
+
+def _send(model: Model[Any] | str | os.PathLike[str], frame: DataFrame) -> _Sent:
+    """Hand the model to Spark under a name taken from its content, unless Spark has it already."""
+    context = frame.sparkSession.sparkContext
+    with TemporaryDirectory(dir=_outbox().name) as folder:
+        draft = Path(folder, "model")
+        model.save(draft) if isinstance(model, Model) else shutil.copyfile(model, draft)
+        file = Path(_outbox().name, f"{_fingerprint(draft)}.xdcf")
+        if not any(added.endswith(file.name) for added in context.listFiles):
+            context.addFile(str(draft.replace(file)))
+    return _Sent(file.name, int(context.getConf().get("spark.task.cpus", "1")))
+
+
+def _fingerprint(file: Path) -> str:
+    """Of a safetensors file, whose header lists the same metadata in a new order each time."""
+    with file.open("rb") as opened:
+        header = opened.read(int.from_bytes(opened.read(8), "little"))
+        ordered = json.dumps(json.loads(header), sort_keys=True).encode()
+        return hashlib.file_digest(opened, lambda: hashlib.sha256(ordered)).hexdigest()[:32]
+
+
+@cache
+def _outbox() -> "TemporaryDirectory[str]":
+    """Executors fetch a file when they first need it, so it stays until the process ends."""
+    return TemporaryDirectory(prefix="xdcf-")
+
+
+def _opened(model: Model[Any] | str | os.PathLike[str]) -> Any:
+    return model if isinstance(model, Model) else load(model)
+
+
+def _columns(frame: DataFrame, wanted: Wanted) -> dict[str, int]:
+    return wanted.find(Sheet("The DataFrame", tuple(frame.columns), lambda _: ()))[0]

@@ -1,0 +1,84 @@
+"""Against real Spark on this machine, with two Python worker processes."""
+
+import os
+import shutil
+import sys
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import xdcf
+from tests.simulate import simulate
+
+pyspark = pytest.importorskip("pyspark")
+if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+    pytest.skip("Spark needs Java", allow_module_level=True)
+
+from xdcf import spark as on_spark  # noqa: E402
+
+RATINGS = simulate(domains=["books", "music"])
+
+
+@pytest.fixture
+def spark(monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+    builder = pyspark.sql.SparkSession.builder.master("local[2]")
+    for name, value in {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.ui.enabled": "false",
+        "spark.sql.execution.arrow.maxRecordsPerBatch": "100",
+    }.items():
+        builder = builder.config(name, value)
+    with builder.getOrCreate() as session:
+        yield session
+
+
+def in_order(frame, *keys):
+    return frame.sort_values(list(keys), ignore_index=True)
+
+
+# One test, so that one process pays for starting Java.
+@pytest.mark.filterwarnings("ignore:::pyspark.sql.pandas.types", "ignore::FutureWarning")
+def test_spark_gives_the_local_results(spark, tmp_path):
+    model = xdcf.CFMPM(threads=1).fit(RATINGS)
+    renamed = RATINGS.rename(columns={"user": "userId"})
+    pairs = spark.createDataFrame(renamed).repartition(6)
+    predicted = on_spark.predict(model, pairs)
+    expected = in_order(renamed.assign(prediction=model.predict(RATINGS)), "userId", "item")
+    pd.testing.assert_frame_equal(
+        in_order(predicted.toPandas(), "userId", "item"), expected, check_dtype=False
+    )
+
+    users = spark.createDataFrame(renamed[["userId"]].drop_duplicates())
+    lists = on_spark.recommend(model, users, k=3, domain="music").toPandas()
+    expected = in_order(model.recommend(k=3, domain="music"), "user", "rank")
+    pd.testing.assert_frame_equal(
+        in_order(lists, "user", "rank"), expected, check_dtype=False, rtol=1e-4
+    )
+
+    # Both calls sent one file, and over all those tasks and batches no process opened it twice.
+    assert len(spark.sparkContext.listFiles) == 1
+
+    def opens_by_process(batches):
+        for _ in batches:
+            opens = on_spark._open_once.cache_info().misses
+            yield pa.record_batch({"process": [os.getpid()], "opens": [opens]})
+
+    probe = predicted.mapInArrow(opens_by_process, "process long, opens long").toPandas()
+    assert probe.process.nunique() > 1
+    assert probe.opens.max() == 1
+
+    # Integer IDs keep their type, a path stands for a model, and another model is not the first.
+    numbered = pd.DataFrame({"user": [1, 1, 2], "item": [7, 8, 9], "rating": [1, 5, 3]})
+    xdcf.Biases().fit(numbered).save(tmp_path / "m.xdcf")
+    lists = on_spark.recommend(tmp_path / "m.xdcf", spark.createDataFrame([(1,)], "user int"))
+    assert [(row.user, row.item) for row in lists.collect()] == [(1, 9)]
+    assert lists.dtypes[:2] == [("user", "int"), ("item", "bigint")]
+
+    with pytest.raises(xdcf.DataError, match="no item column"):
+        on_spark.predict(model, users)
+    with pytest.raises(xdcf.DataError, match="no domain 'films'"):
+        on_spark.recommend(model, users, domain="films")
