@@ -17,7 +17,7 @@ from xdcf.evaluation.evidence import GROUPS, Evidence, calibration_of, losses_of
 from xdcf.evaluation.pool import pool
 from xdcf.evaluation.splitting import Way, joined, splits_by
 from xdcf.evaluation.trial import Outcome, Scoring, sign_of, trial
-from xdcf.evaluation.tuning import tuned
+from xdcf.evaluation.tuning import best_settings
 from xdcf.evaluation.uncertainty import LEVEL, format_p, holm, mean_interval
 from xdcf.models.base import Model
 from xdcf.models.settings import Rule
@@ -133,7 +133,7 @@ def _run(plan: _Plan, task: tuple[str, int], threads: int) -> tuple[Outcome, dic
     if plan.trials and isinstance(model, Model):
         seed, model = plan.seed + run, blind_to(model, split.test)
         (inner,) = splits_by(plan.validation, split.train, 0, plan.scoring.domain, seed)
-        model = tuned(model, inner, plan.scoring, plan.trials, seed, threads)
+        model.set_params(**best_settings(model, inner, plan.scoring, plan.trials, seed, threads))
         chosen["tuned"] = repr(model)
     return trial(model, split, plan.scoring, run, threads), chosen
 

@@ -95,10 +95,10 @@ def _require_unseen(source: Model[Any], test: Ratings) -> None:
     """A fitted source cannot forget, so refuse one that has learned from the test rows."""
     index, rows = source._fitted.index, source._fitted.rows
     seen = Ratings(index, *rows.pairs(), rows.stars.astype(np.float64))
-    _, theirs, ours = np.intersect1d(
-        _pair_keys(seen, test), _pair_keys(test, test), return_indices=True
-    )
-    same = np.isclose(rows.stars[theirs], test.index.to_stars(test.rating, test.domain)[ours]).sum()
+    keys = _pair_keys(seen, test)
+    _, theirs, ours = np.intersect1d(keys[keys >= 0], _pair_keys(test, test), return_indices=True)
+    stars = test.index.to_stars(test.rating[ours], test.domain[ours])
+    same = np.isclose(rows.stars[keys >= 0][theirs], stars).sum()
     if same >= max(_SAME_DATA_SHARE * len(ours), min(_SAME_DATA_ROWS, len(test))):
         raise DataError(
             f"The source model was fitted on {same:,} of the test ratings. Pass its ratings as "

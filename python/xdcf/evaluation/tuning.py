@@ -91,20 +91,26 @@ def tune(
     return Tuning(model.clone().set_params(**best).fit(ratings), best, score, metric, table)
 
 
-def tuned(
-    model: Model[Any], split: Split, scoring: Scoring, trials: int, seed: int, threads: int
-) -> Model[Any]:
-    """An unfitted copy with the best settings on ``split``, searched in this process."""
-    ranges, metric = search_space(model, None), scoring.metrics[0]
+def best_settings(
+    model: Model[Any],
+    split: Split,
+    scoring: Scoring,
+    trials: int,
+    seed: int,
+    threads: int,
+    space: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The settings that score best on ``split``, by the first metric, searched in this process."""
+    ranges, metric = search_space(model, space), scoring.metrics[0]
     if not ranges:
-        return model
+        return {}
     shared = model, split, replace(scoring, metrics=(metric,))
 
     def run(batch: Sequence[Any]) -> list[float]:
         return [_score(shared, each, threads) for each in batch]
 
     tried = _search(model, ranges, run, trials, _BATCH, sign_of(metric), seed)
-    return model.clone().set_params(**min(tried, key=lambda each: _badness(each[1], metric))[0])
+    return min(tried, key=lambda each: _badness(each[1], metric))[0]
 
 
 def search_space(model: Model[Any], space: Mapping[str, Any] | None) -> dict[str, Any]:

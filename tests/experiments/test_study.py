@@ -1,0 +1,51 @@
+import pandas as pd
+import pytest
+
+import xdcf
+from xdcf.experiments import plots, reproduce
+from xdcf.experiments.study import Study
+
+
+def test_a_second_call_does_only_what_the_first_did_not_finish(tmp_path):
+    (tmp_path / "input.csv").write_text("a")
+    done = []
+
+    def work(stop, task, threads):
+        if task == stop:
+            raise KeyboardInterrupt
+        done.append(task)
+        frame = pd.DataFrame({"square": [task**2]})
+        frame.attrs["task"] = task
+        return frame
+
+    def run(stop):
+        study = Study([tmp_path], tmp_path / "out", jobs=1)
+        study.require("The input", "input.csv")
+        return study.resume("squares", work, stop, range(4))
+
+    with pytest.raises(KeyboardInterrupt):
+        run(stop=2)
+    results = [(frame.attrs["task"], frame.square[0]) for frame in run(stop=None)]
+    assert results == [(0, 0), (1, 1), (2, 4), (3, 9)]
+    assert done == [0, 1, 2, 3]
+    (tmp_path / "input.csv").write_text("b")
+    run(stop=None)
+    assert done == [0, 1, 2, 3] * 2
+
+
+def test_what_is_missing_is_named(tmp_path):
+    with pytest.raises(xdcf.SettingError, match="tlmpm and dhcd"):
+        reproduce("cbt", tmp_path)
+    with pytest.raises(xdcf.DataError, match="no file or folder"):
+        reproduce("tlmpm", tmp_path / "nowhere")
+    with pytest.raises(xdcf.DataError, match=r"eachmovie.parquet or Vote.txt"):
+        reproduce("tlmpm", tmp_path, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_names_stay_text_in_plots(tmp_path):
+    table = pd.DataFrame({"x": [1, 2], "y": [3, 4], "name": r"$\bad{$"})
+    study = Study([], tmp_path)
+    study.plot("lines", plots.lines(table, "x", "y", "name", "name"))
+    study.plot("bars", plots.bars(table, "x", "y", "name"))
+    assert (tmp_path / "lines.png").read_bytes()[1:4] == b"PNG"
