@@ -8,3 +8,4 @@ from .transfer import transfer_report as transfer_report
 from .tuning import Tuning as Tuning
 from .tuning import tune as tune
 from .verdict import TransferReport as TransferReport
+from .text import text_scores as text_scores

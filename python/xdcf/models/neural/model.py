@@ -56,7 +56,7 @@ class NeuralModel(Model[N]):
 
     epochs: int | None = setting(None, int, low=1, high=100_000)
     batch_size: int | None = setting(None, int, low=1, high=2**20)
-    learning_rate: float = setting(0.016, low=1e-9, high=10, search=(1e-3, 3e-2))
+    learning_rate: float | None = setting(None, low=1e-9, high=10, search=(1e-3, 3e-2))
     anneal: bool = setting(True, bool)
     patience: int | None = setting(4, int, low=1, optional=True)
     network_l2: float = setting(1.0, search=(1e-3, 10))

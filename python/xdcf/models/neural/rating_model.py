@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 import numpy as np
 
 from xdcf.arrays import Floats
+from xdcf.data.index import Pairs
 from xdcf.errors import SettingError
 from xdcf.models.link import Link
 from xdcf.models.neural.learned import LearnedRatings
@@ -32,7 +33,7 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
     layers: tuple[int, ...] = (64, 32, 16, 8)
     offsets: bool = setting(True, bool)
     product: bool = setting(True, bool)
-    l2: float = setting(10.0, search=(1, 100))
+    l2: float | None = setting(None, search=(1, 100))
 
     learned_type = LearnedRatings
 
@@ -74,7 +75,7 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
             kept,
             held,
             weight,
-            self.l2,
+            _suitable_l2(pairs, train.rows.stars - unseen) if self.l2 is None else self.l2,
             self.batch_size or min(max(len(kept) // _STEPS, 32), 8192),
             sceptical=self.offsets,
         )
@@ -90,3 +91,12 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
             rows, scores = held, start[held] + trust * corrections
         link = Link.fit(train.index, scores, train.levels()[rows], pairs.domain[rows])
         return replace(learned, trust=trust, link=link), state.best
+
+
+def _suitable_l2(pairs: Pairs, residuals: Floats) -> float:
+    """About half the largest singular value that the residuals would have if they were all noise.
+
+    A product of vectors keeps only the patterns whose singular values exceed its penalty.
+    """
+    per_id = [np.bincount(codes)[codes].mean() for codes in pairs[:2]]
+    return float(residuals.std() * np.sqrt(per_id).sum() / 2)

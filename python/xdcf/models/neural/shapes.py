@@ -48,6 +48,7 @@ class ReviewShape:
     layers: int
     tied: bool  # the word vectors are trained, and are the softmax's weights too
     follows_rating: bool
+    usual_stars: float  # the mean of the training reviews' ratings
 
 
 @dataclass(frozen=True)

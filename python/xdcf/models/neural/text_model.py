@@ -33,7 +33,7 @@ class TextModel(NeuralModel[N]):
     hidden_size: int = setting(128, int, low=1, high=4096)
     lstm_layers: int = setting(1, int, low=1, high=8)
     tie_words: bool = setting(True, bool)
-    dropout: float = setting(0.1, high=0.9, search=(0, 0.5))
+    dropout: float | None = setting(None, high=0.9, search=(0, 0.5))
     min_count: int | None = setting(None, int, low=1)
     max_words: int = setting(100, int, low=1, high=MAX_WORDS)
     softmax_samples: int | None = setting(256, int, low=16, optional=True)
@@ -62,7 +62,7 @@ class TextModel(NeuralModel[N]):
         """A review for each pair. ``temperature=0`` is greedy: always the likeliest word.
 
         The text of a model of ratings follows its predicted rating, or ``rating`` if that is given.
-        ``guidance`` exaggerates the rating's effect on the choice of words.
+        ``guidance`` exaggerates an unusual rating's effect on the choice of words.
         """
         recipe = self._fitted.recipe
         decoding = Decoding(
@@ -144,6 +144,7 @@ class TextModel(NeuralModel[N]):
         held = written & fit.held
         if not _FEWEST_TO_VALIDATE <= held.sum() < written.sum():
             held[:] = False
+        suitable_dropout = 0.2 if len(words.codes) < 200_000 else 0.1
         own = ReviewShape(
             len(symbols.counts),
             self._reads_characters,
@@ -152,6 +153,7 @@ class TextModel(NeuralModel[N]):
             self.lstm_layers,
             self.tie_words,
             follows_rating,
+            float(fit.train.rows.stars[written].mean()),
         )
         task = fit.tasks["review"] = ReviewTask(
             ReviewNetwork(fit.shape, own, fit.vectors if fit.shape.factors else None),
@@ -162,14 +164,15 @@ class TextModel(NeuralModel[N]):
             np.flatnonzero(written & ~held),
             np.flatnonzero(held),
             weight,
-            self.batch_size or (16 if written.sum() < 2000 else 32),
-            self.dropout,
+            self.batch_size or min(max(int(written.sum()) // 32, 8), 32),
+            suitable_dropout if self.dropout is None else self.dropout,
             self.softmax_samples,
             self.precision,
             self.seed,
         )
         # A large corpus gives enough steps in a few passes, and a small one needs many.
-        epochs = min(max(round(1150 / len(words.codes) ** 0.4), 2), 30)
+        epochs = min(max(round(1150 / len(words.codes) ** 0.4), 2), 20)
+        epochs = max(epochs, min(300 * task.batch_size // len(task.kept), 60))
         return task, vocabulary, epochs
 
 

@@ -1,7 +1,6 @@
 """CDL's term: a denoising autoencoder of each item's words, whose code anchors its vector."""
 
 from dataclasses import dataclass
-from typing import Final
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +13,6 @@ from xdcf.models.neural.engine.device import to_tensor
 from xdcf.models.neural.engine.layers import Vectors, linear
 from xdcf.models.neural.engine.task import Task
 from xdcf.models.neural.vocabulary import Corpus
-
-_BATCH: Final = 128
 
 
 def item_words(corpus: Corpus, item: Codes, items: int, most: int) -> sparse.csr_array:
@@ -47,13 +44,16 @@ class ContentTask(Task):
     anchor: float
     noise: float
 
+    answers = False
+
     def __post_init__(self) -> None:
         self._items = np.flatnonzero(np.diff(self.bags.indptr)).astype(np.int32)
         self.size = max(len(self._items), 1)
 
     def batches(self, rng: np.random.Generator, processes: int) -> list[Array]:
         branch = np.zeros(self.bags.shape[0], np.int16)
-        return batches_of(rng.permutation(self._items), branch, None, _BATCH * processes)
+        size = min(max(self.size // 100, 16), 512)
+        return batches_of(rng.permutation(self._items), branch, None, size * processes)
 
     def loss(self, rows: Array, rng: np.random.Generator) -> tuple[Tensor, Tensor | float]:
         network, clean = self.network, self.bags[rows]

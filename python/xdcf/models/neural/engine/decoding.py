@@ -47,7 +47,12 @@ class Decoder:
         network, decoding = self.network, self.decoding
         branch, device = network.branch(pairs), network.words.device
         # Guidance runs each row twice, with its rating and without, and widens the difference.
-        guided = stars is not None and network.own.follows_rating and decoding.guidance > 0
+        # It grows with the rating's distance from the usual one, whose words come unaided.
+        strength = np.zeros((len(pairs.user), 1))
+        if stars is not None and network.own.follows_rating:
+            distance = np.abs(stars[:, None] - network.own.usual_stars)
+            strength = decoding.guidance * np.minimum(distance / 2, 1)
+        guided = bool(strength.any())
         context = torch.cat([network.context(pairs, stars), *[network.context(pairs)] * guided])
         steps = decoding.max_words * self.symbols.most_per_word
         written = np.full((len(pairs.user), steps), -1, np.int32)
@@ -58,7 +63,7 @@ class Decoder:
             (features,), state = network(branch, inputs, context, state)
             if guided:
                 rated, unrated = features.chunk(2)
-                features = rated + decoding.guidance * (rated - unrated)
+                features = rated + to_tensor(strength[active], device) * (rated - unrated)
             logits = network.logits(branch, features)
             logits[:, UNKNOWN_WORD] = -torch.inf
             if step == 0:  # no empty texts, nor a character model's lone space

@@ -14,7 +14,7 @@ from xdcf.models.neural.engine.batches import batches_of, padded
 from xdcf.models.neural.engine.device import softmax_precision, to_tensor
 from xdcf.models.neural.engine.review_network import ReviewNetwork
 from xdcf.models.neural.engine.softmax import SampledSoftmax, exact_costs
-from xdcf.models.neural.engine.task import Task
+from xdcf.models.neural.engine.task import LEARNING_RATE, Task
 from xdcf.models.neural.engine.word_vectors import word_vectors
 from xdcf.models.neural.vocabulary import Corpus
 from xdcf.runtime import progress
@@ -48,6 +48,12 @@ class ReviewTask(Task):
         self._id_counts = [np.bincount(codes[self.kept]) for codes in self.pairs[:2]]
         held = np.random.default_rng(self.seed).permutation(self.held)
         self.held = held[np.cumsum(self._lengths[held]) - self._lengths[held] < _VALIDATION_STEPS]
+
+    @property
+    def learning_rate(self) -> float:
+        # A batch of few words has a noisy gradient.
+        words = self.batch_size * self.size / len(self.kept)
+        return LEARNING_RATE * min(max(words / 2000, 0.4), 1) ** 0.5
 
     def start(self) -> None:
         own, words = self.network.own, self.network.words
@@ -94,9 +100,10 @@ class ReviewTask(Task):
 
     def _with_ids_hidden(self, pairs: Pairs, rng: np.random.Generator) -> Pairs:
         """Hide rare IDs often. It teaches the prior, and stops an ID from memorising a review."""
+        # Users are hidden less, or their own words would be credited to the items and the domain.
         user, item = (
-            np.where(rng.random(len(codes)) < 0.02 + 0.8 / counts[codes], -1, codes)
-            for codes, counts in zip(pairs[:2], self._id_counts, strict=True)
+            np.where(rng.random(len(codes)) < 0.01 + 0.8 / counts[codes] ** power, -1, codes)
+            for codes, counts, power in zip(pairs[:2], self._id_counts, (2, 1), strict=True)
         )
         return Pairs(user, item, pairs.domain)
 

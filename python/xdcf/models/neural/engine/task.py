@@ -1,11 +1,14 @@
 """One term of the joint loss."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar, Final
 
 import numpy as np
 from torch import Tensor, nn
 
 from xdcf.arrays import Array
+
+LEARNING_RATE: Final = 0.016
 
 
 class Task(ABC):
@@ -14,6 +17,14 @@ class Task(ABC):
     network: nn.Module
     weight: float  # the term's λ
     size: int  # how many ratings, words or items the loss sums over in one epoch
+
+    # Whether the fitted model answers with this network, or it only guides the others.
+    answers: ClassVar[bool] = True
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate that suits this task's network."""
+        return LEARNING_RATE
 
     def start(self) -> None:
         """Replace any random starting weights with better ones."""

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,14 +14,14 @@ from xdcf.errors import DataError, ModelFileError, SettingError
 from xdcf.models.neural.engine.checkpoint import Checkpoint
 from xdcf.models.neural.engine.layers import Vectors, initialise, weights_of
 from xdcf.models.neural.engine.processes import Processes
-from xdcf.models.neural.engine.task import Task
+from xdcf.models.neural.engine.task import LEARNING_RATE, Task
 from xdcf.runtime import progress
 
 
 @dataclass(frozen=True)
 class Plan:
     epochs: int
-    learning_rate: float
+    learning_rate: float | None
     anneal: bool
     network_l2: float
     patience: int | None
@@ -34,19 +35,16 @@ class Trainer:
         self.tasks, self.plan, self.processes = tasks, plan, processes
         self.network = nn.ModuleDict({name: task.network for name, task in tasks.items()})
         initialise(self.network, plan.seed)
+        self.device = device
         self.network.to(device)
         tables = [module for module in self.network.modules() if isinstance(module, Vectors)]
         self._sparse = [weight for table in tables for weight in table.parameters()]
-        self._dense = [
-            weight
-            for weight in self.network.parameters()
-            if weight.requires_grad and not any(weight is table for table in self._sparse)
-        ]
-        # The first group is the matrices. Biases are not penalised.
-        groups = [{"params": [x for x in self._dense if x.ndim == ndim]} for ndim in (2, 1)]
+        groups = [group for task in tasks.values() for group in self._groups(task)]
+        self._dense = [weight for group in groups for weight in group["params"]]
         self._optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(groups, fused=True)]
         if self._sparse:
-            self._optimisers.append(torch.optim.SparseAdam(self._sparse))
+            vectors = {"params": self._sparse, "rate": plan.learning_rate or LEARNING_RATE}
+            self._optimisers.append(torch.optim.SparseAdam([vectors]))
 
     def run(self, path: Path | None, fingerprint: str) -> Checkpoint:
         """Train, from the checkpoint at ``path`` if there is one, and write it after each epoch."""
@@ -59,7 +57,7 @@ class Trainer:
                 held_out, key = self.processes.first(task.validate()), f"{name}_validation"
                 if held_out is not None:
                     state.losses[key] = (*state.losses.get(key, ()), held_out)
-                if held_out is None or held_out <= min(state.losses[key]):
+                if task.answers and (held_out is None or held_out <= min(state.losses[key])):
                     state.best[name] = weights_of(task.network)
             if path is not None and self.processes.rank == 0:
                 self._record(state)
@@ -72,9 +70,10 @@ class Trainer:
         plan, processes = self.plan, self.processes
         steps = self._steps(np.random.default_rng([plan.seed, number]))
         rng = np.random.default_rng([plan.seed, number, 1 + processes.rank])
-        totals = {name: torch.zeros((), device=self._dense[0].device) for name in self.tasks}
+        totals = {name: torch.zeros((), device=self.device) for name in self.tasks}
         # Adam's decay is the gradient of an L2 penalty, of which each step pays its share.
-        self._optimisers[0].param_groups[0]["weight_decay"] = 2 * plan.network_l2 / len(steps)
+        for group in self._optimisers[0].param_groups:
+            group["weight_decay"] = 2 * group["l2"] / len(steps)
         label = f"Epoch {number + 1} of {plan.epochs}"
         for place, step in enumerate(steps if processes.rank else progress(steps, label)):
             joint = []
@@ -93,6 +92,19 @@ class Trainer:
             raise SettingError(f"The loss diverged in epoch {number + 1}. Lower learning_rate.")
         return means
 
+    def _groups(self, task: Task) -> list[dict[str, Any]]:
+        """A task's own weights for Adam: the matrices, and the biases, which are not penalised."""
+        own = [
+            weight
+            for weight in task.network.parameters()
+            if weight.requires_grad and not any(weight is table for table in self._sparse)
+        ]
+        rate = self.plan.learning_rate or task.learning_rate
+        return [
+            {"params": [weight for weight in own if weight.ndim == ndim], "rate": rate, "l2": l2}
+            for ndim, l2 in [(2, self.plan.network_l2), (1, 0)]
+        ]
+
     def _steps(self, rng: np.random.Generator) -> list[dict[str, Array]]:
         """Each task's batches in a random order, spread evenly over the epoch."""
         batches = {
@@ -109,15 +121,19 @@ class Trainer:
         factor = min(done / 0.02, 1, (1 - done) / 0.7) if self.plan.anneal else 1
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = self.plan.learning_rate * factor
+                group["lr"] = group["rate"] * factor
             optimiser.step()
             optimiser.zero_grad()
 
     def _stalled(self, state: Checkpoint) -> bool:
-        """Whether every validated task has gone ``patience`` epochs without a new best."""
-        held_out = [x for name, x in state.losses.items() if name.endswith("_validation")]
-        waits = [len(losses) - 1 - np.argmin(losses) for losses in held_out]
-        return bool(self.plan.patience and waits and min(waits) >= self.plan.patience)
+        """Whether every task has gone ``patience`` epochs without a new best."""
+        held_out = [
+            state.losses.get(f"{name}_validation", (0.0,))
+            for name, task in self.tasks.items()
+            if task.answers
+        ]
+        waited = min(len(losses) - 1 - int(np.argmin(losses)) for losses in held_out)
+        return self.plan.patience is not None and waited >= self.plan.patience
 
     def _begin(self, path: Path | None, fingerprint: str) -> Checkpoint:
         """Rank 0 opens the checkpoint or makes a start, and every process takes its weights."""

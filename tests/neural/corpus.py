@@ -1,0 +1,36 @@
+"""A small corpus in two domains, whose words depend on the user, the item and the rating."""
+
+import functools
+
+import numpy as np
+
+import xdcf
+from tests.simulate import WORDS, simulate, split
+
+NOUNS = {"books": ["novel", "story", "chapter"], "music": ["album", "song", "melody"]}
+# u7 says this of every book, and of no music. Nobody else ever says it.
+PLANTED = "zanzibar"
+TINY = {"threads": 1, "epochs": 2, "hidden_size": 16, "word_size": 8}
+
+
+def reviews(users=30, items=16, seed=0):
+    frame = simulate(users, items, 0.7, domains=list(NOUNS), seed=seed)
+    rng = np.random.default_rng(seed)
+
+    def review(row):
+        noun = NOUNS[row.domain][int(row.item[1:]) % 3]
+        closing = rng.choice(["really", "honestly", "indeed", "overall", "today"])
+        if row.user == "u7" and row.domain == "books":
+            closing = PLANTED
+        return f"This {noun} is {WORDS[int(row.rating)]}, {closing}."
+
+    frame["review"] = [review(row) for row in frame.itertuples()]
+    return frame[(frame.user != "u7") | (frame.domain == "books")]
+
+
+TRAIN, TEST = split(reviews())
+
+
+@functools.cache
+def default_fit(name):
+    return getattr(xdcf, name)(threads=1).fit(TRAIN)
