@@ -24,9 +24,7 @@ def ranks(tmp_path_factory):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command += [SCRIPT, folder]
-    subprocess.run(
-        command, env=os.environ | loopback, check=True, timeout=600
-    )
+    subprocess.run(command, env=os.environ | loopback, check=True, timeout=600)
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
 
 

@@ -4,8 +4,8 @@ from .scoring import calibration_table as calibration_table
 from .scoring import evaluate as evaluate
 from .scoring import score_lists as score_lists
 from .scoring import score_rows as score_rows
+from .text import text_scores as text_scores
 from .transfer import transfer_report as transfer_report
 from .tuning import Tuning as Tuning
 from .tuning import tune as tune
 from .verdict import TransferReport as TransferReport
-from .text import text_scores as text_scores

@@ -42,7 +42,7 @@ class CDL(NeuralRatingModel):
         kept = (~fit.held).nonzero()[0]
         bags = item_words(corpus.take(kept), fit.pairs.item[kept], train.item_count, _BAG_WORDS)
         network = Autoencoder(bags.shape[1], self.hidden_size, fit.vectors)
-        fit.tasks["content"] = ContentTask(
+        fit.tasks["words"] = ContentTask(
             network, bags, self.content_weight, self.anchor, self.noise
         )
         return self._learn_ratings(fit)[0]

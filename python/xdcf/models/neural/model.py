@@ -85,7 +85,7 @@ class NeuralModel(Model[N]):
     @property
     def loss_curve(self) -> pd.DataFrame:
         """Each task's mean loss by epoch, on the training rows and on those held out."""
-        frame = pd.DataFrame(self._fitted.learned.losses)
+        frame = pd.DataFrame(self._fitted.learned.losses).sort_index(axis="columns")
         return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="epoch"))
 
     def _check_settings(self) -> None:
