@@ -14,7 +14,7 @@ from bench.plain_torch import PlainDHCD
 from bench.tasks import rmse, task
 
 INSTRUMENTS, REVIEWERS = "amazon-instruments", "amazon-reviewers"
-PAPERS_NETWORK = {"tie_words": False, "lstm_layers": 2, "word_size": 50}
+PAPERS_NETWORK = {"tie_words": False, "lstm_layers": 2, "hidden_size": 128, "word_size": 50}
 
 pytestmark = pytest.mark.filterwarnings("ignore::xdcf.XdcfWarning")
 

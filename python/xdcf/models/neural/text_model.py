@@ -30,7 +30,7 @@ class TextModel(NeuralModel[N]):
     """A model that writes reviews."""
 
     word_size: int = setting(64, int, low=1, high=2048)
-    hidden_size: int = setting(128, int, low=1, high=4096)
+    hidden_size: int | None = setting(None, int, low=1, high=4096)
     lstm_layers: int = setting(1, int, low=1, high=8)
     tie_words: bool = setting(True, bool)
     dropout: float | None = setting(None, high=0.9, search=(0, 0.5))
@@ -149,7 +149,7 @@ class TextModel(NeuralModel[N]):
             len(symbols.counts),
             self._reads_characters,
             self.word_size,
-            self.hidden_size,
+            self.hidden_size or (96 if len(words.codes) < 1_000_000 else 128),
             self.lstm_layers,
             self.tie_words,
             follows_rating,
