@@ -12,25 +12,10 @@ namespace {
 // The slots of this many IDs are fetched from memory together.
 constexpr Offset kBatch = 64;
 
-// Up to eight bytes as one word, filled with zeros.
-inline std::uint64_t word_at(const char* at, std::size_t size, const char* readable_end) {
-  std::uint64_t word = 0;
-  if (size == 0) return 0;
-  if (readable_end - at < 8) {
-    std::memcpy(&word, at, std::min<std::size_t>(size, 8));
-    return word;
-  }
-  std::memcpy(&word, at, 8);
-  return word & (~std::uint64_t{0} >> (64 - 8 * std::min<std::size_t>(size, 8)));
-}
-
-// For more than eight bytes. The last word may overlap the one before it.
-inline bool same_long(std::string_view id, const char* other) {
-  const std::size_t last = id.size() - 8;
-  for (std::size_t at = 0; at < last; at += 8)
-    if (std::memcmp(id.data() + at, other + at, 8) != 0) return false;
-  return std::memcmp(id.data() + last, other + last, 8) == 0;
-}
+constexpr std::size_t kShort = 16;
+// Sixteen bytes from kMasks + 16 - n keep the first n bytes of a pair of words.
+constexpr unsigned char kMasks[2 * kShort] = {255, 255, 255, 255, 255, 255, 255, 255,
+                                              255, 255, 255, 255, 255, 255, 255, 255};
 
 inline std::uint64_t mix(std::uint64_t value) {
   const auto wide = static_cast<unsigned __int128>(value) * 0x9e3779b97f4a7c15u;
@@ -44,11 +29,24 @@ inline std::uint32_t tag_of(std::uint64_t hash, std::size_t size) {
 }  // namespace
 
 inline IdCoder::Key IdCoder::key_of(std::string_view id, const char* readable_end) {
-  const std::uint64_t head = word_at(id.data(), id.size(), readable_end);
-  std::uint64_t hash = mix(head) + id.size();
-  for (std::size_t at = 8; at < id.size(); at += 8)
-    hash = mix(hash ^ word_at(id.data() + at, id.size() - at, readable_end));
-  return {mix(hash), head};
+  Key key{};
+  const std::size_t size = std::min(id.size(), kShort);
+  if (readable_end - id.data() >= static_cast<Offset>(kShort)) {
+    std::uint64_t masks[2];
+    std::memcpy(masks, kMasks + kShort - size, kShort);
+    std::memcpy(key.head, id.data(), kShort);
+    key.head[0] &= masks[0];
+    key.head[1] &= masks[1];
+  } else if (size > 0) {
+    std::memcpy(key.head, id.data(), size);
+  }
+  key.hash = mix(mix(key.head[0]) + id.size() + mix(~key.head[1]) * 3);
+  for (std::size_t at = kShort; at < id.size(); at += 8) {
+    std::uint64_t word;  // the last may overlap the one before it
+    std::memcpy(&word, id.data() + std::min(at, id.size() - 8), 8);
+    key.hash = mix(key.hash ^ word);
+  }
+  return key;
 }
 
 // The ID's slot, or the empty one where it belongs.
@@ -58,18 +56,17 @@ inline IdCoder::Slot& IdCoder::find(std::string_view id, Key key) {
     Slot& slot = slots_[at & (slots_.size() - 1)];
     if (slot.code < 0) return slot;
     if (slot.tag != tag) continue;
-    if (id.size() <= 8) {
-      if (slot.word == key.head) return slot;
-      continue;
-    }
-    if (id.size() >= 255 && starts_[slot.code + 1] - slot.word != id.size()) continue;
-    if (same_long(id, text_.data() + slot.word)) return slot;
+    const bool same = id.size() <= kShort
+                          ? ((slot.words[0] ^ key.head[0]) | (slot.words[1] ^ key.head[1])) == 0
+                          : id == std::string_view(text_.data() + slot.words[0], slot.words[1]);
+    if (same) return slot;
   }
 }
 
 void IdCoder::fill(Slot& slot, Code code, Key key) const {
-  const Offset size = starts_[code + 1] - starts_[code];
-  slot = {size <= 8 ? key.head : starts_[code], tag_of(key.hash, size), code};
+  const std::uint64_t start = starts_[code], size = starts_[code + 1] - start;
+  const bool whole = size <= kShort;
+  slot = {{whole ? key.head[0] : start, whole ? key.head[1] : size}, tag_of(key.hash, size), code};
 }
 
 void IdCoder::grow() {
@@ -96,12 +93,14 @@ void IdCoder::encode(Span<const Offset> starts, Span<const char> text, Span<Code
     const Offset end = std::min(begin + kBatch, codes.size);
     for (Offset row = begin; row < end; ++row) {
       keys[row - begin] = key_of(id_at(row), text.end());
-      __builtin_prefetch(&slots_[keys[row - begin].hash & (slots_.size() - 1)]);
+      const Slot& slot = slots_[keys[row - begin].hash & (slots_.size() - 1)];
+      __builtin_prefetch(&slot);
+      __builtin_prefetch(&slot.code);  // a slot may span two cache lines
     }
-    if (starts[end] - starts[begin] > 8 * (end - begin)) {
+    if (starts[end] - starts[begin] > static_cast<Offset>(kShort) * (end - begin)) {
       for (Offset row = begin; row < end; ++row) {
         const Slot& slot = slots_[keys[row - begin].hash & (slots_.size() - 1)];
-        __builtin_prefetch(text_.data() + ((slot.tag & 255) > 8 ? slot.word : 0));
+        __builtin_prefetch(text_.data() + ((slot.tag & 255) > kShort ? slot.words[0] : 0));
       }
     }
     for (Offset row = begin; row < end; ++row) {

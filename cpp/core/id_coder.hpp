@@ -22,11 +22,11 @@ class IdCoder {
  private:
   struct Key {
     std::uint64_t hash;
-    std::uint64_t head;  // the first eight bytes
+    std::uint64_t head[2];  // the first sixteen bytes
   };
   struct Slot {
-    std::uint64_t word = 0;  // an ID of up to eight bytes itself; else its place in text_
-    std::uint32_t tag = 0;   // 24 bits of the hash, and the length up to 255
+    std::uint64_t words[2] = {};  // a short ID itself; of a long one, its place and size in text_
+    std::uint32_t tag = 0;        // 24 bits of the hash, and the size up to 255
     Code code = -1;
   };
 

@@ -19,7 +19,7 @@ struct Field {
 Offset count_lines(std::string_view block);
 
 // Fills the fields if every line ends with a line feed, holds something, and has one value for
-// each field, with no quote or line feed inside quotes, and numbers that are short decimals.
+// each field, with no quote or line feed inside a value, and numbers that are short decimals.
 bool split_plain_rows(std::string_view block, char separator, bool quoted,
                       const std::vector<Field>& fields);
 

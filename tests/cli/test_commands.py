@@ -157,3 +157,13 @@ def test_standard_input_and_a_closed_pipe(run):
     command = f"'{sys.executable}' -m xdcf predict shop.xdcf - | head -n 1"
     done = subprocess.run(command, shell=True, input=pairs, capture_output=True)
     assert (done.stdout, done.stderr) == (b"user,item,domain,prediction\n", b"")
+
+
+def test_compare_transfer_and_tune(run):
+    found = table(run("compare ratings.csv -m Biases -m Popular --folds 2 --jobs 1"))
+    expected = xdcf.compare([xdcf.Biases(), xdcf.Popular()], FRAME, folds=2, jobs=1).table
+    assert found.rmse.tolist() == pytest.approx(expected.rmse.tolist())
+    captured = run("transfer ratings.csv --target music -m Biases --folds 2 --jobs 1 --html t.html")
+    assert f"Verdict: {table(captured).verdict[0]}" in Path("t.html").read_text("utf-8")
+    assert len(table(run("tune ratings.csv -m MF --trials 2 --jobs 1 -o best.xdcf"))) == 2
+    assert isinstance(xdcf.load("best.xdcf"), xdcf.MF)

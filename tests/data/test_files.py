@@ -125,6 +125,7 @@ def test_other_encodings_are_asked_for(read, encoding):
         (CLEAN + "1.23457E+11,b,3,1\n", "line 6: .* scientific notation"),
         (CLEAN + "Total,4,3.4,1\n", "line 6: .* totals"),
         ('user,item,rating,text\na,b,1,"so\nc,d,2,x\ne,f,3,"y" z\n', "line 2: a quote"),
+        ("1,2,1300000000\n1,3,1300000060\n", "no header"),
         ("1,2,7,8,5\n2,3,7,9,4\n", "no header.*rating=4"),
         ("# export\n" + JSON_LINES, "line 1: .* JSON"),
         (CLEAN + "#REF!,b,3,1\n", "line 6: .* spreadsheet"),

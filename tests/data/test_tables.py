@@ -53,6 +53,8 @@ def test_ids_are_text():
     assert names(read_ids("ann", "user")) == names(read_ids({"ann"}, "user")) == ["ann"]
     assert names(read_ids(pl.Series(["a", "b"], dtype=pl.Categorical), "user")) == ["a", "b"]
     assert len(read_ids([], "user")) == 0
+    unused = pd.Series(["b"] * 5, dtype=pd.CategoricalDtype(["", "a", "b"]))
+    assert read_ids(unused, "item").names.to_pylist() == ["b"]
     for bad, message in [([2.0**53], "too large"), (["a", None], "entry 2"), ([[1]], "type")]:
         with pytest.raises(xdcf.DataError, match=message):
             read_ids(bad, "user")
@@ -64,6 +66,7 @@ def test_read_table_keeps_every_row_and_the_index():
     assert (table.rating.tolist(), table.labels.tolist()) == ([5, 5, 3], ["p", "q", "r"])
     assert len(read_table(frame[:0])) == len(read_table([], rated=False)) == 0
     assert read_table([("ann", "x")], rated=False).rating is None
+    assert np.isnan(read_table(frame.assign(date="02/04/2024"), rated=False).timestamp).all()
     with pytest.raises(xdcf.DataError, match=r"row 2 \(index q\): the rating is missing"):
         read_table(frame.assign(rating=[1, np.nan, 2]))
 

@@ -71,7 +71,8 @@ def transfer(
         seed=choice.seed,
         jobs=jobs,
     )
-    output.show(report, report.table.assign(verdict=report.verdict), html, report.summary)
+    words = f"Verdict: {report.verdict}.\n{report.summary}"
+    output.show(report, report.table.assign(verdict=report.verdict), html, words)
 
 
 @with_groups

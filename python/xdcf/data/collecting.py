@@ -14,6 +14,7 @@ from xdcf.data.faults import Faults
 from xdcf.data.id_values import Ids
 from xdcf.data.sources.opening import open_sheets
 from xdcf.data.sources.sheet import Chunk, Sheet
+from xdcf.data.sources.tables import NAME
 from xdcf.data.table import Table
 from xdcf.data.times import Times
 from xdcf.data.together import together
@@ -31,6 +32,7 @@ class Form:
     sheet: str | None = None
     date_format: str | None = None
     missing: tuple[float, ...] = ()  # the values that mean "not rated"
+    table_name: str | None = None  # what errors call a table in memory
 
 
 def collect(source: Any, form: Form) -> tuple[Table, Faults]:
@@ -38,6 +40,8 @@ def collect(source: Any, form: Form) -> tuple[Table, Faults]:
     columns: dict[str, Any] = {}
     for opening in open_sheets(source, form.wanted, form.encoding, form.sheet):
         with opening as sheet:
+            if form.table_name and sheet.name == NAME:
+                sheet = replace(sheet, name=form.table_name)
             picks, note = form.wanted.find(sheet)
             faults.notes += [*sheet.notes, note] if note else sheet.notes
             for role in picks:
@@ -68,7 +72,8 @@ def _collector(role: str, name: str, faults: Faults, form: Form) -> Ids | Number
     if role == "rating":
         return Numbers(faults, any(map(math.isnan, form.missing)))
     if role == "timestamp":
-        return Times(faults, form.date_format, name)
+        # A prediction can do without the time of its pair, and has no options to read it with.
+        return Times(faults, form.date_format, name, strict="rating" in form.wanted.required)
     return Texts() if role == "review" else Ids(role, faults)
 
 

@@ -53,6 +53,7 @@ _TIERS: Final = {
 _AMAZON_USER: Final = re.compile(r"A[0-9A-Z]{8,30}")
 _AMAZON_ITEM: Final = re.compile(r"B[0-9A-Z]{9}|\d{9}[\dX]")
 _NUMBER: Final = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+_LARGE: Final = re.compile(r"[1-9]\d{3,}(\.0)?")
 _TIME: Final = re.compile(r"\d{8,19}(\.\d*)?|\d\.\d+[eE]\+?\d+|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}.*|")
 
 
@@ -91,7 +92,9 @@ class Wanted:
                 f"{sheet.name} has no {missing[0]} column; its columns are {names or 'none'}. "
                 f"Rename one to {missing[0]!r}, or name it with {missing[0]}= in read."
             )
-        order = _by_place(sheet, set(found.values()), [role for role, _ in self.given])
+        order = _by_place(
+            sheet, set(found.values()), [*dict(self.given)], "rating" in self.required
+        )
         found |= {role: at for role, at in order.items() if role in self.required + self.optional}
         for role in self.required:
             if role not in found:
@@ -148,7 +151,7 @@ def _only(places: list[int], role: str, header: tuple[str, ...], source: str) ->
     return places[0]
 
 
-def _by_place(sheet: Sheet, taken: set[int], settled: Sequence[str]) -> dict[str, int]:
+def _by_place(sheet: Sheet, taken: set[int], settled: Sequence[str], rated: bool) -> dict[str, int]:
     """User, item, rating and timestamp, in that order, over the columns that are still free."""
     assert sheet.sample is not None
     rows = sheet.sample
@@ -167,6 +170,8 @@ def _by_place(sheet: Sheet, taken: set[int], settled: Sequence[str]) -> dict[str
     surplus = len(free) > len(order) or (
         "timestamp" in order and not mostly(order["timestamp"], _TIME.fullmatch)
     )
+    # A third column of large numbers holds times or IDs.
+    surplus |= rated and "rating" in order and mostly(order["rating"], _LARGE.fullmatch)
     if surplus and rows:
         raise DataError(
             f"{sheet.name} has no header, and its {len(sheet.header)} columns are not just user, "

@@ -26,16 +26,20 @@ class Ids:
 
     def add(self, array: pa.Array, start: int, typed: bool) -> None:
         self._typed &= typed
-        if pa.types.is_dictionary(array.type) and not _is_compact(array):
+        kind, places = array.type, None
+        # Where the rows are numbers, each distinct one is turned into text once.
+        if pa.types.is_dictionary(kind) and pa.types.is_floating(kind.value_type):
             array = array.dictionary_decode()
+        elif pa.types.is_dictionary(kind):
+            used = array.indices.dictionary_encode("encode")
+            array, places = array.dictionary.take(used.dictionary), used.indices
         if pa.types.is_floating(array.type):
             array = self._from_floats(array.to_numpy(zero_copy_only=False), start)
-        if pa.types.is_integer(array.type) and len(array) > _FEW:
-            array = array.dictionary_encode()  # so that each number is written as text once
-        if pa.types.is_dictionary(array.type) and not array.null_count:
-            self._codes.add(self._encode(array.dictionary).take(array.indices.to_numpy()))
-        else:
-            self._codes.add(self._encode(array))
+        if places is None and len(array) > _FEW and pa.types.is_integer(array.type):
+            used = array.dictionary_encode("encode")
+            array, places = used.dictionary, used.indices
+        codes = self._encode(array)
+        self._codes.add(codes if places is None else codes.take(places.to_numpy()))
 
     def finish(self) -> IdColumn:
         starts, text = self._coder.names()
@@ -106,8 +110,3 @@ def _renamed(column: IdColumn, names: pa.LargeStringArray) -> IdColumn:
     """The column under new names, of which some may be equal."""
     merged = names.dictionary_encode()
     return IdColumn(merged.dictionary, merged.indices.to_numpy()[column.codes], column.integer)
-
-
-def _is_compact(array: pa.DictionaryArray) -> bool:
-    """Whether coding a categorical's names saves work over coding its rows."""
-    return len(array.dictionary) < len(array) and not pa.types.is_floating(array.type.value_type)

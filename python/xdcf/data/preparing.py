@@ -99,11 +99,14 @@ def _join(
         assert table.rating is not None
         if not len(table):
             source = part.faults.source or "The table"
-            raise DataError(f"{source} has no rows{f' for the domain {name!r}' if name else ''}.")
+            raise DataError(f"{source} has no rows.")
         part.faults.settle(drop)
         if part.missing:
-            rows = np.flatnonzero(np.isin(table.rating, part.missing) | np.isnan(table.rating))
-            part.faults.skip(rows, f'Left out {len(rows):,} row(s) marked as "not rated".')
+            unrated = np.isin(table.rating, part.missing)
+            if np.isnan(part.missing).any():
+                unrated |= np.isnan(table.rating)
+            if len(rows := np.flatnonzero(unrated)):
+                part.faults.skip(rows, f'Left out {len(rows):,} row(s) marked as "not rated".')
         if name is None:
             known = part.scales
         else:

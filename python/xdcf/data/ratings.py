@@ -91,7 +91,8 @@ class Ratings:
 
     def take(self, rows: Array) -> Self:
         """These rows, by mask or position. Domains and scales stay; IDs that lose all rows go."""
-        return self.from_table(self.to_table(rows), self.scales, self.index.shared)
+        taken = self.from_table(self.to_table(rows), self.scales, self.index.shared)
+        return replace(taken, has_scale=self.has_scale)
 
     def select(self, domains: Sequence[str]) -> Self:
         """The ratings of these domains alone."""

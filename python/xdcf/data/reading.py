@@ -103,7 +103,11 @@ def combine(
         _policy(scale, like, shared, duplicates, invalid),
         _form(_RATED.wanted, **options),
     )
-    return prepare({str(name): _part(each, form) for name, each in sources.items()}, policy)
+    parts: dict[str | None, Part] = {
+        name: _part(source, replace(form, table_name=f"The table {name!r}"))
+        for name, source in zip(names, sources.values(), strict=True)
+    }
+    return prepare(parts, policy)
 
 
 def read_table(source: Any, *, rated: bool = True, **options: Any) -> Table:

@@ -30,8 +30,9 @@ _ADVICE: Final = (
 class Times:
     """Gathers the timestamps. Dates wait until the end, when the whole column can be seen."""
 
-    def __init__(self, faults: Faults, date_format: str | None, name: str) -> None:
-        self._faults, self._format = faults, date_format
+    def __init__(self, faults: Faults, date_format: str | None, name: str, strict: bool) -> None:
+        """Unless ``strict``, a time that cannot be read is missing, and no error."""
+        self._faults, self._format, self._strict = faults, date_format, strict
         self._named_date = "date" in name.lower() and date_format is None
         self._seconds = Growing(np.float64)
         self._dates: list[tuple[int, pa.DictionaryArray]] = []
@@ -59,7 +60,7 @@ class Times:
         for start, part in self._dates:
             places = pc.index_in(part.dictionary, distinct).to_numpy()[part.indices.to_numpy()]
             seconds[start : start + len(part)] = parsed[places]
-            if len(rows := np.flatnonzero(bad[places])):
+            if self._strict and len(rows := np.flatnonzero(bad[places])):
                 problem = f'the timestamp "{part[rows[0]].as_py():.60}" is not a time or a date'
                 self._faults.add(start + rows, problem, _ADVICE)
         return seconds
@@ -84,6 +85,8 @@ class Times:
         first, second = parts[0].astype(int), parts[1].astype(int)
         day_first = first.max() > 12
         if day_first == (second.max() > 12) and (first != second).any():
+            if not self._strict:
+                return text
             example = distinct[parts.index[first != second][0]]
             row = next(at + row for at, part in self._dates if (row := _find(part, example)) >= 0)
             raise DataError(

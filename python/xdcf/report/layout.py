@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Final
 
 import pandas as pd
 
 from xdcf.evaluation.uncertainty import format_p
+
+_HEADINGS: Final = {"p_t": "p (t-test)", "p_users": "p (users)"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Section:
         assert self.table is not None
         numeric = pd.api.types.is_numeric_dtype
         return [
-            (str(name).replace("_", " "), not numeric(kind))
+            (_HEADINGS.get(str(name), str(name).replace("_", " ")), not numeric(kind))
             for name, kind in self.table.dtypes.items()
         ]
 

@@ -75,8 +75,8 @@ def _(result: Comparison) -> Page:
         ]
 
     tests = (
-        "Differences between each two models. p users resamples the users, and p t is the paired "
-        "t-test; both are corrected for the number of pairs."
+        "Differences between each two models. One p is from the paired t-test, and one from "
+        "resampling users; both are corrected for the number of pairs."
     )
     return Page(
         "Which model is best?",
@@ -122,7 +122,14 @@ def _(report: TransferReport) -> Page:
             measure = "fall in RMSE" if metric == "rmse" else f"rise in NDCG@{report.k}"
             labels = f"{measure} (right of 0 is a gain)", "ratings in the target"
             gains.append(
-                plots.intervals(f"Adding {source}", pd.concat(arms), "group", "arm", labels, True)
+                plots.intervals(
+                    f"{str(metric).upper()}, adding {source}",
+                    pd.concat(arms),
+                    "group",
+                    "arm",
+                    labels,
+                    True,
+                )
             )
 
     correlation = []

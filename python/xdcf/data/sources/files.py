@@ -25,7 +25,7 @@ from xdcf.data.sources.json_records import open_json
 from xdcf.data.sources.sheet import Chunk, Picks, Sheet
 from xdcf.data.sources.tables import open_table, to_arrow
 from xdcf.data.sources.text import blocks
-from xdcf.errors import DataError
+from xdcf.errors import DataError, XdcfError
 
 _DECOMPRESSORS: Final[dict[bytes, Callable[[IO[bytes]], Any]]] = {
     b"\x1f\x8b": gzip.open,
@@ -33,7 +33,11 @@ _DECOMPRESSORS: Final[dict[bytes, Callable[[IO[bytes]], Any]]] = {
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
 }
+# What the libraries under the readers raise for a damaged file.
 _DAMAGE: Final = (
+    KeyError,
+    NotImplementedError,
+    ValueError,
     OSError,
     EOFError,
     ParseError,
@@ -73,7 +77,9 @@ def open_file(
                 stream, encoding = io.BytesIO(stream.read().encode()), None
             opened = _open_stream(stream, name, wanted, encoding, sheet, stack)
             yield _with_partitions(opened, source) if isinstance(source, Path) else opened
-    except (*_DAMAGE, UnicodeError) as error:
+    except XdcfError:
+        raise
+    except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise DataError(f"Cannot read {name}: {cause}.") from error
 
@@ -130,6 +136,7 @@ def _open_parquet(stream: IO[bytes], name: str) -> Sheet:
     def read(picks: Picks) -> Iterator[Chunk]:
         row, names = 1, [header[at] for at in picks.values()]
         for batch in file.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
+            batch.validate(full=True)  # the reader does not check that text is UTF-8
             columns = {key: batch[header[at]] for key, at in picks.items()}
             yield Chunk(columns, range(row, row + len(batch)))
             row += len(batch)
