@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <string>
 
+#include "core/dense.hpp"
 #include "core/parallel.hpp"
 
 namespace xdcf::bindings {
@@ -50,21 +51,41 @@ In<T> exactly(const py::handle& array) {
 }
 
 template <class T>
-In<T> writable(const py::array& array) {
-  require(array.writeable(), "an output must be writable");
-  return exactly<T>(array);
+In<T> writable(const py::handle& array) {
+  const In<T> exact = exactly<T>(array);
+  require(exact.writeable(), "an output must be writable");
+  return exact;
 }
 
 template <class T>
-Span<T> out_span(const py::array& array, Offset size = -1) {
+Span<T> out_span(const py::handle& array, Offset size = -1) {
   const Span<const T> view = span(writable<T>(array), size);
   return {const_cast<T*>(view.data), view.size};
 }
 
 template <class T>
-Matrix<T> out_matrix(const py::array& array, Offset rows = -1, Offset cols = -1) {
+Matrix<T> out_matrix(const py::handle& array, Offset rows = -1, Offset cols = -1) {
   const Matrix<const T> view = matrix(writable<T>(array), rows, cols);
   return {const_cast<T*>(view.data), view.rows, view.cols};
+}
+
+// Views of an object's attributes, which the object keeps alive.
+template <class T>
+Span<const T> span_field(const py::object& owner, const char* name, Offset size = -1) {
+  return span(exactly<T>(owner.attr(name)), size);
+}
+
+template <class T>
+Matrix<const T> matrix_field(const py::object& owner, const char* name, Offset rows = -1,
+                             Offset cols = -1) {
+  return matrix(exactly<T>(owner.attr(name)), rows, cols);
+}
+
+template <class T>
+Matrix<T> padded(Matrix<T> values) {
+  require(values.cols > 0 && values.cols % kRowUnit == 0,
+          "a matrix's width is not a multiple of 8");
+  return values;
 }
 
 template <class T>

@@ -2,7 +2,10 @@
 
 namespace xdcf::bindings {
 void bind_classical(py::module_&);
+void bind_bayes(py::module_&);
+void bind_dense(py::module_&);
 void bind_data(py::module_&);
+void bind_exposure(py::module_&);
 void bind_psychometric(py::module_&);
 void bind_ranking(py::module_&);
 void bind_reading(py::module_&);
@@ -11,8 +14,11 @@ void bind_reading(py::module_&);
 PYBIND11_MODULE(kernels, module) {
   using namespace xdcf::bindings;
   module.attr("openmp") = xdcf::built_with_openmp();
+  bind_bayes(module);
+  bind_dense(module);
   bind_data(module);
   bind_reading(module);
+  bind_exposure(module);
   bind_psychometric(module);
   bind_ranking(module);
   bind_classical(module);

@@ -9,7 +9,7 @@ namespace {
 using namespace psychometric;
 
 template <class T>
-Matrix<T> matrix_of(const py::array& array) {
+Matrix<T> matrix_of(const py::handle& array) {
   if constexpr (std::is_const_v<T>) {
     return matrix(exactly<float>(array));
   } else {

@@ -1,8 +1,10 @@
 // The one place that owns threads and interruption.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <functional>
+#include <vector>
 
 #include "core/span.hpp"
 
@@ -33,6 +35,15 @@ class Workers {
 };
 
 inline Offset chunk_count(Offset count, Offset grain) { return (count + grain - 1) / grain; }
+
+// Adds up the sums that each chunk kept.
+template <class Sum>
+void add_in_order(const std::vector<std::vector<Sum>>& chunks, Matrix<double> out) {
+  std::fill_n(out.data, out.rows * out.cols, 0.0);
+  for (const std::vector<Sum>& chunk : chunks) {
+    for (std::size_t at = 0; at < chunk.size(); ++at) out.data[at] += chunk[at];
+  }
+}
 
 bool built_with_openmp();
 

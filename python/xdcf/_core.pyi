@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from xdcf.arrays import Codes, Doubles, Floats, Offsets
+from xdcf.arrays import Codes, Domains, Doubles, Floats, Levels, Offsets
 
 available: list[str]
 isa: str
@@ -72,6 +72,66 @@ def row_products(
     user_rows: Floats, item_rows: Floats, users: Codes, items: Codes, threads: int, /
 ) -> Floats: ...
 
+# bindings/bayes.cpp
+class Observations:
+    def __init__(
+        self,
+        starts: Offsets,
+        items: Codes,
+        domains: Domains,
+        levels: Levels,
+        item_count: int,
+        level_counts: Codes,
+        threads: int,
+        /,
+    ) -> None: ...
+    def slots(self, of_users: bool, /) -> tuple[Offsets, Domains, Offsets]: ...
+    def latents(self) -> Floats: ...
+    def sum_profiles(
+        self, of_users: bool, values: Floats, threads: int, /
+    ) -> tuple[Floats, Doubles]: ...
+
+def draw_latents(chain: object, sweep: object, keep_styles: bool, threads: int, /) -> Doubles: ...
+def gap_likelihood(chain: object, sweep: object, threads: int, /) -> Doubles: ...
+def draw_rows(
+    chain: object, sweep: object, of_users: bool, tally: object, threads: int, /
+) -> None: ...
+def draw_one_side(
+    chain: object, sweep: object, of_users: bool, tally: object, sweeps: int, threads: int, /
+) -> None: ...
+def slot_moments(
+    chain: object, sweep: object, of_users: bool, covariates: Floats, /
+) -> Doubles: ...
+def shift_slots(
+    chain: object,
+    sweep: object,
+    of_users: bool,
+    shifts: Floats,
+    tilts: Floats,
+    slopes: Floats,
+    covariates: Floats,
+    /,
+) -> None: ...
+def gather_rows(
+    summary: object, factors: int, rows: Codes, domains: Domains, domain_count: int, /
+) -> tuple[Floats, Floats]: ...
+def bayes_predict(
+    model: object,
+    users: Codes,
+    items: Codes,
+    domains: Domains,
+    answer: int,
+    levels: Levels,
+    distance: float,
+    threads: int,
+    /,
+) -> Floats: ...
+
+# bindings/dense.cpp
+def product(a: Floats, b: Floats, threads: int, /) -> Floats: ...
+def cross_product(a: Floats, b: Floats, threads: int, /) -> Doubles: ...
+def sum_rows(starts: Offsets, columns: Codes, b: Floats, threads: int, /) -> Floats: ...
+
 # bindings/data.cpp
 def sort_pairs(
     major: Codes, minor: Codes, major_count: int, threads: int, /
@@ -91,6 +151,62 @@ def fit_offsets(
 def rating_errors(
     predicted: Doubles, observed: Doubles, threads: int, /
 ) -> tuple[float, float]: ...
+
+# bindings/exposure.cpp
+class Ranker:
+    def __init__(
+        self,
+        factors: Floats,
+        groups: Domains,
+        group_count: int,
+        popularity: Floats,
+        starts: Offsets,
+        neighbours: Codes,
+        weights: Floats,
+        /,
+    ) -> None: ...
+    def top(
+        self,
+        users: Floats,
+        starts: Offsets,
+        seen: Codes,
+        allowed: NDArray[np.uint8],
+        exclude_seen: bool,
+        present: Floats,
+        absent: Floats,
+        absent_scales: Floats,
+        neighbour_scales: Floats,
+        k: int,
+        threads: int,
+        /,
+    ) -> tuple[Codes, Floats]: ...
+
+def solve_exposure(
+    starts: Offsets,
+    columns: Codes,
+    group_starts: Offsets,
+    groups: Codes,
+    grams: Floats,
+    other: Floats,
+    confidence: float,
+    ridge: float,
+    steps: int,
+    own: Floats,
+    threads: int,
+    /,
+) -> None: ...
+def find_neighbours(
+    item_starts: Offsets,
+    users: Codes,
+    user_starts: Offsets,
+    items: Codes,
+    user_weights: Floats,
+    item_weights: Floats,
+    budget: int,
+    count: int,
+    threads: int,
+    /,
+) -> tuple[Codes, Floats]: ...
 
 # bindings/psychometric.cpp
 class BlockGrid:

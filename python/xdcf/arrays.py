@@ -61,3 +61,15 @@ def counts_of(codes: Array, size: int) -> Offsets:
     counts = np.zeros(size, np.int64)
     np.add.at(counts, codes, 1)
     return counts
+
+
+def padded(width: int) -> int:
+    """The next multiple of 8, which is how wide the core's dense kernels want their rows."""
+    return max(-(-width // 8) * 8, 8)
+
+
+def embed(values: Array, rows: int, columns: int) -> Floats:
+    """A matrix in the top left corner of a larger one of zeros."""
+    whole = np.zeros((rows, columns), np.float32)
+    whole[: values.shape[0], : values.shape[1]] = values
+    return whole

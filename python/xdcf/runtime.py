@@ -2,8 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterable
-from typing import TypeVar
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
 
 _Step = TypeVar("_Step")
 
@@ -27,3 +30,29 @@ def progress(steps: Iterable[_Step], label: str, total: int | None = None) -> It
     from tqdm.auto import tqdm
 
     return tqdm(steps, desc=label, total=total, delay=1, leave=False)
+
+
+_blas_lock = threading.Lock()
+_blas_holders: list[Any] = []
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold NumPy's BLAS to one thread, for the small matrices between two native steps.
+
+    Its threads would fight the core's, and could round differently from one count to the next.
+    """
+    with _blas_lock:
+        _blas_holders.append(_thread_pools().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:  # last in, first out, so that the last to leave restores the first state
+            _blas_holders.pop().restore_original_limits()
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -7,6 +7,7 @@ from tests.simulate import simulate
 from xdcf.models.loading import model_class
 
 QUICK = {"TLMPM": {"source": simulate(seed=1)}}
+QUICK["BayesCF"] = {"sweeps": 30}
 QUICK |= {name: {"epochs": 2} for name in ("CDL", "CDN", "NCF")}
 QUICK |= {
     name: {"epochs": 1, "hidden_size": 16} for name in ("CFGCN", "DHCD", "CharLSTM", "WordLSTM")

@@ -69,7 +69,7 @@ def transfer_report(
     """
     Rule(int, low=2, high=HANDS, optional=True).check("folds", folds)
     Rule(int, high=2**31).check("seed", seed)
-    ratings, model = read(ratings), prepared(models.BayesCF() if model is None else model)  # type: ignore[attr-defined]
+    ratings, model = read(ratings), prepared(models.BayesCF() if model is None else model)
     if source is None and len(ratings.domains) == 1 and isinstance(model, Model):
         source = model.get_params().get("source")
     target = _target(ratings, target, source)

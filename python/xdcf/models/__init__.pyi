@@ -1,4 +1,5 @@
 from .base import Model as Model
+from .bayes.bayescf import BayesCF as BayesCF
 from .classical.biases import Biases as Biases
 from .classical.cbs import CBS as CBS
 from .classical.cbt import CBT as CBT

@@ -54,7 +54,9 @@ class Model(Settings, ABC, Generic[L]):
     def fit(self, ratings: Any) -> Self:
         """Learn from anything that ``read`` takes. A failed fit leaves the model as it was."""
         self._check_settings()
-        train = Training.of(read(ratings), self._threads, self.reads_timestamps, self.reads_reviews)
+        ratings = read(ratings)
+        ratings.require_scale()
+        train = Training.of(ratings, self._threads, self.reads_timestamps, self.reads_reviews)
         self._state = Fitted(self.clone(), train.index, train.rows, self._fit(train))
         return self
 

@@ -53,6 +53,7 @@ class Groups:
     other: Codes
     domain: Domains
     stars: Floats
+    levels: Levels
 
     def pairs(self) -> Pairs:
         own = self.codes[owners(self.starts)]

@@ -1,0 +1,37 @@
+// Products with tall matrices.
+#include "core/dense.hpp"
+
+#include "bindings/arrays.hpp"
+
+namespace xdcf::bindings {
+
+void bind_dense(py::module_& module) {
+  module.def("product", [](In<float> a, In<float> b, int threads) {
+    const auto left = matrix(a);
+    const auto right = padded(matrix(b, left.cols));
+    In<float> result({left.rows, right.cols});
+    const auto out = out_matrix<float>(result);
+    run(threads, [&](auto& workers) { product(left, right, out, workers); });
+    return result;
+  });
+
+  module.def("cross_product", [](In<float> a, In<float> b, int threads) {
+    const auto left = padded(matrix(a));
+    const auto right = padded(matrix(b, left.rows));
+    In<double> result({left.cols, right.cols});
+    const auto out = out_matrix<double>(result);
+    run(threads, [&](auto& workers) { cross_product(left, right, out, workers); });
+    return result;
+  });
+
+  module.def("sum_rows", [](In<Offset> starts, In<Code> columns, In<float> b, int threads) {
+    const auto right = padded(matrix(b));
+    const Sparse pattern = sparse(starts, columns, right.rows);
+    In<float> result({pattern.rows(), right.cols});
+    const auto out = out_matrix<float>(result);
+    run(threads, [&](auto& workers) { sum_rows(pattern, right, out, workers); });
+    return result;
+  });
+}
+
+}  // namespace xdcf::bindings

@@ -1,0 +1,94 @@
+// Fitting exposure, and ranking by it.
+#include "core/exposure.hpp"
+
+#include "bindings/arrays.hpp"
+
+namespace xdcf::bindings {
+namespace {
+
+using namespace exposure;
+
+Blend blend_of(const In<float>& weights) {
+  const auto three = span(weights, 3);
+  return {three[0], three[1], three[2]};
+}
+
+}  // namespace
+
+void bind_exposure(py::module_& module) {
+  module.def(
+      "solve_exposure", [](In<Offset> starts, In<Code> columns, In<Offset> group_starts,
+                           In<Code> groups, In<float> grams, In<float> other, float confidence,
+                           float ridge, int steps, py::array own, int threads) {
+        const auto fixed = padded(matrix(other));
+        require(fixed.cols <= kMaxRank, "there are too many factors");
+        const auto by_group = matrix(grams, -1, fixed.cols * fixed.cols);
+        const Sparse seen = sparse(starts, columns, fixed.rows),
+                     member = sparse(group_starts, groups, by_group.rows);
+        require(member.rows() == seen.rows(), "each row needs its groups");
+        const auto out = out_matrix<float>(own, seen.rows(), fixed.cols);
+        run(threads, [&](auto& workers) {
+          solve_factors(seen, member, by_group, fixed, confidence, ridge, steps, out, workers);
+        });
+      });
+
+  module.def("find_neighbours", [](In<Offset> item_starts, In<Code> users, In<Offset> user_starts,
+                                   In<Code> items, In<float> user_weights, In<float> item_weights,
+                                   Offset budget, Code count, int threads) {
+    const auto of_users = span(user_weights), of_items = span(item_weights);
+    const Sparse by_item = sparse(item_starts, users, of_users.size),
+                 by_user = sparse(user_starts, items, of_items.size);
+    require(by_item.rows() == of_items.size && by_user.rows() == of_users.size && budget > 0 &&
+                count > 0,
+            "the two patterns do not match");
+    In<Code> neighbours({by_item.rows(), Offset{count}});
+    In<float> weights({by_item.rows(), Offset{count}});
+    const auto neighbours_out = out_matrix<Code>(neighbours);
+    const auto weights_out = out_matrix<float>(weights);
+    run(threads, [&](auto& workers) {
+      find_neighbours(by_item, by_user, of_users, of_items, budget, neighbours_out, weights_out,
+                      workers);
+    });
+    return py::make_tuple(neighbours, weights);
+  });
+
+  py::class_<Ranker>(module, "Ranker", py::module_local())
+      .def(py::init([](In<float> factors, In<Domain> groups, Domain group_count,
+                       In<float> popularity, In<Offset> starts, In<Code> neighbours,
+                       In<float> weights) {
+        const auto table = matrix(factors);
+        const Sparse links = sparse(starts, neighbours, table.rows);
+        require(links.rows() == table.rows && table.rows < (1 << 30) && table.cols <= kMaxRank &&
+                    group_count > 0,
+                "each item needs its neighbours");
+        const auto group_of = codes(groups, group_count, table.rows);
+        const auto popular = span(popularity, table.rows),
+                   strengths = span(weights, links.columns.size);
+        return run(1, [&](auto&) {
+          return Ranker(table, group_of, group_count, popular, links, strengths);
+        });
+      }))
+      .def("top", [](const Ranker& ranker, In<float> users, In<Offset> starts, In<Code> seen,
+                     In<std::uint8_t> allowed, bool exclude_seen, In<float> present,
+                     In<float> absent, In<float> absent_scales, In<float> neighbour_scales, Code k,
+                     int threads) {
+        const Sparse pattern = sparse(starts, seen, ranker.item_count());
+        const Query query{matrix(users, pattern.rows(), ranker.rank()),
+                          pattern,
+                          span(allowed, allowed.size() > 0 ? ranker.item_count() : 0),
+                          exclude_seen,
+                          blend_of(present),
+                          blend_of(absent),
+                          span(absent_scales, ranker.group_count()),
+                          span(neighbour_scales, pattern.rows())};
+        require(k >= 1 && k <= ranker.item_count(), "k is out of range");
+        In<Code> items({pattern.rows(), Offset{k}});
+        In<float> scores({pattern.rows(), Offset{k}});
+        const auto items_out = out_matrix<Code>(items);
+        const auto scores_out = out_matrix<float>(scores);
+        run(threads, [&](auto& workers) { ranker.top(query, items_out, scores_out, workers); });
+        return py::make_tuple(items, scores);
+      });
+}
+
+}  // namespace xdcf::bindings

@@ -1,0 +1,74 @@
+// Exposure: how likely a user is to pick an item up at all, from who rated what. It blends factors,
+// item neighbours and popularity. Items fall into groups (their domains), and a user's absence from
+// a whole group is missing data, not dislike.
+#pragma once
+
+#include <vector>
+
+#include "core/dense.hpp"
+
+namespace xdcf::exposure {
+
+constexpr int kMaxRank = 256;
+
+// Conjugate-gradient steps of weighted least squares (Hu, Koren and Volinsky, 2008) on each row of
+// `own`. A seen entry is 1 with weight `confidence`, and the rest of the row's groups 0 with weight
+// 1. Each row of `grams` is the other side's Gram matrix over one group.
+void solve_factors(Sparse seen, Sparse groups, Matrix<const float> grams, Matrix<const float> other,
+                   float confidence, float ridge, int steps, Matrix<float> own,
+                   const Workers& workers);
+
+// Each item's strongest neighbours by a walk from item to user to item (RP3beta; Paudel et al.,
+// 2016). Row j gets the highest  sum over common users of user_weight * item_weight(neighbour),
+// padded with -1. An item whose walk would pass `budget` steps uses a spread of its users.
+void find_neighbours(Sparse by_item, Sparse by_user, Span<const float> user_weights,
+                     Span<const float> item_weights, Offset budget, Matrix<Code> neighbours,
+                     Matrix<float> weights, const Workers& workers);
+
+struct Blend {
+  float factors, neighbours, popularity;
+};
+
+struct Query {
+  Matrix<const float> users;         // their factors
+  Sparse seen;                       // a row for each
+  Span<const std::uint8_t> allowed;  // by item; empty allows all
+  bool exclude_seen;
+  Blend present, absent;               // for groups where the user has, and has not, seen an item
+  Span<const float> absent_scales;     // by group
+  Span<const float> neighbour_scales;  // by user
+};
+
+// Exact top-k over all items. They are laid out in tiles, by group and falling length of their
+// factors, so that a bound on each tile's scores skips most of a long tail.
+class Ranker {
+ public:
+  Ranker(Matrix<const float> factors, Span<const Domain> groups, Offset group_count,
+         Span<const float> popularity, Sparse neighbours, Span<const float> neighbour_weights);
+
+  Offset item_count() const { return place_of_.size(); }
+  Offset group_count() const { return group_tiles_.size() - 1; }
+  int rank() const { return rank_; }
+
+  // Rows of `items` are padded with -1.
+  void top(const Query& query, Matrix<Code> items, Matrix<float> scores,
+           const Workers& workers) const;
+
+ private:
+  friend class Search;
+
+  int rank_;
+  std::vector<Offset> group_tiles_;  // where each group's tiles start
+  std::vector<Code> item_at_, place_of_;
+  std::vector<Domain> group_of_;
+  std::vector<float> tiles_;                 // tile, factor, item
+  std::vector<float> lengths_, popularity_;  // by place
+  struct Link {
+    Code place;
+    float weight;
+  };
+  std::vector<Offset> link_starts_;
+  std::vector<Link> links_;
+};
+
+}  // namespace xdcf::exposure

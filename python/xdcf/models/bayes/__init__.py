@@ -1,0 +1,1 @@
+"""BayesCF: an ordinal factor model across domains, fitted by Markov chain Monte Carlo."""

@@ -1,0 +1,115 @@
+"""xdcf's own model, and the default choice."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, Final
+
+import numpy as np
+import pandas as pd
+
+from xdcf.arrays import Doubles, counts_of
+from xdcf.data.index import Pairs
+from xdcf.errors import NotFittedError, SettingError
+from xdcf.models.base import Model
+from xdcf.models.bayes.posterior import Posterior
+from xdcf.models.bayes.priors import Habits
+from xdcf.models.bayes.sampler import Sampler
+from xdcf.models.bayes.summarise import summarise
+from xdcf.models.rating_model import RatingModel
+from xdcf.models.settings import setting
+from xdcf.models.training import Training
+from xdcf.runtime import serial_blas
+
+# Below so many ratings for each user and item: the factors, the singular vectors and the sweeps.
+# Each number of factors fills whole vectors together with the bias and the noise.
+_SIZES: Final = [(2.5, 6, 32, 60), (4.5, 6, 32, 100), (40, 14, 64, 100), (np.inf, 30, 64, 100)]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BayesCF(RatingModel[Posterior]):
+    """A Bayesian ordinal factor model for one domain or many, with nothing to tune.
+
+    For user u and item i in domain d::
+
+        z = a_ud + b_id + ρ_d · p_u·q_i + noise,        noise ~ N(0, 1 / (τ_u · τ_i))
+        the rating is the level whose cut-points, stretched by u's response style, enclose z
+
+    Every prior is learned, with means that regress on who rated what and on any features given.
+    ``docs/bayescf.md`` has the whole model.
+
+    Settings:
+        factors, sweeps: the rank, and the length of the chain. Both follow the data unless given.
+        source: ratings, or a fitted BayesCF, from a domain that shares nothing with these. Its
+            cut-points and its spreads of bias, noise and style become priors.
+    """
+
+    factors: int | None = setting(None, int, high=255, search=(4, 64))
+    sweeps: int | None = setting(None, int, low=1, high=100_000, search=(50, 300))
+    source: Any = None
+
+    learned_type = Posterior
+    takes_features = True
+
+    @property
+    def domain_correlation(self) -> pd.DataFrame:
+        """How far a shared user's liking in one domain foretells it in another, from -1 to 1.
+
+        Where only items are shared, it is that of an item's standing.
+        """
+        names = pd.Index(self.domains, name="domain")
+        return pd.DataFrame(self._fitted.learned.correlation, names, names, copy=True)
+
+    @property
+    def response_style(self) -> pd.DataFrame:
+        """How each user rates, against the typical user.
+
+        ``leniency`` is in units of the noise. ``noise`` is a ratio, and so is each ``width``: above
+        1, the user gives that level to a wider range of opinions.
+        """
+        index, learned = self._fitted.index, self._fitted.learned
+        traits = learned.users.traits[: len(index.users)].astype(np.float64)
+        traits -= traits.mean(axis=0)
+        columns = {
+            "leniency": traits[:, 0] * learned.domains.user_loadings[index.users.home],
+            "noise": np.exp(-traits[:, learned.factors + 1] / 2),
+        }
+        scales = dict(zip(learned.domains.style_starts.tolist(), index.scales, strict=True))
+        for start, scale in sorted(scales.items()):
+            suffix = f" of {scale.high:g}" if len(scales) > 1 else ""
+            for place, level in enumerate(scale.levels[1:-1], learned.factors + 2 + start):
+                columns[f"width {level:g}{suffix}"] = np.exp(traits[:, place])
+        return pd.DataFrame(columns, index.labels("user"))
+
+    def _fit(self, train: Training) -> Posterior:
+        habits = self._habits()
+        rated = np.diff(train.rows.starts), counts_of(train.rows.item, train.item_count)
+        density = len(train) / sum(map(np.count_nonzero, rated))
+        _, factors, rank, sweeps = next(sizes for sizes in _SIZES if density < sizes[0])
+        factors = factors if self.factors is None else int(self.factors)
+        with serial_blas():
+            sampler = Sampler(train, factors, rank, habits, int(self.seed), self._threads)
+            sampler.run(self.sweeps or sweeps)
+            return summarise(
+                sampler, (train.user_features is not None, train.item_features is not None)
+            )
+
+    def _habits(self) -> Habits | None:
+        source = self.source
+        if source is None:
+            return None
+        if not isinstance(source, Model):
+            source = BayesCF(seed=self.seed, threads=self.threads).fit(source)
+        if not isinstance(source, BayesCF):
+            raise SettingError(
+                f"BayesCF's source must be ratings or a fitted BayesCF, not {source!r}."
+            )
+        try:
+            return source._fitted.learned.habits
+        except NotFittedError:
+            raise NotFittedError("BayesCF's source is not fitted. Fit it first.") from None
+
+    def _mean_quantile(self, pairs: Pairs, share: float) -> Doubles:
+        stars = self._fitted.learned.shifted_score(
+            pairs, NormalDist().inv_cdf(share), self._threads
+        )
+        return self._fitted.index.from_stars(stars, pairs.domain)

@@ -1,0 +1,135 @@
+"""The state of the Markov chain, in the shapes that ``bayes.hpp`` describes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Final, Self
+
+import numpy as np
+
+from xdcf import _core
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Offsets, aligned_zeros, owners
+
+# Each draw of a row leans against the last one, which makes the running means settle sooner.
+_RELAXATION: Final = -0.5
+
+
+@dataclass(frozen=True)
+class DomainTerms:
+    """Each domain's cut-points, and how it weighs the terms of z."""
+
+    level_counts: Codes
+    style_starts: Codes
+    gaps: Floats
+    anchors: Floats
+    locations: Floats
+    user_loadings: Floats
+    item_loadings: Floats
+    factor_scales: Floats
+
+    @property
+    def styles(self) -> int:
+        return int((self.style_starts + self.level_counts - 2).max())
+
+    def coefficients(self) -> Floats:
+        """By domain: the location, the two loadings and the factor scale."""
+        terms = (self.locations, self.user_loadings, self.item_loadings, self.factor_scales)
+        return np.stack(terms, axis=1)
+
+    def with_coefficients(self, coefficients: Array) -> Self:
+        location, user, item, scale = np.ascontiguousarray(coefficients.T, np.float32)
+        return replace(
+            self, locations=location, user_loadings=user, item_loadings=item, factor_scales=scale
+        )
+
+    def log_gaps(self) -> Doubles:
+        """Zero past the end of a scale."""
+        return np.log(self.gaps, where=self.gaps > 0, out=np.zeros(self.gaps.shape))
+
+    def with_log_gaps(self, log_gaps: Doubles) -> Self:
+        return replace(self, gaps=(np.exp(log_gaps) * (self.gaps > 0)).astype(np.float32))
+
+    def loadings(self, of_users: bool) -> Floats:
+        return self.user_loadings if of_users else self.item_loadings
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Each row's domains, as compressed rows, with its number of ratings in each."""
+
+    starts: Offsets
+    domains: Domains
+    counts: Floats
+
+    @classmethod
+    def of(cls, observations: _core.Observations, of_users: bool) -> Self:
+        starts, domains, ratings = observations.slots(of_users)
+        return cls(starts, domains, np.diff(ratings).astype(np.float32))
+
+    @cached_property
+    def rows(self) -> Codes:
+        return owners(self.starts)
+
+    def by_row(self, values: Array) -> Array:
+        return np.bincount(self.rows, values, len(self.starts) - 1)
+
+    def mean_by_domain(self, values: Array, domain_count: int) -> Doubles:
+        """The mean over each domain's ratings, in which a slot counts once for each of its own."""
+        totals = np.bincount(self.domains, self.counts * values, domain_count)
+        return totals / np.maximum(np.bincount(self.domains, self.counts, domain_count), 1)
+
+
+@dataclass
+class Side:
+    traits: Floats
+    deviations: Floats
+    deviation_means: Floats
+    prior_means: Floats
+    prior_precision: Floats
+    deviation_precisions: Floats
+
+
+@dataclass
+class Chain:
+    observations: _core.Observations
+    domains: DomainTerms
+    users: Side
+    items: Side
+
+    def side(self, of_users: bool) -> Side:
+        return self.users if of_users else self.items
+
+
+@dataclass
+class Sweep:
+    factors: int
+    styles: int
+    seed: int
+    number: int = 0
+    warming: bool = False
+    relaxation: float = _RELAXATION
+    same_streams: bool = False
+
+
+@dataclass
+class Tally:
+    traits: Floats
+    deviations: Floats
+    row_spreads: Floats
+    slot_spreads: Floats
+    other_means: Floats
+    other_variances: Floats
+    count: int = 0
+
+    def mean(self, sums: Floats) -> Floats:
+        return sums / np.float32(self.count)
+
+    @classmethod
+    def of(cls, side: Side) -> Self:
+        (rows, width), slots = side.traits.shape, len(side.deviations)
+        sizes = (slots, rows, slots, width, width)
+        deviations, row_spreads, slot_spreads, means, variances = (
+            np.zeros(size, np.float32) for size in sizes
+        )
+        return cls(
+            aligned_zeros(rows, width), deviations, row_spreads, slot_spreads, means, variances
+        )

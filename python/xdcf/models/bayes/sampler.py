@@ -1,0 +1,165 @@
+"""One run of the chain: its start, the order of its steps, and the means that are kept."""
+
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from xdcf import _core
+from xdcf.arrays import Doubles, Floats, aligned_zeros, counts_of, padded
+from xdcf.models.bayes.chain import Chain, Side, Slots, Sweep, Tally
+from xdcf.models.bayes.design import Design
+from xdcf.models.bayes.domain_steps import DomainSteps
+from xdcf.models.bayes.priors import Habits, Priors, TraitPrior
+from xdcf.models.bayes.regression import Regression
+from xdcf.models.offsets import ShrunkOffsets
+from xdcf.models.patterns import Pattern, singular_vectors
+from xdcf.models.training import Training
+from xdcf.runtime import progress
+
+_BURN_IN: Final = 0.2
+_GAPS_EVERY: Final = 8
+# Rows start near zero, so their priors and the domains' terms wait for them to spread out.
+_SETTLING: Final = 2
+
+
+class Half:
+    """Users or items: their place in the chain, their learned prior and their running sums."""
+
+    def __init__(
+        self, slots: Slots, design: Design, prior: TraitPrior, deviation: float | None, threads: int
+    ) -> None:
+        self.slots, self.design = slots, design
+        self.rated = np.diff(slots.starts) > 0
+        self.regression = Regression(design.features, design.groups, self.rated, prior, threads)
+        domain_count, width = len(design.unknown), padded(len(prior.covariance))
+        self.count_centres = slots.mean_by_domain(np.log(slots.counts), domain_count).astype(
+            np.float32
+        )
+        self.covariates = np.log(slots.counts) - self.count_centres[slots.domains]
+        self.count_slopes = np.zeros(domain_count)
+        self.side = Side(
+            aligned_zeros(len(self.rated), width),
+            np.zeros(len(slots.domains), np.float32),
+            np.zeros(len(slots.domains), np.float32),
+            *self.regression.prior_of_rows(width),
+            np.zeros(0, np.float32)
+            if deviation is None
+            else np.full(domain_count, deviation**-2, np.float32),
+        )
+        self.tally = Tally.of(self.side)
+        self.sums: dict[str, Doubles] = {}
+
+    @property
+    def deviates(self) -> bool:
+        return len(self.side.deviation_precisions) > 0
+
+
+class Sampler:
+    def __init__(
+        self,
+        train: Training,
+        factors: int,
+        rank: int,
+        habits: Habits | None,
+        seed: int,
+        threads: int,
+    ) -> None:
+        rows, index, self.threads = train.rows, train.index, threads
+        self.rng = np.random.default_rng(seed)
+        by_user = Pattern(rows.starts, rows.item, train.item_count)
+        embeddings = singular_vectors(
+            by_user, by_user.transposed(threads), rank, 0.25, seed, threads
+        )
+        offsets = ShrunkOffsets.fit(train, threads, rounds=2)
+
+        levels, counts = train.levels(), index.level_counts
+        cells = counts_of(rows.domain * np.int16(counts.max()) + levels, len(counts) * counts.max())
+        histograms = cells.reshape(len(counts), -1).astype(np.float64)
+        self.shares = histograms.sum(axis=1) / len(rows)
+        usual = Priors.usual(counts, histograms, factors)
+        priors = usual if habits is None else Priors.carried(habits, counts, factors)
+        observations = _core.Observations(
+            rows.starts, rows.item, rows.domain, levels, train.item_count, counts, threads
+        )
+
+        def half(of_users: bool, given: Floats | None, biases: Floats) -> Half:
+            entities, prior = (
+                (index.users, priors.users) if of_users else (index.items, priors.items)
+            )
+            slots = Slots.of(observations, of_users)
+            design = Design.of(
+                observations, of_users, slots, entities, embeddings[of_users], given, threads
+            )
+            deviation = priors.deviation if entities.shared and len(counts) > 1 else None
+            made = Half(slots, design, prior, deviation, threads)
+            traits = made.side.traits
+            traits[:, 0] = biases * (1.25 / max(rows.stars[:100_000].std(), 0.5))
+            noise = self.rng.standard_normal((len(traits), factors), np.float32)
+            traits[:, 1 : factors + 1] = 0.3 * np.sqrt(prior.covariance[1, 1]) * noise
+            return made
+
+        self.users = half(True, train.user_features, offsets.user)
+        self.items = half(False, train.item_features, offsets.item)
+        start = replace(usual.domains, anchors=priors.domains.anchors)
+        self.chain = Chain(observations, start, self.users.side, self.items.side)
+        self.sweep = Sweep(factors, start.styles, seed)
+        self.steps = DomainSteps(self.chain, self.sweep, priors, histograms, self.rng, threads)
+        self.sums: dict[str, Doubles] = {}
+
+    def run(self, sweeps: int) -> None:
+        burn_in = int(_BURN_IN * sweeps)
+        for number in progress(range(sweeps), "Sampling"):
+            self.sweep.number, self.sweep.warming = number, number < burn_in // 2
+            self.step(kept=number >= burn_in)
+
+    def step(self, kept: bool) -> None:
+        chain, sweep = self.chain, self.sweep
+        if sweep.styles and (sweep.warming or sweep.number % _GAPS_EVERY == 0):
+            self.steps.move_gaps()
+        moments = _core.draw_latents(chain, sweep, False, self.threads)
+        if sweep.number > _SETTLING:
+            self.steps.draw_coefficients(moments)
+        self._draw(self.items, self.users, kept)
+        self._draw(self.users, self.items, kept)
+        if kept:
+            _add(
+                self.sums,
+                coefficients=chain.domains.coefficients(),
+                log_gaps=chain.domains.log_gaps(),
+            )
+
+    def _draw(self, own: Half, other: Half, kept: bool) -> None:
+        of_users, factors = own is self.users, slice(1, self.sweep.factors + 1)
+        side, tally, regression = own.side, own.tally, own.regression
+        if kept:
+            tally.count += 1
+            scale = self.shares @ self.chain.domains.factor_scales
+            tally.other_means[factors] = other.regression.mean[factors]
+            # Halved, since both sides would otherwise count the product of their two errors.
+            tally.other_variances[factors] = (
+                0.5 * scale**2 * other.regression.moments.diagonal()[factors]
+            )
+        _core.draw_rows(self.chain, self.sweep, of_users, tally if kept else None, self.threads)
+        if own.deviates:
+            own.count_slopes = self.steps.draw_deviation_terms(
+                of_users, own.covariates, own.count_slopes
+            )
+        if self.sweep.number >= _SETTLING:
+            regression.draw(side.traits, self.rng)
+            side.prior_means, side.prior_precision = regression.prior_of_rows(side.traits.shape[1])
+        if kept:
+            _add(
+                own.sums,
+                coefficients=regression.coefficients,
+                covariance=regression.covariance,
+                moments=regression.moments,
+                mean=regression.mean,
+                count_slopes=own.count_slopes,
+                deviation_variances=1 / side.deviation_precisions,
+            )
+
+
+def _add(sums: dict[str, Doubles], **values: Doubles | Floats) -> None:
+    for name, value in values.items():
+        sums[name] = sums.get(name, np.float64(0)) + value
