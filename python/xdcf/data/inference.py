@@ -13,6 +13,7 @@ from xdcf.data.scale import MAX_LEVELS, Scale
 _USUAL: Final = (Scale(1, 5), Scale(1, 10))
 # Ratings are within this share of a step from their level. It allows for single precision.
 _SLACK: Final = 1e-3
+_MANY: Final = 30
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,12 @@ def infer_scales(
 def find_strays(histogram: Histogram) -> Mask:
     """Values that stand apart from the scale of the others, such as 55 or -1 among 1 to 5."""
     keep = np.ones(len(histogram.values), bool)
-    while (strays := _outer_strays(histogram.where(keep))).any():
+    while np.count_nonzero(keep) > 1:
+        rest = histogram.where(keep)
+        rules = _beyond_a_gap, _negative_code, _over_the_top, _between_levels
+        strays = next((found for rule in rules if (found := rule(rest)) is not None), None)
+        if strays is None:
+            break
         keep[keep] = ~strays
     return ~keep
 
@@ -128,46 +134,57 @@ def _may_be_on(histogram: Histogram, scale: Scale) -> bool:
     return bool((1 - unused) ** histogram.rows > 0.01)
 
 
-def _outer_strays(histogram: Histogram) -> Mask:
-    values, counts, rows = histogram.values, histogram.counts, histogram.rows
-    none = np.zeros(len(values), bool)
-    if len(values) < 3:
-        return none
+def _beyond_a_gap(histogram: Histogram) -> Mask | None:
+    """Past a gap twice as wide as all the rest, unless the ends are those of a usual scale."""
+    values, rows = histogram.values, histogram.rows
     low, high = values[0], values[-1]
-    gaps, under = np.diff(values), np.cumsum(counts)[:-1]
+    if -10 <= low == -high or (low >= 0 and high <= 10):
+        return None
+    at = int(np.diff(values).argmax())
+    under, over = values[at], values[at + 1]
+    gap, most_are_under = (over - under) * (1 - _SLACK), 2 * histogram.between(low, under) >= rows
+    # A few rows can leave any gap, so they must also look like stars beside a far larger number.
+    stars = (
+        low >= 0 and under <= 10 and over > 3 * under > 0 and _on_grid(values[: at + 1], 0.5).all()
+    )
+    if gap > 2 * (under - low) and (stars or (rows >= _MANY and at > 0)):
+        return values > under if most_are_under or under == 5 else None
+    percent = low >= 0 and high <= 100
+    far = rows >= _MANY or (under < -3 * high and over >= 0)
+    return (
+        values <= under
+        if gap > 2 * (high - over) > 0 and far and not (most_are_under or percent)
+        else None
+    )
 
-    # Beyond a gap that is wider than all the rest, unless the ends are those of a usual scale.
-    if not (-10 <= low == -high or (low >= 0 and high <= 10)):
-        at = int(gaps.argmax())
-        gap = gaps[at] * (1 - _SLACK)
-        if at > 0 and gap > 2 * (values[at] - low) and (under[at] >= rows / 2 or values[at] == 5):
-            return values > values[at]
-        percent = low >= 0 and high <= 100
-        if gap > 2 * (high - values[at + 1]) > 0 and under[at] < rows / 2 and not percent:
-            return values <= values[at]
 
-    # A negative code under a scale that is positive.
-    if low < 0 <= values[1] and high > -2 * low:
-        step = np.median(gaps[1:])
-        if (values[1] > 0 and gaps[0] > max(1.5 * step, 0.99)) or (
-            low == -1 and high in (5, 10, 100) and 20 * counts[0] < rows * step / high
-        ):
-            return values < 0
+def _negative_code(histogram: Histogram) -> Mask | None:
+    """One negative whole number, apart from a positive scale or rare beside it."""
+    values = histogram.values
+    low, high = values[0], values[-1]
+    if not (low < 0 <= values[1] and low % 1 == 0 and high > -3 * low):
+        return None
+    rare = 20 * histogram.counts[0] * high < histogram.rows and high in (5, 10, 100)
+    return values < 0 if values[1] >= 0.5 or rare else None
 
-    # A few values over the top of a usual scale.
+
+def _over_the_top(histogram: Histogram) -> Mask | None:
+    """A few values above a well-used 5, 10 or 100."""
+    values = histogram.values
     for top in (5, 10, 100):
         at_top, over = histogram.between(top, top), values > top
-        if at_top and over.any():
-            apart = values[over][0] - top > 1.5 * max(np.median(gaps), 1)
-            few = counts[over].sum() * (5 if apart else 100) <= at_top
-            if few and at_top >= 0.02 * rows:
+        if over.any() and at_top >= max(0.02 * histogram.rows, 8):
+            apart = values[over][0] - top > 1.5 * max(np.median(np.diff(values)), 1)
+            if histogram.counts[over].sum() * (5 if apart else 100) <= at_top:
                 return over
+    return None
 
-    # A rare value between the levels, which would make the whole scale continuous.
-    between = ~_on_grid(values, 0.5)
-    if high - low <= 10 and 200 * counts[between].sum() < rows and (~between).sum() > 2:
-        return between
-    return none
+
+def _between_levels(histogram: Histogram) -> Mask | None:
+    """A rare value between the levels, which would make the whole scale continuous."""
+    between = ~_on_grid(histogram.values, 0.5)
+    rare = 0 < 200 * histogram.counts[between].sum() < histogram.rows
+    return between if rare and np.ptp(histogram.values) <= 10 and (~between).sum() > 2 else None
 
 
 def _on_grid(offsets: Doubles, step: float) -> Mask:

@@ -62,11 +62,13 @@ def _swap_hint(index: Index, role: str) -> str:
     users, items = index.users, index.items
     other, name = (items, "items") if role == "user" else (users, "users")
     twice = len(other) - len(other.names)
-    crossed = pc.is_in(users.names, items.names).true_count
+    as_item = pc.index_in(users.names, items.names).fill_null(-1).to_numpy()[users.name]
+    item_home = items.home[np.searchsorted(items.name, as_item)]
+    crossed = np.count_nonzero((as_item >= 0) & (item_home != users.home))
     if twice >= max(0.05 * len(other.names), 1):
         found = f'{twice:,} "{name}" stand in several domains'
     elif crossed >= max(0.05 * min(len(users.names), len(items.names)), 1):
-        found = f"{crossed:,} IDs stand both as users and as items"
+        found = f"{crossed:,} IDs are users in one domain and items in another"
     else:
         return ""
     return (
