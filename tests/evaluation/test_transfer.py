@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import xdcf
 from tests.evaluation.own_models import UserMean
 from tests.simulate import simulate
+from xdcf.evaluation.evidence import Evidence
 from xdcf.evaluation.thinning import thinned, unlinked
 
 RELATED = simulate(150, 50, 0.5, domains=["books", "music"])
@@ -58,6 +59,21 @@ def test_a_gain_that_the_control_shares_is_not_credited_to_the_link():
     found = report(RELATED, BetterWithAnyData())
     assert (found.table.low > 0).all()
     assert found.verdict == "no clear effect"
+
+
+def test_the_default_model_finds_the_link_and_not_one_between_strangers():
+    found = xdcf.transfer_report(RELATED, "music", folds=3, jobs=1)
+    assert (found.model, found.verdict, effects(found)["0"]) == ("BayesCF", "helps", "helps")
+    assert found.correlation.loc["books", "music"] > 0.5
+    assert set(found.calibration.model) == {"alone", "together"}
+    strangers = pd.concat([MUSIC, simulate(150, 50, 0.5, seed=1, domains=["books"])])
+    assert xdcf.transfer_report(strangers, "music", folds=3, jobs=1).verdict == "no clear effect"
+
+
+def test_one_heavy_user_does_not_speak_for_the_group():
+    rows = pd.DataFrame({"run": 0, "user": [0, 1], "count": [10, 1000]})
+    evidence = Evidence(rows, np.array([[10.0], [4000.0]]), root=False)
+    assert evidence.capped(20).by("run").iloc[0, 0] == pytest.approx((10 * 1 + 20 * 4) / 30)
 
 
 def test_shared_items_carry_over_too():

@@ -44,6 +44,13 @@ class Evidence:
     def take(self, keep: "Mask | pd.Series[bool]") -> "Evidence":
         return Evidence(self.rows[keep], self.totals[np.asarray(keep)], self.root)
 
+    def capped(self, most: int) -> "Evidence":
+        """The same, with no user weighing more than ``most`` test rows in a run."""
+        counts = self.rows["count"].to_numpy()
+        weights = np.minimum(counts, most)
+        totals = self.totals * (weights / counts)[:, None]
+        return Evidence(self.rows.assign(count=weights), totals, self.root)
+
     def resampled(self, seed: int) -> Resampled:
         user, count = self.rows["user"].to_numpy(), self.rows["count"].to_numpy()
         return Resampled.of(user, self.totals, count, self.root, seed)

@@ -24,6 +24,8 @@ from xdcf.models.settings import Rule
 from xdcf.runtime import progress
 
 _FEWEST_USERS: Final = HANDS
+# The report is about users, so one who hides a thousand ratings must not speak for the group.
+_MOST_WEIGHT: Final = 20
 _ALONE, _TOGETHER, _CONTROL = range(3)
 
 
@@ -221,7 +223,7 @@ def _gains(
     arms: list[list[Outcome]], metric: str, source: str, members: Mask, seed: int
 ) -> list[dict[str, Any]]:
     evidence, rows = Evidence.of(arms, metric), []
-    evidence = evidence.take(members[evidence.rows["user"]])
+    evidence = evidence.take(members[evidence.rows["user"]]).capped(_MOST_WEIGHT)
     for group in GROUPS:
         part = evidence.take(evidence.rows["group"] == group)
         if not len(part):
