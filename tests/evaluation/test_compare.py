@@ -74,6 +74,14 @@ def test_every_split_can_be_named_and_tuned_in(way):
         assert set(found.by_activity.group) == {"0" if way == "new_users" else "1-5"}
 
 
+def test_a_handful_of_users_in_one_domain_get_figures_and_no_intervals():
+    found = xdcf.compare([xdcf.Biases(), xdcf.MF()], simulate(3, 5, 1), split=xdcf.split.random)
+    assert found.table.rmse_low.isna().all()
+    assert found.by_domain.empty
+    assert "nan" not in str(found)
+    assert found.summary in found.to_html()
+
+
 def test_worker_processes_give_the_same_results():
     models = [xdcf.MF(), UserMean()]
     here, there = (xdcf.compare(models, FRAME, folds=2, jobs=jobs) for jobs in (1, 2))
@@ -108,6 +116,7 @@ def test_bad_arguments_are_named():
         (biases, {"split": "last"}, "no timestamps"),
         (biases, {"split": "loo"}, "'kfold'"),
         (biases, {"split": lambda ratings, seed: (ratings, ratings)}, "must return"),
+        (biases, {"split": xdcf.split.random(FRAME)}, "test=test"),
         (biases, {"jobs": 0}, "jobs must be"),
     ]:
         with pytest.raises(xdcf.XdcfError, match=message):

@@ -18,7 +18,7 @@ from xdcf.evaluation.pool import pool
 from xdcf.evaluation.splitting import Way, joined, splits_by
 from xdcf.evaluation.trial import Outcome, Scoring, sign_of, trial
 from xdcf.evaluation.tuning import best_settings
-from xdcf.evaluation.uncertainty import LEVEL, format_p, holm, mean_interval
+from xdcf.evaluation.uncertainty import LEVEL, format_p, format_reach, holm, mean_interval
 from xdcf.models.base import Model
 from xdcf.models.settings import Rule
 from xdcf.runtime import progress
@@ -56,8 +56,7 @@ class Comparison(Displayable):
     def __repr__(self) -> str:
         shown = self.table[["model"]].copy()
         for metric in self.metrics:
-            reach = self.table[f"{metric}_high"] - self.table[metric]
-            shown[metric] = self.table[metric].map("{:.4f}".format) + reach.map(" ± {:.4f}".format)
+            shown[metric] = format_reach(self.table[metric], self.table[f"{metric}_high"])
         for name in ("p_t", "p_users"):
             shown[name] = self.table[name].map(format_p)
         shown["fit_seconds"] = self.table["fit_seconds"].map("{:.3g}".format)
@@ -178,12 +177,12 @@ def comparison_of(
     against_best = tests[0][tests[0]["against"] == table["model"].iloc[0]]
     table = table.merge(against_best[["model", "p_t", "p_users"]], how="left", on="model")
     table["fit_seconds"] = table["model"].map(runs.groupby("model")["fit_seconds"].mean())
-    figures = ["metric", "value", "low", "high", "users"]
+    figures = {"metric": str, "value": float, "low": float, "high": float, "users": int}
     return Comparison(
         table,
         pd.concat(tests, ignore_index=True),
-        pd.DataFrame(by_domain, columns=["model", "domain", *figures]),
-        pd.DataFrame(by_activity, columns=["model", "group", *figures]),
+        pd.DataFrame(by_domain, columns=["model", "domain", *figures]).astype(figures),
+        pd.DataFrame(by_activity, columns=["model", "group", *figures]).astype(figures),
         runs,
         calibration_of(arms),
         losses_of(arms),

@@ -74,7 +74,7 @@ def calibration_of(arms: Mapping[str, Sequence[Outcome]]) -> pd.DataFrame:
         if outcome.calibration is not None
     ]
     if not bins:
-        return pd.DataFrame(columns=columns)
+        return pd.DataFrame(columns=columns, dtype=float)
     table = pd.concat(bins, ignore_index=True)
     table["bin"] = np.minimum(table["predicted"] * 10 // 1, 9)
     shares = ["predicted", "observed"]

@@ -22,6 +22,12 @@ WAYS: Final = ("kfold", "random", "last", "at_time", "given", "new_users", "new_
 
 
 def splits_by(way: Way, ratings: Ratings, folds: int, domain: str | None, seed: int) -> list[Split]:
+    if isinstance(way, Split):
+        raise SettingError(
+            "For a split that is already made, pass its parts: train, and test=test."
+        )
+    if callable(way) and getattr(way, "__module__", "") == split.__name__:
+        way = getattr(way, "__name__", way)
     if callable(way):
         made = way(ratings, seed)
         found = list(made) if isinstance(made, list | tuple) else [made]

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Final, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from xdcf.arrays import Array, Doubles, Floats
 
@@ -106,6 +107,16 @@ def holm(p_values: Array) -> Doubles:
     scaled = p_values[order] * np.arange(len(order), 0, -1)
     corrected[order] = np.minimum(np.maximum.accumulate(scaled), 1)
     return corrected
+
+
+def format_reach(
+    values: "pd.Series[float]", highs: "pd.Series[float]", sign: str = ""
+) -> list[str]:
+    """Each value with the reach of its interval, if it has one."""
+    return [
+        f"{value:{sign}.4f}" + ("" if np.isnan(high) else f" ± {high - value:.4f}")
+        for value, high in zip(values, highs, strict=True)
+    ]
 
 
 def format_p(p: float) -> str:

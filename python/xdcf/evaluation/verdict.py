@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from xdcf.display import Displayable
-from xdcf.evaluation.uncertainty import LEVEL, format_p, holm
+from xdcf.evaluation.uncertainty import LEVEL, format_p, format_reach, holm
 
 NO_EFFECT: Final = "no clear effect"
 _COUNTS: Final = {"0": "no", "1-5": "1 to 5", "6-20": "6 to 20", "21+": "more than 20"}
@@ -48,7 +48,7 @@ class TransferReport(Displayable):
     @property
     def summary(self) -> str:
         """Whom the data helps or hurts, one sentence a line."""
-        ratings = f"{self.target} ratings".strip()
+        ratings = f"{self.target or 'target'} ratings"
         clear = self.table[self.table["effect"] != NO_EFFECT]
         lines = []
         for (source, effect, group), rows in clear.groupby(
@@ -73,8 +73,7 @@ class TransferReport(Displayable):
     def __repr__(self) -> str:
         table = self.table
         shown = table[["source", "group", "metric", "users", "alone", "together", "control"]].copy()
-        reach = table["high"] - table["gain"]
-        shown["gain"] = table["gain"].map("{:+.4f}".format) + reach.map(" ± {:.4f}".format)
+        shown["gain"] = format_reach(table["gain"], table["high"], "+")
         shown["p"], shown["effect"] = table["p"].map(format_p), table["effect"]
         figures = shown.to_string(index=False, float_format="{:.4f}".format)
         return f"Verdict: {self.verdict} ({self.model}).\n{self.summary}\n\n{figures}"
