@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
 
 #include "core/huge_pages.hpp"
 
@@ -10,12 +11,18 @@ namespace xdcf {
 namespace {
 
 // The slots of this many IDs are fetched from memory together.
-constexpr Offset kBatch = 64;
+constexpr Offset kBatch = 128;
 
 constexpr std::size_t kShort = 16;
 // Sixteen bytes from kMasks + 16 - n keep the first n bytes of a pair of words.
 constexpr unsigned char kMasks[2 * kShort] = {255, 255, 255, 255, 255, 255, 255, 255,
                                               255, 255, 255, 255, 255, 255, 255, 255};
+
+inline std::uint64_t word_at(const void* at) {
+  std::uint64_t word;
+  std::memcpy(&word, at, 8);
+  return word;
+}
 
 inline std::uint64_t mix(std::uint64_t value) {
   const auto wide = static_cast<unsigned __int128>(value) * 0x9e3779b97f4a7c15u;
@@ -29,24 +36,21 @@ inline std::uint32_t tag_of(std::uint64_t hash, std::size_t size) {
 }  // namespace
 
 inline IdCoder::Key IdCoder::key_of(std::string_view id, const char* readable_end) {
-  Key key{};
-  const std::size_t size = std::min(id.size(), kShort);
-  if (readable_end - id.data() >= static_cast<Offset>(kShort)) {
-    std::uint64_t masks[2];
-    std::memcpy(masks, kMasks + kShort - size, kShort);
-    std::memcpy(key.head, id.data(), kShort);
-    key.head[0] &= masks[0];
-    key.head[1] &= masks[1];
-  } else if (size > 0) {
-    std::memcpy(key.head, id.data(), size);
+  const char* head = id.data();
+  const std::size_t size = id.size() < kShort ? id.size() : kShort;
+  char padded[kShort];
+  if (__builtin_expect(readable_end - head < static_cast<Offset>(kShort), false)) {
+    std::fill(std::copy_n(head, size, padded), padded + kShort, 0);
+    head = padded;
   }
-  key.hash = mix(mix(key.head[0]) + id.size() + mix(~key.head[1]) * 3);
-  for (std::size_t at = kShort; at < id.size(); at += 8) {
-    std::uint64_t word;  // the last may overlap the one before it
-    std::memcpy(&word, id.data() + std::min(at, id.size() - 8), 8);
-    key.hash = mix(key.hash ^ word);
-  }
-  return key;
+  const unsigned char* mask = kMasks + kShort - size;
+  const std::uint64_t first = word_at(head) & word_at(mask);
+  const std::uint64_t second = word_at(head + 8) & word_at(mask + 8);
+  std::uint64_t hash = mix(mix(first) ^ second);
+  // The last word may overlap the one before it.
+  for (std::size_t at = kShort; at < id.size(); at += 8)
+    hash = mix(hash ^ word_at(id.data() + std::min(at, id.size() - 8)));
+  return {hash, {first, second}};
 }
 
 // The ID's slot, or the empty one where it belongs.
@@ -71,46 +75,72 @@ void IdCoder::fill(Slot& slot, Code code, Key key) const {
 
 void IdCoder::grow() {
   if (starts_.size() > INT32_MAX - kBatch) throw std::length_error("too many distinct IDs");
-  slots_ = on_huge_pages<Slot>(2 * slots_.size());
-  for (std::size_t code = 0; code + 1 < starts_.size(); ++code) {
-    const std::string_view id(text_.data() + starts_[code], starts_[code + 1] - starts_[code]);
-    const Key key = key_of(id, text_.data() + text_.size());
-    fill(find(id, key), static_cast<Code>(code), key);
+  slots_ = on_huge_pages<Slot>((slots_.size() < (1 << 17) ? 4 : 2) * slots_.size());
+  const Offset count = static_cast<Offset>(starts_.size()) - 1;
+  Key keys[kBatch];
+  for (Offset begin = 0; begin < count; begin += kBatch) {
+    const Offset size = std::min(kBatch, count - begin), *starts = starts_.data() + begin;
+    fetch(starts, size, span_of(std::as_const(text_)), keys);
+    for (Offset at = 0; at < size; ++at) {
+      const std::string_view id(text_.data() + starts[at], starts[at + 1] - starts[at]);
+      fill(find(id, keys[at]), static_cast<Code>(begin + at), keys[at]);
+    }
   }
 }
 
-void IdCoder::encode(Span<const Offset> starts, Span<const char> text, Span<Code> codes,
+inline void IdCoder::fetch(const Offset* starts, Offset count, Span<const char> text,
+                           Key* keys) const {
+  const Slot* const slots = slots_.data();
+  const std::size_t last = slots_.size() - 1;
+  for (Offset at = 0; at < count; ++at) {
+    const Key key =
+        key_of(std::string_view(text.data + starts[at], starts[at + 1] - starts[at]), text.end());
+    __builtin_prefetch(&slots[key.hash & last]);
+    __builtin_prefetch(&slots[key.hash & last].code);  // a slot may span two cache lines
+    keys[at] = key;
+  }
+}
+
+void IdCoder::encode(Span<const Offset> all_starts, Span<const char> text, Span<Code> codes,
                      const Workers& workers) {
-  const auto id_at = [&](Offset row) {
-    return std::string_view(text.data + starts[row], starts[row + 1] - starts[row]);
-  };
   Key keys[kBatch];
+  Offset others[kBatch];
   for (Offset begin = 0; begin < codes.size; begin += kBatch) {
-    if (begin % (kBatch << 12) == 0) workers.poll();
-    // A collision costs a mispredicted branch, so a table that fits the cache stays sparse.
+    if (begin % (kBatch << 11) == 0) workers.poll();
+    // A collision is slow, so a table that fits the cache stays sparse.
     const std::size_t spread = slots_.size() < (1 << 18) ? 4 : 2;
     if (spread * starts_.size() > slots_.size()) grow();
-    const Offset end = std::min(begin + kBatch, codes.size);
-    for (Offset row = begin; row < end; ++row) {
-      keys[row - begin] = key_of(id_at(row), text.end());
-      const Slot& slot = slots_[keys[row - begin].hash & (slots_.size() - 1)];
-      __builtin_prefetch(&slot);
-      __builtin_prefetch(&slot.code);  // a slot may span two cache lines
+    const Offset count = std::min(kBatch, codes.size - begin), *starts = all_starts.data + begin;
+    fetch(starts, count, text, keys);
+
+    // Most IDs are short, known, and in the first slot tried. They pass without a branch.
+    const Slot* const slots = slots_.data();
+    const std::size_t last = slots_.size() - 1;
+    Offset other_count = 0;
+    for (Offset at = 0; at < count; ++at) {
+      const Slot& slot = slots[keys[at].hash & last];
+      const std::uint64_t size = starts[at + 1] - starts[at];
+      const std::uint64_t differs =
+          (slot.words[0] ^ keys[at].head[0]) | (slot.words[1] ^ keys[at].head[1]) |
+          (static_cast<std::uint8_t>(slot.tag) ^ size) | (size - 1) / kShort;
+      codes[begin + at] = slot.code;
+      others[other_count] = at;
+      other_count += differs != 0;
     }
-    if (starts[end] - starts[begin] > static_cast<Offset>(kShort) * (end - begin)) {
-      for (Offset row = begin; row < end; ++row) {
-        const Slot& slot = slots_[keys[row - begin].hash & (slots_.size() - 1)];
-        __builtin_prefetch(text_.data() + ((slot.tag & 255) > kShort ? slot.words[0] : 0));
-      }
+    for (const Offset at : Span<Offset>{others, other_count}) {
+      const Slot& slot = slots[keys[at].hash & last];
+      __builtin_prefetch(&slots[(keys[at].hash + 2) & last]);
+      __builtin_prefetch(text_.data() + ((slot.tag & 255) > kShort ? slot.words[0] : 0));
     }
-    for (Offset row = begin; row < end; ++row) {
-      Slot& slot = find(id_at(row), keys[row - begin]);
+    for (const Offset at : Span<Offset>{others, other_count}) {
+      const std::string_view id(text.data + starts[at], starts[at + 1] - starts[at]);
+      Slot& slot = find(id, keys[at]);
       if (slot.code < 0) {
-        text_ += id_at(row);
+        text_ += id;
         starts_.push_back(static_cast<Offset>(text_.size()));
-        fill(slot, static_cast<Code>(starts_.size() - 2), keys[row - begin]);
+        fill(slot, static_cast<Code>(starts_.size() - 2), keys[at]);
       }
-      codes[row] = slot.code;
+      codes[begin + at] = slot.code;
     }
   }
 }

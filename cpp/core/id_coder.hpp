@@ -31,6 +31,8 @@ class IdCoder {
   };
 
   static Key key_of(std::string_view id, const char* readable_end);
+  // The keys of a batch of IDs, whose slots it calls into the cache.
+  void fetch(const Offset* starts, Offset count, Span<const char> text, Key* keys) const;
   Slot& find(std::string_view id, Key key);
   void fill(Slot& slot, Code code, Key key) const;
   void grow();

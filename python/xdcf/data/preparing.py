@@ -1,5 +1,6 @@
 """From tables as they were read to ``Ratings``: bad rows, scales, sharing and repeated pairs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from xdcf.data.index import MAX_DOMAINS, Sharing
 from xdcf.data.inference import Histogram, infer_scales
 from xdcf.data.overlap import check_overlap
 from xdcf.data.ratings import Ratings
-from xdcf.data.repeats import Duplicates, find_repeats
+from xdcf.data.repeats import Duplicates, Repeats, find_repeats
 from xdcf.data.scale import Scale
 from xdcf.data.scaling import (
     Likes,
@@ -75,11 +76,16 @@ def prepare(parts: dict[str | None, Part], policy: Policy) -> Ratings:
     del table
     if keep is not None:
         _filter(columns, keep)
-    ratings = Ratings.from_table(Table(**columns), scales, policy.shared)
-    del columns
+    table = Table(**columns)
+    steps: list[Callable[[], Any]] = [
+        partial(Ratings.from_table, table, scales, policy.shared),
+        partial(find_repeats, table),
+    ]
+    ratings, repeats = together(steps, len(table))
+    del columns, table, steps
     faults.notes += check_overlap(ratings.index, ratings.pairs, policy.checks_overlap)
 
-    stands = _settle_repeats(ratings, keep, faults, policy.duplicates)
+    stands = repeats and _settle_repeats(ratings, repeats, keep, faults, policy.duplicates)
     columns = _columns(ratings)
     del ratings
     if stands is not None:
@@ -147,12 +153,9 @@ def _stack(tables: list[Table]) -> Table:
 
 
 def _settle_repeats(
-    ratings: Ratings, kept: Mask | None, faults: Faults, policy: Duplicates | None
-) -> Mask | None:
-    """The rows that stand, if not all. A mean is written over the latest rating of its pair."""
-    repeats = find_repeats(ratings)
-    if repeats is None:
-        return None
+    ratings: Ratings, repeats: Repeats, kept: Mask | None, faults: Faults, policy: Duplicates | None
+) -> Mask:
+    """The rows that stand. A mean is written over the latest rating of its pair."""
     count = len(repeats.rows) - len(repeats.starts)
     if policy == "raise":
         rows = repeats.rows[:2]

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Doubles, Offsets
-from xdcf.data.ratings import Ratings
+from xdcf.arrays import Doubles, Offsets
+from xdcf.data.table import Table
 from xdcf.runtime import thread_count
 
 Duplicates: TypeAlias = Literal["last", "first", "mean", "raise"]
@@ -35,15 +35,15 @@ class Repeats:
         return np.add.reduceat(rating[self.rows], self.starts) / self.sizes
 
 
-def find_repeats(ratings: Ratings) -> Repeats | None:
-    user, item, threads = ratings.user, ratings.item, thread_count()
-    rows = np.flatnonzero(_core.mark_possible_repeats(user, item, threads))
-    keys: list[Array] = [user, item]
-    if ratings.index.shared == "both":  # a user may then rate an item once in each domain
-        rows = rows[ratings.domain[rows].argsort(kind="stable")]
-        keys.append(ratings.domain)
-    columns = [key[rows] for key in keys]
-    order = _core.sort_pairs(columns[0], columns[1], len(ratings.index.users), threads)[1]
+def find_repeats(table: Table) -> Repeats | None:
+    """Whatever the domains share, a pair is a user's and an item's ID in one domain."""
+    keys, threads = [table.user.codes, table.item.codes], thread_count()
+    rows = np.flatnonzero(_core.mark_possible_repeats(keys[0], keys[1], threads))
+    if table.domain is not None:
+        keys.append(table.domain.codes)
+        rows = rows[keys[2][rows].astype(np.int16).argsort(kind="stable")]
+    columns = [key.take(rows) for key in keys]
+    order = _core.sort_pairs(columns[0], columns[1], len(table.user.names), threads)[1]
     again = np.zeros(len(rows) + 1, bool)
     again[1:-1] = np.logical_and.reduce([np.diff(column.take(order)) == 0 for column in columns])
     if not again.any():
