@@ -80,6 +80,10 @@ def test_every_user_of_domains_that_share_nothing(run):
 def test_evaluate(run):
     found = table(run("evaluate shop.xdcf ratings.csv")).set_index("metric").value
     assert found.rmse == pytest.approx(xdcf.evaluate(xdcf.load("shop.xdcf"), FRAME).rmse)
+    pd.concat([FRAME, FRAME[:9].assign(rating=0)]).to_csv("test.csv", index=False)
+    captured = run("evaluate shop.xdcf test.csv --missing 0")
+    assert table(captured).value[0] == found.rmse
+    assert "Left out 9" in captured.err
 
 
 def test_csv_carries_no_formula(run):

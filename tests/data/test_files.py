@@ -56,6 +56,12 @@ def saved(method, **options):
     return buffer.getvalue()
 
 
+def workbook_with_a_long_number():
+    buffer = io.BytesIO()
+    pd.DataFrame(RECORDS).assign(user=2**53 + 1).to_excel(buffer)
+    return buffer.getvalue()
+
+
 FORMS = {
     "clean": CLEAN,
     "no header": BODY,
@@ -132,8 +138,10 @@ def test_other_encodings_are_asked_for(read, encoding):
         (JSON_LINES + '{"user": "a", "it', "line 5: .* JSON record"),
         (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
         (saved("to_parquet")[:-12], "damaged or cut short"),
+        (workbook_with_a_long_number(), "row 2: .* scientific notation"),
         (zipped(a=CLEAN, b=CLEAN), "holds 2 files"),
     ],
+    ids=lambda value: value[-24:] if isinstance(value, str) else "bytes",
 )
 def test_bad_files_name_the_line_and_the_cause(read, content, message):
     with pytest.raises(xdcf.DataError, match=message):

@@ -97,3 +97,12 @@ def test_one_level_can_be_read_but_not_learned_from():
     with pytest.raises(xdcf.DataError, match="one level"):
         xdcf.read(table({1: 5})).require_scale()
     assert xdcf.read(table({1: 5}), scale=(1, 5)).has_scale
+
+
+def test_continuous_domains_share_a_scale_if_their_ranges_nearly_coincide():
+    ranges = {"a": (-9.9, 9.5), "b": (-9.6, 9.8), "c": (0, 1)}
+    sources = {
+        name: table(dict.fromkeys(np.linspace(*ends, 200), 1)) for name, ends in ranges.items()
+    }
+    scales = xdcf.combine(sources, shared="users").scales
+    assert list(scales.values()) == [Scale(-9.9, 9.8, None)] * 2 + [Scale(0, 1, None)]

@@ -36,12 +36,15 @@ class Format:
     encoding: Annotated[str | None, Option(help="Such as latin-1 or utf-16, if not UTF-8.")] = None
     date_format: Annotated[str | None, Option(help="Such as %d/%m/%Y.")] = None
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
+    missing: Annotated[list[float] | None, Option(help='A value that means "not rated".')] = None
+    invalid: Annotated[str | None, Option(help="drop leaves out the rows that are errors.")] = None
 
     def table(self, file: str, rated: bool) -> "Table":
-        """Every row of a file of pairs or of test ratings."""
+        """A file of pairs or of test ratings, with its repeated rows."""
         from xdcf.data.reading import read_table
 
-        return read_table(source_of(file), rated=rated, **self.keywords())
+        options = self.keywords() | ({} if rated else {"missing": None})
+        return read_table(source_of(file), rated=rated, **options)
 
     def keywords(self) -> dict[str, Any]:
         return {
@@ -62,11 +65,9 @@ class Reading(Format):
         list[str] | None, Option(help="LOW,HIGH or LOW,HIGH,STEP; NAME=LOW,HIGH for one domain.")
     ] = None
     like: Annotated[float | None, Option(help="The lowest rating that is a like.")] = None
-    missing: Annotated[list[float] | None, Option(help='A value that means "not rated".')] = None
     duplicates: Annotated[
         str | None, Option(help="Of a pair's ratings keep the last, first or mean, or raise.")
     ] = None
-    invalid: Annotated[str | None, Option(help="drop leaves out the rows that are errors.")] = None
 
     def ratings(self, files: list[str], quiet: bool = False) -> "xdcf.Ratings":
         """The ratings of ``FILE...`` as one table, or of ``NAME=FILE...`` as domains."""

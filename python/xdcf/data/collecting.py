@@ -19,6 +19,7 @@ from xdcf.data.table import Table
 from xdcf.data.times import Times
 from xdcf.data.together import together
 from xdcf.data.values import Numbers, Texts, as_numbers
+from xdcf.runtime import progress
 
 _TOTAL: Final = re.compile(r"(grand |sub)?totals?\b\W*|sum|average|mean", re.IGNORECASE)
 
@@ -51,7 +52,8 @@ def collect(source: Any, form: Form) -> tuple[Table, Faults]:
                         columns[role].add(pa.nulls(faults.rows, pa.string()), 0, True)
             # The last chunk of a file is held back, since it may end with a row of totals.
             held = None
-            for chunk in sheet.read(picks):
+            chunks = sheet.read(picks)
+            for chunk in chunks if isinstance(chunks, list) else progress(chunks, "Reading"):
                 if len(chunk.lines) or held is None:
                     if held is not None:
                         _add(held, sheet, columns, faults)

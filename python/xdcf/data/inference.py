@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Final, Self
 
 import numpy as np
@@ -14,6 +15,8 @@ _USUAL: Final = (Scale(1, 5), Scale(1, 10))
 # Ratings are within this share of a step from their level. It allows for single precision.
 _SLACK: Final = 1e-3
 _MANY: Final = 30
+# Every continuous domain has ends of its own, and trying them all would take quadratic time.
+_MOST_CANDIDATES: Final = 20
 
 
 @dataclass(frozen=True)
@@ -58,17 +61,20 @@ def infer_scales(
 ) -> dict[str, Scale]:
     """A scale for every domain. A thin one takes that of a larger domain, if it may be on it."""
     scales = dict(declared)
-    for name in sorted(
-        histograms,
-        key=lambda name: (len(histograms[name].values) < 2, -histograms[name].rows, name),
-    ):
-        if name not in scales:
-            own = histograms[name]
-            usual = [scale for scale in _USUAL if scale.high == own.values[-1]]
-            others = [Scale(each.low, each.high, each.step) for each in scales.values()]
-            fitting = (each for each in dict.fromkeys(others + usual) if _may_be_on(own, each))
-            scales[name] = next(fitting, None) or _observed_scale(own)
-    return scales
+    known = dict.fromkeys(Scale(each.low, each.high, each.step) for each in declared.values())
+    # Largest first, but a domain with one level has no scale to give.
+    rank = {name: (len(own.values) < 2, -own.rows, name) for name, own in histograms.items()}
+    for name in sorted(histograms.keys() - declared.keys(), key=rank.__getitem__):
+        own = histograms[name]
+        usual = [scale for scale in _USUAL if scale.high == own.values[-1]]
+        fitting = (
+            each for each in [*islice(known, _MOST_CANDIDATES), *usual] if _may_be_on(own, each)
+        )
+        scales[name] = next(fitting, None) or _observed_scale(own)
+        known[scales[name]] = None
+    given = set(declared.values())
+    free = {name: each for name, each in scales.items() if each.step is None and each not in given}
+    return scales | _joined(free)
 
 
 def find_strays(histogram: Histogram) -> Mask:
@@ -98,6 +104,24 @@ def has_zero_spike(histogram: Histogram) -> bool:
     lowest, rest = histogram.between(0, width) - zeros, histogram.rows - zeros
     falling = lowest > 1.5 * rest * width / high  # zero is then just the commonest level
     return not falling and zeros > 1.5 * lowest + 2 * math.sqrt(zeros + lowest)
+
+
+def _joined(continuous: dict[str, Scale]) -> dict[str, Scale]:
+    """Continuous ranges that nearly coincide are one scale, whose ends no domain quite reached."""
+    groups: dict[Scale, list[str]] = {}
+    for name, scale in continuous.items():
+        for first in groups:
+            common = min(first.high, scale.high) - max(first.low, scale.low)
+            if common > 0.6 * (max(first.high, scale.high) - min(first.low, scale.low)):
+                groups[first].append(name)
+                break
+        else:
+            groups[scale] = [name]
+    joined = {}
+    for names in groups.values():
+        ends = [end for name in names for end in (continuous[name].low, continuous[name].high)]
+        joined |= dict.fromkeys(names, Scale(min(ends), max(ends), None))
+    return joined
 
 
 def _observed_scale(histogram: Histogram) -> Scale:

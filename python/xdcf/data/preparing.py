@@ -72,17 +72,13 @@ def prepare(parts: dict[str | None, Part], policy: Policy) -> Ratings:
     )
     scales = with_likes(scales, policy.like)
 
-    columns = _columns(table)
-    del table
-    if keep is not None:
-        _filter(columns, keep)
-    table = Table(**columns)
+    table = table if keep is None else only(table, keep)
     steps: list[Callable[[], Any]] = [
         partial(Ratings.from_table, table, scales, policy.shared),
         partial(find_repeats, table),
     ]
     ratings, repeats = together(steps, len(table))
-    del columns, table, steps
+    del table, steps
     faults.notes += check_overlap(ratings.index, ratings.pairs, policy.checks_overlap)
 
     stands = repeats and _settle_repeats(ratings, repeats, keep, faults, policy.duplicates)
@@ -95,6 +91,22 @@ def prepare(parts: dict[str | None, Part], policy: Policy) -> Ratings:
     return Ratings(**columns)
 
 
+def skip_unrated(table: Table, missing: tuple[float, ...], faults: Faults) -> None:
+    assert table.rating is not None
+    unrated = np.isin(table.rating, missing)
+    if np.isnan(missing).any():
+        unrated |= np.isnan(table.rating)
+    if len(rows := np.flatnonzero(unrated)):
+        faults.skip(rows, f'Left out {len(rows):,} row(s) marked as "not rated".')
+
+
+def only(table: Table, keep: Mask) -> Table:
+    """Some of the rows. The table's own arrays are written over."""
+    columns = _columns(table)
+    _filter(columns, keep)
+    return Table(**columns)
+
+
 def _join(
     parts: dict[str | None, Part], drop: bool
 ) -> tuple[Table, Faults, Mask | None, dict[str, Scale]]:
@@ -102,17 +114,12 @@ def _join(
     for name in list(parts):
         part = parts.pop(name)
         table = part.table
-        assert table.rating is not None
         if not len(table):
             source = part.faults.source or "The table"
             raise DataError(f"{source} has no rows.")
         part.faults.settle(drop)
         if part.missing:
-            unrated = np.isin(table.rating, part.missing)
-            if np.isnan(part.missing).any():
-                unrated |= np.isnan(table.rating)
-            if len(rows := np.flatnonzero(unrated)):
-                part.faults.skip(rows, f'Left out {len(rows):,} row(s) marked as "not rated".')
+            skip_unrated(table, part.missing, part.faults)
         if name is None:
             known = part.scales
         else:

@@ -14,14 +14,14 @@ from xdcf.data.faults import Faults
 from xdcf.data.id_values import Ids
 from xdcf.data.ids import IdColumn
 from xdcf.data.index import Sharing
-from xdcf.data.preparing import Part, Policy, prepare
+from xdcf.data.preparing import Part, Policy, only, prepare, skip_unrated
 from xdcf.data.ratings import Ratings
 from xdcf.data.repeats import Duplicates
 from xdcf.data.scaling import Likes, Scales
 from xdcf.data.sources.sheet import Sheet
 from xdcf.data.sources.tables import to_arrow
 from xdcf.data.table import Table
-from xdcf.errors import DataError, SettingError
+from xdcf.errors import DataError, SettingError, warn
 
 _OPTIONAL: Final = ("timestamp", "domain", "review")
 _RATED: Final = Form(Wanted(("user", "item", "rating"), _OPTIONAL))
@@ -113,16 +113,25 @@ def combine(
 def read_table(source: Any, *, rated: bool = True, **options: Any) -> Table:
     """Every row of anything that ``read`` takes. ``rated=False`` reads pairs.
 
-    The options are those of ``read`` that say how the source is written.
+    The options are those of ``read`` that say how the source is written. Only ``missing=`` and
+    ``invalid=`` leave rows out.
     """
     if isinstance(source, Ratings):
         return source.to_table()
     if isinstance(source, Table):
         return source
     usual = _RATED if rated else _PAIRS
-    table, faults = collect(source, _form(usual.wanted, **options) if options else usual)
-    faults.settle(drop=False, advise=False)
-    return table
+    drop = options.pop("invalid", None) == "drop"
+    form = _form(usual.wanted, **options) if options else usual
+    table, faults = collect(source, form)
+    keep = faults.settle(drop, advise=False)
+    if form.missing:
+        skip_unrated(table, form.missing, faults)
+        keep = faults.settle(drop)
+    if keep is None:
+        return table
+    warn(" ".join(faults.notes))
+    return only(table, keep)
 
 
 def read_ids(values: Any, role: str) -> IdColumn:

@@ -37,4 +37,11 @@ def open_workbook(stream: IO[bytes], name: str, wanted: Wanted, sheet: str | Non
 def _rows(tab: Any) -> Iterator[Row]:
     tab.reset_dimensions()  # some programs record a wrong size, which would cut the rows short
     for row in tab.iter_rows(values_only=True):
-        yield ["" if cell is None else str(cell) for cell in row]
+        yield [_text(cell) for cell in row]
+
+
+def _text(cell: Any) -> str:
+    # Excel keeps 15 digits. In this form, a longer number is refused as an ID.
+    if isinstance(cell, int | float) and cell >= 1e15:
+        return f"{cell:.16e}"
+    return "" if cell is None else str(cell)
