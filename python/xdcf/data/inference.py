@@ -117,7 +117,7 @@ def _joined(continuous: dict[str, Scale]) -> dict[str, Scale]:
                 break
         else:
             groups[scale] = [name]
-    joined = {}
+    joined: dict[str, Scale] = {}
     for names in groups.values():
         ends = [end for name in names for end in (continuous[name].low, continuous[name].high)]
         joined |= dict.fromkeys(names, Scale(min(ends), max(ends), None))
