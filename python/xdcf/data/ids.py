@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Final, Self
+from typing import Any, Final, Self
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,14 @@ class IdColumn:
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    def ids(self, rows: Array | slice) -> pa.Array:
+        """The IDs in these rows, in the type that the caller gave them."""
+        codes = self.codes[rows]
+        if self.integer and len(codes) > len(self.names):
+            return self.names.cast(pa.int64()).take(codes)
+        text = self.names.take(codes)
+        return text.cast(pa.int64()) if self.integer else text
 
     def take(self, rows: Array) -> "IdColumn":
         return IdColumn(self.names, self.codes[rows], self.integer)
@@ -82,11 +90,9 @@ class Entities:
 
     def ids(self, codes: Array | None = None) -> pa.Array:
         """The IDs of these entities, or of all, in the type that the caller gave them."""
-        name = self.name if codes is None else self.name[codes]
-        if self.integer and len(name) > len(self.names):
-            return self.names.cast(pa.int64()).take(name)
-        text = self.names.take(name)
-        return text.cast(pa.int64()) if self.integer else text
+        return IdColumn(self.names, self.name, self.integer).ids(
+            slice(None) if codes is None else codes
+        )
 
     def find(self, column: IdColumn, domain: Domains, role: str) -> Codes:
         """Each row's code, or ``UNKNOWN``. A row needs a domain only if its ID stands in two."""
@@ -132,6 +138,13 @@ class Entities:
     @cached_property
     def _keys(self) -> Offsets:
         return _keys(self.name, self.home)
+
+
+def as_column(ids: pa.Array) -> Any:
+    """IDs as the array that pandas itself would make of them."""
+    if pa.types.is_integer(ids.type):
+        return ids.to_numpy(zero_copy_only=False, writable=True)
+    return ids.to_pandas().array
 
 
 def concatenate(columns: list[IdColumn]) -> IdColumn:

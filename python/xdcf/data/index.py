@@ -1,11 +1,14 @@
 """What the codes of a data set stand for: its users, items, domains and scales."""
 
+import math
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, lookup
 from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
@@ -26,6 +29,13 @@ class Pairs(NamedTuple):
     user: Codes
     item: Codes
     domain: Domains
+
+    def followed_by(self, other: "Pairs") -> "Pairs":
+        return Pairs(
+            np.append(self.user, other.user),
+            np.append(self.item, other.item),
+            np.append(self.domain, other.domain),
+        )
 
     def take(self, rows: Array | slice) -> "Pairs":
         return Pairs(self.user[rows], self.item[rows], self.domain[rows])
@@ -67,6 +77,16 @@ class Index:
         for row, scale in zip(columns, self.scales, strict=True):
             row[: scale.level_count] = np.searchsorted(self.levels, scale.levels)
         return columns
+
+    @cached_property
+    def domain_names(self) -> pa.LargeStringArray:
+        return pa.array(self.domains, pa.large_string())
+
+    def with_users(self, users: Entities) -> Self:
+        """As ``replace``, but keeping what is cached, none of which depends on the users."""
+        other = copy(self)
+        object.__setattr__(other, "users", users)
+        return other
 
     def labels(self, role: Literal["user", "item"]) -> "pd.Index[Any]":
         """The ID of each code, under its domain where the domains do not share it."""
@@ -133,8 +153,22 @@ class Index:
         return np.rint(position * steps).astype(np.uint8)
 
     def is_like(self, ratings: Doubles, domain: Domains, like: float | None = None) -> Mask:
-        lowest = np.array([scale.lowest_like(like) for scale in self.scales])
-        return ratings >= self._by_row(lowest, domain)
+        lowest = np.full(len(self.scales), np.inf)
+        for code in np.flatnonzero(np.bincount(domain)):
+            lowest[code] = self.scales[code].lowest_like(like)
+        return ratings >= lowest[domain]
+
+    def highest_dislikes(self, like: float | None, domain: int) -> Levels:
+        """By domain, the last level below a like. A given ``domain`` is the only one checked."""
+        found = {}
+        for scale in set(self.scales if domain == NO_DOMAIN else [self.scales[domain]]):
+            steps = (
+                (scale.lowest_like(like) - scale.low)
+                / (scale.high - scale.low)
+                * (scale.level_count - 1)
+            )
+            found[scale] = min(max(math.floor(steps), 0), scale.level_count - 2)
+        return np.array([found.get(scale, 0) for scale in self.scales], np.uint8)
 
     def require_on_scale(self, ratings: Doubles, domain: Domains, what: str) -> None:
         low, high = self._ends(domain)

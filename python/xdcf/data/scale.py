@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Final
 
 import numpy as np
@@ -67,6 +68,8 @@ class Scale:
         like = self.like if like is None else like
         if like is None:
             return (self.low + self.high) / 2 + 1e-6 * (self.high - self.low)
-        if not self.low <= like <= self.high:
-            raise SettingError(f"like={like} is off the scale {self}.")
+        if not (isinstance(like, Real) and self.low < like <= self.high):
+            raise SettingError(
+                f"like={like!r} must lie on the scale {self}, above its lowest level."
+            )
         return like - 1e-6 * (self.high - self.low)

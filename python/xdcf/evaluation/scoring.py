@@ -12,9 +12,8 @@ from xdcf.data.index import Pairs
 from xdcf.data.reading import read_table
 from xdcf.data.table import Table
 from xdcf.errors import DataError, UnsupportedError
-from xdcf.models.lists import MAX_K, Order
+from xdcf.models.lists import Order, Request
 from xdcf.models.rating_model import RatingModel
-from xdcf.models.settings import Rule
 
 LIST_METRICS: Final = ("recall", "precision", "ndcg", "map", "hit_rate")
 _BINS: Final = 10
@@ -139,7 +138,6 @@ def _score_lists(
     by: Order,
     like: float | None,
 ) -> tuple[pd.DataFrame, float]:
-    Rule(int, low=1, high=MAX_K).check("k", k)
     index = model._fitted.index
     assert table.rating is not None
     code = NO_DOMAIN if domain is None else index.domain_code(domain)
@@ -161,8 +159,9 @@ def _score_lists(
     asked = np.zeros(len(users), np.int32)
     asked[user] = pairs.user[liked]
 
-    lists, candidates = model._top_items(asked, k, code, by, like)
+    request = Request.of(model._fitted, k, None if code == NO_DOMAIN else index.domains[code])
+    lists, _ = model._top_items(request, asked, by, like)
     values = _core.list_metrics(lists, starts, likes.astype(np.int32), k, model._threads)
     frame = pd.DataFrame(values, columns=list(LIST_METRICS))
     frame.insert(0, "user", users.ids().to_pandas())
-    return frame, len(np.unique(lists[lists >= 0])) / max(candidates, 1)
+    return frame, len(np.unique(lists[lists >= 0])) / max(request.candidates, 1)

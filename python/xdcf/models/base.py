@@ -2,14 +2,15 @@
 
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Literal, Self, TypeAlias
 
 import numpy as np
 
-from xdcf.arrays import Array, Codes
+from xdcf.arrays import Array, Codes, Mask
 from xdcf.data.ids import IdColumn
 from xdcf.data.index import Index, Pairs
 from xdcf.data.reading import read
@@ -19,6 +20,7 @@ from xdcf.models.fitted import Fitted, L
 from xdcf.models.model_file import write_model_file
 from xdcf.models.packing import pack, unpack
 from xdcf.models.settings import Rule, Settings, setting
+from xdcf.models.side_data import with_side_data
 from xdcf.models.training import Rows, Training
 from xdcf.runtime import thread_count
 
@@ -27,9 +29,9 @@ Unknown: TypeAlias = Literal["warn", "raise", "ignore"]
 _OF_RATINGS: Final = "predicts no ratings; BayesCF and DHCD do"
 _OF_TEXT: Final = "has no model of text; DHCD, CFGCN, WordLSTM and CharLSTM have"
 _ABSENT: Final = {
-    **dict.fromkeys(["predict", "predict_proba", "recommend", "similar_items"], _OF_RATINGS),
+    **dict.fromkeys(["predict", "predict_proba", "predict_interval", "levels"], _OF_RATINGS),
+    **dict.fromkeys(["recommend", "similar_items", "fold_in"], _OF_RATINGS),
     **dict.fromkeys(["generate", "perplexity"], _OF_TEXT),
-    "fold_in": "cannot take new ratings without a refit; BayesCF, CFMPM and TLMPM can",
 }
 
 
@@ -51,13 +53,32 @@ class Model(Settings, ABC, Generic[L]):
     def _fit(self, train: Training) -> L:
         """Learn from codes and stars, without changing ``self``."""
 
-    def fit(self, ratings: Any) -> Self:
-        """Learn from anything that ``read`` takes. A failed fit leaves the model as it was."""
+    def fit(
+        self,
+        ratings: Any,
+        *,
+        item_features: Any = None,
+        user_features: Any = None,
+        interactions: Any = None,
+    ) -> Self:
+        """Learn from anything that ``read`` takes. A failed fit leaves the model as it was.
+
+        The features are tables by ID of numbers, categories or embeddings. ``interactions`` are
+        pairs without a rating, such as purchases: they shape lists, and count as seen.
+        """
         self._check_settings()
+        if not self.takes_features and (item_features is not None or user_features is not None):
+            raise UnsupportedError(f"{type(self).__name__} takes no features; BayesCF does.")
         ratings = read(ratings)
         ratings.require_scale()
+        ratings, users, items, touched = with_side_data(
+            ratings, user_features, item_features, interactions, self._threads
+        )
         train = Training.of(ratings, self._threads, self.reads_timestamps, self.reads_reviews)
-        self._state = Fitted(self.clone(), train.index, train.rows, self._fit(train))
+        learned = self._fit(replace(train, user_features=users, item_features=items))
+        taught = np.zeros(train.item_count, bool)
+        taught[train.rows.item] = True
+        self._state = Fitted(self.clone(), train.index, train.rows, learned, taught, touched)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -65,7 +86,7 @@ class Model(Settings, ABC, Generic[L]):
         fitted = self._fitted
         self._build_caches()
         arrays: dict[str, Array] = {}
-        parts = {"index": fitted.index, "rows": fitted.rows, "learned": fitted.learned}
+        parts = {name: getattr(fitted, name) for name in self._part_types()}
         description = {
             "model": type(self).__name__,
             "settings": {name: _plain(value) for name, value in fitted.recipe.get_params().items()},
@@ -83,17 +104,33 @@ class Model(Settings, ABC, Generic[L]):
         saved = description["settings"].items()
         model = cls().set_params(**{k: tuple(x) if isinstance(x, list) else x for k, x in saved})
         model._check_settings()
-        index, rows, learned = (
-            unpack(kind, description[name], name, arrays)
-            for name, kind in [("index", Index), ("rows", Rows), ("learned", cls.learned_type)]
-        )
+        parts = {
+            name: unpack(kind, description[name], name, arrays)
+            for name, kind in cls._part_types().items()
+        }
         caches = {
             name: unpack(kind, description[name], name, arrays)
             for name, kind in cls._cache_types.items()
             if name in description
         }
-        model._state = Fitted(model.clone(), index, rows, learned, caches)
+        model._state = Fitted(model.clone(), **parts, caches=caches)
         return model
+
+    @classmethod
+    def _part_types(cls) -> dict[str, Any]:
+        return {
+            "index": Index,
+            "rows": Rows,
+            "learned": cls.learned_type,
+            "taught": Mask,
+            "interactions": Rows | None,
+        }
+
+    def _over(self, fitted: Fitted[Any]) -> Self:
+        """A model with these settings, that answers from another fit."""
+        other = copy(self)
+        other._state = fitted
+        return other
 
     def _build_caches(self) -> None:
         """Build what an opened model should not have to."""
@@ -111,7 +148,9 @@ class Model(Settings, ABC, Generic[L]):
     def _encode(self, table: Table, unknown: Unknown) -> Pairs:
         """The codes of a table's rows, as the learned arrays know them."""
         pairs = self._fitted.index.encode(table)
-        report_unknown(unknown, user=(table.user, pairs.user), item=(table.item, pairs.item))
+        report_unknown(
+            unknown, {"user": (table.user, pairs.user), "item": (table.item, pairs.item)}
+        )
         return self._fitted.as_learned(pairs)
 
     if not TYPE_CHECKING:
@@ -123,7 +162,11 @@ class Model(Settings, ABC, Generic[L]):
             raise UnsupportedError(f"{type(self).__name__} {reason}.")
 
 
-def report_unknown(unknown: Unknown, **roles: tuple[IdColumn, Codes]) -> None:
+def report_unknown(
+    unknown: Unknown,
+    roles: dict[str, tuple[IdColumn, Codes]],
+    outcome: str = "They get the model's prior.",
+) -> None:
     """Warn once, or refuse, if any of these codes is unknown."""
     Rule(choices=("warn", "raise", "ignore")).check("unknown", unknown)
     found = []
@@ -137,7 +180,7 @@ def report_unknown(unknown: Unknown, **roles: tuple[IdColumn, Codes]) -> None:
     if found and unknown == "raise":
         raise UnknownIdError(f'Found {" and ".join(found)}. unknown="warn" gives them the prior.')
     if found:
-        warn(f"Found {' and '.join(found)}. They get the model's prior.")
+        warn(f"Found {' and '.join(found)}. {outcome}")
 
 
 def _plain(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from xdcf.arrays import UNKNOWN, Mask, lookup
 from xdcf.data.index import Index, Pairs
-from xdcf.models.learned import Learned
+from xdcf.models.learned import Folding, Learned
+from xdcf.models.patterns import Pattern
 from xdcf.models.training import Rows
 
 L = TypeVar("L", bound=Learned, covariant=True)
@@ -25,11 +26,14 @@ class Fitted(Generic[L]):
     index: Index
     rows: Rows
     learned: L
+    taught: Mask  # the items that had a rating when the model was fitted
+    interactions: Rows | None
     caches: dict[str, Any] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fitted, (self.recipe, self.index, self.rows, self.learned, dict(self.caches))
+        with self._lock:
+            return Fitted, tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
     def cached(self, name: str, build: Callable[[], _Part]) -> _Part:
         if name not in self.caches:
@@ -38,9 +42,28 @@ class Fitted(Generic[L]):
                     self.caches[name] = build()
         return self.caches[name]
 
+    @cached_property
+    def seen(self) -> Pattern:
+        """What each user has rated or interacted with."""
+        rows = self.rows
+        if self.interactions is not None:
+            rows = rows.merged(self.interactions, False, 1)
+        seen = Pattern(rows.starts, rows.item, len(self.index.items))
+        return seen.distinct() if self.index.shared == "both" else seen
+
+    def items_of(self, domain: int) -> Mask:
+        """The items that stand in a domain."""
+        if domain not in self._domain_items:
+            standing = self.index.items.home == domain
+            for rows in (self.rows, self.interactions) if self.index.items.shared else ():
+                if rows is not None:
+                    standing[rows.item[rows.domain == domain]] = True
+            self._domain_items[domain] = standing
+        return self._domain_items[domain]
+
     def as_learned(self, pairs: Pairs) -> Pairs:
         """Mark as unknown the users and items that have an ID but taught the model nothing."""
-        if self.recipe.takes_features:
+        if isinstance(self.learned, Folding):  # which keeps such rows at its prior itself
             return pairs
         user, item = (
             codes if rated is None else np.where(lookup(rated, codes), codes, UNKNOWN)
@@ -51,6 +74,8 @@ class Fitted(Generic[L]):
     @cached_property
     def _rated(self) -> tuple[Mask | None, ...]:
         """Which users, and which items, have a rating; None if all do."""
-        items = np.zeros(len(self.index.items), bool)
-        items[self.rows.item] = True
-        return tuple(None if x.all() else x for x in (np.diff(self.rows.starts) > 0, items))
+        return tuple(None if x.all() else x for x in (np.diff(self.rows.starts) > 0, self.taught))
+
+    @cached_property
+    def _domain_items(self) -> dict[int, Mask]:
+        return {}

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from xdcf.arrays import Codes, Floats
+import numpy as np
+
+from xdcf.arrays import Codes, Floats, Levels
 from xdcf.data.index import Index, Pairs
 from xdcf.models.link import Link
 from xdcf.models.training import Groups
@@ -39,6 +41,16 @@ class Predictor(Learned, ABC):
         None leaves it to the link.
         """
         return None
+
+    @property
+    def has_distribution(self) -> bool:
+        return type(self).distribution is not Predictor.distribution
+
+    def chance_above(self, pairs: Pairs, levels: Levels, threads: int) -> Floats:
+        """The chance of a rating above the level given for each domain, from ``distribution``."""
+        chances = self.distribution(pairs, threads)
+        assert chances is not None
+        return chances.sum(axis=1, where=np.arange(chances.shape[1]) > levels[pairs.domain, None])
 
 
 @dataclass(frozen=True, eq=False)

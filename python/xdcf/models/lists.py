@@ -1,118 +1,144 @@
-"""Top-k lists: who is asked about, which items may be listed, and the best of them."""
+"""Top-k lists: which items may be listed, and the best of them by rating or by relevance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Final, Literal, Self, TypeAlias
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from xdcf import _core
-from xdcf.arrays import Codes, Doubles, Floats, Mask, owners, runs
-from xdcf.data.ids import NO_DOMAIN, IdColumn
+from xdcf.arrays import Codes, Floats, Mask, owners
+from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index, Pairs
 from xdcf.data.reading import read_ids
+from xdcf.models.exposure.model import Exposure, Items
 from xdcf.models.fitted import Fitted
 from xdcf.models.learned import Predictor
+from xdcf.models.settings import Rule
 from xdcf.runtime import progress
 
 Order: TypeAlias = Literal["relevance", "rating"]
 
 MAX_K: Final = 1_000_000
 # Users are scored in blocks of about this many cells, never as one users × items matrix.
-_BLOCK_CELLS: Final = 1 << 19
+_BLOCK_CELLS: Final = 1 << 18
 
 
 @dataclass(frozen=True)
 class Request:
-    users: Codes
+    """What one call asks of every list."""
+
     k: int
     domain: int
-    allowed: Mask
+    allowed: Mask | None  # None allows every item
+    candidates: int
     exclude_seen: bool
 
     @classmethod
     def of(
         cls,
         fitted: Fitted[Predictor],
-        users: IdColumn | None,
         k: int,
         domain: str | None,
-        allow: Any,
-        deny: Any,
-        exclude_seen: bool,
+        allow: Any = None,
+        deny: Any = None,
+        exclude_seen: bool = True,
     ) -> Self:
-        index = fitted.index
-        code = NO_DOMAIN if domain is None else index.domain_code(domain)
-        allowed = np.ones(len(index.items), bool)
-        if domain is not None:
-            allowed[:] = False
-            allowed[fitted.rows.item[fitted.rows.domain == code]] = True
+        Rule(int, low=1, high=MAX_K).check("k", k)
+        items = fitted.index.items
+        code = NO_DOMAIN if domain is None else fitted.index.domain_code(domain)
+        allowed = None if domain is None else fitted.items_of(code)
         for ids, keep in [(allow, True), (deny, False)]:
             if ids is not None:
-                named = np.zeros(len(allowed), bool)
-                named[index.items.find_everywhere(read_ids(ids, "item").names)[1]] = True
-                allowed &= named == keep
-        if users is None:
-            codes = np.arange(len(index.users), dtype=np.int32)
-        else:
-            codes = index.users.find(users, np.full(len(users), code, np.int16), "user")
-        return cls(codes, min(k, int(allowed.sum())), code, allowed, exclude_seen)
+                kept = np.full(len(items), not keep)
+                kept[items.find_everywhere(read_ids(ids, "item").names)[1]] = keep
+                allowed = kept if allowed is None else allowed & kept
+        candidates = len(items) if allowed is None else int(np.count_nonzero(allowed))
+        return cls(min(int(k), candidates), code, allowed, candidates, bool(exclude_seen))
+
+    def pairs(self, index: Index, users: Codes, items: Codes) -> Pairs:
+        domain = np.full(len(users), self.domain, np.int16)
+        return Pairs(users, items, index.place(users, items, domain))
 
 
-@dataclass(frozen=True)
-class Lists:
-    request_row: Codes
-    rank: Codes
-    pairs: Pairs
-    score: Floats
-
-
-def rank_by_rating(fitted: Fitted[Predictor], request: Request, threads: int) -> Lists:
-    candidates = np.flatnonzero(request.allowed).astype(np.int32)
-    column_of = np.cumsum(request.allowed) - 1
-    items = np.full((len(request.users), request.k), -1, np.int32)
-    scores = np.zeros(items.shape, np.float32)
-    step = max(_BLOCK_CELLS // max(len(candidates), 1), 1)
-    for start in progress(range(0, len(items) if request.k else 0, step), "Recommending"):
-        users = request.users[start : start + step]
-        pairs = _pairs(
-            fitted, request, users.repeat(len(candidates)), np.tile(candidates, len(users))
+def by_rating(
+    fitted: Fitted[Predictor], request: Request, users: Codes, threads: int
+) -> tuple[Codes, Floats]:
+    """A row of items for each user, padded with -1, and their scores."""
+    allowed = np.ones(request.candidates, bool) if request.allowed is None else request.allowed
+    candidates, column_of = np.flatnonzero(allowed).astype(np.int32), np.cumsum(allowed) - 1
+    items, scores = _blank(users, request)
+    for block in _blocks(len(users), len(candidates), request):
+        some = users[block]
+        pairs = request.pairs(
+            fitted.index, some.repeat(len(candidates)), np.tile(candidates, len(some))
         )
-        block = fitted.learned.score(fitted.as_learned(pairs), threads).reshape(len(users), -1)
+        cells = fitted.learned.score(fitted.as_learned(pairs), threads).reshape(len(some), -1)
         if request.exclude_seen:
-            starts, places = runs(fitted.rows.starts, users)
-            seen = fitted.rows.item[places]
-            listed = request.allowed[seen]
-            block[owners(starts)[listed], column_of[seen[listed]]] = -np.inf
-        columns, scores[start : start + step] = _core.top_k(block, request.k, threads)
-        items[start : start + step] = np.where(columns < 0, -1, candidates[columns])
-    row, place = (axis.astype(np.int32) for axis in np.nonzero(items >= 0))
-    pairs = _pairs(fitted, request, request.users[row], items[row, place])
-    return Lists(row, place + 1, pairs, scores[row, place])
+            seen = fitted.seen.rows(some)
+            listed = allowed[seen.columns]
+            cells[owners(seen.starts)[listed], column_of[seen.columns[listed]]] = -np.inf
+        columns, scores[block] = _core.top_k(cells, request.k, threads)
+        items[block] = np.where(columns < 0, -1, candidates[columns])
+    return items, scores
 
 
-def _pairs(fitted: Fitted[Predictor], request: Request, users: Codes, items: Codes) -> Pairs:
-    domain = np.full(len(users), request.domain, np.int16)
-    return Pairs(users, items, fitted.index.place(users, items, domain))
-
-
-def list_frame(
-    index: Index,
-    users: IdColumn | None,
+def by_relevance(
+    fitted: Fitted[Predictor],
     request: Request,
-    lists: Lists,
-    predict: Callable[[Pairs], Doubles],
-) -> pd.DataFrame:
-    users = users or index.users.column(request.users)
-    names = users.names.cast(pa.int64()) if users.integer else users.names
-    ratings = predict(lists.pairs)
-    columns = {
-        "user": names.take(users.codes[lists.request_row]),
-        "item": index.items.ids(lists.pairs.item),
-    }
-    if index.has_domains:
-        columns["domain"] = pa.array(index.domains).take(lists.pairs.domain)
-    columns |= {"rank": lists.rank.astype(np.int64), "score": ratings, "rating": ratings}
-    return pa.table(columns).to_pandas()
+    users: Codes,
+    exposure: Exposure,
+    chance_of_like: Callable[[Pairs], Floats] | None,
+    threads: int,
+) -> tuple[Codes, Floats]:
+    """As ``by_rating``, for exposure × the chance of a like. The lists are exact.
+
+    A chance is at most 1, so an item less exposed than a list's last product cannot enter it. Only
+    the most exposed items are scored, and more of them for the users where that leaves a doubt.
+    """
+    items, scores = _blank(users, request)
+    doubtful, depth = np.arange(len(users)), 2 * request.k + 8
+    while len(doubtful):
+        depth, settled = min(depth, request.candidates), np.ones(len(doubtful), bool)
+        for block in _blocks(len(doubtful), depth, request):
+            rows = doubtful[block]
+            leading, products = exposure.top(
+                users[rows], fitted.seen, request.allowed, request.exclude_seen, depth, threads
+            )
+            bound = products[:, -1].copy()
+            if chance_of_like is not None:
+                pairs = request.pairs(fitted.index, users[rows].repeat(depth), leading.ravel())
+                products *= chance_of_like(fitted.as_learned(pairs)).reshape(products.shape)
+            products[leading < 0] = -np.inf
+            columns, best = _core.top_k(products, request.k, threads)
+            items[rows] = np.where(columns < 0, -1, np.take_along_axis(leading, columns, axis=1))
+            scores[rows], settled[block] = best, (leading[:, -1] < 0) | (best[:, -1] >= bound)
+        doubtful = doubtful[~settled & (depth < request.candidates)]
+        depth *= 4
+    return items, scores
+
+
+def by_similarity(
+    table: Items, request: Request, items: Codes, threads: int
+) -> tuple[Codes, Floats]:
+    """As ``by_rating``, for the items most like each of ``items``. An unknown one gets no list."""
+    found, scores = _blank(items, request)
+    for block in _blocks(len(items), len(table.groups), request):
+        some = items[block]
+        cells = table.similarities(some, threads)
+        cells[np.arange(len(some)), some] = cells[some < 0] = -np.inf
+        if request.allowed is not None:
+            cells[:, ~request.allowed] = -np.inf
+        found[block], scores[block] = _core.top_k(cells, request.k, threads)
+    return found, scores
+
+
+def _blank(users: Codes, request: Request) -> tuple[Codes, Floats]:
+    shape = (len(users), request.k)
+    return np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
+
+
+def _blocks(rows: int, cells_a_row: int, request: Request) -> Iterable[slice]:
+    step = max(_BLOCK_CELLS // max(cells_a_row, 1), 1)
+    blocks = [slice(start, start + step) for start in range(0, rows if request.k else 0, step)]
+    return progress(blocks, "Recommending") if len(blocks) > 1 else blocks

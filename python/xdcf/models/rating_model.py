@@ -1,19 +1,25 @@
-"""The contract of every model of ratings: predictions, distributions and lists."""
+"""The contract of every model of ratings: predictions, distributions, lists and new ratings."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Codes, Doubles, Floats
-from xdcf.data.index import Pairs
+from xdcf.data.ids import as_column
+from xdcf.data.index import Index, Pairs
 from xdcf.data.reading import read_ids, read_table
 from xdcf.errors import UnsupportedError
+from xdcf.models import folding, lists
 from xdcf.models.base import Model, Unknown, report_unknown
+from xdcf.models.exposure.factors import Seen
+from xdcf.models.exposure.model import Exposure
+from xdcf.models.exposure.tuning import fit_exposure, popularity_alone
 from xdcf.models.learned import Predictor
 from xdcf.models.link import Link
-from xdcf.models.lists import MAX_K, Order, Request, list_frame, rank_by_rating
+from xdcf.models.lists import Order, Request
 from xdcf.models.settings import Rule
 from xdcf.models.training import Training
 
@@ -22,9 +28,15 @@ P = TypeVar("P", bound=Predictor)
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RatingModel(Model[P]):
-    """A model that predicts ratings and recommends."""
+    """A model that predicts ratings and recommends.
 
-    _cache_types: ClassVar[dict[str, Any]] = {"link": Link}
+    ``history=`` holds ratings that count for one call, beside any that the model has for the same
+    users. ``unknown=`` says whether an ID that the model lacks, which gets the prior, draws one
+    warning (``"warn"``), an error (``"raise"``) or nothing (``"ignore"``).
+    """
+
+    lists_by_popularity: ClassVar[bool] = False
+    _cache_types: ClassVar[dict[str, Any]] = {"link": Link, "exposure": Exposure}
 
     @property
     def levels(self) -> Doubles:
@@ -32,24 +44,51 @@ class RatingModel(Model[P]):
         return self._fitted.index.levels.copy()
 
     def predict(
-        self, pairs: Any, *, kind: Literal["mean", "median"] = "mean", unknown: Unknown = "warn"
+        self,
+        pairs: Any,
+        *,
+        kind: Literal["mean", "median"] = "mean",
+        history: Any = None,
+        unknown: Unknown = "warn",
     ) -> "pd.Series[float]":
         """The expected rating of each pair, or the level that minimises absolute error."""
         Rule(choices=("mean", "median")).check("kind", kind)
-        table = read_table(pairs, rated=False)
-        codes = self._encode(table, unknown)
-        if kind == "mean":
-            ratings = self._ratings(codes)
-        else:
-            below = self._chances(codes).cumsum(axis=1) < 0.5
-            ratings = self.levels[below.sum(axis=1)]
-        return pd.Series(ratings, table.labels, name="prediction", copy=False)
+        model, codes, labels = self._ask(
+            pairs, history, unknown, self._prepare_chances if kind == "median" else None
+        )
+        ratings = model._ratings(codes) if kind == "mean" else model._quantile(codes, 0.5)
+        return pd.Series(ratings, labels, name="prediction", copy=False)
 
-    def predict_proba(self, pairs: Any, *, unknown: Unknown = "warn") -> pd.DataFrame:
+    def predict_proba(
+        self, pairs: Any, *, history: Any = None, unknown: Unknown = "warn"
+    ) -> pd.DataFrame:
         """The chance of each of ``levels``, for each pair."""
-        table = read_table(pairs, rated=False)
-        chances = self._chances(self._encode(table, unknown))
-        return pd.DataFrame(chances, table.labels, self.levels, copy=False)
+        model, codes, labels = self._ask(pairs, history, unknown, self._prepare_chances)
+        return pd.DataFrame(model._chances(codes), labels, self.levels, copy=False)
+
+    def predict_interval(
+        self,
+        pairs: Any,
+        coverage: float = 0.9,
+        *,
+        of: Literal["mean", "rating"] = "mean",
+        history: Any = None,
+        unknown: Unknown = "warn",
+    ) -> pd.DataFrame:
+        """``low`` and ``high`` ends that hold ``coverage`` of the model's belief about each pair.
+
+        An interval of the ``"mean"`` (BayesCF only) says how well the expected rating is known, and
+        widens for thin users and items. One of the ``"rating"`` holds the level that will be given.
+        """
+        Rule(low=0.001, high=0.999).check("coverage", coverage)
+        Rule(choices=("mean", "rating")).check("of", of)
+        model, codes, labels = self._ask(pairs, history, unknown, self._prepare_chances)
+        quantile = model._mean_quantile if of == "mean" else model._quantile
+        ends = {
+            "low": quantile(codes, (1 - coverage) / 2),
+            "high": quantile(codes, (1 + coverage) / 2),
+        }
+        return pd.DataFrame(ends, labels)
 
     def recommend(
         self,
@@ -57,26 +96,92 @@ class RatingModel(Model[P]):
         k: int = 10,
         *,
         domain: str | None = None,
-        by: Literal["rating"] = "rating",
+        by: Order = "relevance",
         allow: Any = None,
         deny: Any = None,
         exclude_seen: bool = True,
+        history: Any = None,
+        like: float | None = None,
         explain: bool = False,
         unknown: Unknown = "warn",
     ) -> pd.DataFrame:
-        """The best ``k`` items for each of ``users``, or for every user."""
-        Rule(int, low=1, high=MAX_K).check("k", k)
-        Rule(choices=("rating",)).check("by", by)
-        fitted = self._fitted
-        column = None if users is None else read_ids(users, "user")
-        request = Request.of(fitted, column, k, domain, allow, deny, exclude_seen)
-        if column is not None:
-            report_unknown(unknown, user=(column, request.users))
-        lists = rank_by_rating(fitted, request, self._threads)
-        frame = list_frame(fitted.index, column, request, lists, self._ratings)
+        """The best ``k`` items for each of ``users``; by default all, or all in ``history``.
+
+        ``by="relevance"`` ranks by how likely the user is to pick an item up at all, times the
+        chance of a like: a rating of at least ``like``, by default any above the scale's middle.
+        ``by="rating"`` ranks by the expected rating. ``explain=True`` adds a generated review.
+        """
+        request = Request.of(self._fitted, k, domain, allow, deny, exclude_seen)
+        if by == "relevance":
+            self._build_caches()
+        index, model = self._fitted.index, self
+        past = None if history is None else folding.History(self._fitted, history)
+        if users is None:
+            everyone = index.users if past is None else past.users
+            codes = np.arange(len(everyone), dtype=np.int32)
+            if domain is not None and not everyone.shared:
+                codes = codes[everyone.home == request.domain]
+            column, homes = everyone.column(codes), everyone.home[codes]
+        else:
+            column = read_ids(users, "user")
+            homes = np.full(len(column), request.domain, np.int16)
+        if users is not None or past is not None:
+            codes = index.users.find(column, homes, "user")
+        strangers = {}
+        if past is not None:
+            view, codes = past.view(column, homes, codes, self._threads)
+            model, strangers = (
+                self._over(view),
+                {"history item": (past.table.item, past.pairs.item)},
+            )
+        report_unknown(unknown, {"user": (column, codes), **strangers})
+
+        items, scores = model._top_items(request, codes, by, like)
+        row, place = np.nonzero(items >= 0)
+        pairs = request.pairs(model._fitted.index, codes[row], items[row, place])
+        ratings = model._ratings(model._fitted.as_learned(pairs))
+        ranking = {
+            "rank": place + 1,
+            "score": ratings if by == "rating" else scores[row, place].astype(float),
+        }
+        frame = _frame(
+            index, {"user": column.ids(row)}, "item", pairs, ranking | {"rating": ratings}
+        )
         if explain:
-            frame["generated_review"] = self._explain(fitted.as_learned(lists.pairs))
+            frame["generated_review"] = model._explain(model._fitted.as_learned(pairs))
         return frame
+
+    def similar_items(
+        self,
+        items: Any,
+        k: int = 10,
+        *,
+        domain: str | None = None,
+        item_domain: str | None = None,
+        unknown: Unknown = "warn",
+    ) -> pd.DataFrame:
+        """For each of ``items``, the ``k`` others whose audience is most alike.
+
+        ``domain`` limits the answers, and ``item_domain`` places an ID that stands in several.
+        """
+        index, column = self._fitted.index, read_ids(items, "item")
+        request = Request.of(self._fitted, k, domain)
+        home = -1 if item_domain is None else index.domain_code(item_domain)
+        codes = index.items.find(column, np.full(len(column), home, np.int16), "item")
+        report_unknown(unknown, {"item": (column, codes)}, "They get no list.")
+        if self.lists_by_popularity:
+            raise UnsupportedError(f"{type(self).__name__} does not tell items' audiences apart.")
+        found, scores = lists.by_similarity(self._exposure().items, request, codes, self._threads)
+        row, place = np.nonzero(found >= 0)
+        pairs = request.pairs(index, np.full(len(row), -1, np.int32), found[row, place])
+        ranking = {"rank": place + 1, "score": scores[row, place].astype(float)}
+        return _frame(index, {"item": column.ids(row)}, "similar_item", pairs, ranking)
+
+    def fold_in(self, ratings: Any) -> Self:
+        """A new model that also knows these ratings, their users and items, without a refit."""
+        folding.require_folding(self._fitted, "fold_in")
+        self._build_caches()
+        return self._over(folding.fold_in(self._fitted, ratings, self._threads))
 
     def _refit(self, train: Training, learned: P) -> P:
         """Fit again on part of the rows. A model with a ``source`` reuses what it carried over."""
@@ -85,43 +190,72 @@ class RatingModel(Model[P]):
     def _explain(self, pairs: Pairs) -> list[str]:
         raise UnsupportedError(f"{type(self).__name__} writes no text; DHCD and CFGCN do.")
 
+    def _mean_quantile(self, pairs: Pairs, share: float) -> Doubles:
+        raise UnsupportedError(
+            f"{type(self).__name__} does not know how sure it is of a mean. "
+            'Use BayesCF, or of="rating".'
+        )
+
+    def _ask(
+        self, pairs: Any, history: Any, unknown: Unknown, prepare: Callable[[], object] | None
+    ) -> tuple[Self, Pairs, "pd.Index[Any] | None"]:
+        """The model that answers for these pairs, their codes in it, and the caller's labels."""
+        fitted, table = self._fitted, read_table(pairs, rated=False)
+        if history is None:
+            return self, self._encode(table, unknown), table.labels
+        past, codes = folding.History(fitted, history), fitted.index.encode(table)
+        if prepare is not None:  # a view holds too few rows to build a cache from
+            prepare()
+        view, user = past.view(table.user, codes.domain, codes.user, self._threads)
+        roles = {"user": (table.user, user), "item": (table.item, codes.item)}
+        report_unknown(unknown, roles | {"history item": (past.table.item, past.pairs.item)})
+        return self._over(view), codes._replace(user=user), table.labels
+
     def _build_caches(self) -> None:
-        self._distribution(self._fitted.rows.pairs().take(slice(1)))
+        self._prepare_chances()
+        self._exposure()
+
+    def _prepare_chances(self) -> None:
+        if not self._fitted.learned.has_distribution:
+            self._link()
 
     def _ratings(self, pairs: Pairs) -> Doubles:
         fitted = self._fitted
         return fitted.index.from_stars(fitted.learned.score(pairs, self._threads), pairs.domain)
 
-    def _distribution(self, pairs: Pairs) -> Floats:
-        """The chance of each level of each pair's own scale."""
-        learned = self._fitted.learned
-        own = learned.distribution(pairs, self._threads)
-        if own is not None:
-            return own
-        return self._link().distribution(learned.score(pairs, self._threads), pairs.domain)
-
     def _chances(self, pairs: Pairs) -> Doubles:
         """The chance of each of ``levels``."""
-        index = self._fitted.index
-        own = self._distribution(pairs).astype(np.float64)
-        own /= own.sum(axis=1, keepdims=True)
+        index, learned = self._fitted.index, self._fitted.learned
+        own = learned.distribution(pairs, self._threads)
+        if own is None:
+            own = self._link().distribution(learned.score(pairs, self._threads), pairs.domain)
+        shares = own / own.sum(axis=1, keepdims=True, dtype=np.float64)
         if index.level_counts.min() == len(index.levels):
-            return own
-        chances = np.zeros((len(own), len(index.levels) + 1))
-        np.put_along_axis(chances, index.level_columns[pairs.domain], own, axis=1)
+            return shares
+        chances = np.zeros((len(shares), len(index.levels) + 1))
+        np.put_along_axis(chances, index.level_columns[pairs.domain], shares, axis=1)
         return chances[:, :-1]
 
+    def _quantile(self, pairs: Pairs, share: float) -> Doubles:
+        return self.levels[(self._chances(pairs).cumsum(axis=1) < share).sum(axis=1)]
+
     def _top_items(
-        self, users: Codes, k: int, domain: int, by: Order, like: float | None
-    ) -> tuple[Codes, int]:
-        """Each user's list as a row of item codes, padded with -1, and the number of candidates."""
-        fitted = self._fitted
-        name = None if domain < 0 else fitted.index.domains[domain]
-        request = replace(Request.of(fitted, None, k, name, None, None, True), users=users)
-        lists = rank_by_rating(fitted, request, self._threads)
-        items = np.full((len(users), request.k), -1, np.int32)
-        items[lists.request_row, lists.rank - 1] = lists.pairs.item
-        return items, int(request.allowed.sum())
+        self, request: Request, users: Codes, by: Order, like: float | None
+    ) -> tuple[Codes, Floats]:
+        """Each user's list as a row of item codes, padded with -1, and their scores."""
+        Rule(choices=("relevance", "rating")).check("by", by)
+        fitted, threads = self._fitted, self._threads
+        if by == "rating":
+            return lists.by_rating(fitted, request, users, threads)
+        learned, disliked = fitted.learned, fitted.index.highest_dislikes(like, request.domain)
+
+        def chance_of_like(pairs: Pairs) -> Floats:
+            if learned.has_distribution:
+                return learned.chance_above(pairs, disliked, threads)
+            return self._link().chance_above(learned.score(pairs, threads), pairs.domain, disliked)
+
+        chance = None if self.lists_by_popularity else chance_of_like
+        return lists.by_relevance(fitted, request, users, self._exposure(), chance, threads)
 
     def _link(self) -> Link:
         fitted = self._fitted
@@ -133,3 +267,25 @@ class RatingModel(Model[P]):
             return Link.fit(fitted.index, scores, held.levels(), pairs.domain)
 
         return fitted.learned.link or fitted.cached("link", build)
+
+    def _exposure(self) -> Exposure:
+        fitted = self._fitted
+
+        def build() -> Exposure:
+            seen = Seen.of(fitted.seen, fitted.index, self._threads)
+            return (
+                popularity_alone(seen)
+                if self.lists_by_popularity
+                else fit_exposure(seen, fitted.recipe.seed)
+            )
+
+        return fitted.cached("exposure", build)
+
+
+def _frame(
+    index: Index, asked: dict[str, Any], name: str, pairs: Pairs, rest: dict[str, Any]
+) -> pd.DataFrame:
+    ids = asked | {name: index.items.ids(pairs.item)}
+    if index.has_domains:
+        ids["domain"] = index.domain_names.take(pairs.domain)
+    return pd.DataFrame({key: as_column(values) for key, values in ids.items()} | rest)

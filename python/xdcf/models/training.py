@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners, runs
 from xdcf.data.index import Index, Pairs
 from xdcf.data.ratings import Ratings
 
@@ -24,8 +24,28 @@ class Rows:
     domain: Domains
     stars: Floats  # every scale stretched to run from 1 to 5
 
+    @classmethod
+    def of(cls, pairs: Pairs, stars: Floats, index: Index, threads: int) -> "Rows":
+        """Sort these rows. Of a repeated pair, the last stands."""
+        return _latest(pairs, stars, len(index.users), index.shared == "both", threads)
+
     def __len__(self) -> int:
         return len(self.item)
+
+    def merged(self, newer: "Rows", by_domain: bool, threads: int) -> "Rows":
+        """With ``by_domain``, a user may rate an item once in each domain."""
+        if len(self) == 0:
+            return newer
+        pairs = self.pairs().followed_by(newer.pairs())
+        return _latest(
+            pairs, np.append(self.stars, newer.stars), len(self.starts) - 1, by_domain, threads
+        )
+
+    def renumbered(self, users: Codes, moved_items: Codes | None) -> "Rows":
+        """The rows of these users (none for -1), with each item's new code in ``moved_items``."""
+        starts, places = runs(self.starts, users)
+        item = self.item[places] if moved_items is None else moved_items[self.item[places]]
+        return Rows(starts, item, self.domain[places], self.stars[places])
 
     def pairs(self) -> Pairs:
         return Pairs(owners(self.starts), self.item, self.domain)
@@ -76,7 +96,7 @@ class Training:
         cls, ratings: Ratings, threads: int, timestamps: bool = False, reviews: bool = False
     ) -> Self:
         index = ratings.index
-        starts, order = _core.sort_pairs(ratings.user, ratings.item, len(index.users), threads)
+        starts, order = _sorted(ratings.pairs, len(index.users), index.shared == "both", threads)
         item, domain = np.empty(len(order), np.int32), np.empty(len(order), np.int16)
         stars = np.empty(len(order), np.float32)
         # In blocks, since the temporary arrays would outweigh the result.
@@ -137,3 +157,20 @@ class Training:
         count = min(max(round(share * len(self)), 1), most)
         held[np.random.default_rng(seed).choice(len(self), count, False, shuffle=False)] = True
         return self.take(~held if len(self) > 1 else held), self.take(held)
+
+
+def _sorted(pairs: Pairs, user_count: int, by_domain: bool, threads: int) -> tuple[Offsets, Array]:
+    if not by_domain:
+        return _core.sort_pairs(pairs.user, pairs.item, user_count, threads)
+    first = pairs.domain.argsort(kind="stable")
+    starts, order = _core.sort_pairs(pairs.user[first], pairs.item[first], user_count, threads)
+    return starts, first[order]
+
+
+def _latest(pairs: Pairs, stars: Floats, user_count: int, by_domain: bool, threads: int) -> Rows:
+    starts, order = _sorted(pairs, user_count, by_domain, threads)
+    pairs = pairs.take(order)
+    last = np.ones(len(order), bool)
+    last[:-1] = np.any([keys[1:] != keys[:-1] for keys in pairs[: 2 + by_domain]], axis=0)
+    rows = Rows(starts, pairs.item, pairs.domain, stars[order])
+    return rows if last.all() else rows.take(last)

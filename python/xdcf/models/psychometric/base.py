@@ -106,6 +106,7 @@ class Psychometric(RatingModel[Parameters]):
                 table.mean(axis=0, dtype=np.float64, where=kept[:, None]).astype(np.float32)
                 for table, kept in zip((model.users, model.items), rated, strict=True)
             )
+            model.users[~rated[0]], model.items[~rated[1]] = user, item
             return replace(model, resting_user=user, resting_item=item)
         left = train.rows.residuals(lambda pairs: model.psychometric_score(pairs, self._threads))
         rest = replace(train, rows=replace(train.rows, stars=left))

@@ -1,0 +1,87 @@
+"""Adding IDs and domains to an index that already has codes."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+
+from xdcf.arrays import Codes, Domains
+from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn, concatenate
+from xdcf.data.index import MAX_DOMAINS, Index
+from xdcf.data.table import Table
+from xdcf.errors import DataError
+
+
+@dataclass(frozen=True)
+class Newcomers:
+    """IDs that may be new, with their domains if the caller gave any."""
+
+    role: Literal["user", "item"]
+    ids: IdColumn
+    domain: IdColumn | None
+    what: str  # the argument's name, for messages
+
+    @classmethod
+    def of_table(cls, index: Index, table: Table, what: str) -> list[Self]:
+        """Without a domain column, a new ID joins its known partner's domain."""
+        domain = table.domain
+        if domain is None and len(index.domains) > 1:
+            pairs = index.encode(table)
+            sides = [(index.users, pairs.user), (index.items, pairs.item)]
+            placed = [codes >= 0 for side, codes in sides if not side.shared]
+            if not placed or np.any(placed, axis=0).all():
+                domain = IdColumn(
+                    pa.array(index.domains, pa.large_string()), pairs.domain.astype("i4")
+                )
+        return [cls("user", table.user, domain, what), cls("item", table.item, domain, what)]
+
+
+def widen(index: Index, newcomers: list[Newcomers]) -> tuple[Index, Codes, Codes, Domains]:
+    """The wider index, and the new code of each old user, item and domain. Their order stays.
+
+    A new domain takes the scale of the one with most items.
+    """
+    scales = dict(zip(index.domains, index.scales, strict=True))
+    usual = index.scales[np.bincount(index.items.home).argmax()]
+    for each in newcomers:
+        if each.domain is not None and index.has_domains:
+            used = each.domain.names.take(np.unique(each.domain.codes))
+            scales = dict.fromkeys(used.to_pylist(), usual) | scales
+    if len(scales) > MAX_DOMAINS:
+        raise DataError(f"There are {len(scales):,} domains, and the limit is {MAX_DOMAINS:,}.")
+    names = tuple(sorted(scales))
+    moved = np.array([names.index(name) for name in index.domains], np.int16)
+    wider = replace(index, domains=names, scales=tuple(scales[name] for name in names))
+
+    def join(role: str, old: Entities) -> tuple[Entities, Codes]:
+        columns, homes = [old.column(np.arange(len(old), dtype=np.int32))], [moved[old.home]]
+        for each in (each for each in newcomers if each.role == role):
+            domain = wider.domain_codes(each.domain, len(each.ids))
+            known = np.diff(old.find_everywhere(each.ids.names)[0])[each.ids.codes] > 0
+            new = ~known if old.shared else ~known | (domain != NO_DOMAIN)
+            unplaced = new & (domain == NO_DOMAIN)
+            if unplaced.any() and not old.shared and len(index.domains) > 1:
+                example = each.ids.names[each.ids.codes[unplaced.argmax()]].as_py()
+                raise DataError(
+                    f"{each.what} has the new {role} {example!r}, but does not say which domain it "
+                    f"belongs to ({unplaced.sum():,} such rows). Add a domain column."
+                )
+            columns.append(each.ids.take(new))
+            homes.append(np.where(unplaced, moved[np.bincount(old.home).argmax()], domain)[new])
+        joined, codes = Entities.encode(
+            concatenate(columns), np.concatenate(homes), len(names), old.shared
+        )
+        return replace(joined, integer=old.integer and _are_integers(joined.names)), codes[
+            : len(old)
+        ]
+
+    (users, user), (items, item) = join("user", index.users), join("item", index.items)
+    return replace(wider, users=users, items=items), user, item, moved
+
+
+def _are_integers(names: pa.LargeStringArray) -> bool:
+    try:
+        return bool(names.cast(pa.int64()).cast(pa.large_string()).equals(names))
+    except pa.ArrowInvalid:
+        return False

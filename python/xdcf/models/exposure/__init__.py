@@ -1,0 +1,1 @@
+"""How likely each user is to pick each item up at all, learned from who rated what."""

@@ -1,0 +1,167 @@
+"""Fitted exposure: a blend of factors, item neighbours and popularity, and its top items."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Final, Self
+
+import numpy as np
+
+from xdcf import _core
+from xdcf.arrays import (
+    Array,
+    Codes,
+    Domains,
+    Floats,
+    Mask,
+    Offsets,
+    embed,
+    lookup,
+    owners,
+    padded,
+    runs,
+)
+from xdcf.data.index import Index
+from xdcf.models.exposure.factors import Factoring, Seen, group_grams, groups_of, item_groups
+from xdcf.models.learned import Learned
+from xdcf.models.patterns import Pattern
+
+# Scores bend toward zero below about this, so that exposure stays positive and keeps their order.
+_SOFT_FLOOR: Final = 1e-3
+# The neighbours' votes are divided by nearly the number of items that cast them.
+_VOTE_POWER: Final = -0.7
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    starts: Offsets
+    items: Codes
+    weights: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Items(Learned):
+    """The items' side, which every view of other users shares."""
+
+    factors: Floats
+    groups: Domains
+    group_count: int
+    popularity: Floats
+    neighbours: Neighbours
+
+    @cached_property
+    def ranker(self) -> _core.Ranker:
+        near = self.neighbours
+        return _core.Ranker(
+            self.factors,
+            self.groups,
+            self.group_count,
+            self.popularity,
+            near.starts,
+            near.items,
+            near.weights,
+        )
+
+    @cached_property
+    def grams(self) -> Floats:
+        nobody = Pattern(np.zeros(1, np.int64), np.zeros(0, np.int32), len(self.groups))
+        return group_grams(
+            self.factors, Seen(nobody, self.groups, self.group_count, 1).group_items, 1
+        )
+
+    @cached_property
+    def _directions(self) -> Floats:
+        """Unit vectors, but shorter for the items about which little is known."""
+        squares = np.einsum("ij,ij->i", self.factors, self.factors)
+        return self.factors / np.sqrt(squares + 0.2 * squares.mean() + 1e-12)[:, None]
+
+    def similarities(self, items: Codes, threads: int) -> Floats:
+        """A row for each of these: half the cosine of factors, half the neighbours' weights."""
+        asked = embed(lookup(self._directions, items).T, self.factors.shape[1], padded(len(items)))
+        cells = np.ascontiguousarray(
+            _core.product(self._directions, asked, threads).T[: len(items)]
+        )
+        near = self.neighbours
+        starts, places = runs(near.starts, items)
+        rows = owners(starts)
+        strongest = near.weights[places[starts[rows]]]
+        cells[rows, near.items[places]] += near.weights[places] / strongest
+        return cells / np.float32(2)
+
+
+@dataclass(frozen=True)
+class Blends:
+    """The weights of factors, neighbours and popularity, where a user has and has not been."""
+
+    present: Floats
+    absent: Floats
+    absent_scales: Floats  # by group: how readily a user enters it
+    power: float  # exposure is the blend to this power
+
+
+@dataclass(frozen=True)
+class Exposure:
+    users: Floats
+    items: Items
+    factoring: Factoring
+    blends: Blends
+
+    def top(
+        self,
+        users: Codes,
+        seen: Pattern,
+        allowed: Mask | None,
+        exclude_seen: bool,
+        k: int,
+        threads: int,
+    ) -> tuple[Codes, Floats]:
+        """The ``k`` most exposed items of each user, padded with -1, and their exposure."""
+        rows = seen.rows(users)
+        scales = np.maximum(rows.counts(), 1).astype(np.float32) ** _VOTE_POWER
+        mask = np.zeros(0, np.uint8) if allowed is None else allowed.view(np.uint8)
+        blends = self.blends
+        items, scores = self.items.ranker.top(
+            lookup(self.users, users),
+            rows.starts,
+            rows.columns,
+            mask,
+            exclude_seen,
+            blends.present,
+            blends.absent,
+            blends.absent_scales,
+            scales,
+            k,
+            threads,
+        )
+        return items, _positive(np.where(items < 0, 0, scores)) ** np.float32(blends.power)
+
+    def renumbered(self, index: Index, users: Codes, items: Codes | None) -> Self:
+        """With the users, and the items, at these old codes. -1 adds one that is not known yet."""
+        table = self.items
+        if items is not None:
+            starts, places = runs(table.neighbours.starts, items)
+            moved = np.flatnonzero(items >= 0).astype(np.int32)[table.neighbours.items[places]]
+            near = Neighbours(starts, moved, table.neighbours.weights[places])
+            factors, popularity = lookup(table.factors, items), lookup(table.popularity, items)
+            table = Items(factors, *item_groups(index), popularity, near)
+        return replace(self, users=lookup(self.users, users), items=table)
+
+    def with_users(self, changed: Codes, seen: Pattern, threads: int) -> Self:
+        """With these users' factors solved again."""
+        items, rows, users = self.items, seen.rows(changed), self.users.copy()
+        groups = groups_of(rows, items.groups, items.group_count)
+        users[changed] = self.factoring.solved(rows, groups, items.grams, items.factors, threads)
+        return replace(self, users=users)
+
+    def with_items(self, changed: Codes, seen: Seen) -> Self:
+        """With these items' factors and popularity worked out again."""
+        factors, popularity = self.items.factors.copy(), self.items.popularity.copy()
+        rows, groups = seen.by_item.rows(changed), seen.item_groups.rows(changed)
+        grams = group_grams(self.users, seen.group_users, seen.threads)
+        factors[changed] = self.factoring.solved(rows, groups, grams, self.users, seen.threads)
+        popularity[changed] = self.factoring.popularity(seen)[changed]
+        return replace(self, items=replace(self.items, factors=factors, popularity=popularity))
+
+
+def _positive(scores: Array) -> Array:
+    size = np.hypot(scores, _SOFT_FLOOR) + np.abs(scores)
+    return np.where(scores > 0, size, _SOFT_FLOOR**2 / size) / np.float32(2)
