@@ -171,3 +171,20 @@ def test_compare_transfer_and_tune(run):
     assert f"Verdict: {table(captured).verdict[0]}" in Path("t.html").read_text("utf-8")
     assert len(table(run("tune ratings.csv -m MF --trials 2 --jobs 1 -o best.xdcf"))) == 2
     assert isinstance(xdcf.load("best.xdcf"), xdcf.MF)
+
+
+def test_history_features_and_similar_items(run):
+    history = pd.DataFrame({"user": "zoe", "item": ["b1", "b2"], "rating": [5, 1]})
+    history.to_csv("zoe.csv", index=False)
+    Path("items.csv").write_text("item,domain,year\nb1,books,1990\nb2,books,2001\nnew,books,2002\n")
+    run("fit ratings.csv --set sweeps=10 --threads 1 --item-features items.csv -o m.xdcf")
+    model = xdcf.load("m.xdcf")
+    assert "new" in model.recommend("u1", k=100)["item"].tolist()
+    found = table(run("recommend m.xdcf -u zoe --history zoe.csv"))
+    assert found["item"].tolist() == model.recommend("zoe", history=history)["item"].tolist()
+    assert "zoe" in table(run("recommend m.xdcf -k 1 --history zoe.csv")).user.tolist()
+    found = table(run("predict m.xdcf zoe.csv --history zoe.csv --proba")).prediction
+    assert found.tolist() == pytest.approx(model.predict(history, history=history).tolist())
+    pd.testing.assert_frame_equal(
+        table(run("similar m.xdcf -i b1")), model.similar_items("b1"), check_dtype=False
+    )

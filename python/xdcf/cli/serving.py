@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, TypeAlias
 from typer import Option
 
 import xdcf
-from xdcf.cli.inputs import Format, source_of
+from xdcf.cli.inputs import Format
 from xdcf.cli.options import By, Domain, K, ModelFile, PairsFile, Seed, Unknown, given, with_groups
 from xdcf.cli.output import Output
 from xdcf.runtime import progress
@@ -43,11 +43,13 @@ def predict(
       xdcf predict shop.xdcf pairs.csv --proba -o predictions.parquet
     """
     output.check(model, pairs, history)
-    fitted, table = _load(model, history), form.table(pairs, rated=False)
-    answers = fitted.predict(table, kind=kind, unknown=unknown).to_frame()
+    fitted, table, past = _load(model), form.table(pairs, rated=False), _history(history)
+    answers = fitted.predict(table, kind=kind, history=past, unknown=unknown).to_frame()
     if proba:
         answers = answers.join(
-            fitted.predict_proba(table, unknown="ignore").rename(columns="p_{:g}".format)
+            fitted.predict_proba(table, history=past, unknown="ignore").rename(
+                columns="p_{:g}".format
+            )
         )
     output.write(_beside_pairs(table, answers))
 
@@ -77,8 +79,10 @@ def recommend(
       xdcf recommend shop.xdcf --domain music -o lists.csv
     """
     output.check(model, history, allow, deny)
-    fitted = _load(model, history)
-    options = given(by=by, allow=_ids(allow), deny=_ids(deny), explain=explain)
+    fitted, past = _load(model), _history(history)
+    if past is not None and not user:  # "all users" then takes in the new ones
+        fitted, past = fitted.fold_in(past), None
+    options = given(history=past, by=by, allow=_ids(allow), deny=_ids(deny), explain=explain)
     options |= {"exclude_seen": not seen, "unknown": unknown}
     batches = [(user, domain)] if user else list(_all_users(fitted, k, domain))
     output.write(
@@ -94,6 +98,7 @@ def similar(
     output: Output,
     k: K = 10,
     domain: Domain = None,
+    item_domain: Annotated[str | None, Option(help="For an ID that stands in several.")] = None,
 ) -> None:
     """List the items that are most like some others.
 
@@ -102,7 +107,7 @@ def similar(
       xdcf similar shop.xdcf --item b1 -k 5
     """
     output.check(model)
-    output.write([_load(model).similar_items(item, k=k, domain=domain)])
+    output.write([_load(model).similar_items(item, k, domain=domain, item_domain=item_domain)])
 
 
 @with_groups
@@ -130,9 +135,13 @@ def generate(
     output.write(_beside_pairs(table, texts.to_frame("generated_review")))
 
 
-def _load(file: Path, history: str | None = None) -> Any:
-    model: Any = xdcf.load(file)
-    return model if history is None else model.fold_in(source_of(history))
+def _load(file: Path) -> Any:
+    """Untyped, since the model itself says so if it cannot do what is asked."""
+    return xdcf.load(file)
+
+
+def _history(file: str | None) -> "Table | None":
+    return None if file is None else Format().table(file, rated=True)
 
 
 def _beside_pairs(table: "Table", answers: "pd.DataFrame") -> "Iterator[pd.DataFrame]":
