@@ -44,7 +44,7 @@ def error(model, name):
     ("name", "kind"),
     [
         (name, kind)
-        for name in (INSTRUMENTS, REVIEWERS)
+        for name in (REVIEWERS, INSTRUMENTS)
         for kind in (xdcf.DHCD, xdcf.WordLSTM, xdcf.CDN)
     ]
     + [(INSTRUMENTS, PlainDHCD)],

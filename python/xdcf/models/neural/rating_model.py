@@ -29,7 +29,7 @@ _ROWS_FOR_A_LINK: Final = 100
 class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]):
     """User and item vectors under ReLU layers, pooled over the domains."""
 
-    factors: int = setting(20, int, low=1, high=1024, search=[8, 20, 50])
+    factors: int = setting(48, int, low=1, high=1024, search=[8, 20, 48])
     layers: tuple[int, ...] = (64, 32, 16, 8)
     offsets: bool = setting(True, bool)
     product: bool = setting(True, bool)

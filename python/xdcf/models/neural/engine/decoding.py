@@ -19,6 +19,8 @@ from xdcf.models.neural.vocabulary import END, UNKNOWN_WORD
 from xdcf.runtime import progress
 
 _CELLS: Final = 1 << 20
+# In log chance. With no bound, guidance would put a telling word even where none fits.
+_MOST_PUSH: Final = 2.0
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,11 @@ class Decoder:
         for step in range(steps):
             inputs = to_tensor(np.tile(latest, 1 + guided)[None], device)
             (features,), state = network(branch, inputs, context, state)
-            if guided:
-                rated, unrated = features.chunk(2)
-                features = rated + to_tensor(strength[active], device) * (rated - unrated)
             logits = network.logits(branch, features)
+            if guided:
+                rated, unrated = logits.log_softmax(dim=1).chunk(2)
+                push = to_tensor(strength[active], device) * (rated - unrated)
+                logits = rated + push.clamp(-_MOST_PUSH, _MOST_PUSH)
             logits[:, UNKNOWN_WORD] = -torch.inf
             if step == 0:  # no empty texts, nor a character model's lone space
                 logits[:, self.symbols.never_first] = -torch.inf

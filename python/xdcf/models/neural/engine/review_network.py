@@ -25,9 +25,9 @@ _VECTOR_GAIN: Final = 3
 class ReviewNetwork(nn.Module):
     """An LSTM that reads a word with its context, [v_u; v_i], and predicts the next word.
 
-    Untied, it is the paper's: the context is joined to each word's fixed vector. Tied, a projection
-    of the context is added to the LSTM's input and to its output, which is cheaper and lets a
-    user's favourite words reach the softmax directly.
+    Untied, it is the paper's: the context is joined to each word's fixed vector. Tied, the context
+    steers the LSTM: it sets the first state, and scales and shifts the input and the output. That
+    is cheaper, and lets a user's favourite words and phrases reach the softmax directly.
     """
 
     def __init__(self, shape: Shape, own: ReviewShape, vectors: Vectors | None) -> None:
@@ -69,18 +69,23 @@ class ReviewNetwork(nn.Module):
     ) -> tuple[Tensor, State]:
         """The softmax's input after each of ``symbols`` (steps × rows). ``masks`` drop units."""
         inputs = functional.embedding(symbols, self.words)
-        if masks is not None:
-            inputs = inputs * masks[0]
-        shifts = None if branch.shift is None else branch.shift(context).chunk(2, dim=1)
-        if shifts is not None:
-            inputs = inputs + shifts[0]
-        elif context.shape[1]:
+        into, out_of = masks or (None, None)
+        if branch.steering is None:
+            inputs = inputs if into is None else inputs * into
             inputs = torch.cat([inputs, context.expand(len(symbols), -1, -1)], dim=2)
-        hidden, after = branch.lstm(inputs, state)
+            hidden, after = branch.lstm(inputs, state)
+            hidden = hidden if out_of is None else hidden * out_of
+            return branch.output(hidden) if self.own.tied else hidden, after
+        steering = branch.steering(context).split_with_sizes(branch.steering_sizes, dim=1)
+        before, behind, word_gain, hidden_gain, memory = steering
+        word_gain, hidden_gain = 1 + (word_gain / 2).tanh(), 1 + (hidden_gain / 2).tanh()
         if masks is not None:
-            hidden = hidden * masks[1]
-        features = branch.output(hidden) if self.own.tied else hidden
-        return features if shifts is None else features + shifts[1], after
+            word_gain, hidden_gain = word_gain * masks[0], hidden_gain * masks[1]
+        if state is None:
+            memory = memory.expand(self.own.layers, -1, -1).contiguous()
+            state = memory.tanh(), memory
+        hidden, after = branch.lstm(torch.addcmul(before, inputs, word_gain), state)
+        return branch.output(hidden * hidden_gain) + behind, after
 
     def softmax_weights(self, branch: "Branch") -> tuple[Tensor, Tensor]:
         if self.own.tied:
@@ -98,7 +103,8 @@ class Branch(nn.Module):
         super().__init__()
         inputs = own.word_size + (0 if own.tied else context)
         outputs = own.word_size if own.tied else own.symbols
-        self.shift = linear(context, 2 * own.word_size) if own.tied and context else None
+        self.steering_sizes = 3 * [own.word_size] + 2 * [own.hidden_size]
+        self.steering = linear(context, sum(self.steering_sizes)) if own.tied and context else None
         self.lstm = nn.LSTM(inputs, own.hidden_size, own.layers, device="meta")
         self.output = nn.Linear(own.hidden_size, outputs, bias=False, device="meta")
         self.bias = blank(own.symbols)
