@@ -1,0 +1,108 @@
+"""The kernels behind lists, each against brute force."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.kernels.test_linear import compressed, normal
+from xdcf import _core
+
+seeds = st.integers(0, 10_000)
+
+
+def assert_leaders(codes, scores, exact):
+    """Each row holds the best finite entries of ``exact``; rounding may swap near ties."""
+    assert_allclose(scores, -np.sort(-exact)[:, : codes.shape[1]], rtol=1e-4, atol=1e-5)
+    assert_array_equal(codes >= 0, np.isfinite(scores))
+    for row, found, claimed in zip(exact, codes, scores, strict=True):
+        real = found[found >= 0]
+        assert len(set(real)) == len(real)
+        assert_allclose(row[real], claimed[found >= 0], rtol=1e-4, atol=1e-5)
+
+
+@given(seeds, st.sampled_from([8, 24, 32, 64]), st.integers(1, 4), st.floats(1, 20))
+def test_factors_solve_the_weighted_normal_equations(seed, rank, group_count, confidence):
+    rng = np.random.default_rng(seed)
+    other, group = 0.2 * normal(rng, 50, rank), rng.integers(0, group_count, 50)
+    seen = rng.random((8, 50)) < np.linspace(0, 0.4, 8)[:, None] ** 2
+    present = seen @ np.eye(group_count, dtype=bool)[group]
+    grams = np.stack([(other.T * (group == each) @ other).ravel() for each in range(group_count)])
+    own = normal(rng, 8, rank)
+    _core.solve_exposure(
+        *compressed(seen), *compressed(present), grams, other, confidence, 0.7, 100, own, 1
+    )
+    for row, weights in enumerate(np.where(seen, confidence, present[:, group])):
+        exact = np.linalg.solve(
+            other.T * weights @ other + 0.7 * np.eye(rank), other.T @ (weights * seen[row])
+        )
+        assert_allclose(own[row], exact, atol=1e-3)
+
+
+def walk(seen, user_weights, item_weights, budget, count, threads=1):
+    patterns = (*compressed(seen.T), *compressed(seen))
+    return _core.find_neighbours(*patterns, user_weights, item_weights, budget, count, threads)
+
+
+def exact_walk(seen, user_weights, item_weights):
+    sums = (seen.T * user_weights.astype(float)) @ seen * item_weights
+    np.fill_diagonal(sums, 0)
+    return sums
+
+
+@given(seeds, st.integers(1, 30), st.integers(2, 60), st.floats(0.02, 0.6), st.integers(1, 12))
+def test_neighbours_are_the_strongest_two_step_walks(seed, users, items, density, count):
+    rng = np.random.default_rng(seed)
+    seen = rng.random((users, items)) < density
+    weights = [rng.uniform(0.1, 1, size).astype(np.float32) for size in seen.shape]
+    sums = exact_walk(seen, *weights)
+    found = walk(seen, *weights, 10**9, min(count, items), threads=2)
+    assert_leaders(*found, np.where(sums > 0, sums, -np.inf))
+
+
+def test_a_walk_over_its_budget_estimates_the_whole_walk():
+    rng = np.random.default_rng(0)
+    seen = rng.random((6000, 12)) < np.linspace(0.2, 0.8, 12)
+    weights = [np.ones(size, np.float32) for size in seen.shape]
+    codes, found = walk(seen, *weights, budget=4000, count=3)
+    exact = np.take_along_axis(exact_walk(seen, *weights), codes, axis=1)
+    assert (found != exact).mean() > 0.9
+    assert_allclose(found, exact, rtol=0.1)
+
+
+@pytest.mark.parametrize("exclude_seen", [True, False])
+@given(seeds, st.integers(1, 15), st.integers(1, 400), st.integers(1, 21), st.integers(1, 4))
+def test_the_ranker_equals_brute_force(exclude_seen, seed, users, items, rank, group_count):
+    rng = np.random.default_rng(seed)
+    # Lengths that vary this much let the ranker skip most tiles.
+    factors = normal(rng, items, rank) * np.exp(1.5 * normal(rng, items, 1))
+    group = rng.integers(0, group_count, items, np.int16)
+    popularity, own = rng.random(items, np.float32), 0.2 * normal(rng, users, rank)
+    links = rng.random((items, items), np.float32) * (rng.random((items, items)) < 0.05)
+    seen = rng.random((users, items)) < rng.random((users, 1)) ** 6
+    allowed = rng.random(items) < rng.choice([0.03, 0.5, 1])
+    present, absent = rng.random((2, 3), np.float32) * (rng.random((2, 3)) < 0.8)
+    absent_scales, neighbour_scales = (rng.random(n, np.float32) for n in (group_count, users))
+    k = rng.integers(1, min(items, 12) + 1)
+
+    parts = [own @ factors.T, neighbour_scales[:, None] * (seen @ links), popularity]
+    parts = np.stack(np.broadcast_arrays(*parts), axis=-1).astype(float)
+    has_group = seen @ (group[:, None] == group)
+    exact = np.where(has_group, parts @ present, absent_scales[group] * (parts @ absent))
+    exact[~allowed | (seen & exclude_seen)] = -np.inf
+
+    ranker = _core.Ranker(
+        factors, group, group_count, popularity, *compressed(links > 0), links[links > 0]
+    )
+    mask = np.zeros(0, np.uint8) if allowed.all() else allowed.astype(np.uint8)
+
+    def top(rows, threads):
+        blends = (present, absent, absent_scales, neighbour_scales[rows])
+        return ranker.top(
+            own[rows], *compressed(seen[rows]), mask, exclude_seen, *blends, k, threads
+        )
+
+    together, alone = top(slice(None), 2), top(slice(-1, None), 1)
+    assert_leaders(*together, exact)
+    assert_array_equal(together[0][-1:], alone[0])
