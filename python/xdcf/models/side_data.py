@@ -14,7 +14,6 @@ from xdcf.data.index import Index
 from xdcf.data.ratings import Ratings
 from xdcf.data.reading import read_table
 from xdcf.data.widening import Newcomers, widen
-from xdcf.errors import DataError
 from xdcf.models.training import Rows
 
 
@@ -62,10 +61,6 @@ def _matrix(index: Index, role: str, features: Features | None) -> Floats | None
             entities.find(ids, domain, role).astype(np.int64),
             np.arange(len(ids), dtype=np.int32),
         )
-    repeated = np.bincount(codes, minlength=1)[codes] > 1
-    if repeated.any():
-        example = ids.names[ids.codes[rows[repeated.argmax()]]].as_py()
-        raise DataError(f"{role}_features has several rows for the {role} {example!r}. Keep one.")
     row_of = np.full(len(entities), -1)
     row_of[codes] = rows
     return feature_matrix(

@@ -23,6 +23,8 @@ from xdcf.runtime import serial_blas
 # Below so many ratings for each user and item: the factors, the singular vectors and the sweeps.
 # Each number of factors fills whole vectors together with the bias and the noise.
 _SIZES: Final = [(2.5, 6, 32, 60), (4.5, 6, 32, 100), (40, 14, 64, 100), (np.inf, 30, 64, 100)]
+# With fewer ratings than this, the posterior is wide and sweeps cost little.
+_FEW_RATINGS: Final = 5000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -73,10 +75,11 @@ class BayesCF(RatingModel[Posterior]):
             "leniency": traits[:, 0] * learned.domains.user_loadings[index.users.home],
             "noise": np.exp(-traits[:, learned.factors + 1] / 2),
         }
-        scales = dict(zip(learned.domains.style_starts.tolist(), index.scales, strict=True))
-        for start, scale in sorted(scales.items()):
-            suffix = f" of {scale.high:g}" if len(scales) > 1 else ""
-            for place, level in enumerate(scale.levels[1:-1], learned.factors + 2 + start):
+        blocks = learned.domains.style_owners()
+        for domain in blocks:
+            first = learned.factors + 2 + learned.domains.style_starts[domain]
+            suffix = f" in {index.domains[domain]}" if len(blocks) > 1 else ""
+            for place, level in enumerate(index.scales[domain].levels[1:-1], first):
                 columns[f"width {level:g}{suffix}"] = np.exp(traits[:, place])
         return pd.DataFrame(columns, index.labels("user"))
 
@@ -85,6 +88,8 @@ class BayesCF(RatingModel[Posterior]):
         rated = np.diff(train.rows.starts), counts_of(train.rows.item, train.item_count)
         density = len(train) / sum(map(np.count_nonzero, rated))
         _, factors, rank, sweeps = next(sizes for sizes in _SIZES if density < sizes[0])
+        if len(train) < _FEW_RATINGS:
+            sweeps *= 2
         factors = factors if self.factors is None else int(self.factors)
         with serial_blas():
             sampler = Sampler(train, factors, rank, habits, int(self.seed), self._threads)

@@ -30,6 +30,13 @@ class DomainTerms:
     def styles(self) -> int:
         return int((self.style_starts + self.level_counts - 2).max())
 
+    def style_owners(self) -> Array:
+        """For each block of styles, in their order, the first domain that uses it."""
+        keys = (
+            self.style_starts * 64 + self.level_counts
+        )  # a scale of two levels has an empty block
+        return np.unique(keys, return_index=True)[1]
+
     def coefficients(self) -> Floats:
         """By domain: the location, the two loadings and the factor scale."""
         terms = (self.locations, self.user_loadings, self.item_loadings, self.factor_scales)

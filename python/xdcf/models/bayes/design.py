@@ -6,12 +6,37 @@ from typing import Final, Self
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Doubles, Floats, embed, padded
+from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, embed, padded
 from xdcf.data.ids import Entities
 from xdcf.models.bayes.chain import Slots
+from xdcf.models.patterns import Pattern, singular_vectors
+from xdcf.models.training import Training
 
 _PROFILE_GROUP: Final = 16  # singular vectors that share a ridge
 _MOST_DOMAIN_COLUMNS: Final = 30
+
+
+def embed_both_sides(
+    train: Training, large: Mask, rank: int, seed: int, threads: int
+) -> tuple[Floats, Floats]:
+    """Singular vectors of who rated what, for users and for items.
+
+    Each large domain gets its own, so that another cannot crowd them out. The rest share theirs.
+    """
+    rows = train.rows
+    whole = Pattern(rows.starts, rows.item, train.item_count)
+    parts = [whole]
+    if large.sum() > 1:
+        parts = [whole.take(rows.domain == domain) for domain in np.flatnonzero(large)]
+        if (rest := ~large[rows.domain]).any():
+            parts.append(whole.take(rest))
+    rank = max(min(rank, 2 * rank // len(parts)) // _PROFILE_GROUP, 1) * _PROFILE_GROUP
+    found = [
+        singular_vectors(part, part.transposed(threads), rank, 0.25, seed, threads)
+        for part in parts
+    ]
+    users, items = (np.hstack(side) for side in zip(*found, strict=True))
+    return users, items
 
 
 @dataclass(frozen=True)
@@ -80,9 +105,11 @@ class Design:
     ) -> Self:
         profiles, profile = Profiles.centred(observations, of_users, slots, embedding, threads)
         counts, domain_count = slots.by_row(slots.counts), len(profiles.centres)
-        # The rows that a fit has not seen resemble its thinnest ones.
+        # Where rows with one rating are common, an unseen row is likely to be as thin as they are
+        # (Good–Turing). Elsewhere it is a newcomer, and as likely as any rating's row to be busy.
+        singles = np.count_nonzero(counts == 1) / counts.sum()
         weights = ((counts > 0) / np.maximum(counts, 1) ** 2).astype(np.float32)
-        thin = weights @ profile / weights.sum()
+        thin = weights @ profile / weights.sum() * (singles / (singles + 0.01))
         profile[counts == 0] = thin
 
         rank = profile.shape[1]

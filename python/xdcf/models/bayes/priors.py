@@ -7,7 +7,7 @@ from typing import Final, Self
 
 import numpy as np
 
-from xdcf.arrays import Codes, Doubles
+from xdcf.arrays import Codes, Doubles, Mask, starts_of
 from xdcf.models.bayes.chain import DomainTerms
 
 # Standard deviations, in units of the noise: of a bias, a log precision or a style; of p·q; of z.
@@ -15,6 +15,9 @@ _BIAS: Final = 0.4
 _TRAIT: Final = 0.3
 _PRODUCT: Final = 0.33
 _LATENT: Final = 1.25
+# A large domain has this share of the ratings, and this many.
+_LARGE_SHARE: Final = 0.2
+_LARGE_COUNT: Final = 10_000
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,13 @@ class Habits:
             wanted - np.clip(wanted, own[0], own[-1])
         )
 
-    def users_for(self, level_counts: Codes) -> Doubles:
-        """The users' covariance with the styles of these scales, each like its nearest own one."""
+    def users_for(self, domains: DomainTerms) -> Doubles:
+        """The users' covariance with the styles of these domains, each like its nearest own one."""
         own = len(self.users) - 2
-        places = [np.arange(1, count - 1) / (count - 1) for count in np.unique(level_counts)]
+        places = [
+            np.arange(1, count - 1) / (count - 1)
+            for count in domains.level_counts[domains.style_owners()]
+        ]
         if own == 0:
             usual = np.diag(np.full(2 + sum(map(len, places)), _TRAIT**2))
             usual[:2, :2] = self.users
@@ -83,7 +89,7 @@ class Priors:
             shares = np.cumsum(counts)[:-1] / counts.sum()
             return _LATENT * np.array([NormalDist().inv_cdf(share) for share in shares])
 
-        domains = _domains(level_counts, cuts)
+        domains = _domains(level_counts, histograms, cuts)
         users, items = (
             TraitPrior.of(factors, np.diag(np.r_[_BIAS, np.full(1 + styles, _TRAIT)] ** 2), 30)
             for styles in (domains.styles, 0)
@@ -91,18 +97,27 @@ class Priors:
         return cls(users, items, domains, np.array([0.4, 0.25, 0.25, 0.25]), 0.3)
 
     @classmethod
-    def carried(cls, habits: Habits, level_counts: Codes, factors: int) -> Self:
+    def carried(
+        cls, habits: Habits, level_counts: Codes, histograms: Doubles, factors: int
+    ) -> Self:
         """Firmer priors, centred on another domain's habits."""
-        users = TraitPrior.of(factors, habits.users_for(level_counts), 100)
-        items = TraitPrior.of(factors, habits.items, 100)
-        domains = _domains(level_counts, habits.cuts_for)
-        return cls(users, items, domains, np.array([0.3, 0.15, 0.15, 0.25]), 0.2)
+        domains = _domains(level_counts, histograms, habits.cuts_for)
+        # Another scale tells the trend of the gaps, but not that, say, half stars go unused.
+        same = (level_counts == len(habits.cuts) + 1).all()
+        users = TraitPrior.of(factors, habits.users_for(domains), 60 if same else 10)
+        items = TraitPrior.of(factors, habits.items, 60)
+        return cls(users, items, domains, np.array([0.3, 0.2, 0.2, 0.25]), 0.2 if same else 0.6)
 
 
-def _domains(level_counts: Codes, cuts_for: Callable[[int], Doubles]) -> DomainTerms:
+def large_domains(histograms: Doubles) -> Mask:
+    return histograms.sum(axis=1) >= max(_LARGE_SHARE * histograms.sum(), _LARGE_COUNT)
+
+
+def _domains(
+    level_counts: Codes, histograms: Doubles, cuts_for: Callable[[int], Doubles]
+) -> DomainTerms:
     gaps, anchors = np.zeros((2, len(level_counts), level_counts.max()), np.float32)
-    locations, starts = np.zeros(len(gaps), np.float32), np.zeros(len(gaps), np.int32)
-    styles = 0
+    locations = np.zeros(len(gaps), np.float32)
     for count in np.unique(level_counts).tolist():
         alike, cuts = level_counts == count, cuts_for(count)
         # The anchor lies where most ratings do, so that a style barely moves its user's mean.
@@ -110,7 +125,11 @@ def _domains(level_counts: Codes, cuts_for: Callable[[int], Doubles]) -> DomainT
         anchors[alike, : count - 1] = density / density.sum()
         gaps[alike, : count - 2] = np.maximum(np.diff(cuts), 1e-4)
         locations[alike] = -(cuts @ density) / density.sum()
-        starts[alike], styles = styles, styles + count - 2
+    # A large domain has styles of its own, whose likeness to the others' is learned. The rest of
+    # each scale share theirs.
+    owners = np.where(large_domains(histograms), -1 - np.arange(len(gaps)), level_counts)
+    _, first, block = np.unique(owners, return_index=True, return_inverse=True)
+    starts = starts_of(level_counts[first] - 2)[block].astype(np.int32)
     ones = np.ones(len(gaps), np.float32)
     return DomainTerms(level_counts, starts, gaps, anchors, locations, ones, ones, ones)
 

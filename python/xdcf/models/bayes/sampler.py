@@ -8,12 +8,11 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Doubles, Floats, aligned_zeros, counts_of, padded
 from xdcf.models.bayes.chain import Chain, Side, Slots, Sweep, Tally
-from xdcf.models.bayes.design import Design
+from xdcf.models.bayes.design import Design, embed_both_sides
 from xdcf.models.bayes.domain_steps import DomainSteps
-from xdcf.models.bayes.priors import Habits, Priors, TraitPrior
+from xdcf.models.bayes.priors import Habits, Priors, TraitPrior, large_domains
 from xdcf.models.bayes.regression import Regression
 from xdcf.models.offsets import ShrunkOffsets
-from xdcf.models.patterns import Pattern, singular_vectors
 from xdcf.models.training import Training
 from xdcf.runtime import progress
 
@@ -67,10 +66,6 @@ class Sampler:
     ) -> None:
         rows, index, self.threads = train.rows, train.index, threads
         self.rng = np.random.default_rng(seed)
-        by_user = Pattern(rows.starts, rows.item, train.item_count)
-        embeddings = singular_vectors(
-            by_user, by_user.transposed(threads), rank, 0.25, seed, threads
-        )
         offsets = ShrunkOffsets.fit(train, threads, rounds=2)
 
         levels, counts = train.levels(), index.level_counts
@@ -78,7 +73,8 @@ class Sampler:
         histograms = cells.reshape(len(counts), -1).astype(np.float64)
         self.shares = histograms.sum(axis=1) / len(rows)
         usual = Priors.usual(counts, histograms, factors)
-        priors = usual if habits is None else Priors.carried(habits, counts, factors)
+        priors = usual if habits is None else Priors.carried(habits, counts, histograms, factors)
+        embeddings = embed_both_sides(train, large_domains(histograms), rank, seed, threads)
         observations = _core.Observations(
             rows.starts, rows.item, rows.domain, levels, train.item_count, counts, threads
         )
@@ -109,9 +105,15 @@ class Sampler:
 
     def run(self, sweeps: int) -> None:
         burn_in = int(_BURN_IN * sweeps)
+        every = (
+            int(np.clip(len(self.users.slots.domains) + len(self.items.slots.domains), 400, 3200))
+            // 400
+        )
         for number in progress(range(sweeps), "Sampling"):
             self.sweep.number, self.sweep.warming = number, number < burn_in // 2
             self.step(kept=number >= burn_in)
+            if number > burn_in and number % every == 0 and self.sweep.factors:
+                self._align()
 
     def step(self, kept: bool) -> None:
         chain, sweep = self.chain, self.sweep
@@ -128,6 +130,26 @@ class Sampler:
                 coefficients=chain.domains.coefficients(),
                 log_gaps=chain.domains.log_gaps(),
             )
+
+    def _align(self) -> None:
+        """Rotate both sides' factors back toward their running means (orthogonal Procrustes).
+
+        No prediction and no prior changes under a rotation, so the chain drifts through them, and
+        the factors' means would shrink to nothing. The fewer the rows, the faster it drifts.
+        """
+        factors, halves = slice(1, self.sweep.factors + 1), (self.users, self.items)
+        crossed = sum(
+            _core.cross_product(half.side.traits, half.tally.traits, self.threads)[factors, factors]
+            / len(half.rated)
+            for half in halves
+        )
+        left, _, right = np.linalg.svd(crossed)
+        for side in (half.side for half in halves):
+            turn = np.eye(side.traits.shape[1], dtype=np.float32)
+            turn[factors, factors] = left @ right
+            side.traits[:] = _core.product(side.traits, turn, self.threads)
+            side.prior_means = _core.product(side.prior_means, turn, self.threads)
+            side.prior_precision = turn.T @ side.prior_precision @ turn
 
     def _draw(self, own: Half, other: Half, kept: bool) -> None:
         of_users, factors = own is self.users, slice(1, self.sweep.factors + 1)
