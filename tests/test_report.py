@@ -34,6 +34,7 @@ class Parsed(HTMLParser):
 @pytest.fixture(scope="module")
 def results():
     models = {NAMES[0]: xdcf.Biases(), "CFMPM": xdcf.CFMPM(epochs=3)}
+    models["BayesCF"] = xdcf.BayesCF(sweeps=10)
     return {
         "describe": RATINGS.describe(),
         "compare": xdcf.compare(models, RATINGS, folds=2, jobs=1),
@@ -56,6 +57,10 @@ def test_the_verdict_comes_first_in_a_notebook_too(results):
     assert "<html" not in fragment
     assert fragment.index(f"Verdict: {results['transfer'].verdict}") < fragment.index("<h2>")
     assert f"{results['transfer'].table.gain[0]:.4f}" in fragment
+
+
+def test_a_comparison_shows_calibration_and_losses(results):
+    assert {"observed share", "training loss"} <= set(Parsed(results["compare"].to_html()).labels)
 
 
 def test_many_domains_and_none():

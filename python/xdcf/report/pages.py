@@ -3,7 +3,6 @@
 from functools import singledispatch
 from typing import Final
 
-import numpy as np
 import pandas as pd
 
 from xdcf.data.description import Description
@@ -17,6 +16,7 @@ from xdcf.report.layout import Page, Plot, Section
 # Past these, plots show the largest domains or the strongest sources. The tables keep them all.
 _MOST_PANELS: Final = 6
 _MOST_ROWS: Final = 30
+_FEWEST_IN_A_BIN: Final = 30
 
 
 @singledispatch
@@ -167,12 +167,12 @@ def _(report: TransferReport) -> Page:
 
 
 def _diagnostics(bins: pd.DataFrame, losses: pd.DataFrame) -> list[Section]:
-    bins = bins[np.isfinite(bins["observed"].astype(float))]
+    bins = bins[bins["count"] >= _FEWEST_IN_A_BIN]
     return [
         Section(
             "Calibration",
             "One line for each level. On the diagonal, a level that is given a 30% chance turns up "
-            "30% of the time.",
+            f"30% of the time. Points that rest on under {_FEWEST_IN_A_BIN} ratings are left out.",
             [
                 plots.calibration(str(name), part)
                 for name, part in bins.groupby("model", sort=False)
