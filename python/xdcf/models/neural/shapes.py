@@ -48,6 +48,7 @@ class ReviewShape:
     layers: int
     tied: bool  # the word vectors are trained, and are the softmax's weights too
     follows_rating: bool
+    vector_gain: float  # what the user and item vectors are multiplied by
     usual_stars: float  # the mean of the training reviews' ratings
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from xdcf.models.neural.engine.review_task import ReviewTask
 
 _FEWEST_TO_VALIDATE: Final = 5
+_SMALL_CORPUS: Final = 200_000  # tokens
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -144,7 +145,11 @@ class TextModel(NeuralModel[N]):
         held = written & fit.held
         if not _FEWEST_TO_VALIDATE <= held.sum() < written.sum():
             held[:] = False
-        suitable_dropout = 0.2 if len(words.codes) < 200_000 else 0.1
+        small = len(words.codes) < _SMALL_CORPUS
+        suitable_dropout = 0.2 if small else 0.1
+        # A vector is updated once for each of its reviews, and the LSTM at every step. On a small
+        # corpus the LSTM would overfit before the vectors said anything, unless they are magnified.
+        vector_gain = 3.0 if small and self.tie_words else 1.0
         own = ReviewShape(
             len(symbols.counts),
             self._reads_characters,
@@ -153,6 +158,7 @@ class TextModel(NeuralModel[N]):
             self.lstm_layers,
             self.tie_words,
             follows_rating,
+            vector_gain,
             float(fit.train.rows.stars[written].mean()),
         )
         task = fit.tasks["review"] = ReviewTask(

@@ -17,9 +17,6 @@ State: TypeAlias = tuple[Tensor, Tensor]
 
 _DOMAIN_SIZE: Final = 8
 _RATING_SIZE: Final = 3
-# A vector is updated once for each of its reviews and the LSTM at every step, so unless the vectors
-# are magnified the LSTM has overfitted before they say anything.
-_VECTOR_GAIN: Final = 3
 
 
 class ReviewNetwork(nn.Module):
@@ -44,7 +41,7 @@ class ReviewNetwork(nn.Module):
         device = self.words.device
         parts = [self.words.new_zeros((len(pairs.user), 0))]
         if self.vectors is not None:
-            parts += [(_VECTOR_GAIN if self.own.tied else 1) * x for x in self.vectors(pairs)]
+            parts += [self.own.vector_gain * x for x in self.vectors(pairs)]
         if self.domains is not None:
             parts.append(self.domains.index_select(0, to_tensor(pairs.domain, device)))
         if self.own.follows_rating:
