@@ -46,8 +46,7 @@ def error(model, name):
         (name, kind)
         for name in (REVIEWERS, INSTRUMENTS)
         for kind in (xdcf.DHCD, xdcf.WordLSTM, xdcf.CDN)
-    ]
-    + [(INSTRUMENTS, PlainDHCD)],
+    ],
 )
 def test_one_fit(name, kind, note):
     model, seconds = fitted(kind, name)
@@ -72,7 +71,17 @@ def test_dhcd_meets_its_targets():
     assert perplexities(xdcf.DHCD, REVIEWERS)[0] <= 0.94 * perplexities(xdcf.WordLSTM, REVIEWERS)[0]
     joint, alone = (error(fitted(kind, REVIEWERS)[0], REVIEWERS) for kind in (xdcf.DHCD, xdcf.CDN))
     assert joint <= 1.005 * alone
-    assert own <= 1.03 * perplexities(PlainDHCD, INSTRUMENTS)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.table("Perplexity after two epochs")
+def test_fast_training_keeps_the_perplexity(note):
+    train, test = task(INSTRUMENTS)
+    ours, plain = (
+        kind(threads=1, epochs=2).fit(train).perplexity(test) for kind in (xdcf.DHCD, PlainDHCD)
+    )
+    note(xdcf=ours, plain_torch=plain)
+    assert ours <= 1.03 * plain
 
 
 @pytest.mark.slow

@@ -25,8 +25,14 @@ def word_costs(model, text):
     return costs[:, 0]
 
 
-@pytest.fixture(params=["default", "published"])
-def model(request, dhcd):
+@pytest.fixture(params=["default", "large", "published"])
+def model(request, dhcd, monkeypatch):
+    if request.param == "large":
+        monkeypatch.setattr("xdcf.models.neural.text_model._LARGE_CORPUS", 0)
+        large = xdcf.DHCD(**TINY).fit(TRAIN)
+        assert large._writer.weights["styles"].any()
+        assert large.generate(TEST.head(3)).str.len().all()
+        return large
     return dhcd if request.param == "default" else published().fit(TRAIN.iloc[::4])
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _FEWEST_TO_VALIDATE: Final = 5
 _SMALL_CORPUS: Final = 200_000  # tokens
+_LARGE_CORPUS: Final = 1_000_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -145,7 +146,7 @@ class TextModel(NeuralModel[N]):
         held = written & fit.held
         if not _FEWEST_TO_VALIDATE <= held.sum() < written.sum():
             held[:] = False
-        small = len(words.codes) < _SMALL_CORPUS
+        small, large = len(words.codes) < _SMALL_CORPUS, len(words.codes) >= _LARGE_CORPUS
         suitable_dropout = 0.2 if small else 0.1
         # A vector is updated once for each of its reviews, and the LSTM at every step. On a small
         # corpus the LSTM would overfit before the vectors said anything, unless they are magnified.
@@ -154,9 +155,10 @@ class TextModel(NeuralModel[N]):
             len(symbols.counts),
             self._reads_characters,
             self.word_size,
-            self.hidden_size or (96 if len(words.codes) < 1_000_000 else 128),
+            self.hidden_size or (128 if large else 96),
             self.lstm_layers,
             self.tie_words,
+            large and self.tie_words and fit.shape.factors > 0,
             follows_rating,
             vector_gain,
             float(fit.train.rows.stars[written].mean()),

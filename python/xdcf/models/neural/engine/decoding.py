@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from xdcf.arrays import Array, Codes, Floats
 from xdcf.data.index import Pairs
@@ -56,6 +57,7 @@ class Decoder:
             strength = decoding.guidance * np.minimum(distance / 2, 1)
         guided = bool(strength.any())
         context = torch.cat([network.context(pairs, stars), *[network.context(pairs)] * guided])
+        weights = network.softmax_weights(branch)
         steps = decoding.max_words * self.symbols.most_per_word
         written = np.full((len(pairs.user), steps), -1, np.int32)
         active, words = np.arange(len(written)), np.zeros(len(written), np.int64)
@@ -63,7 +65,7 @@ class Decoder:
         for step in range(steps):
             inputs = to_tensor(np.tile(latest, 1 + guided)[None], device)
             (features,), state = network(branch, inputs, context, state)
-            logits = network.logits(branch, features)
+            logits = functional.linear(features, *weights)
             if guided:
                 rated, unrated = logits.log_softmax(dim=1).chunk(2)
                 push = to_tensor(strength[active], device) * (rated - unrated)

@@ -31,6 +31,7 @@ class ReviewNetwork(nn.Module):
         super().__init__()
         self.shape, self.own, self.vectors = shape, own, vectors
         self.words = blank(own.symbols, own.word_size).requires_grad_(own.tied)
+        self.styles = blank(own.symbols, shape.factors) if own.styles else None
         self.domains = blank(shape.domains, _DOMAIN_SIZE) if shape.marks_domains else None
         context = 2 * shape.factors + _DOMAIN_SIZE * shape.marks_domains
         context += _RATING_SIZE * own.follows_rating
@@ -82,15 +83,18 @@ class ReviewNetwork(nn.Module):
             memory = memory.expand(self.own.layers, -1, -1).contiguous()
             state = memory.tanh(), memory
         hidden, after = branch.lstm(torch.addcmul(before, inputs, word_gain), state)
-        return branch.output(hidden * hidden_gain) + behind, after
+        features = branch.output(hidden * hidden_gain) + behind
+        if self.styles is not None:
+            user = context[:, : self.shape.factors].expand(len(symbols), -1, -1)
+            features = torch.cat([features, user], dim=2)
+        return features, after
 
     def softmax_weights(self, branch: "Branch") -> tuple[Tensor, Tensor]:
+        if self.styles is not None:
+            return torch.cat([self.words, self.styles], dim=1), branch.bias
         if self.own.tied:
             return self.words, branch.bias
         return branch.output.weight, branch.bias
-
-    def logits(self, branch: "Branch", features: Tensor) -> Tensor:
-        return functional.linear(features, *self.softmax_weights(branch))
 
 
 class Branch(nn.Module):
