@@ -105,7 +105,7 @@ def _typed(text: pa.Array) -> pa.Array:
     with suppress(pa.ArrowInvalid):
         return text.cast(pa.float64())
     numbers = as_numbers(text, "feature")
-    if all(map(is_blank, text.filter(np.isnan(numbers)).unique().to_pylist())):
+    if all(map(is_blank, text.filter(pa.array(np.isnan(numbers))).unique().to_pylist())):
         return pa.array(numbers, from_pandas=True)
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.equal(text, ""), None, text)

@@ -20,7 +20,9 @@ def overlap(entities: Entities, codes: Codes, domain: Domains, domain_count: int
     rows = np.concatenate([np.arange(len(entities), dtype=np.int32), codes[away]])
     columns = np.concatenate([entities.home, domain[away]])
     shape = len(entities), domain_count
-    present = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape).astype(np.int64)
+    present = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
+    present.sum_duplicates()
+    present = present.astype(np.int64)
     return (present.T @ present).toarray()
 
 

@@ -200,7 +200,7 @@ def _filter(columns: dict[str, Any], keep: Mask) -> None:
             return column[: _core.keep_rows(column, keep)]
         if isinstance(column, IdColumn):
             return replace(column, codes=shorten(column.codes))
-        return column.filter(keep) if isinstance(column, pa.Array) else column
+        return column.filter(pa.array(keep)) if isinstance(column, pa.Array) else column
 
     shortened = together([partial(shorten, column) for column in columns.values()], len(keep))
     columns.update(zip(list(columns), shortened, strict=True))

@@ -56,7 +56,7 @@ class Times:
         distinct = pa.concat_arrays([part.dictionary for _, part in self._dates]).unique()
         parsed = self._parse(distinct)
         bad = np.isnan(parsed)
-        bad[bad] = [not is_blank(cell) for cell in distinct.filter(bad).to_pylist()]
+        bad[bad] = [not is_blank(cell) for cell in distinct.filter(pa.array(bad)).to_pylist()]
         for start, part in self._dates:
             places = pc.index_in(part.dictionary, distinct).to_numpy()[part.indices.to_numpy()]
             seconds[start : start + len(part)] = parsed[places]
@@ -73,7 +73,9 @@ class Times:
         dates = self._year_first(text[np.isnan(seconds)], distinct)
         dates = dates[dates.str.contains(_PLAIN_DATE)]
         for form in ("ISO8601", "mixed"):
-            seconds[dates.index] = _from_dates(dates, form)
+            # Apart, since pandas 2 lends one row's zone to the following rows that have none.
+            for _, alike in dates.groupby(dates.str.contains(r":\d\d.*[-+]\d\d")):
+                seconds[alike.index] = _from_dates(alike, form)
             dates = dates[np.isnan(seconds[dates.index])]
         return seconds
 

@@ -26,8 +26,12 @@ def open_table(source: Any) -> Sheet:
         return open_table({"user": cells.row, "item": cells.col, "rating": cells.data})
     if hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a lazy Polars frame
         source = source.collect()
-    if hasattr(source, "__arrow_c_stream__") and not isinstance(source, pd.Series):
-        table = pa.table(source.to_arrow() if hasattr(source, "to_arrow") else source)
+    if hasattr(source, "to_arrow"):
+        source = source.to_arrow()
+    if hasattr(source, "__arrow_c_stream__") and not isinstance(
+        source, pd.Series | pa.ChunkedArray
+    ):
+        table = pa.table(source)
         return _sheet(table.column_names, table.column, len(table))
     if isinstance(source, np.ndarray) and source.dtype.names:
         return _open_columns({name: source[name] for name in source.dtype.names})
