@@ -11,6 +11,7 @@ from xdcf.models.bayes.chain import Chain, Side, Slots, Sweep, Tally
 from xdcf.models.bayes.design import Design, embed_both_sides
 from xdcf.models.bayes.domain_steps import DomainSteps
 from xdcf.models.bayes.priors import Habits, Priors, TraitPrior, large_domains
+from xdcf.models.bayes.probes import Probes
 from xdcf.models.bayes.regression import Regression
 from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.training import Training
@@ -101,6 +102,7 @@ class Sampler:
         self.chain = Chain(observations, start, self.users.side, self.items.side)
         self.sweep = Sweep(factors, start.styles, seed)
         self.steps = DomainSteps(self.chain, self.sweep, priors, histograms, self.rng, threads)
+        self.probes = Probes(self.users.slots, self.items.slots, seed)
         self.sums: dict[str, Doubles] = {}
 
     def run(self, sweeps: int) -> None:
@@ -125,6 +127,7 @@ class Sampler:
         self._draw(self.items, self.users, kept)
         self._draw(self.users, self.items, kept)
         if kept:
+            self.probes.add(chain, sweep.factors)
             _add(
                 self.sums,
                 coefficients=chain.domains.coefficients(),

@@ -20,6 +20,7 @@ def summarise(sampler: Sampler, has_features: tuple[bool, bool]) -> Posterior:
         _summary(sampler, half, domains, given)
         for half, given in zip((sampler.users, sampler.items), has_features, strict=True)
     )
+    users, items = sampler.probes.without_drift(users, items)
     return Posterior(
         factors=sweep.factors,
         styles=sweep.styles,
