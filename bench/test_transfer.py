@@ -28,17 +28,21 @@ def test_douban(timed, note, shuffled):
     )
     print(report)
     note(verdict=report.verdict)
-    assert (report.table.effect[0] == "helps") == (report.verdict == "helps") == (not shuffled)
+    newcomers = report.table.query("group == '0' and metric == 'rmse'")
+    assert (newcomers.effect.item() == "helps") == (report.verdict == "helps") == (not shuffled)
 
 
 def test_unrelated_domains(note):
-    verdicts = Counter()
+    # Few folds and sweeps leave more luck in the fits, which is what could pass for a gain.
+    verdicts, options = Counter(), {"folds": 3, "model": xdcf.BayesCF(sweeps=50)}
     for seed in range(100):
         books, music = (
             simulate(100, 60, 0.4, seed=2 * seed + place, domains=[name])
             for place, name in enumerate(["books", "music"])
         )
-        verdicts[xdcf.transfer_report(pd.concat([books, music]), "music", seed=seed).verdict] += 1
+        verdicts[
+            xdcf.transfer_report(pd.concat([books, music]), "music", seed=seed, **options).verdict
+        ] += 1
     note(
         task="100 simulated pairs of unrelated domains", library="xdcf", verdict=str(dict(verdicts))
     )
