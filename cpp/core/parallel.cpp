@@ -2,7 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <exception>
+#include <fstream>
+#include <string>
+#include <system_error>
+#include <thread>
 #include <utility>
 
 #ifdef _OPENMP
@@ -17,15 +22,48 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollInterval{50};
 
-// A forked child inherits OpenMP's record of a thread pool but not its threads, and would hang.
-#ifdef _WIN32
-bool is_forked_child() { return false; }
-#else
-const pid_t loading_process = getpid();
-bool is_forked_child() { return getpid() != loading_process; }
+#ifndef _WIN32
+// Linux flags a process that was forked and has run no new program since.
+bool forked_before_loading() {
+  constexpr unsigned kForkedWithoutExec = 0x40;
+  std::string status;
+  std::getline(std::ifstream("/proc/self/stat"), status, '\0');
+  unsigned flags = 0;
+  std::sscanf(status.c_str() + (status.rfind(')') + 1), " %*c %*d %*d %*d %*d %*d %u", &flags);
+  return flags & kForkedWithoutExec;
+}
+
+const pid_t fresh_process = forked_before_loading() ? 0 : getpid();
 #endif
 
+// Runs work(worker) on each of `count` threads, of which the caller's is the first.
+void on_threads(int count, const std::function<void(int)>& work) {
+#ifdef _OPENMP
+  if (!is_forked_child()) {
+#pragma omp parallel num_threads(count)
+    work(omp_get_thread_num());
+    return;
+  }
+#endif
+  std::vector<std::thread> others;
+  others.reserve(count);
+  try {
+    for (int worker = 1; worker < count; ++worker) others.emplace_back(work, worker);
+  } catch (const std::system_error&) {  // the threads that did start share all the chunks
+  }
+  work(0);
+  for (std::thread& other : others) other.join();
+}
+
 }  // namespace
+
+bool is_forked_child() {
+#ifdef _WIN32
+  return false;
+#else
+  return getpid() != fresh_process;
+#endif
+}
 
 bool built_with_openmp() {
 #ifdef _OPENMP
@@ -36,7 +74,7 @@ bool built_with_openmp() {
 }
 
 Workers::Workers(int threads, std::function<void()> poll)
-    : threads_(built_with_openmp() && !is_forked_child() ? std::max(threads, 1) : 1),
+    : threads_(std::max(threads, 1)),
       poll_(std::move(poll)),
       last_poll_(std::chrono::steady_clock::now()) {}
 
@@ -65,13 +103,11 @@ void Workers::parallel_for(Offset count, Offset grain,
     }
   };
 
-#ifdef _OPENMP
   if (chunks > 1 && threads_ > 1) {
-#pragma omp parallel num_threads(threads_)
-    work(omp_get_thread_num());
-  } else
-#endif
+    on_threads(threads_, work);
+  } else {
     work(0);
+  }
   if (failure) std::rethrow_exception(failure);
 }
 

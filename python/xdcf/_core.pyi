@@ -9,6 +9,8 @@ available: list[str]
 isa: str
 openmp: bool
 
+def is_forked_child() -> bool: ...
+
 # bindings/classical.cpp
 _Valued = tuple[Offsets, Codes, Floats]
 _Smoothed = tuple[_Valued, Codes, Codes, Floats, float]
