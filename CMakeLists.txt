@@ -11,9 +11,19 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP COMPONENTS CXX)
+find_package(Threads REQUIRED)
 
 include_directories(cpp)
 add_compile_options(-Wall -Wextra -Wno-psabi -fno-math-errno)
+
+option(XDCF_SANITIZE "Stop at the first bad address or undefined behaviour" OFF)
+set(bindings_optimisation -O1)
+if(XDCF_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -O1 -g1 -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers})
+  set(bindings_optimisation -O0)
+endif()
 
 set(flags_baseline "")
 set(flags_avx2 -mavx2 -mfma)
@@ -29,18 +39,20 @@ file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 list(FILTER binding_sources EXCLUDE REGEX "/cpu.cpp$")
 
 pybind11_add_module(cpu cpp/bindings/cpu.cpp)
+target_compile_options(cpu PRIVATE -O0)
 install(TARGETS cpu DESTINATION xdcf/_native)
 
 # The bindings are compiled once and linked with one build of the core for each instruction set.
 # Separate modules keep wide instructions out of the builds that older processors load.
 add_library(bindings OBJECT ${binding_sources})
 target_link_libraries(bindings PRIVATE pybind11::module)
-target_compile_options(bindings PRIVATE -O1)
+target_compile_options(bindings PRIVATE ${bindings_optimisation})
 
 foreach(isa IN LISTS XDCF_ISAS)
   pybind11_add_module(${isa} $<TARGET_OBJECTS:bindings> ${core_sources})
   target_compile_options(${isa} PRIVATE ${flags_${isa}})
   set_target_properties(${isa} PROPERTIES OUTPUT_NAME kernels LIBRARY_OUTPUT_DIRECTORY ${isa})
+  target_link_libraries(${isa} PRIVATE Threads::Threads)
   if(OpenMP_CXX_FOUND)
     target_link_libraries(${isa} PRIVATE OpenMP::OpenMP_CXX)
   endif()

@@ -1,30 +1,69 @@
 # Each target sets up what it needs in .venv. It takes Python 3.11 or later and a C++17 compiler.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+
+BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard cpp/*/*)
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-settings=build-dir=build/venv
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint $(CONSTRAINTS)
+# The build tools live in the environment, so that a second build compiles only what changed.
+BUILD := $(INSTALL) --no-build-isolation
 
-.PHONY: demo test lint bench
+# The instruction sets that this machine runs, and the tests that reach the C++ core without torch.
+ISAS = $(shell $(BIN)/python -c "from xdcf import _core; print(*_core.available)")
+KERNEL_TESTS := $(wildcard $(addprefix tests/,kernels bayes psychometric models contract data \
+	evaluation/test_metrics.py safety/test_kept_files.py safety/test_forged_files.py)) \
+	-k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF)"
 
-demo: .venv/has-demo
+.PHONY: demo test test-isas test-sanitized test-oldest lint bench
+
+demo: $(VENV)/has-demo
 	$(BIN)/xdcf demo
 
-test: .venv/has-test
-	$(BIN)/pytest -q -n auto
+test: $(VENV)/has-test
+	$(BIN)/pytest -q -n auto $(ARGS)
 
-lint: .venv/has-test .venv/has-lint
+# `make test` covers the widest instruction set, and this the others.
+test-isas: $(VENV)/has-test
+	for isa in $(filter-out $(lastword $(ISAS)),$(ISAS)); do \
+		XDCF_ISA=$$isa $(BIN)/pytest -q -n auto $(KERNEL_TESTS) || exit; \
+	done
+
+# -S keeps the editable install from hiding the sanitised build. Python itself is not built with
+# the sanitisers, so their runtime is preloaded, and what Python leaves unfreed is not reported.
+test-sanitized: build/sanitized/xdcf
+	export PYTHONPATH=build/sanitized:$$(echo $(VENV)/lib/*/site-packages); \
+	export ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1; \
+	runtime="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)"; \
+	printf '%s\n' $(ISAS) | xargs -P 0 -I {} env XDCF_ISA={} LD_PRELOAD="$$runtime" \
+		$(BIN)/python -S -m pytest -q --capture=sys -p no:cacheprovider $(KERNEL_TESTS)
+
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+
+lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror cpp/*/*
 
-bench: .venv/has-bench
+bench: $(VENV)/has-bench
 	$(BIN)/pytest -q bench $(ARGS)
 
-.venv/has-%: $(SOURCES) constraints.txt | .venv
-	$(INSTALL) --editable ".[$*]"
+.PHONY: build/sanitized/xdcf
+build/sanitized/xdcf: $(VENV)/has-test
+	$(BUILD) --no-deps --upgrade --target build/sanitized . \
+		--config-settings=build-dir=build/sanitized-objects \
+		--config-settings=cmake.build-type=Debug --config-settings=install.strip=false \
+		--config-settings=cmake.define.XDCF_SANITIZE=ON \
+		--config-settings=cmake.define.XDCF_ISAS="$$(echo $(ISAS) | tr ' ' ';')"
+
+$(VENV)/has-%: $(SOURCES) $(VENV)/can-build
+	$(BUILD) --config-settings=build-dir=build/$(VENV) --editable ".[$*]"
 	@touch $@
 
-.venv:
-	$(PYTHON) -m venv .venv
+$(VENV)/can-build: $(CONSTRAINTS)
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) scikit-build-core pybind11 cmake ninja setuptools wheel
+	@touch $@
