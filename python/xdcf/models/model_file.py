@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -25,11 +26,14 @@ def write_model_file(path: Path, description: dict[str, Any], arrays: dict[str, 
         "description": text,
         "checksum": _checksum(text, arrays),
     }
-    target = path.resolve()  # a link keeps pointing at the model
+    target = Path(os.path.realpath(path))  # a link keeps pointing at the model
+    if os.path.exists(target) and not target.is_file():
+        raise ModelFileError(f"Cannot save to {path}: it is a folder or a device. Name a file.")
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
         draft.touch(exist_ok=False)
         mode = (target if target.exists() else draft).stat().st_mode
+        draft.chmod(0o600)  # it holds who rated what, and may replace a private file
         save_file(arrays, draft, metadata)
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
@@ -39,14 +43,25 @@ def write_model_file(path: Path, description: dict[str, Any], arrays: dict[str, 
         cause = getattr(error, "strerror", error)
         raise ModelFileError(f"Cannot save to {path}: {cause}. Nothing was replaced.") from error
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename outlast a power cut, where the system allows it."""
+    with suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     from safetensors import SafetensorError, safe_open
 
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise ModelFileError(f"Cannot open {path}: there is no such file.")
     try:
         with safe_open(path, "numpy") as file:

@@ -5,6 +5,7 @@ a bool, a ``tuple[X, ...]``, a ``dict[str, X]`` or ``X | None``. Unpacking build
 that the annotations name, so a file cannot choose what code runs.
 """
 
+import math
 from dataclasses import fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
@@ -14,9 +15,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xdcf.arrays import Array
+from xdcf.models.consistency import require
 
 # Large arrays of small whole numbers, such as item codes and stars, are stored in fewer bytes.
 _NARROWED = {"int16": ["uint8"], "int32": ["uint8", "uint16"], "float32": ["uint8"]}
+# The only numbers that need not be finite: cuts past a scale's end, the similarities of absent
+# neighbours, and losses, which no answer depends on.
+_MAY_BE_INFINITE = ("link.cuts", "learned.similarities")
+_MAY_BE_NAN = "learned.losses"
 
 
 def pack(value: Any, path: str, arrays: dict[str, Array]) -> Any:
@@ -40,15 +46,18 @@ def pack(value: Any, path: str, arrays: dict[str, Array]) -> Any:
 
 
 def unpack(kind: Any, node: Any, path: str, arrays: dict[str, Array]) -> Any:
-    """Rebuild a value of type ``kind``. A tree that does not fit raises a built-in error."""
+    """Rebuild a value of type ``kind``. A tree that does not fit raises, though no XdcfError."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (UnionType, Union):
         (present,) = (argument for argument in arguments if argument is not NoneType)
         return None if node is None else unpack(present, node, path, arrays)
     if origin in (np.ndarray, NDArray):  # NDArray is a class's alias or a ``type``, by version
+        _require_numbers(arrays[path], path)
         return _widen(arrays[path], node, kind)
     if kind is pa.LargeStringArray:
         starts, utf8 = arrays[f"{path}.starts"], arrays[f"{path}.utf8"]
+        is_text = starts.dtype == np.int64 and utf8.dtype == np.uint8 and len(starts) > 0
+        require(is_text and starts.ndim == utf8.ndim == 1, f"{path} is not text")
         text = kind.from_buffers(len(starts) - 1, pa.py_buffer(starts), pa.py_buffer(utf8))
         text.validate(full=True)
         return text
@@ -59,9 +68,18 @@ def unpack(kind: Any, node: Any, path: str, arrays: dict[str, Array]) -> Any:
         return {key: unpack(arguments[1], node[key], f"{path}.{key}", arrays) for key in node}
     if origin is tuple:
         return tuple(unpack(arguments[0], x, f"{path}.{at}", arrays) for at, x in enumerate(node))
-    if not isinstance(node, (int, float) if kind is float else str if origin else kind):
-        raise TypeError(f"{path} has the wrong type")
-    return node
+    allowed = (int, float) if kind is float else (str,) if origin else (kind,)
+    require(type(node) in allowed, f"{path} has the wrong type")
+    if kind is float and not path.startswith(_MAY_BE_NAN):
+        require(math.isfinite(node), f"{path} is not a finite number")
+    require(kind is not int or abs(node) < 2**63, f"{path} is too large")
+    return float(node) if kind is float else node
+
+
+def _require_numbers(array: Array, path: str) -> None:
+    if array.dtype.kind == "f" and not path.startswith(_MAY_BE_NAN):
+        usable = ~np.isnan(array) if path.endswith(_MAY_BE_INFINITE) else np.isfinite(array)
+        require(usable.all(), f"{path} holds a number that is not finite")
 
 
 def _narrow(array: Array) -> Array:

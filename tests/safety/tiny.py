@@ -1,0 +1,74 @@
+"""The smallest model of each kind, and every question that a model can be asked."""
+
+import functools
+
+import pandas as pd
+
+import xdcf
+from tests.contract.registry import make
+from tests.simulate import simulate
+
+RATINGS = simulate(7, 4, 0.7, domains=["books", "music"], reviews=True)
+PAIRS = pd.concat(
+    [
+        RATINGS.groupby("domain").head(2),
+        RATINGS.tail(2),
+        RATINGS.tail(1).assign(user="stranger"),
+        RATINGS.head(1).assign(item="unheard"),
+    ],
+    ignore_index=True,
+)
+_SMALL = {
+    "factors": 2,
+    "clusters": 2,
+    "neighbours": 3,
+    "layers": (3, 2),
+    "word_size": 3,
+    "hidden_size": 3,
+    "max_words": 6,
+    "sweeps": 12,
+    "epochs": 2,
+}
+
+
+def tiny(name, **settings):
+    known = make(name).get_params()
+    return make(name, **{key: value for key, value in _SMALL.items() if key in known} | settings)
+
+
+@functools.cache
+def fitted(name):
+    return tiny(name).fit(RATINGS)
+
+
+def answers(model, pairs=PAIRS):
+    """What a model says that its file must keep, as lists by question."""
+    quiet, found = {"unknown": "ignore"}, {}
+    if isinstance(model, xdcf.RatingModel):
+        found["predict"] = model.predict(pairs, **quiet).tolist()
+        found["predict_proba"] = model.predict_proba(pairs, **quiet).to_numpy()[:, -1].tolist()
+        found["relevance"] = model.recommend(k=2).score.tolist()
+    if hasattr(model, "perplexity"):
+        found["perplexity"] = [model.perplexity(pairs, **quiet)]
+    return found
+
+
+def ask_everything(model):
+    """Use each part of a model. A refusal of one question does not spare it the next."""
+    quiet = {"unknown": "ignore"}
+    views = ["loss_curve", "thresholds", "interest", "difficulty", "response_style", "vocabulary"]
+    questions = [
+        lambda: answers(model),
+        lambda: model.predict_interval(PAIRS, **quiet),
+        lambda: model.recommend(["u1"], by="rating", domain="music", **quiet),
+        lambda: model.recommend(history=PAIRS, **quiet),
+        lambda: model.similar_items(["b1"], **quiet),
+        lambda: model.fold_in(PAIRS).recommend(["stranger"]),
+        lambda: model.generate(PAIRS.head(2), max_words=2, **quiet),
+        lambda: [getattr(model, view, None) for view in [*views, "domain_correlation"]],
+    ]
+    for question in questions:
+        try:
+            question()
+        except xdcf.XdcfError:
+            continue
