@@ -79,7 +79,7 @@ def _domain_terms(part: chain.DomainTerms, n: Sizes) -> None:
     require(np.array_equal(part.level_counts, n.index.level_counts), "the levels are miscounted")
     shaped(part, style_starts=count, gaps=by_level, anchors=by_level, locations=count)
     shaped(part, user_loadings=count, item_loadings=count, factor_scales=count)
-    within(part, style_starts=(0, MAX_LEVELS**2), gaps=_NOT_NEGATIVE)
+    within(part, style_starts=(0, count * MAX_LEVELS), gaps=_NOT_NEGATIVE)
 
 
 @_checks

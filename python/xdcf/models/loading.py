@@ -50,5 +50,5 @@ def _check(model: Model[Any]) -> None:
         # Without these the first answer would start a fit, with settings that the file chose.
         has_chances = learned.has_distribution or learned.link or "link" in fitted.caches
         require(has_chances and "exposure" in fitted.caches, "the link or exposure is missing")
-    if model.reads_reviews:
+    if hasattr(model, "generate"):
         require(getattr(learned, "writer", None), "the network for text is missing")
