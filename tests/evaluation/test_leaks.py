@@ -40,7 +40,9 @@ def fit(model, split):
 @settings(max_examples=10)
 @given(frames(), ways, seeds)
 def test_features_of_who_rated_what_and_exposure_ignore_the_test_rows(frame, way, seed):
-    lists = [fit(xdcf.BayesCF(sweeps=10), split).recommend(k=100) for split in both(frame, way, seed)]
+    lists = [
+        fit(xdcf.BayesCF(sweeps=10), split).recommend(k=100) for split in both(frame, way, seed)
+    ]
     pd.testing.assert_frame_equal(*lists, check_exact=True)
 
 

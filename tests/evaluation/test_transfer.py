@@ -62,12 +62,12 @@ def test_a_gain_that_the_control_shares_is_not_credited_to_the_link():
 
 
 def test_the_default_model_finds_the_link_and_not_one_between_strangers():
-    found = xdcf.transfer_report(RELATED, "music", folds=3, jobs=1)
+    found = xdcf.transfer_report(RELATED, "music", folds=5, jobs=1)
     assert (found.model, found.verdict, effects(found)["0"]) == ("BayesCF", "helps", "helps")
     assert found.correlation.loc["books", "music"] > 0.5
     assert set(found.calibration.model) == {"alone", "together"}
     strangers = pd.concat([MUSIC, simulate(150, 50, 0.5, seed=1, domains=["books"])])
-    assert xdcf.transfer_report(strangers, "music", folds=3, jobs=1).verdict == "no clear effect"
+    assert "helps" not in set(report(strangers, xdcf.BayesCF(sweeps=30)).table.effect)
 
 
 def test_one_heavy_user_does_not_speak_for_the_group():

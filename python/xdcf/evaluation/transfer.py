@@ -67,7 +67,8 @@ def transfer_report(
 
     ``source`` gives ratings that share nothing with the target, for the model's own ``source``.
     ``model`` is ``BayesCF`` by default, or any object with ``fit`` and ``predict`` over DataFrames.
-    ``folds`` (2 to 10) follows the size of the data; more folds test more users.
+    ``folds`` (2 to 10) follows the size of the data; more folds test more users, and
+    fewer than 5 can miss a large gain.
     """
     Rule(int, low=2, high=HANDS, optional=True).check("folds", folds)
     Rule(int, high=2**31).check("seed", seed)
@@ -92,7 +93,7 @@ def transfer_report(
             'source=, or read them with shared="none".'
         )
     rows = int(np.count_nonzero(ratings.domain == code))
-    folds = folds or (HANDS if rows < 20_000 else 5 if rows < 1_000_000 else 3)
+    folds = folds or (HANDS if rows < 20_000 else 5)
     splits = thinned(ratings, code, tested, folds, seed)
     metrics = ["rmse", "ndcg"] if hasattr(model, "recommend") else ["rmse"]
     domain = target if ratings.index.has_domains else None
