@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from bench.tasks import pooled
 
@@ -105,3 +106,24 @@ class MyFM:
 
     def _blocks(self, *codes):
         return [self.myfm.RelationBlock(*pair) for pair in zip(codes, self.tables, strict=True)]
+
+
+class Implicit:
+    """ALS on who rated what, with BLAS held to one thread while it fits, as its docs ask."""
+
+    def __init__(self, factors, alpha, regularization):
+        als = pytest.importorskip("implicit.cpu.als").AlternatingLeastSquares
+        with threadpool_limits(1, "blas"):
+            self.model = als(factors, regularization, alpha, random_state=0)
+
+    def fit(self, frame):
+        self.seen = WhoRatedWhat(frame)
+        self.matrix = self.seen.matrix[:-1, :-1]
+        with threadpool_limits(1, "blas"):
+            self.model.fit(self.matrix, show_progress=False)
+        return self
+
+    def lists(self, users):
+        codes = self.seen.users.get_indexer(users)
+        items, _ = self.model.recommend(codes, self.matrix[codes], N=10)
+        return dict(zip(users, self.seen.items.to_numpy()[items], strict=True))

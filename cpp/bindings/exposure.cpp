@@ -8,9 +8,8 @@ namespace {
 
 using namespace exposure;
 
-Blend blend_of(const In<float>& weights) {
-  const auto three = span(weights, 3);
-  return {three[0], three[1], three[2]};
+Span<const Mix> mixes_of(const In<float>& table, Offset groups) {
+  return {reinterpret_cast<const Mix*>(matrix(table, groups, sizeof(Mix) / sizeof(float)).data), groups};
 }
 
 }  // namespace
@@ -69,18 +68,14 @@ void bind_exposure(py::module_& module) {
         });
       }))
       .def("top", [](const Ranker& ranker, In<float> users, In<Offset> starts, In<Code> seen,
-                     In<std::uint8_t> allowed, bool exclude_seen, In<float> present,
-                     In<float> absent, In<float> absent_scales, In<float> neighbour_scales, Code k,
+                     In<std::uint8_t> allowed, bool exclude_seen, In<float> mixes, Code k,
                      int threads) {
         const Sparse pattern = sparse(starts, seen, ranker.item_count());
         const Query query{matrix(users, pattern.rows(), ranker.rank()),
                           pattern,
                           span(allowed, allowed.size() > 0 ? ranker.item_count() : 0),
                           exclude_seen,
-                          blend_of(present),
-                          blend_of(absent),
-                          span(absent_scales, ranker.group_count()),
-                          span(neighbour_scales, pattern.rows())};
+                          mixes_of(mixes, ranker.group_count())};
         require(k >= 1 && k <= ranker.item_count(), "k is out of range");
         In<Code> items({pattern.rows(), Offset{k}});
         In<float> scores({pattern.rows(), Offset{k}});

@@ -25,8 +25,17 @@ void find_neighbours(Sparse by_item, Sparse by_user, Span<const float> user_weig
                      Span<const float> item_weights, Offset budget, Matrix<Code> neighbours,
                      Matrix<float> weights, const Workers& workers);
 
+// The weights of the three signals. The neighbours' votes are first divided by the square root of
+// the number of items that the user has seen.
 struct Blend {
   float factors, neighbours, popularity;
+};
+
+// For a user who has seen n items of a group, `present` has the share n / (n + halfway) there, and
+// `absent` the rest. At n = 0, `absent` is multiplied by `entering`.
+struct Mix {
+  Blend present, absent;
+  float halfway, entering;
 };
 
 struct Query {
@@ -34,9 +43,7 @@ struct Query {
   Sparse seen;                       // a row for each
   Span<const std::uint8_t> allowed;  // by item; empty allows all
   bool exclude_seen;
-  Blend present, absent;               // for groups where the user has, and has not, seen an item
-  Span<const float> absent_scales;     // by group
-  Span<const float> neighbour_scales;  // by user
+  Span<const Mix> mixes;  // by group
 };
 
 // Exact top-k over all items. They are laid out in tiles, by group and falling length of their

@@ -73,8 +73,8 @@ class Search {
  private:
   struct Member {
     std::vector<float> bonus;  // by place: the neighbours' votes, or kRuledOut
-    std::vector<std::uint8_t> present;
-    float length, neighbour_scale;
+    std::vector<Code> counts;  // by group
+    float length, vote_scale;
     Blend blend;
     Leaders leaders;
   };
@@ -82,10 +82,10 @@ class Search {
   void prepare(Member& member, Offset user, int seat, Offset k) {
     const Span<const Code> seen = query_.seen[user];
     member.bonus.assign(ranker_.item_at_.size(), 0);
-    member.present.assign(ranker_.group_count(), false);
+    member.counts.assign(ranker_.group_count(), 0);
     float* bonus = member.bonus.data();
     for (const Code item : seen) {
-      member.present[ranker_.group_of_[item]] = true;
+      ++member.counts[ranker_.group_of_[item]];
       const Ranker::Link *link = ranker_.links_.data() + ranker_.link_starts_[item],
                          *end = ranker_.links_.data() + ranker_.link_starts_[item + 1];
 #pragma GCC unroll 4
@@ -97,7 +97,7 @@ class Search {
     for (int factor = 0; factor < rank_; ++factor)
       factors_[factor * kTeam + seat] = query_.users[user][factor];
     member.length = std::sqrt(dot(query_.users[user], query_.users[user], rank_));
-    member.neighbour_scale = query_.neighbour_scales[user];
+    member.vote_scale = 1 / std::sqrt(std::max<Offset>(seen.size, 1));
     member.leaders.reset(k);
   }
 
@@ -117,10 +117,12 @@ class Search {
   void search(Offset group, int size) {
     for (int seat = 0; seat < size; ++seat) {
       Member& member = team_[seat];
-      const Blend& blend = member.present[group] ? query_.present : query_.absent;
-      const float scale = member.present[group] ? 1 : query_.absent_scales[group];
-      member.blend = {scale * blend.factors, scale * blend.neighbours * member.neighbour_scale,
-                      scale * blend.popularity};
+      const Mix& mix = query_.mixes[group];
+      const Code count = member.counts[group];
+      const float present = count > 0 ? count / (count + mix.halfway) : 0;
+      const float absent = count > 0 ? 1 - present : mix.entering;
+      const auto weight = [&](float Blend::*signal) { return present * mix.present.*signal + absent * mix.absent.*signal; };
+      member.blend = {weight(&Blend::factors), weight(&Blend::neighbours) * member.vote_scale, weight(&Blend::popularity)};
     }
     for (Offset tile = ranker_.group_tiles_[group]; tile < ranker_.group_tiles_[group + 1];
          ++tile) {

@@ -82,14 +82,16 @@ def test_the_ranker_equals_brute_force(exclude_seen, seed, users, items, rank, g
     links = rng.random((items, items), np.float32) * (rng.random((items, items)) < 0.05)
     seen = rng.random((users, items)) < rng.random((users, 1)) ** 6
     allowed = rng.random(items) < rng.choice([0.03, 0.5, 1])
-    present, absent = rng.random((2, 3), np.float32) * (rng.random((2, 3)) < 0.8)
-    absent_scales, neighbour_scales = (rng.random(n, np.float32) for n in (group_count, users))
+    mixes = rng.random((group_count, 8), np.float32) * (rng.random((group_count, 8)) < 0.8)
     k = rng.integers(1, min(items, 12) + 1)
 
-    parts = [own @ factors.T, neighbour_scales[:, None] * (seen @ links), popularity]
-    parts = np.stack(np.broadcast_arrays(*parts), axis=-1).astype(float)
-    has_group = seen @ (group[:, None] == group)
-    exact = np.where(has_group, parts @ present, absent_scales[group] * (parts @ absent))
+    votes = (seen @ links) / np.sqrt(np.maximum(seen.sum(axis=1, keepdims=True), 1))
+    parts = np.stack(np.broadcast_arrays(own @ factors.T, votes, popularity), axis=-1).astype(float)
+    present, absent, halfway, entering = np.hsplit(mixes[group], [3, 6, 7])
+    there = seen.astype(int) @ (group[:, None] == group)
+    share = there / np.maximum(there + halfway.T, 1)
+    rest = np.where(there > 0, 1 - share, entering.T)
+    exact = share * (parts * present).sum(axis=2) + rest * (parts * absent).sum(axis=2)
     exact[~allowed | (seen & exclude_seen)] = -np.inf
 
     ranker = _core.Ranker(
@@ -98,9 +100,8 @@ def test_the_ranker_equals_brute_force(exclude_seen, seed, users, items, rank, g
     mask = np.zeros(0, np.uint8) if allowed.all() else allowed.astype(np.uint8)
 
     def top(rows, threads):
-        blends = (present, absent, absent_scales, neighbour_scales[rows])
         return ranker.top(
-            own[rows], *compressed(seen[rows]), mask, exclude_seen, *blends, k, threads
+            own[rows], *compressed(seen[rows]), mask, exclude_seen, mixes, k, threads
         )
 
     together, alone = top(slice(None), 2), top(slice(-1, None), 1)

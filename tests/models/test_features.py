@@ -73,7 +73,7 @@ def test_bad_features_are_named(features, message):
 
 def test_a_new_item_among_several_domains_needs_its_own():
     ratings = TRAIN.assign(domain=np.where(TRAIN.item < 60, "books", "music"))
-    with pytest.raises(xdcf.DataError, match="new item '120'.*Add a domain column"):
+    with pytest.raises(xdcf.DataError, match=r"new item '120'.*Add a domain column"):
         fit(ratings, item_features=pd.DataFrame({"item": range(150), "quality": QUALITY}))
 
 

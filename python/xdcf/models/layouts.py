@@ -69,8 +69,8 @@ def _exposure(part: model.Exposure, n: Sizes) -> None:
     shaped(items, factors=(n.items, rank), popularity=n.items)
     compressed(near.starts, n.items, near.items, n.items)
     shaped(near, weights=len(near.items))
-    shaped(part.blends, present=3, absent=3, absent_scales=group_count)
-    within(part.blends, power=(0, 10))
+    shaped(part, mixes=(group_count, 8))
+    within(part, mixes=_NOT_NEGATIVE, power=(0, 10))
 
 
 @_checks

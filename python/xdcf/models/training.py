@@ -148,7 +148,7 @@ class Training:
             self,
             rows=self.rows.take(keep),
             timestamp=None if self.timestamp is None else self.timestamp[keep],
-            review=None if self.review is None else self.review.filter(keep),
+            review=None if self.review is None else self.review.filter(pa.array(keep)),
         )
 
     def hold_out(self, seed: int, share: float = 0.1, most: int = 100_000) -> tuple[Self, Self]:
@@ -174,3 +174,8 @@ def _latest(pairs: Pairs, stars: Floats, user_count: int, by_domain: bool, threa
     last[:-1] = np.any([keys[1:] != keys[:-1] for keys in pairs[: 2 + by_domain]], axis=0)
     rows = Rows(starts, pairs.item, pairs.domain, stars[order])
     return rows if last.all() else rows.take(last)
+
+
+def are_large(counts: Array) -> Mask:
+    """Which domains, by their numbers of ratings, have enough to be modelled on their own."""
+    return counts >= max(0.2 * counts.sum(), 10_000)

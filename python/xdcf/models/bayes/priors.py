@@ -9,15 +9,13 @@ import numpy as np
 
 from xdcf.arrays import Codes, Doubles, Mask, starts_of
 from xdcf.models.bayes.chain import DomainTerms
+from xdcf.models.training import are_large
 
 # Standard deviations, in units of the noise: of a bias, a log precision or a style; of p·q; of z.
 _BIAS: Final = 0.4
 _TRAIT: Final = 0.3
 _PRODUCT: Final = 0.33
 _LATENT: Final = 1.25
-# A large domain has this share of the ratings, and this many.
-_LARGE_SHARE: Final = 0.2
-_LARGE_COUNT: Final = 10_000
 
 
 @dataclass(frozen=True)
@@ -109,10 +107,6 @@ class Priors:
         return cls(users, items, domains, np.array([0.3, 0.2, 0.2, 0.25]), 0.2 if same else 0.6)
 
 
-def large_domains(histograms: Doubles) -> Mask:
-    return histograms.sum(axis=1) >= max(_LARGE_SHARE * histograms.sum(), _LARGE_COUNT)
-
-
 def _domains(
     level_counts: Codes, histograms: Doubles, cuts_for: Callable[[int], Doubles]
 ) -> DomainTerms:
@@ -127,7 +121,7 @@ def _domains(
         locations[alike] = -(cuts @ density) / density.sum()
     # A large domain has styles of its own, whose likeness to the others' is learned. The rest of
     # each scale share theirs.
-    owners = np.where(large_domains(histograms), -1 - np.arange(len(gaps)), level_counts)
+    owners = np.where(are_large(histograms.sum(axis=1)), -1 - np.arange(len(gaps)), level_counts)
     _, first, block = np.unique(owners, return_index=True, return_inverse=True)
     starts = starts_of(level_counts[first] - 2)[block].astype(np.int32)
     ones = np.ones(len(gaps), np.float32)

@@ -10,11 +10,11 @@ from xdcf.arrays import Doubles, Floats, aligned_zeros, counts_of, padded
 from xdcf.models.bayes.chain import Chain, Side, Slots, Sweep, Tally
 from xdcf.models.bayes.design import Design, embed_both_sides
 from xdcf.models.bayes.domain_steps import DomainSteps
-from xdcf.models.bayes.priors import Habits, Priors, TraitPrior, large_domains
+from xdcf.models.bayes.priors import Habits, Priors, TraitPrior
 from xdcf.models.bayes.probes import Probes
 from xdcf.models.bayes.regression import Regression
 from xdcf.models.offsets import ShrunkOffsets
-from xdcf.models.training import Training
+from xdcf.models.training import Training, are_large
 from xdcf.runtime import progress
 
 _BURN_IN: Final = 0.2
@@ -75,7 +75,7 @@ class Sampler:
         self.shares = histograms.sum(axis=1) / len(rows)
         usual = Priors.usual(counts, histograms, factors)
         priors = usual if habits is None else Priors.carried(habits, counts, histograms, factors)
-        embeddings = embed_both_sides(train, large_domains(histograms), rank, seed, threads)
+        embeddings = embed_both_sides(train, are_large(histograms.sum(axis=1)), rank, seed, threads)
         observations = _core.Observations(
             rows.starts, rows.item, rows.domain, levels, train.item_count, counts, threads
         )

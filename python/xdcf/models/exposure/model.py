@@ -27,8 +27,6 @@ from xdcf.models.patterns import Pattern
 
 # Scores bend toward zero below about this, so that exposure stays positive and keeps their order.
 _SOFT_FLOOR: Final = 1e-3
-# The neighbours' votes are divided by nearly the number of items that cast them.
-_VOTE_POWER: Final = -0.7
 
 
 @dataclass(frozen=True)
@@ -89,21 +87,12 @@ class Items(Learned):
 
 
 @dataclass(frozen=True)
-class Blends:
-    """The weights of factors, neighbours and popularity, where a user has and has not been."""
-
-    present: Floats
-    absent: Floats
-    absent_scales: Floats  # by group: how readily a user enters it
-    power: float  # exposure is the blend to this power
-
-
-@dataclass(frozen=True)
 class Exposure:
     users: Floats
     items: Items
     factoring: Factoring
-    blends: Blends
+    mixes: Floats  # by group, the fields of ``Mix`` in ``exposure.hpp``
+    power: float  # exposure is the blend to this power
 
     def top(
         self,
@@ -116,23 +105,18 @@ class Exposure:
     ) -> tuple[Codes, Floats]:
         """The ``k`` most exposed items of each user, padded with -1, and their exposure."""
         rows = seen.rows(users)
-        scales = np.maximum(rows.counts(), 1).astype(np.float32) ** _VOTE_POWER
         mask = np.zeros(0, np.uint8) if allowed is None else allowed.view(np.uint8)
-        blends = self.blends
         items, scores = self.items.ranker.top(
             lookup(self.users, users),
             rows.starts,
             rows.columns,
             mask,
             exclude_seen,
-            blends.present,
-            blends.absent,
-            blends.absent_scales,
-            scales,
+            self.mixes,
             k,
             threads,
         )
-        return items, _positive(np.where(items < 0, 0, scores)) ** np.float32(blends.power)
+        return items, _positive(np.where(items < 0, 0, scores)) ** np.float32(self.power)
 
     def renumbered(self, index: Index, users: Codes, items: Codes | None) -> Self:
         """With the users, and the items, at these old codes. -1 adds one that is not known yet."""
@@ -140,7 +124,7 @@ class Exposure:
         if items is not None:
             starts, places = runs(table.neighbours.starts, items)
             moved = np.flatnonzero(items >= 0).astype(np.int32)[table.neighbours.items[places]]
-            near = Neighbours(starts, moved, table.neighbours.weights[places])
+            near = replace(table.neighbours, starts=starts, items=moved, weights=table.neighbours.weights[places])
             factors, popularity = lookup(table.factors, items), lookup(table.popularity, items)
             table = Items(factors, *item_groups(index), popularity, near)
         return replace(self, users=lookup(self.users, users), items=table)
