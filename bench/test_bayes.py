@@ -74,7 +74,12 @@ def test_negative_transfer(target, note):
     shuffled = train.copy()
     shuffled.loc[other, "rating"] = np.random.default_rng(0).permutation(train.rating[other])
     alone, beside = (
-        np.mean([xdcf.evaluate(xdcf.BayesCF(seed=seed).fit(rows), test, k=None).rmse for seed in range(3)])
+        np.mean(
+            [
+                xdcf.evaluate(xdcf.BayesCF(seed=seed).fit(rows), test, k=None).rmse
+                for seed in range(3)
+            ]
+        )
         for rows in (train[~other], shuffled)
     )
     note(task=f"douban, {target}", alone=alone, beside=beside, cost=f"{beside / alone - 1:+.2%}")

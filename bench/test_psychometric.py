@@ -16,7 +16,9 @@ PEERS = {
 
 
 def mean_rmse(model, name):
-    return np.mean([xdcf.evaluate(model.fit(train), test, k=None).rmse for train, test in folds(name)])
+    return np.mean(
+        [xdcf.evaluate(model.fit(train), test, k=None).rmse for train, test in folds(name)]
+    )
 
 
 @pytest.mark.table("CFMPM beside Cornac and Surprise (fold 0)")

@@ -53,11 +53,15 @@ def test_one_user(known, library, timed):
         histories = [frame[frame.user == user].assign(user="new") for user in users]
         calls = [functools.partial(model.recommend, [user]) for user in users]
         if not known:
-            calls = [functools.partial(model.recommend, ["new"], history=rows) for rows in histories]
+            calls = [
+                functools.partial(model.recommend, ["new"], history=rows) for rows in histories
+            ]
     else:
         peer = implicit("book-crossing")
         calls = [
-            functools.partial(peer.model.recommend, code, peer.matrix[code], recalculate_user=not known)
+            functools.partial(
+                peer.model.recommend, code, peer.matrix[code], recalculate_user=not known
+            )
             for code in peer.seen.users.get_indexer(users)
         ]
     name = "100 calls of top 10 for one user" + ("" if known else " from a history")
@@ -68,14 +72,18 @@ def test_one_user(known, library, timed):
 def test_predict(library, timed):
     frame = everything("ml-1m")
     rng = np.random.default_rng(0)
-    pairs = pd.DataFrame({key: frame[key].sample(10**6, random_state=rng).array for key in ("user", "item")})
+    pairs = pd.DataFrame(
+        {key: frame[key].sample(10**6, random_state=rng).array for key in ("user", "item")}
+    )
     if library == "xdcf":
         model = ours("ml-1m")
     else:
         model, pairs = Surprise(), pairs.assign(rating=0.0)
         model.fit(model.prepare(frame))
     rounds = 5 if library == "xdcf" else 1
-    timed(lambda: model.predict(pairs), task="predict a million pairs", library=library, rounds=rounds)
+    timed(
+        lambda: model.predict(pairs), task="predict a million pairs", library=library, rounds=rounds
+    )
 
 
 @pytest.mark.parametrize("library", ["xdcf", "Cornac"])
@@ -91,7 +99,12 @@ def test_ranking_metrics(library, timed):
         rows = list(test[["user", "item", "rating"]].itertuples(index=False))
         maps = {"global_uid_map": known.uid_map, "global_iid_map": known.iid_map}
         held = cornac.data.Dataset.build(rows, exclude_unknowns=True, **maps)
-        kinds = (cornac.metrics.Recall, cornac.metrics.Precision, cornac.metrics.NDCG, cornac.metrics.HitRatio)
+        kinds = (
+            cornac.metrics.Recall,
+            cornac.metrics.Precision,
+            cornac.metrics.NDCG,
+            cornac.metrics.HitRatio,
+        )
         work = functools.partial(
             cornac.eval_methods.base_method.ranking_eval,
             peer.fit(known).model,

@@ -9,7 +9,8 @@ namespace {
 using namespace exposure;
 
 Span<const Mix> mixes_of(const In<float>& table, Offset groups) {
-  return {reinterpret_cast<const Mix*>(matrix(table, groups, sizeof(Mix) / sizeof(float)).data), groups};
+  return {reinterpret_cast<const Mix*>(matrix(table, groups, sizeof(Mix) / sizeof(float)).data),
+          groups};
 }
 
 }  // namespace
@@ -71,10 +72,8 @@ void bind_exposure(py::module_& module) {
                      In<std::uint8_t> allowed, bool exclude_seen, In<float> mixes, Code k,
                      int threads) {
         const Sparse pattern = sparse(starts, seen, ranker.item_count());
-        const Query query{matrix(users, pattern.rows(), ranker.rank()),
-                          pattern,
-                          span(allowed, allowed.size() > 0 ? ranker.item_count() : 0),
-                          exclude_seen,
+        const Query query{matrix(users, pattern.rows(), ranker.rank()), pattern,
+                          span(allowed, allowed.size() > 0 ? ranker.item_count() : 0), exclude_seen,
                           mixes_of(mixes, ranker.group_count())};
         require(k >= 1 && k <= ranker.item_count(), "k is out of range");
         In<Code> items({pattern.rows(), Offset{k}});

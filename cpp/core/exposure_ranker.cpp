@@ -121,8 +121,11 @@ class Search {
       const Code count = member.counts[group];
       const float present = count > 0 ? count / (count + mix.halfway) : 0;
       const float absent = count > 0 ? 1 - present : mix.entering;
-      const auto weight = [&](float Blend::*signal) { return present * mix.present.*signal + absent * mix.absent.*signal; };
-      member.blend = {weight(&Blend::factors), weight(&Blend::neighbours) * member.vote_scale, weight(&Blend::popularity)};
+      const auto weight = [&](float Blend::* signal) {
+        return present * mix.present.*signal + absent * mix.absent.*signal;
+      };
+      member.blend = {weight(&Blend::factors), weight(&Blend::neighbours) * member.vote_scale,
+                      weight(&Blend::popularity)};
     }
     for (Offset tile = ranker_.group_tiles_[group]; tile < ranker_.group_tiles_[group + 1];
          ++tile) {

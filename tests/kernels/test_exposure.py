@@ -100,9 +100,7 @@ def test_the_ranker_equals_brute_force(exclude_seen, seed, users, items, rank, g
     mask = np.zeros(0, np.uint8) if allowed.all() else allowed.astype(np.uint8)
 
     def top(rows, threads):
-        return ranker.top(
-            own[rows], *compressed(seen[rows]), mask, exclude_seen, mixes, k, threads
-        )
+        return ranker.top(own[rows], *compressed(seen[rows]), mask, exclude_seen, mixes, k, threads)
 
     together, alone = top(slice(None), 2), top(slice(-1, None), 1)
     assert_leaders(*together, exact)

@@ -71,6 +71,9 @@ class DomainSteps:
         )
         pull = moments[:, 4] + self.precisions * (self.centres - current)
         step = self._gaussian(moments[:, :4] + np.diag(self.precisions), pull)
+        if self.sweep.warming:
+            # A domain whose factors are slow to form would lose its scale, and never form them.
+            step[:, 3] = 0
         self.chain.domains = self.chain.domains.with_coefficients(current + step)
 
     def draw_deviation_terms(self, of_users: bool, covariates: Floats, slopes: Doubles) -> Doubles:

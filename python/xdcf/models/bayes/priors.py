@@ -7,7 +7,7 @@ from typing import Final, Self
 
 import numpy as np
 
-from xdcf.arrays import Codes, Doubles, Mask, starts_of
+from xdcf.arrays import Codes, Doubles, starts_of
 from xdcf.models.bayes.chain import DomainTerms
 from xdcf.models.training import are_large
 

@@ -124,7 +124,12 @@ class Exposure:
         if items is not None:
             starts, places = runs(table.neighbours.starts, items)
             moved = np.flatnonzero(items >= 0).astype(np.int32)[table.neighbours.items[places]]
-            near = replace(table.neighbours, starts=starts, items=moved, weights=table.neighbours.weights[places])
+            near = replace(
+                table.neighbours,
+                starts=starts,
+                items=moved,
+                weights=table.neighbours.weights[places],
+            )
             factors, popularity = lookup(table.factors, items), lookup(table.popularity, items)
             table = Items(factors, *item_groups(index), popularity, near)
         return replace(self, users=lookup(self.users, users), items=table)

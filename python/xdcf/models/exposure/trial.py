@@ -28,7 +28,9 @@ class Trial:
         busy = rng.permutation(np.flatnonzero(counts >= 10))
         newcomers = busy[: min(len(busy) // 4, 900)]
         self.new_group = np.full(len(pattern), -1)
-        self.new_group[newcomers] = group[rng.integers(pattern.starts[newcomers], pattern.starts[newcomers + 1])]
+        self.new_group[newcomers] = group[
+            rng.integers(pattern.starts[newcomers], pattern.starts[newcomers + 1])
+        ]
         inside = group == self.new_group[user]
         there = np.bincount(user[inside], minlength=len(pattern))
         # About this many stay; none only for those who have another group to be known by.
@@ -56,12 +58,19 @@ class Trial:
         sizes = np.bincount(groups + 1, minlength=len(scope) + 1)[1:]
         return np.concatenate(
             [
-                self._gains(exposure, np.flatnonzero(groups == group), self.hidden, self.kept.groups == group)
+                self._gains(
+                    exposure,
+                    np.flatnonzero(groups == group),
+                    self.hidden,
+                    self.kept.groups == group,
+                )
                 for group in sorted(np.flatnonzero(scope), key=lambda group: -sizes[group])[:5]
             ]
         )
 
     def _gains(self, exposure: Exposure, users: Array, wanted: Pattern, allowed: Mask) -> Doubles:
         kept, wanted = self.kept, wanted.rows(users)
-        lists, _ = exposure.top(users, kept.by_user, allowed, True, min(DEPTH, len(kept.groups)), kept.threads)
+        lists, _ = exposure.top(
+            users, kept.by_user, allowed, True, min(DEPTH, len(kept.groups)), kept.threads
+        )
         return _core.list_metrics(lists, wanted.starts, wanted.columns, DEPTH, kept.threads)[:, 2]

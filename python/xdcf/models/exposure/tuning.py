@@ -7,8 +7,7 @@ from typing import Any, Final, TypeVar
 
 import numpy as np
 
-from xdcf import _core
-from xdcf.arrays import Array, Doubles, Mask, counts_of, owners, padded, starts_of
+from xdcf.arrays import Doubles, Mask, counts_of, padded
 from xdcf.models.exposure.factors import Factoring, Seen
 from xdcf.models.exposure.model import Exposure, Items, Neighbours
 from xdcf.models.exposure.neighbours import find_neighbours
@@ -59,9 +58,20 @@ def fit_exposure(seen: Seen, seed: int) -> Exposure:
         rivals = (best.varied(*change) for change in changes)
         best = _best([best, *rivals], lambda fit: trial.usual(fit.exposure(mixes), everywhere))
 
-    def improve(scope: Mask, name: str, values: list[Any], *judges: Callable[[Exposure, Mask], Doubles]) -> list[_Mix]:
-        rivals = ([replace(mix, **{name: value}) if inside else mix for mix, inside in zip(mixes, scope, strict=True)] for value in values)
-        return _best([mixes, *rivals], lambda each: np.concatenate([judge(best.exposure(each), scope) for judge in judges]))
+    def improve(
+        scope: Mask, name: str, values: list[Any], *judges: Callable[[Exposure, Mask], Doubles]
+    ) -> list[_Mix]:
+        rivals = (
+            [
+                replace(mix, **{name: value}) if inside else mix
+                for mix, inside in zip(mixes, scope, strict=True)
+            ]
+            for value in values
+        )
+        return _best(
+            [mixes, *rivals],
+            lambda each: np.concatenate([judge(best.exposure(each), scope) for judge in judges]),
+        )
 
     # What suits one large group can harm another, so each is judged apart. The rest go together.
     large = are_large(np.bincount(seen.groups, seen.by_item.counts(), seen.group_count))
@@ -112,7 +122,9 @@ class _Fit:
         return other
 
     def exposure(self, mixes: list[_Mix]) -> Exposure:
-        table = np.array([[*mix.present, *mix.absent, mix.halfway, mix.entering] for mix in mixes], np.float32)
+        table = np.array(
+            [[*mix.present, *mix.absent, mix.halfway, mix.entering] for mix in mixes], np.float32
+        )
         # A trace of popularity orders the items about which the other signals say nothing.
         table[:, :6] = (table[:, :6] / 10 + [0, 0, 0.002] * 2) * np.tile(self.units, 2)
         entered = self.seen.group_users.counts()
@@ -132,10 +144,10 @@ class _Fit:
         sample = active[:: len(active) // 200 + 1]
         self.units = np.zeros(3)
         for signal, mix in enumerate(np.eye(3, 8, dtype=np.float32)):
-            alone = Exposure(self.users, self.items, self.factoring, np.tile(mix, (seen.group_count, 1)), 1)
+            alone = Exposure(
+                self.users, self.items, self.factoring, np.tile(mix, (seen.group_count, 1)), 1
+            )
             scores = alone.top(
                 sample, seen.by_user, None, True, min(DEPTH, len(seen.groups)), seen.threads
             )[1]
             self.units[signal] = 0.3 / max(scores.sum() / max(scores.size, 1), 0.003)
-
-
