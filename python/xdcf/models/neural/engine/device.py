@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xdcf import _core
 from xdcf.arrays import Array
 from xdcf.errors import SettingError
 
@@ -23,7 +24,8 @@ def using_threads(count: int) -> Iterator[None]:
         # A new thread inherits the last count set, which may be that of a call in progress.
         own = torch.get_num_threads()
         _callers_threads.append(_callers_threads[0] if _callers_threads else own)
-        torch.set_num_threads(count)
+        # In a forked child torch would wait for ever on the threads of its parent.
+        torch.set_num_threads(1 if _core.is_forked_child() else count)
     try:
         yield
     finally:
