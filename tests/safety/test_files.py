@@ -1,0 +1,149 @@
+"""Files that are damaged by accident, and saves that are cut off."""
+
+import os
+import signal
+import stat
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.numpy import save_file
+
+import xdcf
+from tests.safety.tiny import RATINGS, answers, fitted
+from xdcf.models import model_file
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and file modes")
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("files") / "model.xdcf"
+    fitted("BayesCF").save(path)
+    return path, path.read_bytes()
+
+
+@given(share=st.floats(0, 1, exclude_max=True))
+def test_a_truncated_file_is_refused(saved, share):
+    path, whole = saved
+    path.write_bytes(whole[: int(share * len(whole))])
+    with pytest.raises(xdcf.ModelFileError, match="cut short"):
+        xdcf.load(path)
+
+
+@settings(max_examples=300)
+@given(data=st.data(), flip=st.integers(1, 255))
+def test_an_altered_byte_is_refused_unless_it_means_the_same(saved, data, flip):
+    path, whole = saved
+    altered = bytearray(whole)
+    place = data.draw(st.integers(0, len(whole) - 1))
+    altered[place] ^= flip
+    path.write_bytes(altered)
+    if bytes([whole[place], altered[place]]).isspace() and place < int.from_bytes(
+        whole[:8], "little"
+    ):
+        return  # the header's padding
+    with pytest.raises(xdcf.ModelFileError):
+        xdcf.load(path)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"user,item,rating\n1,2,3\n", b"\x80\x04N.", (2**62).to_bytes(8, "little") + b"{}"],
+)
+def test_a_foreign_file_is_refused(content, tmp_path):
+    (tmp_path / "other").write_bytes(content)
+    with pytest.raises(xdcf.ModelFileError, match="not an xdcf model"):
+        xdcf.load(tmp_path / "other")
+
+
+def test_another_librarys_safetensors_file_is_refused(tmp_path):
+    save_file({"weight": np.ones(3)}, tmp_path / "other")
+    with pytest.raises(xdcf.ModelFileError, match="safetensors file, but not an xdcf model"):
+        xdcf.load(tmp_path / "other")
+
+
+def test_a_newer_file_asks_for_an_upgrade(tmp_path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(model_file, "FORMAT_VERSION", model_file.FORMAT_VERSION + 1)
+        fitted("Biases").save(tmp_path / "model.xdcf")
+    with pytest.raises(xdcf.ModelFileError, match="Upgrade xdcf"):
+        xdcf.load(tmp_path / "model.xdcf")
+
+
+@pytest.mark.parametrize("place", ["", "absent/model.xdcf"])
+def test_a_path_that_can_be_no_file_is_refused(place, tmp_path):
+    with pytest.raises(xdcf.ModelFileError, match="Cannot save"):
+        fitted("Biases").save(tmp_path / place)
+    with pytest.raises(xdcf.ModelFileError, match="no such file"):
+        xdcf.load(tmp_path / place)
+
+
+@posix
+def test_a_save_keeps_links_permissions_and_pipes(tmp_path):
+    real, link, pipe = tmp_path / "real", tmp_path / "link", tmp_path / "pipe"
+    real.touch(0o640)
+    link.symlink_to(real)
+    fitted("Biases").save(link)
+    assert link.is_symlink()
+    assert stat.S_IMODE(real.stat().st_mode) == 0o640
+    assert type(xdcf.load(real)) is xdcf.Biases
+    os.mkfifo(pipe)
+    with pytest.raises(xdcf.ModelFileError, match="device"):
+        fitted("Biases").save(pipe)
+
+
+def test_an_opened_model_outlives_its_file(tmp_path):
+    fitted("BayesCF").save(tmp_path / "model.xdcf")
+    opened = xdcf.load(tmp_path / "model.xdcf")
+    (tmp_path / "model.xdcf").write_bytes(b"")
+    assert answers(opened) == answers(fitted("BayesCF"))
+
+
+@posix
+@pytest.mark.parametrize("room", [0, 100, 20_000])
+def test_a_full_disk_leaves_the_earlier_file_whole(room, tmp_path):
+    import resource
+
+    path, large = tmp_path / "model.xdcf", xdcf.MF(factors=1024, threads=1).fit(RATINGS)
+    fitted("Biases").save(path)
+    large.recommend()
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(xdcf.ModelFileError, match="Nothing was replaced"):
+            large.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_kill_at_any_moment_of_a_save_loses_nothing(tmp_path):
+    path = tmp_path / "model.xdcf"
+    models = [xdcf.MF(factors=1024, seed=seed, threads=1).fit(RATINGS) for seed in (0, 1)]
+    expected = [model.predict(RATINGS).tolist() for model in models]
+    for model in models:
+        model.save(path)
+    for delay in np.random.default_rng(0).uniform(0, 0.01, 100):
+        ready, tell = os.pipe()
+        if (child := os.fork()) == 0:
+            try:
+                models[0].save(path)
+                os.write(tell, b".")
+                for model in models[::-1] * 1000:
+                    model.save(path)
+            finally:
+                os._exit(1)
+        os.close(tell)
+        os.read(ready, 1)
+        os.close(ready)
+        time.sleep(delay)
+        os.kill(child, signal.SIGKILL)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+        assert xdcf.load(path).predict(RATINGS).tolist() in expected
+    assert len(list(tmp_path.iterdir())) > 1, "no kill fell inside a write"
