@@ -20,6 +20,15 @@ void bind_data(py::module_& module) {
     return py::make_tuple(starts, order);
   });
 
+  module.def("find_texts", [](In<Offset> starts, In<std::uint8_t> bytes, In<Offset> wanted_starts,
+                              In<std::uint8_t> wanted_bytes) {
+    const Texts sorted{span(starts), span(bytes)}, wanted{span(wanted_starts), span(wanted_bytes)};
+    require(sorted.starts.size > 0 && wanted.starts.size > 0, "texts need their starts");
+    In<Code> places(wanted.starts.size - 1);
+    find_texts(sorted, wanted, out_span<Code>(places));
+    return places;
+  });
+
   module.def("fit_offsets", [](In<Offset> starts, In<Code> items, In<float> values,
                                double user_shrink, double item_shrink, int rounds,
                                py::array user_offsets, py::array item_offsets, int threads) {

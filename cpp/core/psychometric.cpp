@@ -12,6 +12,7 @@ namespace xdcf::psychometric {
 namespace {
 
 constexpr int kMaxVectors = kMaxWidth / kLanes;
+constexpr int kTogether = 4;
 constexpr float kLargestError = 8;  // twice the scale: caps a step, so nothing can overflow
 
 // With t = exp(interest - difficulty), P_k is proportional to c_k t^k.
@@ -40,13 +41,14 @@ struct Moments {
   Floats stars, slope;  // the expectation, and its derivative by x
 };
 
-// Horner's rule gives the polynomial and two derivatives. For x > 0 the scale is read from its top,
-// so t never exceeds 1 and no power overflows.
+// For x > 0 the scale is read from its top, so t never exceeds 1 and no power of it overflows.
+inline Floats folded_exp(Floats x) { return vexp(vmax(-vabs(x), splat(-80))); }
+
+// Horner's rule gives the polynomial and two derivatives.
 template <int kLevels>
-inline Moments moments(const Curve& curve, Floats x) {
+inline Moments moments(const Curve& curve, Floats x, Floats t) {
   const int top = (kLevels ? kLevels : curve.levels) - 1;
   const Ints mirrored = x > 0;
-  const Floats t = vexp(vmax(-vabs(x), splat(-80)));
   const auto c = [&](int k) { return mirrored ? splat(curve.c[top - k]) : splat(curve.c[k]); };
   Floats first = c(top), total = first * t + c(top - 1), second{};
   for (int k = top - 2; k >= 0; --k) {
@@ -87,15 +89,32 @@ class Pair {
   }
 
   float score(const float* user, const float* item, bool most_probable = false) {
+    start(user, item);
+    expect(most_probable);
+    return combine(user);
+  }
+
+  // The three stages of score(). Each is one long chain of dependent instructions, so running a
+  // stage for several pairs in a row keeps the processor busier than running whole scores.
+  void start(const float* user, const float* item) {
     for (int v = 0; v < vectors(); ++v) {
-      const Floats x = load(user + v * kLanes) - load(item + v * kLanes);
-      if (most_probable) {
-        at_[v].stars = most_probable_stars(curve_, x);
-      } else {
-        at_[v] = moments<kLevels>(curve_, x);
-      }
-      share_[v] = load(user + width() + v * kLanes);
+      x_[v] = load(user + v * kLanes) - load(item + v * kLanes);
+      t_[v] = folded_exp(x_[v]);
     }
+  }
+
+  void expect(bool most_probable = false) {
+    for (int v = 0; v < vectors(); ++v) {
+      if (most_probable) {
+        at_[v].stars = most_probable_stars(curve_, x_[v]);
+      } else {
+        at_[v] = moments<kLevels>(curve_, x_[v], t_[v]);
+      }
+    }
+  }
+
+  float combine(const float* user) {
+    for (int v = 0; v < vectors(); ++v) share_[v] = load(user + width() + v * kLanes);
     if (!sums()) share_with_extreme();
     Floats total{};
     for (int v = 0; v < vectors(); ++v) total += share_[v] * (at_[v].stars - centre_);
@@ -127,15 +146,13 @@ class Pair {
   }
 
   // dE/dF_k = -sum over j >= k of P_j (j - E).
-  void step_thresholds(Curve& curve, const float* user, const float* item, float error,
-                       const Rates& rates) const {
+  void step_thresholds(Curve& curve, float error, const Rates& rates) const {
     const int levels = kLevels ? kLevels : curve.levels;
     Floats gradient[kMaxLevels], chance[kMaxLevels];
     std::fill_n(gradient, levels, Floats{});
     for (int v = 0; v < vectors(); ++v) {
-      const Floats x = load(user + v * kLanes) - load(item + v * kLanes);
-      const Ints mirrored = x > 0;
-      const Floats t = vexp(vmax(-vabs(x), splat(-80)));
+      const Ints mirrored = x_[v] > 0;
+      const Floats t = t_[v];
       Floats power = splat(1), total{}, tail{};
       for (int k = 0; k < levels; ++k, power = power > 1e-18f ? power * t : Floats{})
         chance[k] = power;
@@ -177,7 +194,7 @@ class Pair {
   int width_, dimensions_;
   Combine combine_;
   float centre_;
-  Floats real_[kVectors], share_[kVectors];
+  Floats real_[kVectors], share_[kVectors], x_[kVectors], t_[kVectors];
   Moments at_[kVectors];
 };
 
@@ -187,6 +204,18 @@ void with_pair(const Parameters<T>& model, const Curve& curve, Work&& work) {
   if (usual && curve.levels == 5) return work(Pair<5, kPadding>(model, curve));
   if (usual) return work(Pair<0, kPadding>(model, curve));
   work(Pair<0, 0>(model, curve));
+}
+
+// How many of the first `most` ratings have no user and no item in common.
+int disjoint_run(const Rating* ratings, int most) {
+  for (int count = 1; count < most; ++count) {
+    bool clash = false;
+    for (int k = 0; k < count; ++k) {
+      clash |= (ratings[k].user == ratings[count].user) | (ratings[k].item == ratings[count].item);
+    }
+    if (clash) return count;
+  }
+  return most;
 }
 
 float capped(float error) { return std::min(std::max(error, -kLargestError), kLargestError); }
@@ -205,22 +234,37 @@ double epoch(const Parameters<float>& model, const Rates& given, Span<const floa
     with_pair(model, curve, [&](auto pair) {
       const Rates rates = given;
       const Matrix<float> users = model.users, items = model.items;
-      Offset next_threshold_step = rates.threshold > 0 ? 0 : -1;
+      Offset last_before_step = rates.threshold > 0 ? 0 : ratings.size;
       float loss = 0;
-      for (Offset at = 0; at < ratings.size; ++at) {
-        const Rating rating = ratings[at], ahead = ratings[std::min(at + 8, ratings.size - 1)];
-        __builtin_prefetch(users[ahead.user]);
-        __builtin_prefetch(users[ahead.user] + items.cols);
-        __builtin_prefetch(items[ahead.item]);
-        float *user = users[rating.user], *item = items[rating.item];
-        const float miss = rating.value - pair.score(user, item), error = capped(miss);
-        loss += miss * miss;
-        if (at == next_threshold_step) {
-          pair.step_thresholds(curve, user, item, error, rates);
-          next_threshold_step += rates.threshold_stride;
+      std::vector<decltype(pair)> pairs(kTogether, pair);
+      float errors[kTogether];
+      for (Offset at = 0; at < ratings.size;) {
+        // Ratings that share no row and no step of the thresholds can be worked out together.
+        const Rating* next = &ratings[at];
+        const Offset most = std::min(ratings.size, last_before_step + 1) - at;
+        const int count = disjoint_run(next, std::min<Offset>(most, kTogether));
+        for (int k = 0; k < count; ++k) {
+          const Rating ahead = ratings[std::min(at + k + 2 * kTogether, ratings.size - 1)];
+          __builtin_prefetch(users[ahead.user]);
+          __builtin_prefetch(users[ahead.user] + items.cols);
+          __builtin_prefetch(items[ahead.item]);
+          pairs[k].start(users[next[k].user], items[next[k].item]);
         }
-        pair.step_user(user, error, user_factors[rating.user], rates);
-        pair.step_item(item, error, item_factors[rating.item], rates);
+        for (int k = 0; k < count; ++k) pairs[k].expect();
+        for (int k = 0; k < count; ++k) {
+          const float miss = next[k].value - pairs[k].combine(users[next[k].user]);
+          loss += miss * miss;
+          errors[k] = capped(miss);
+        }
+        for (int k = 0; k < count; ++k) {
+          pairs[k].step_user(users[next[k].user], errors[k], user_factors[next[k].user], rates);
+          pairs[k].step_item(items[next[k].item], errors[k], item_factors[next[k].item], rates);
+        }
+        at += count;
+        if (at > last_before_step && rates.threshold > 0) {
+          pairs[count - 1].step_thresholds(curve, errors[count - 1], rates);
+          last_before_step += std::max(rates.threshold_stride, 1);
+        }
       }
       losses[slot] += loss;
     });

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <stdexcept>
+#include <string_view>
 #include <vector>
 
 namespace xdcf {
@@ -23,7 +25,28 @@ void sort_keys(std::vector<Key>& keys, std::vector<Key>& spare, Code largest) {
   }
 }
 
+std::string_view text_at(Texts texts, Offset place) {
+  const Offset begin = texts.starts[place], end = texts.starts[place + 1];
+  if (begin < 0 || begin > end || end > texts.bytes.size)
+    throw std::invalid_argument("a text is out of range");
+  return {reinterpret_cast<const char*>(texts.bytes.data) + begin,
+          static_cast<std::size_t>(end - begin)};
+}
+
 }  // namespace
+
+void find_texts(Texts sorted, Texts wanted, Span<Code> places) {
+  const Offset count = sorted.starts.size - 1;
+  for (Offset row = 0; row < places.size; ++row) {
+    const std::string_view text = text_at(wanted, row);
+    Offset low = 0, high = count;
+    while (low < high) {
+      const Offset middle = (low + high) / 2;
+      text_at(sorted, middle) < text ? low = middle + 1 : high = middle;
+    }
+    places[row] = low < count && text_at(sorted, low) == text ? low : -1;
+  }
+}
 
 void sort_pairs(Span<const Code> major, Span<const Code> minor, Span<Offset> starts,
                 Span<std::uint32_t> order, const Workers& workers) {

@@ -10,4 +10,14 @@ namespace xdcf {
 void sort_pairs(Span<const Code> major, Span<const Code> minor, Span<Offset> starts,
                 Span<std::uint32_t> order, const Workers& workers);
 
+// Arrow's layout for text: entry k is bytes[starts[k], starts[k + 1]).
+struct Texts {
+  Span<const Offset> starts;
+  Span<const std::uint8_t> bytes;
+};
+
+// Each wanted text's place among the sorted ones, or -1. Only the entries that it visits are
+// checked.
+void find_texts(Texts sorted, Texts wanted, Span<Code> places);
+
 }  // namespace xdcf

@@ -138,6 +138,13 @@ def sum_rows(starts: Offsets, columns: Codes, b: Floats, threads: int, /) -> Flo
 def sort_pairs(
     major: Codes, minor: Codes, major_count: int, threads: int, /
 ) -> tuple[Offsets, NDArray[np.uint32]]: ...
+def find_texts(
+    starts: Offsets,
+    utf8: NDArray[np.uint8],
+    wanted_starts: Offsets,
+    wanted_utf8: NDArray[np.uint8],
+    /,
+) -> Codes: ...
 def fit_offsets(
     starts: Offsets,
     items: Codes,

@@ -1,21 +1,19 @@
 """Text IDs and their integer codes."""
 
-from bisect import bisect_left
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Final, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from xdcf import _core
 from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Offsets, lookup, runs, starts_of
 from xdcf.errors import DataError
 
 NO_DOMAIN: Final = -1
-
-# Up to this many IDs are found by bisection, which needs no hash table over all the known ones.
-_FEW: Final = 16
 
 
 @dataclass(frozen=True)
@@ -122,14 +120,10 @@ class Entities:
         return runs(self._first, self._places(names))
 
     def _places(self, names: pa.LargeStringArray) -> Codes:
-        if len(names) > _FEW:
+        # Hashing is quicker for each ID, but must first go through all the known ones.
+        if len(names) > max(len(self.names) // 8, 16):
             return pc.index_in(names, self.names).fill_null(UNKNOWN).to_numpy()
-        places = np.full(len(names), UNKNOWN, np.int32)
-        for row, name in enumerate(names.to_pylist()):
-            place = bisect_left(self.names, name, key=pa.LargeStringScalar.as_py)
-            if place < len(self.names) and self.names[place].as_py() == name:
-                places[row] = place
-        return places
+        return _core.find_texts(*buffers(self.names), *buffers(names))
 
     @cached_property
     def _first(self) -> Offsets:
@@ -140,11 +134,27 @@ class Entities:
         return _keys(self.name, self.home)
 
 
+def buffers(text: pa.LargeStringArray) -> tuple[Offsets, Array]:
+    """Where each entry starts, and the bytes of all, without a copy."""
+    _, starts, utf8 = text.buffers()
+    return np.frombuffer(starts, np.int64, len(text) + 1, 8 * text.offset), np.frombuffer(
+        utf8 or b"", np.uint8
+    )
+
+
 def as_column(ids: pa.Array) -> Any:
     """IDs as the array that pandas itself would make of them."""
     if pa.types.is_integer(ids.type):
         return ids.to_numpy(zero_copy_only=False, writable=True)
-    return ids.to_pandas().array
+    kind = _text_type()
+    return (
+        ids.to_numpy(zero_copy_only=False) if kind == np.dtype(object) else kind.__from_arrow__(ids)
+    )
+
+
+@cache
+def _text_type() -> Any:
+    return pd.Series(["text"]).dtype
 
 
 def concatenate(columns: list[IdColumn]) -> IdColumn:

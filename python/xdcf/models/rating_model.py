@@ -288,4 +288,4 @@ def _frame(
     ids = asked | {name: index.items.ids(pairs.item)}
     if index.has_domains:
         ids["domain"] = index.domain_names.take(pairs.domain)
-    return pd.DataFrame({key: as_column(values) for key, values in ids.items()} | rest)
+    return pd.DataFrame({key: as_column(values) for key, values in ids.items()} | rest, copy=False)

@@ -170,7 +170,8 @@ class Sampler:
             own.count_slopes = self.steps.draw_deviation_terms(
                 of_users, own.covariates, own.count_slopes
             )
-        if self.sweep.number >= _SETTLING:
+        # Once the chain has settled, the priors move slowly, and the two sides take turns.
+        if self.sweep.number >= _SETTLING and (not kept or self.sweep.number % 2 == of_users):
             regression.draw(side.traits, self.rng)
             side.prior_means, side.prior_precision = regression.prior_of_rows(side.traits.shape[1])
         if kept:
