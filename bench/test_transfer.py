@@ -29,7 +29,10 @@ def test_douban(timed, note, shuffled):
     print(report)
     note(verdict=report.verdict)
     newcomers = report.table.query("group == '0' and metric == 'rmse'")
-    assert (newcomers.effect.item() == "helps") == (report.verdict == "helps") == (not shuffled)
+    if shuffled:
+        assert "helps" not in set(report.table.effect)
+    else:
+        assert newcomers.effect.item() == "helps"
 
 
 def test_unrelated_domains(note):
