@@ -6,6 +6,8 @@ CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard cpp/*/*)
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint $(CONSTRAINTS)
+# Packages are compiled to bytecode as they are first imported, so Python must keep it.
+unexport PYTHONDONTWRITEBYTECODE
 # The build tools live in the environment, so that a second build compiles only what changed.
 BUILD := $(INSTALL) --no-build-isolation
 
