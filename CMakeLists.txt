@@ -41,6 +41,9 @@ list(FILTER binding_sources EXCLUDE REGEX "/cpu.cpp$")
 pybind11_add_module(cpu cpp/bindings/cpu.cpp)
 target_compile_options(cpu PRIVATE -O0)
 install(TARGETS cpu DESTINATION xdcf/_native)
+# Some versions of scikit-build-core find only regular packages in an editable install.
+file(TOUCH ${PROJECT_BINARY_DIR}/__init__.py)
+install(FILES ${PROJECT_BINARY_DIR}/__init__.py DESTINATION xdcf/_native)
 
 # The bindings are compiled once and linked with one build of the core for each instruction set.
 # Separate modules keep wide instructions out of the builds that older processors load.
@@ -57,4 +60,5 @@ foreach(isa IN LISTS XDCF_ISAS)
     target_link_libraries(${isa} PRIVATE OpenMP::OpenMP_CXX)
   endif()
   install(TARGETS ${isa} DESTINATION xdcf/_native/${isa})
+  install(FILES ${PROJECT_BINARY_DIR}/__init__.py DESTINATION xdcf/_native/${isa})
 endforeach()
