@@ -13,8 +13,10 @@ BUILD := $(INSTALL) --no-build-isolation
 
 # The instruction sets that this machine runs, and the tests that reach the C++ core without torch.
 ISAS = $(shell $(BIN)/python -c "from xdcf import _core; print(*_core.available)")
-KERNEL_TESTS := $(wildcard $(addprefix tests/,kernels bayes psychometric models contract data \
-	evaluation/test_metrics.py safety/test_kept_files.py safety/test_forged_files.py)) \
+KERNEL_TESTS := tests/kernels tests/psychometric/test_kernels.py tests/bayes/test_row_steps.py \
+	tests/bayes/test_predictions.py tests/data/test_kernels.py tests/data/test_files.py \
+	tests/evaluation/test_metrics.py tests/safety/test_kept_files.py \
+	tests/safety/test_forged_files.py \
 	-k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF)"
 
 .PHONY: demo test test-isas test-sanitized test-oldest lint bench
