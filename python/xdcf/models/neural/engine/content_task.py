@@ -21,6 +21,7 @@ def item_words(corpus: Corpus, item: Codes, items: int, most: int) -> sparse.csr
     places = (item[owners(corpus.starts)][words], corpus.codes[words])
     size = (items, corpus.codes.max(initial=0) + 1)
     bags = sparse.csr_array((np.ones(words.sum(), np.float32), places), size)
+    bags.sum_duplicates()  # SciPy 1.13.0 leaves them apart
     spread = np.bincount(bags.indices, minlength=size[1])
     bags.data = np.log1p(bags.data) * np.log((1 + items) / (0.5 + spread[bags.indices]))
     bags = bags[:, np.argsort(-bags.sum(axis=0), kind="stable")[:most]]
