@@ -52,7 +52,9 @@ Side side_of(const py::object& side, const Layout& layout, Offset domains, int f
   found.deviations = out_span<float>(side.attr("deviations"), layout.slots());
   found.deviation_means = out_span<float>(side.attr("deviation_means"), layout.slots());
   found.prior_means = matrix_field<float>(side, "prior_means", layout.rows(), width);
-  found.prior_precision = matrix_field<float>(side, "prior_precision", width, width);
+  found.prior_precision = matrix_field<float>(side, "prior_precision", -1, width);
+  require(found.prior_precision.rows == width || found.prior_precision.rows == domains * width,
+          "there must be one prior precision, or one for each domain");
   found.deviation_precisions = span_field<float>(side, "deviation_precisions");
   require(found.deviation_precisions.size == 0 || found.deviation_precisions.size == domains,
           "each domain needs a precision for its deviations");

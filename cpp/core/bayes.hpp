@@ -68,10 +68,11 @@ struct Observations {
 // One side's place in the chain, and its prior.
 struct Side {
   Matrix<float> traits;
-  Span<float> deviations;                  // by slot
-  Span<float> deviation_means;             // by slot
-  Matrix<const float> prior_means;         // by row
-  Matrix<const float> prior_precision;     // of the traits
+  Span<float> deviations;           // by slot
+  Span<float> deviation_means;      // by slot
+  Matrix<const float> prior_means;  // by row
+  Matrix<const float>
+      prior_precision;  // of the traits; for items, maybe one below another by domain
   Span<const float> deviation_precisions;  // by domain; empty if slots do not deviate
 };
 

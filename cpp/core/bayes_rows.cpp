@@ -145,11 +145,14 @@ class RowSampler {
     }
 
     const int traits = own_.traits.cols;
+    const bool by_domain = own_.prior_precision.rows > traits;
+    prior_ = {own_.prior_precision[by_domain ? layout_.slot_domains[first] * traits : 0], traits,
+              traits};
     for (int at = 0; at < traits; at += 8) {
       store(&distance_[at], load8(own_.prior_means[row] + at) - load8(own_.traits[row] + at));
     }
-    times_matrix(distance_.data(), own_.prior_precision.data, traits, traits,
-                 round_up(size_ + 1, 8), pull_.data());
+    times_matrix(distance_.data(), prior_.data, traits, traits, round_up(size_ + 1, 8),
+                 pull_.data());
     move_precision(row, measure(row), normals_[size_], random.uniform());
     build_system(row, precisions_[lane] = std::exp(own_.traits[row][size_]));
     solver_.set(lane, gram_.data(), width_, pull_.data(), normals_.data());
@@ -203,7 +206,7 @@ class RowSampler {
   // A Metropolis step on the log precision, proposed from Newton's approximation.
   void move_precision(Offset row, float squares, float normal, float luck) {
     float& log_precision = own_.traits[row][size_];
-    const float half_count = 0.5f * residuals_.size(), prior = own_.prior_precision[size_][size_];
+    const float half_count = 0.5f * residuals_.size(), prior = prior_[size_][size_];
     const float curvature = half_count + prior, before = 0.5f * squares * std::exp(log_precision);
     const auto drift = [&](float slope) { return std::clamp(slope / curvature, -1.0f, 1.0f); };
     const float move = drift(half_count - before + pull_[size_]) + normal / std::sqrt(curvature);
@@ -214,7 +217,7 @@ class RowSampler {
     if (!(std::abs(log_precision + move) < kLargestLogPrecision)) return;
     if (!(sweep_.warming || log_ratio > 0 || std::log(luck) < log_ratio)) return;
     log_precision += move;
-    add_scaled(pull_.data(), -move, own_.prior_precision[size_], width_);
+    add_scaled(pull_.data(), -move, prior_[size_], width_);
   }
 
   // Leaves the step's precision in gram_, and that times the step's mean in pull_. A deviation is
@@ -222,8 +225,7 @@ class RowSampler {
   // regression.
   void build_system(Offset row, float precision) {
     for (int i = 0; i < width_; ++i) {
-      for (int at = 0; at <= i; at += 8)
-        store(&gram_[i * width_ + at], load8(own_.prior_precision[i] + at));
+      for (int at = 0; at <= i; at += 8) store(&gram_[i * width_ + at], load8(prior_[i] + at));
     }
     const Offset first = layout_.first_rating(row);
     int waiting = 0;
@@ -330,7 +332,8 @@ class RowSampler {
   const Sweep& sweep_;
   const Tally& tally_;
   bool deviates_;
-  int size_, width_;  // the bias and the factors; and with padding
+  int size_, width_;           // the bias and the factors; and with padding
+  Matrix<const float> prior_;  // the precision of the row in hand
   LaneSolver solver_;
   std::vector<float> gram_, run_, pull_, distance_, factor_mask_, factors_, shift_, mean_step_,
       step_, swing_;

@@ -17,12 +17,13 @@ from xdcf.models.bayes.sampler import Sampler
 from xdcf.models.bayes.summarise import summarise
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
-from xdcf.models.training import Training
+from xdcf.models.training import Training, are_large
 from xdcf.runtime import serial_blas
 
+_DENSE: Final = 40
 # Below so many ratings for each user and item: the factors, the singular vectors and the sweeps.
 # Each number of factors fills whole vectors together with the bias and the noise.
-_SIZES: Final = [(2.5, 6, 32, 60), (4.5, 6, 32, 100), (40, 14, 64, 100), (np.inf, 30, 64, 100)]
+_SIZES: Final = [(2.5, 6, 32, 60), (4.5, 6, 32, 100), (_DENSE, 14, 64, 100), (np.inf, 30, 64, 100)]
 # With fewer ratings than this, the posterior is wide and sweeps cost little.
 _FEW_RATINGS: Final = 5000
 
@@ -90,6 +91,11 @@ class BayesCF(RatingModel[Posterior]):
         _, factors, rank, sweeps = next(sizes for sizes in _SIZES if density < sizes[0])
         if len(train) < _FEW_RATINGS:
             sweeps *= 2
+        elif (
+            density < _DENSE
+            and are_large(counts_of(train.rows.domain, train.domain_count)).sum() > 1
+        ):
+            sweeps += sweeps // 2  # on sparse data, domains are slow to share out the factors
         factors = factors if self.factors is None else int(self.factors)
         with serial_blas():
             sampler = Sampler(train, factors, rank, habits, int(self.seed), self._threads)

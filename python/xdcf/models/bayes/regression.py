@@ -55,6 +55,14 @@ class Regression:
         shapes = 1 + size * np.bincount(self.groups) / 2
         self.ridges = rng.gamma(shapes, 1 / (1 / _RIDGE + np.bincount(self.groups, sizes) / 2))
 
+    def rotate(self, turn: Floats) -> None:
+        turn = turn[: len(self.mean), : len(self.mean)]
+        self.coefficients, self.mean = self.coefficients @ turn, self.mean @ turn
+        self.covariance, self.moments = (
+            turn.T @ self.covariance @ turn,
+            turn.T @ self.moments @ turn,
+        )
+
     def prior_of_rows(self, width: int) -> tuple[Floats, Floats]:
         """Each row's prior mean, and the prior precision, padded to the traits' width."""
         coefficients = embed(self.coefficients, self.features.shape[1], width)

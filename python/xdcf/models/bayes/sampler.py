@@ -6,13 +6,13 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Doubles, Floats, aligned_zeros, counts_of, padded
-from xdcf.models.bayes.chain import Chain, Side, Slots, Sweep, Tally
+from xdcf.arrays import Doubles, Floats, counts_of
+from xdcf.models.bayes.chain import Chain, Slots, Sweep
 from xdcf.models.bayes.design import Design, embed_both_sides
 from xdcf.models.bayes.domain_steps import DomainSteps
-from xdcf.models.bayes.priors import Habits, Priors, TraitPrior
+from xdcf.models.bayes.half import Half, add_to
+from xdcf.models.bayes.priors import Habits, Priors
 from xdcf.models.bayes.probes import Probes
-from xdcf.models.bayes.regression import Regression
 from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.training import Training, are_large
 from xdcf.runtime import progress
@@ -21,38 +21,6 @@ _BURN_IN: Final = 0.2
 _GAPS_EVERY: Final = 8
 # Rows start near zero, so their priors and the domains' terms wait for them to spread out.
 _SETTLING: Final = 2
-
-
-class Half:
-    """Users or items: their place in the chain, their learned prior and their running sums."""
-
-    def __init__(
-        self, slots: Slots, design: Design, prior: TraitPrior, deviation: float | None, threads: int
-    ) -> None:
-        self.slots, self.design = slots, design
-        self.rated = np.diff(slots.starts) > 0
-        self.regression = Regression(design.features, design.groups, self.rated, prior, threads)
-        domain_count, width = len(design.unknown), padded(len(prior.covariance))
-        self.count_centres = slots.mean_by_domain(np.log(slots.counts), domain_count).astype(
-            np.float32
-        )
-        self.covariates = np.log(slots.counts) - self.count_centres[slots.domains]
-        self.count_slopes = np.zeros(domain_count)
-        self.side = Side(
-            aligned_zeros(len(self.rated), width),
-            np.zeros(len(slots.domains), np.float32),
-            np.zeros(len(slots.domains), np.float32),
-            *self.regression.prior_of_rows(width),
-            np.zeros(0, np.float32)
-            if deviation is None
-            else np.full(domain_count, deviation**-2, np.float32),
-        )
-        self.tally = Tally.of(self.side)
-        self.sums: dict[str, Doubles] = {}
-
-    @property
-    def deviates(self) -> bool:
-        return len(self.side.deviation_precisions) > 0
 
 
 class Sampler:
@@ -89,7 +57,8 @@ class Sampler:
                 observations, of_users, slots, entities, embeddings[of_users], given, threads
             )
             deviation = priors.deviation if entities.shared and len(counts) > 1 else None
-            made = Half(slots, design, prior, deviation, threads)
+            homes = None if of_users or entities.shared else entities.home
+            made = Half(slots, design, prior, deviation, homes, threads)
             traits = made.side.traits
             traits[:, 0] = biases * (1.25 / max(rows.stars[:100_000].std(), 0.5))
             noise = self.rng.standard_normal((len(traits), factors), np.float32)
@@ -107,10 +76,8 @@ class Sampler:
 
     def run(self, sweeps: int) -> None:
         burn_in = int(_BURN_IN * sweeps)
-        every = (
-            int(np.clip(len(self.users.slots.domains) + len(self.items.slots.domains), 400, 3200))
-            // 400
-        )
+        rows = len(self.users.rated) + len(self.items.rated)
+        every = min(max(rows // 400, 1), 8)  # sweeps between two alignments
         for number in progress(range(sweeps), "Sampling"):
             self.sweep.number, self.sweep.warming = number, number < burn_in // 2
             self.step(kept=number >= burn_in)
@@ -128,7 +95,7 @@ class Sampler:
         self._draw(self.users, self.items, kept)
         if kept:
             self.probes.add(chain, sweep.factors)
-            _add(
+            add_to(
                 self.sums,
                 coefficients=chain.domains.coefficients(),
                 log_gaps=chain.domains.log_gaps(),
@@ -147,23 +114,19 @@ class Sampler:
             for half in halves
         )
         left, _, right = np.linalg.svd(crossed)
-        for side in (half.side for half in halves):
-            turn = np.eye(side.traits.shape[1], dtype=np.float32)
-            turn[factors, factors] = left @ right
-            side.traits[:] = _core.product(side.traits, turn, self.threads)
-            side.prior_means = _core.product(side.prior_means, turn, self.threads)
-            side.prior_precision = turn.T @ side.prior_precision @ turn
+        for half in halves:
+            half.rotate(left @ right)
 
     def _draw(self, own: Half, other: Half, kept: bool) -> None:
         of_users, factors = own is self.users, slice(1, self.sweep.factors + 1)
-        side, tally, regression = own.side, own.tally, own.regression
+        tally = own.tally
         if kept:
             tally.count += 1
             scale = self.shares @ self.chain.domains.factor_scales
-            tally.other_means[factors] = other.regression.mean[factors]
+            tally.other_means[factors] = other.pooled("mean")[factors]
             # Halved, since both sides would otherwise count the product of their two errors.
             tally.other_variances[factors] = (
-                0.5 * scale**2 * other.regression.moments.diagonal()[factors]
+                0.5 * scale**2 * other.pooled("moments").diagonal()[factors]
             )
         _core.draw_rows(self.chain, self.sweep, of_users, tally if kept else None, self.threads)
         if own.deviates:
@@ -172,20 +135,6 @@ class Sampler:
             )
         # Once the chain has settled, the priors move slowly, and the two sides take turns.
         if self.sweep.number >= _SETTLING and (not kept or self.sweep.number % 2 == of_users):
-            regression.draw(side.traits, self.rng)
-            side.prior_means, side.prior_precision = regression.prior_of_rows(side.traits.shape[1])
+            own.draw_priors(self.rng)
         if kept:
-            _add(
-                own.sums,
-                coefficients=regression.coefficients,
-                covariance=regression.covariance,
-                moments=regression.moments,
-                mean=regression.mean,
-                count_slopes=own.count_slopes,
-                deviation_variances=1 / side.deviation_precisions,
-            )
-
-
-def _add(sums: dict[str, Doubles], **values: Doubles | Floats) -> None:
-    for name, value in values.items():
-        sums[name] = sums.get(name, np.float64(0)) + value
+            own.keep()

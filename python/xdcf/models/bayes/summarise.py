@@ -7,9 +7,10 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Doubles, Floats, embed
 from xdcf.models.bayes.chain import DomainTerms
+from xdcf.models.bayes.half import Half
 from xdcf.models.bayes.posterior import Deviations, Posterior, RowPrior, Summary
 from xdcf.models.bayes.priors import Habits
-from xdcf.models.bayes.sampler import Half, Sampler
+from xdcf.models.bayes.sampler import Sampler
 
 
 def summarise(sampler: Sampler, has_features: tuple[bool, bool]) -> Posterior:
@@ -45,8 +46,8 @@ def _summary(
     tally, design, slots, threads = half.tally, half.design, half.slots, sampler.threads
     of_users, count, width = half is sampler.users, len(design.unknown), tally.traits.shape[1]
     covariance, learned = _mean(half, "covariance"), _mean(half, "coefficients")
-    coefficients = embed(learned, design.features.shape[1], width)
-    unknown = design.unknown @ coefficients
+    coefficients = np.stack([embed(each, design.features.shape[1], width) for each in learned])
+    unknown = np.einsum("df,dft->dt", design.unknown, coefficients[half.prior_of])
 
     factors = slice(1, sampler.sweep.factors + 1)
     bias_scale = sampler.shares @ np.square(domains.loadings(of_users))
@@ -68,17 +69,16 @@ def _summary(
         absent = _mean(half, "deviation_variances")
 
     # Only users keep their profiles' map: the items' would hold a second row for every user.
-    bases = np.tile(coefficients[0], (count, 1)) if of_users else unknown
-    if has_features:
-        own = (
-            design.without_profiles(coefficients, threads)
-            if of_users
-            else _core.product(design.features, coefficients, threads)
-        )
-        bases = np.concatenate([own, bases])
+    bases = np.tile(coefficients[0, 0], (count, 1)) if of_users else unknown
+    if has_features and of_users:
+        bases = np.concatenate([design.without_profiles(coefficients[0], threads), bases])
+    elif has_features:
+        parts = zip(half.regressions, coefficients, strict=True)
+        own = [_core.product(each.features, matrix, threads) for each, matrix in parts]
+        bases = np.concatenate([half.gathered(own), bases])
     prior = RowPrior(
         bases=bases,
-        profiles=design.profiles_to_traits(learned, width, threads) if of_users else None,
+        profiles=design.profiles_to_traits(learned[0], width, threads) if of_users else None,
         precision=embed(np.linalg.inv(covariance), width, width),
         count_slopes=_mean(half, "count_slopes").astype(np.float32),
         count_centres=half.count_centres,

@@ -20,7 +20,16 @@ _RANK: Final = 64
 # Least squares squeezes high chances together; this power spreads them out again.
 _POWER: Final = 1.5
 # Shares of factors, neighbours and popularity, in tenths.
-_PRESENT: Final = [(10, 0, 0), (8, 2, 0), (6, 4, 0), (4, 6, 0), (4, 4, 2), (1, 8, 1), (1, 2, 7)]
+_PRESENT: Final = [
+    (10, 0, 0),
+    (9, 1, 0),
+    (8, 2, 0),
+    (6, 4, 0),
+    (4, 6, 0),
+    (4, 4, 2),
+    (1, 8, 1),
+    (1, 2, 7),
+]
 _ABSENT: Final = [(1, 4, 5), (4, 1, 5), (7, 1, 2), (0, 0, 10)]
 # Multiples of the confidence and of the ridge's firmness, tried in two rounds.
 _CHANGES: Final = [[(1.0, 0.65), (1.0, 1.5)], [(0.4, 1.0), (2.5, 1.0)]]
@@ -53,7 +62,10 @@ def fit_exposure(seen: Seen, seed: int) -> Exposure:
     trial = Trial(seen, rng)
     confidence = float(np.clip(250 / _mean_count(seen.by_user), 2, 50))
     best = _Fit(trial.kept, confidence, 0.5, rng, rounds=6)
-    mixes, everywhere = [_Mix()] * seen.group_count, np.ones(seen.group_count, bool)
+    large = are_large(np.bincount(seen.groups, seen.by_item.counts(), seen.group_count))
+    # Another large group's items vote too, and know less, so neighbours must earn their share.
+    mixes = [_Mix((10, 0, 0)) if large.sum() > 1 else _Mix()] * seen.group_count
+    everywhere = np.ones(seen.group_count, bool)
     for changes in progress(_CHANGES, "Tuning lists"):
         rivals = (best.varied(*change) for change in changes)
         best = _best([best, *rivals], lambda fit: trial.usual(fit.exposure(mixes), everywhere))
@@ -74,7 +86,6 @@ def fit_exposure(seen: Seen, seed: int) -> Exposure:
         )
 
     # What suits one large group can harm another, so each is judged apart. The rest go together.
-    large = are_large(np.bincount(seen.groups, seen.by_item.counts(), seen.group_count))
     for scope in filter(np.any, [*np.diag(large), ~large]):
         mixes = improve(scope, "present", _PRESENT, trial.usual, trial.newcomers)
         mixes = improve(scope, "absent", _ABSENT, trial.newcomers)

@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Floats, Mask, aligned_zeros, counts_of
+from xdcf.arrays import Floats, Mask, Offsets, aligned_zeros, counts_of
 from xdcf.errors import SettingError
 from xdcf.models.psychometric.parameters import Parameters
 from xdcf.models.training import Training
@@ -29,12 +29,11 @@ def descend(
     blank: Parameters, train: Training, targets: Floats, serial: bool, threads: int
 ) -> Iterator[Parameters]:
     """Yield the model after each epoch, without end. Each shares its arrays with the next."""
-    rows, schedule = train.rows, blank.schedule
+    rows = train.rows
     grid = _core.BlockGrid(rows.starts, rows.item, targets, train.item_count, int(serial), threads)
     counts = np.diff(rows.starts), counts_of(rows.item, train.item_count)
-    factors = [schedule.row_factors(count) for count in counts]
-    model = _start(blank, counts[0] > 0, counts[1] > 0)
-    return _epochs(model, grid, factors, len(rows), threads)
+    # The rows are made only once the caller has let go of the ratings, which the grid has copied.
+    return _epochs(blank, grid, counts, len(rows), threads)
 
 
 def _start(blank: Parameters, rated_users: Mask, rated_items: Mask) -> Parameters:
@@ -61,11 +60,19 @@ def _start(blank: Parameters, rated_users: Mask, rated_items: Mask) -> Parameter
 
 
 def _epochs(
-    model: Parameters, grid: _core.BlockGrid, factors: list[Floats], count: int, threads: int
+    blank: Parameters,
+    grid: _core.BlockGrid,
+    counts: tuple[Offsets, Offsets],
+    count: int,
+    threads: int,
 ) -> Iterator[Parameters]:
+    by_user, by_item = map(blank.schedule.row_factors, counts)
+    rated = counts[0] > 0, counts[1] > 0
+    del counts
+    model = _start(blank, *rated)
     losses: list[float] = []
     while True:
-        number, (by_user, by_item) = len(losses), factors
+        number = len(losses)
         rates = model.schedule.at(number)
         total = _core.psychometric_epoch(
             model, rates, by_user, by_item, grid, model.seed, number, threads
