@@ -39,6 +39,8 @@ class History:
         It shares the items' arrays with the whole model, so its cost ignores their number.
         """
         fitted, count = self.fitted, len(self.users)
+        if count == 0:
+            return fitted, known
         codes = self.users.find(asked, domain, "user").copy()
         elsewhere = (codes < 0) & (known >= 0)
         others, places = np.unique(known[elsewhere], return_inverse=True)

@@ -1,0 +1,39 @@
+"""Calls at the edges of the contract: empty tables, mixed scales, IDs that do not match."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import xdcf
+from tests.simulate import simulate, split
+
+ONE = simulate(30, 20)
+# Books are rated from 1 to 5 and music from 1 to 10, and their items have the same IDs.
+MIXED = pd.concat(
+    [
+        simulate(30, 20).assign(domain="books"),
+        simulate(30, 20, seed=1, levels=10).assign(domain="music"),
+    ],
+    ignore_index=True,
+)
+TRAIN, TEST = split(MIXED)
+MUSIC = TEST[TEST.domain == "music"]
+ZOE = pd.DataFrame({"user": "zoe", "item": ["i1", "i2", "i3"], "rating": [5, 1, 4]})
+
+
+@pytest.fixture(scope="module")
+def one():
+    return xdcf.CFMPM().fit(ONE)
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    return xdcf.CFMPM().fit(TRAIN)
+
+
+def test_an_empty_history_leaves_a_new_user_at_the_prior(one):
+    assert one.predict(ZOE, history=ZOE.head(0), unknown="ignore").equals(
+        one.predict(ZOE, unknown="ignore")
+    )
+    listed = one.recommend("zoe", history=ZOE.head(0), unknown="ignore")
+    assert listed.equals(one.recommend("zoe", unknown="ignore"))
