@@ -37,3 +37,19 @@ def test_an_empty_history_leaves_a_new_user_at_the_prior(one):
     )
     listed = one.recommend("zoe", history=ZOE.head(0), unknown="ignore")
     assert listed.equals(one.recommend("zoe", unknown="ignore"))
+
+
+def test_new_ratings_may_pass_the_ends_that_a_continuous_scale_took_from_training():
+    smooth = ONE.assign(rating=ONE.rating + np.random.default_rng(0).uniform(-0.5, 0.5, len(ONE)))
+    model, top = xdcf.CFMPM().fit(smooth), smooth.rating.max()
+    beyond = ONE.head(5).assign(rating=top + 0.1)
+    assert xdcf.evaluate(model, beyond)["mae"] == pytest.approx(
+        (top + 0.1 - model.predict(beyond)).mean()
+    )
+    np.testing.assert_allclose(
+        model.predict(ZOE, history=ZOE.assign(rating=top + 0.1)),
+        model.predict(ZOE, history=ZOE.assign(rating=top)),
+        atol=1e-4,
+    )
+    with pytest.raises(xdcf.DataError, match="off the model's scale"):
+        xdcf.evaluate(model, beyond.assign(rating=55))

@@ -21,6 +21,8 @@ Sharing: TypeAlias = Literal["users", "items", "both", "none"]
 MAX_DOMAINS: Final = 1000
 # The name of the one domain of data that names none.
 UNNAMED: Final = ""
+# The share of its span by which a rating may lie beyond a continuous scale.
+_OVERSHOOT: Final = 0.25
 
 
 class Pairs(NamedTuple):
@@ -172,7 +174,9 @@ class Index:
 
     def require_on_scale(self, ratings: Doubles, domain: Domains, what: str) -> None:
         low, high = self._ends(domain)
-        slack = 1e-6 * (high - low)
+        # A continuous scale ends where the training ratings happened to, so others may pass it.
+        reach = np.array([_OVERSHOOT if scale.step is None else 1e-6 for scale in self.scales])
+        slack = self._by_row(reach, domain) * (high - low)
         off = (ratings < low - slack) | (ratings > high + slack)
         if off.any():
             row = off.argmax()

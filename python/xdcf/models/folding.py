@@ -9,6 +9,7 @@ from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Floats, lookup, owners, 
 from xdcf.data.ids import Entities, IdColumn
 from xdcf.data.index import Index, Pairs
 from xdcf.data.reading import read_table
+from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.data.table import Table
 from xdcf.data.widening import Newcomers, widen
 from xdcf.errors import UnsupportedError
@@ -82,7 +83,7 @@ def require_folding(fitted: Fitted[Any], feature: str) -> None:
 def _stars(index: Index, table: Table, pairs: Pairs, what: str) -> Floats:
     assert table.rating is not None
     index.require_on_scale(table.rating, pairs.domain, what)
-    return index.to_stars(table.rating, pairs.domain)
+    return index.to_stars(table.rating, pairs.domain).clip(LOWEST_STARS, HIGHEST_STARS)
 
 
 def _rows(
