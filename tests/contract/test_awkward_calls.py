@@ -53,3 +53,10 @@ def test_new_ratings_may_pass_the_ends_that_a_continuous_scale_took_from_trainin
     )
     with pytest.raises(xdcf.DataError, match="off the model's scale"):
         xdcf.evaluate(model, beyond.assign(rating=55))
+
+
+def test_an_ambiguous_id_is_told_the_cure_that_its_call_has(mixed):
+    with pytest.raises(xdcf.DataError, match=r"rows\)\. Add a domain column\.$"):
+        mixed.recommend("zoe", domain="music", history=ZOE)
+    with pytest.raises(xdcf.DataError, match="Pass item_domain="):
+        mixed.similar_items("i1", domain="music")

@@ -92,7 +92,9 @@ class Entities:
             slice(None) if codes is None else codes
         )
 
-    def find(self, column: IdColumn, domain: Domains, role: str) -> Codes:
+    def find(
+        self, column: IdColumn, domain: Domains, role: str, advice: str = "Add a domain column."
+    ) -> Codes:
         """Each row's code, or ``UNKNOWN``. A row needs a domain only if its ID stands in two."""
         name = self._places(column.names)[column.codes]
         if self.shared:
@@ -108,7 +110,7 @@ class Entities:
             example = column.names[column.codes[ambiguous.argmax()]].as_py()
             raise DataError(
                 f"The {role} {example!r} stands in several domains, so its domain must be given "
-                f"({ambiguous.sum()} such rows). Add a domain column, or pass domain=."
+                f"({ambiguous.sum()} such rows). {advice}"
             )
         wanted = _keys(name, domain)
         codes = np.where(unplaced, first, np.searchsorted(self._keys, wanted))

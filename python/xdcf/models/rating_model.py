@@ -126,7 +126,7 @@ class RatingModel(Model[P]):
             column = read_ids(users, "user")
             homes = np.full(len(column), request.domain, np.int16)
         if users is not None or past is not None:
-            codes = index.users.find(column, homes, "user")
+            codes = index.users.find(column, homes, "user", "Pass domain=.")
         strangers = {}
         if past is not None:
             view, codes = past.view(column, homes, codes, self._threads)
@@ -167,7 +167,9 @@ class RatingModel(Model[P]):
         index, column = self._fitted.index, read_ids(items, "item")
         request = Request.of(self._fitted, k, domain)
         home = -1 if item_domain is None else index.domain_code(item_domain)
-        codes = index.items.find(column, np.full(len(column), home, np.int16), "item")
+        codes = index.items.find(
+            column, np.full(len(column), home, np.int16), "item", "Pass item_domain=."
+        )
         report_unknown(unknown, {"item": (column, codes)}, "They get no list.")
         if self.lists_by_popularity:
             raise UnsupportedError(f"{type(self).__name__} does not tell items' audiences apart.")
