@@ -60,3 +60,14 @@ def test_an_ambiguous_id_is_told_the_cure_that_its_call_has(mixed):
         mixed.recommend("zoe", domain="music", history=ZOE)
     with pytest.raises(xdcf.DataError, match="Pass item_domain="):
         mixed.similar_items("i1", domain="music")
+
+
+def test_evaluate_places_rows_in_the_domain_given(mixed):
+    rows = pd.concat([MUSIC, MUSIC.head(1).assign(item="new", rating=10)])
+    found = xdcf.evaluate(mixed, rows.drop(columns="domain"), domain="music")
+    assert found.equals(xdcf.evaluate(mixed, rows))
+
+
+def test_like_need_only_fit_the_scale_of_the_domain_listed(mixed):
+    found = xdcf.score_lists(mixed, TEST, domain="music", like=8)
+    assert found.equals(xdcf.score_lists(mixed, MUSIC, like=8))

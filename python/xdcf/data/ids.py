@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf import _core
-from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Offsets, lookup, runs, starts_of
+from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Mask, Offsets, lookup, runs, starts_of
 from xdcf.errors import DataError
 
 NO_DOMAIN: Final = -1
@@ -116,6 +116,10 @@ class Entities:
         codes = np.where(unplaced, first, np.searchsorted(self._keys, wanted))
         known = (name >= 0) & (unplaced | (self._keys.take(codes, mode="clip") == wanted))
         return np.where(known, codes, UNKNOWN).astype(np.int32)
+
+    def has(self, column: IdColumn) -> Mask:
+        """Whether each row's ID stands in any domain."""
+        return (self._places(column.names) >= 0)[column.codes]
 
     def find_everywhere(self, names: pa.LargeStringArray) -> tuple[Offsets, Offsets]:
         """The codes that each ID has, in any domain, as compressed rows."""

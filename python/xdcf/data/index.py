@@ -117,9 +117,16 @@ class Index:
             codes[used] = self.domain_code(column.names[used].as_py())
         return codes[column.codes]
 
-    def encode(self, table: Table) -> Pairs:
-        """The codes of a table's rows."""
+    def encode(self, table: Table, usual: int = NO_DOMAIN) -> Pairs:
+        """The codes of a table's rows.
+
+        If they name no domain, they are in ``usual``, but for items that stand only elsewhere.
+        """
         domain = self.domain_codes(table.domain, len(table))
+        if table.domain is None and usual != NO_DOMAIN:
+            domain[:] = usual
+            absent = self.items.find(table.item, domain, "item") < 0
+            domain[absent & self.items.has(table.item)] = NO_DOMAIN
         item = self.items.find(table.item, domain, "item")
         if not self.items.shared:
             domain = np.where(item >= 0, lookup(self.items.home, item), domain)

@@ -58,7 +58,7 @@ def widen(index: Index, newcomers: list[Newcomers]) -> tuple[Index, Codes, Codes
         columns, homes = [old.column(np.arange(len(old), dtype=np.int32))], [moved[old.home]]
         for each in (each for each in newcomers if each.role == role):
             domain = wider.domain_codes(each.domain, len(each.ids))
-            known = np.diff(old.find_everywhere(each.ids.names)[0])[each.ids.codes] > 0
+            known = old.has(each.ids)
             new = ~known if old.shared else ~known | (domain != NO_DOMAIN)
             unplaced = new & (domain == NO_DOMAIN)
             if unplaced.any() and not old.shared and len(index.domains) > 1:

@@ -33,9 +33,10 @@ def evaluate(
 
     Gives ``rmse``, ``mae``, ``log_loss`` and ``calibration``, and for lists of ``k`` items
     ``recall@k``, ``precision@k``, ``ndcg@k``, ``map@k``, ``hit_rate@k`` and ``coverage@k``.
-    ``k=None`` skips the lists; ``score_lists`` says how they are made.
+    ``k=None`` skips the lists; ``score_lists`` says how they are made. ``domain`` limits the
+    lists, and places test rows that name none.
     """
-    table, pairs, ratings = _read(model, test)
+    table, pairs, ratings = _read(model, test, domain)
     known = model._fitted.as_learned(pairs)
     rmse, mae = _core.rating_errors(model._ratings(known), ratings, model._threads)
     chances, given = model._chances(known), _level_columns(model, pairs, ratings)
@@ -84,18 +85,20 @@ def score_lists(
     Each list is ranked over all the items that the user has not rated in training: those of
     ``domain``, or of the test rows' domain if they have only one.
     """
-    table, pairs, _ = _read(model, test)
+    table, pairs, _ = _read(model, test, domain)
     return _score_lists(model, table, pairs, k, domain, by, like)[0]
 
 
-def _read(model: RatingModel[Any], test: Any) -> tuple[Table, Pairs, Doubles]:
+def _read(
+    model: RatingModel[Any], test: Any, domain: str | None = None
+) -> tuple[Table, Pairs, Doubles]:
     if not isinstance(model, RatingModel):
         raise UnsupportedError(f"{type(model).__name__} is not one of xdcf's models of ratings.")
     index, table = model._fitted.index, read_table(test)
     assert table.rating is not None
     if len(table) == 0:
         raise DataError("The test set has no rows.")
-    pairs = index.encode(table)
+    pairs = index.encode(table, NO_DOMAIN if domain is None else index.domain_code(domain))
     index.require_on_scale(table.rating, pairs.domain, "The test set")
     return table, pairs, table.rating
 
@@ -143,9 +146,8 @@ def _score_lists(
     code = NO_DOMAIN if domain is None else index.domain_code(domain)
     if domain is None and (pairs.domain == pairs.domain[0]).all():
         code = int(pairs.domain[0])
-    liked: Mask = index.is_like(table.rating, pairs.domain, like)
-    if code != NO_DOMAIN:
-        liked &= pairs.domain == code
+    liked: Mask = (pairs.domain == code) | (code == NO_DOMAIN)
+    liked[liked.copy()] = index.is_like(table.rating[liked], pairs.domain[liked], like)
 
     # The test rows get codes of their own, so that unknown users and items stay apart.
     def own_codes(side: Entities, role: str) -> tuple[Entities, Codes]:
