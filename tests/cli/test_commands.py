@@ -188,3 +188,14 @@ def test_history_features_and_similar_items(run):
     pd.testing.assert_frame_equal(
         table(run("similar m.xdcf -i b1")), model.similar_items("b1"), check_dtype=False
     )
+
+
+def test_like_and_unknown_ids_reach_the_library(run):
+    expected = xdcf.load("shop.xdcf").recommend("u1", like=5).score.tolist()
+    assert table(run("recommend shop.xdcf -u u1 --like 5")).score.tolist() == pytest.approx(
+        expected
+    )
+    FRAME.assign(user="stranger", rating=4).to_csv("test.csv", index=False)
+    messages = run("evaluate shop.xdcf test.csv --like 5").err
+    assert "1 unknown user" in messages
+    assert "No test rating is a like" in messages

@@ -71,3 +71,10 @@ def test_evaluate_places_rows_in_the_domain_given(mixed):
 def test_like_need_only_fit_the_scale_of_the_domain_listed(mixed):
     found = xdcf.score_lists(mixed, TEST, domain="music", like=8)
     assert found.equals(xdcf.score_lists(mixed, MUSIC, like=8))
+
+
+def test_evaluate_says_why_it_has_no_list_metrics(one):
+    with pytest.warns(xdcf.XdcfWarning, match="No test rating is a like"):
+        found = xdcf.evaluate(one, ONE[ONE.rating < 4])
+    assert found.filter(like="@").isna().all()
+    assert found["rmse"] > 0

@@ -9,6 +9,7 @@ from typer import Option
 
 import xdcf
 from xdcf.cli.messages import say
+from xdcf.cli.options import Like
 
 if TYPE_CHECKING:
     from xdcf.data.table import Table
@@ -64,7 +65,7 @@ class Reading(Format):
     scale: Annotated[
         list[str] | None, Option(help="LOW,HIGH or LOW,HIGH,STEP; NAME=LOW,HIGH for one domain.")
     ] = None
-    like: Annotated[float | None, Option(help="The lowest rating that is a like.")] = None
+    like: Like = None
     duplicates: Annotated[
         str | None, Option(help="Of a pair's ratings keep the last, first or mean, or raise.")
     ] = None

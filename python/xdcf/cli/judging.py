@@ -9,7 +9,20 @@ import xdcf
 from xdcf.cli.building import Source
 from xdcf.cli.choosing import Choice, model_of
 from xdcf.cli.inputs import Format, Reading
-from xdcf.cli.options import By, Domain, Files, Html, Jobs, K, ModelFile, Seed, given, with_groups
+from xdcf.cli.options import (
+    By,
+    Domain,
+    Files,
+    Html,
+    Jobs,
+    K,
+    Like,
+    ModelFile,
+    Seed,
+    Unknown,
+    given,
+    with_groups,
+)
 from xdcf.cli.output import Output
 
 _USUAL_MODELS: Final = ("Biases", "MF", "CFMPM", "BayesCF")
@@ -24,6 +37,8 @@ def evaluate(
     k: K = 10,
     domain: Domain = None,
     by: By = None,
+    like: Like = None,
+    unknown: Unknown = "warn",
 ) -> None:
     """Measure a saved model's errors and lists on test ratings.
 
@@ -34,7 +49,11 @@ def evaluate(
     output.check(model, test)
     fitted: Any = xdcf.load(model)
     metrics = xdcf.evaluate(
-        fitted, form.table(test, rated=True), k=k, domain=domain, **given(by=by)
+        fitted,
+        form.table(test, rated=True),
+        k=k,
+        domain=domain,
+        **given(by=by, like=like, unknown=unknown),
     )
     output.write([metrics.rename_axis("metric").reset_index(name="value")])
 

@@ -25,6 +25,7 @@ Html: TypeAlias = Annotated[Path | None, Option(help="Also write a report to thi
 Jobs: TypeAlias = Annotated[int | None, Option(help="Fits to run at once. Default: every core.")]
 K: TypeAlias = Annotated[int, Option("-k", "--k", help="The length of each list.")]
 By: TypeAlias = Annotated[str | None, Option(help="Rank by relevance (the default) or by rating.")]
+Like: TypeAlias = Annotated[float | None, Option(help="The lowest rating that is a like.")]
 Seed: TypeAlias = Annotated[int, Option(help="One seed gives one result.")]
 Unknown: TypeAlias = Annotated[str, Option(help="For an unknown ID: warn, raise or ignore.")]
 

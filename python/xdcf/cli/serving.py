@@ -8,7 +8,18 @@ from typer import Option
 
 import xdcf
 from xdcf.cli.inputs import Format
-from xdcf.cli.options import By, Domain, K, ModelFile, PairsFile, Seed, Unknown, given, with_groups
+from xdcf.cli.options import (
+    By,
+    Domain,
+    K,
+    Like,
+    ModelFile,
+    PairsFile,
+    Seed,
+    Unknown,
+    given,
+    with_groups,
+)
 from xdcf.cli.output import Output
 from xdcf.runtime import progress
 
@@ -64,6 +75,7 @@ def recommend(
     k: K = 10,
     domain: Domain = None,
     by: By = None,
+    like: Like = None,
     history: History = None,
     allow: Annotated[Path | None, Option(help="List only these items, one ID a line.")] = None,
     deny: Annotated[Path | None, Option(help="Never list these items, one ID a line.")] = None,
@@ -83,7 +95,7 @@ def recommend(
     if past is not None and not user:  # "all users" then takes in the new ones
         fitted, past = fitted.fold_in(past), None
     options = given(history=past, by=by, allow=_ids(allow), deny=_ids(deny), explain=explain)
-    options |= {"exclude_seen": not seen, "unknown": unknown}
+    options |= {"exclude_seen": not seen, "like": like, "unknown": unknown}
     batches = [(user, domain)] if user else list(_all_users(fitted, k, domain))
     output.write(
         fitted.recommend(users, k, domain=where, **options)

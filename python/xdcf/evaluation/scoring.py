@@ -11,7 +11,8 @@ from xdcf.data.ids import NO_DOMAIN, Entities
 from xdcf.data.index import Pairs
 from xdcf.data.reading import read_table
 from xdcf.data.table import Table
-from xdcf.errors import DataError, UnsupportedError
+from xdcf.errors import DataError, UnsupportedError, warn
+from xdcf.models.base import Unknown, report_unknown
 from xdcf.models.lists import Order, Request
 from xdcf.models.rating_model import RatingModel
 
@@ -28,15 +29,18 @@ def evaluate(
     domain: str | None = None,
     by: Order = "relevance",
     like: float | None = None,
+    unknown: Unknown = "ignore",
 ) -> "pd.Series[float]":
     """Measure a fitted model on every test row, repeated or unknown.
 
     Gives ``rmse``, ``mae``, ``log_loss`` and ``calibration``, and for lists of ``k`` items
     ``recall@k``, ``precision@k``, ``ndcg@k``, ``map@k``, ``hit_rate@k`` and ``coverage@k``.
     ``k=None`` skips the lists; ``score_lists`` says how they are made. ``domain`` limits the
-    lists, and places test rows that name none.
+    lists, and places test rows that name none. Unknown IDs are scored at the model's prior;
+    ``unknown="warn"`` counts them, and ``"raise"`` refuses them.
     """
     table, pairs, ratings = _read(model, test, domain)
+    report_unknown(unknown, {"user": (table.user, pairs.user), "item": (table.item, pairs.item)})
     known = model._fitted.as_learned(pairs)
     rmse, mae = _core.rating_errors(model._ratings(known), ratings, model._threads)
     chances, given = model._chances(known), _level_columns(model, pairs, ratings)
@@ -50,6 +54,12 @@ def evaluate(
     }
     if k is not None:
         by_user, coverage = _score_lists(model, table, pairs, k, domain, by, like)
+        if by_user.empty:
+            coverage = np.nan
+            where = "" if domain is None else f" in {domain!r}"
+            warn(
+                f"No test rating{where} is a like, so no list can be scored. like= says what is one."
+            )
         means = {**by_user[list(LIST_METRICS)].mean().to_dict(), "coverage": coverage}
         metrics |= {f"{name}@{k}": value for name, value in means.items()}
     return pd.Series(metrics, dtype=float)
