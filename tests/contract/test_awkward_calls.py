@@ -78,3 +78,24 @@ def test_evaluate_says_why_it_has_no_list_metrics(one):
         found = xdcf.evaluate(one, ONE[ONE.rating < 4])
     assert found.filter(like="@").isna().all()
     assert found["rmse"] > 0
+
+
+def test_an_unknown_item_in_history_needs_no_domain_whatever_its_scale():
+    model = xdcf.CFMPM().fit(TRAIN.assign(item=TRAIN.domain + TRAIN.item))
+    known = ZOE.assign(item="books" + ZOE.item)
+    history = pd.concat([known, ZOE.head(1).assign(item="new", rating=10)])
+    assert model.predict(known, history=history, unknown="ignore").equals(
+        model.predict(known, history=known)
+    )
+
+
+@pytest.mark.parametrize("shared", ["items", "none"])
+def test_history_needs_no_domain_column_where_a_user_has_one_domain(shared):
+    model, placed = xdcf.CFMPM().fit(xdcf.read(TRAIN, shared=shared)), ZOE.assign(domain="music")
+    for domain in ("books", "music"):
+        listed = model.recommend("zoe", domain=domain, history=ZOE)
+        assert listed.equals(
+            model.recommend("zoe", domain=domain, history=ZOE.assign(domain=domain))
+        )
+    if shared == "items":
+        assert model.predict(ZOE, history=placed).equals(model.predict(placed, history=placed))

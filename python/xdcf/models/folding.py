@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Floats, lookup, owners, runs
-from xdcf.data.ids import Entities, IdColumn
+from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Doubles, Floats, lookup, owners, runs
+from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
 from xdcf.data.index import Index, Pairs
 from xdcf.data.reading import read_table
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
@@ -22,12 +22,15 @@ from xdcf.models.training import Groups, Rows
 class History:
     """Ratings that stand beside a model's own for the length of one call."""
 
-    def __init__(self, fitted: Fitted[Any], source: Any) -> None:
+    def __init__(self, fitted: Fitted[Any], source: Any, domain: int = NO_DOMAIN) -> None:
+        """``domain`` is the one asked about. Where users are not shared, it is also theirs."""
         require_folding(fitted, "history=")
         self.fitted, self.table = fitted, read_table(source)
         index = fitted.index
-        self.pairs = index.encode(self.table)
-        self.stars = _stars(index, self.table, self.pairs, "history")
+        self.pairs = index.encode(self.table, NO_DOMAIN if index.users.shared else domain)
+        # An unknown item's row is left out, and may be on the scale of any domain.
+        ratings = np.where(self.pairs.item < 0, np.nan, _ratings(self.table))
+        self.stars = _stars(index, ratings, self.pairs, "history")
         self.users, self.user = Entities.encode(
             self.table.user, self.pairs.domain, len(index.domains), index.users.shared
         )
@@ -67,7 +70,7 @@ def fold_in(fitted: Fitted[Any], source: Any, threads: int) -> Fitted[Any]:
     )
     old_users[user], old_items[item] = np.arange(len(user)), np.arange(len(item))
     pairs = index.encode(table)
-    stars = _stars(index, table, pairs, "fold_in")
+    stars = _stars(index, _ratings(table), pairs, "fold_in")
     new = _rows(index, table, pairs, stars, np.ones(len(table), bool), threads)
     return _fold(fitted, index, old_users, old_items, new, threads)
 
@@ -80,10 +83,14 @@ def require_folding(fitted: Fitted[Any], feature: str) -> None:
         )
 
 
-def _stars(index: Index, table: Table, pairs: Pairs, what: str) -> Floats:
+def _ratings(table: Table) -> Doubles:
     assert table.rating is not None
-    index.require_on_scale(table.rating, pairs.domain, what)
-    return index.to_stars(table.rating, pairs.domain).clip(LOWEST_STARS, HIGHEST_STARS)
+    return table.rating
+
+
+def _stars(index: Index, ratings: Doubles, pairs: Pairs, what: str) -> Floats:
+    index.require_on_scale(ratings, pairs.domain, what)
+    return index.to_stars(ratings, pairs.domain).clip(LOWEST_STARS, HIGHEST_STARS)
 
 
 def _rows(

@@ -115,7 +115,7 @@ class RatingModel(Model[P]):
         if by == "relevance":
             self._build_caches()
         index, model = self._fitted.index, self
-        past = None if history is None else folding.History(self._fitted, history)
+        past = None if history is None else folding.History(self._fitted, history, request.domain)
         if users is None:
             everyone = index.users if past is None else past.users
             codes = np.arange(len(everyone), dtype=np.int32)
@@ -208,10 +208,17 @@ class RatingModel(Model[P]):
         past, codes = folding.History(fitted, history), fitted.index.encode(table)
         if prepare is not None:  # a view holds too few rows to build a cache from
             prepare()
-        view, user = past.view(table.user, codes.domain, codes.user, self._threads)
+        domain = codes.domain
+        if fitted.index.shared == "items":  # the user places the pair, and may be in history alone
+            domain = fitted.index.domain_codes(table.domain, len(table))
+        view, user = past.view(table.user, domain, codes.user, self._threads)
         roles = {"user": (table.user, user), "item": (table.item, codes.item)}
         report_unknown(unknown, roles | {"history item": (past.table.item, past.pairs.item)})
-        return self._over(view), codes._replace(user=user), table.labels
+        return (
+            self._over(view),
+            Pairs(user, codes.item, view.index.place(user, codes.item, domain)),
+            table.labels,
+        )
 
     def _build_caches(self) -> None:
         self._prepare_chances()
