@@ -99,3 +99,9 @@ def test_history_needs_no_domain_column_where_a_user_has_one_domain(shared):
         )
     if shared == "items":
         assert model.predict(ZOE, history=placed).equals(model.predict(placed, history=placed))
+
+
+def test_the_score_orders_a_list_across_scales(mixed):
+    listed = mixed.recommend("u1", k=30, by="rating")
+    assert listed.domain.nunique() == 2
+    assert listed.score.is_monotonic_decreasing

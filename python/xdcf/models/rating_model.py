@@ -109,7 +109,8 @@ class RatingModel(Model[P]):
 
         ``by="relevance"`` ranks by how likely the user is to pick an item up at all, times the
         chance of a like: a rating of at least ``like``, by default any above the scale's middle.
-        ``by="rating"`` ranks by the expected rating. ``explain=True`` adds a generated review.
+        ``by="rating"`` ranks by the expected rating; across different scales, ``score`` is that
+        rating with each scale stretched to 1 to 5. ``explain=True`` adds a generated review.
         """
         request = Request.of(self._fitted, k, domain, allow, deny, exclude_seen)
         if by == "relevance":
@@ -140,13 +141,11 @@ class RatingModel(Model[P]):
         row, place = np.nonzero(items >= 0)
         pairs = request.pairs(model._fitted.index, codes[row], items[row, place])
         ratings = model._ratings(model._fitted.as_learned(pairs))
-        ranking = {
-            "rank": place + 1,
-            "score": ratings if by == "rating" else scores[row, place].astype(float),
-        }
-        frame = _frame(
-            index, {"user": column.ids(row)}, "item", pairs, ranking | {"rating": ratings}
-        )
+        score = scores[row, place].astype(float)
+        if by == "rating" and (domain is not None or len(set(index.scales)) == 1):
+            score = ratings
+        ranking = {"rank": place + 1, "score": score, "rating": ratings}
+        frame = _frame(index, {"user": column.ids(row)}, "item", pairs, ranking)
         if explain:
             frame["generated_review"] = model._explain(model._fitted.as_learned(pairs))
         return frame
