@@ -105,3 +105,21 @@ def test_the_score_orders_a_list_across_scales(mixed):
     listed = mixed.recommend("u1", k=30, by="rating")
     assert listed.domain.nunique() == 2
     assert listed.score.is_monotonic_decreasing
+
+
+def test_a_filter_that_matches_nothing_draws_a_warning(one):
+    with pytest.warns(xdcf.XdcfWarning, match="none of the 2 items in deny="):
+        one.recommend("u1", deny=["item,title", "i1,Emma"])
+    assert "i1" not in set(one.recommend("u1", k=99, deny=["i1", "new"], exclude_seen=False).item)
+
+
+def test_features_must_describe_something_that_is_rated():
+    features = pd.DataFrame({"item": range(20), "year": range(20)})
+    with pytest.raises(xdcf.DataError, match="describes no item that has a rating"):
+        xdcf.BayesCF(sweeps=8).fit(ONE, item_features=features)
+
+
+def test_an_item_without_an_audience_has_no_similar_items():
+    features = pd.DataFrame({"item": [f"i{code}" for code in range(21)], "year": range(21)})
+    model = xdcf.BayesCF(sweeps=8).fit(ONE, item_features=features)
+    assert set(model.similar_items(["i1", "i20"]).item) == {"i1"}

@@ -6,7 +6,7 @@ from typing import Final
 
 _FLAGS: Final = "scale|like|shared|duplicates|missing|invalid|encoding|date_format|sheet|unknown"
 _COLUMNS: Final = "user|item|rating|timestamp|review"
-_OTHERS: Final = "domain|item_domain|source|target|history|split|folds|trials|metric"
+_OTHERS: Final = "domain|item_domain|allow|deny|source|target|history|split|folds|trials|metric"
 _KEYWORD: Final = re.compile(
     rf'(?<![\w/=-])({_FLAGS}|{_COLUMNS}|{_OTHERS})=(?:"([^"]*)"|\(([^)]*)\)|(False|-?[\d.]*\d)|(?![\w/]))'
 )

@@ -7,10 +7,11 @@ from typing import Any, Final, Literal, Self, TypeAlias
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Codes, Floats, Mask, owners
-from xdcf.data.ids import NO_DOMAIN
+from xdcf.arrays import Codes, Floats, Mask, Offsets, owners
+from xdcf.data.ids import NO_DOMAIN, Entities
 from xdcf.data.index import Index, Pairs
 from xdcf.data.reading import read_ids
+from xdcf.errors import warn
 from xdcf.models.exposure.model import Exposure, Items
 from xdcf.models.fitted import Fitted
 from xdcf.models.learned import Predictor
@@ -51,7 +52,7 @@ class Request:
         for ids, keep in [(allow, True), (deny, False)]:
             if ids is not None:
                 kept = np.full(len(items), not keep)
-                kept[items.find_everywhere(read_ids(ids, "item").names)[1]] = keep
+                kept[_named(items, ids, "allow" if keep else "deny")] = keep
                 allowed = kept if allowed is None else allowed & kept
         candidates = len(items) if allowed is None else int(np.count_nonzero(allowed))
         return cls(min(int(k), candidates), code, allowed, candidates, bool(exclude_seen))
@@ -59,6 +60,18 @@ class Request:
     def pairs(self, index: Index, users: Codes, items: Codes) -> Pairs:
         domain = np.full(len(users), self.domain, np.int16)
         return Pairs(users, items, index.place(users, items, domain))
+
+
+def _named(items: Entities, ids: Any, what: str) -> Offsets:
+    """A filter may name items that the model lacks, but one with no others is likely a mistake."""
+    names = read_ids(ids, "item").names
+    codes = items.find_everywhere(names)[1]
+    if len(names) > 1 and not len(codes):
+        warn(
+            f"The model has none of the {len(names):,} items in {what}=, such as {names[0].as_py()!r}. "
+            f"Its own IDs look like {items.names[0].as_py()!r}."
+        )
+    return codes
 
 
 def by_rating(
@@ -121,12 +134,13 @@ def by_relevance(
 def by_similarity(
     table: Items, request: Request, items: Codes, threads: int
 ) -> tuple[Codes, Floats]:
-    """As ``by_rating``, for the items most like each of ``items``. An unknown one gets no list."""
+    """As ``by_rating``, for the items most like each of ``items``. An unseen one gets no list."""
     found, scores = _blank(items, request)
     for block in _blocks(len(items), len(table.groups), request):
         some = items[block]
         cells = table.similarities(some, threads)
-        cells[np.arange(len(some)), some] = cells[some < 0] = -np.inf
+        unseen = (some < 0) | ~cells.any(axis=1)
+        cells[np.arange(len(some)), some] = cells[unseen] = -np.inf
         if request.allowed is not None:
             cells[:, ~request.allowed] = -np.inf
         found[block], scores[block] = _core.top_k(cells, request.k, threads)

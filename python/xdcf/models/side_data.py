@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xdcf.arrays import Floats, owners
+from xdcf.arrays import Codes, Floats, owners
 from xdcf.data.feature_values import feature_matrix
 from xdcf.data.features import Features, read_features
 from xdcf.data.ids import NO_DOMAIN
@@ -14,6 +14,7 @@ from xdcf.data.index import Index
 from xdcf.data.ratings import Ratings
 from xdcf.data.reading import read_table
 from xdcf.data.widening import Newcomers, widen
+from xdcf.errors import DataError
 from xdcf.models.training import Rows
 
 
@@ -41,13 +42,13 @@ def with_side_data(
         touched = Rows.of(index.encode(table), np.zeros(len(table), np.float32), index, threads)
     return (
         replace(ratings, index=index, user=user, item=item, domain=domain),
-        _matrix(index, "user", users),
-        _matrix(index, "item", items),
+        _matrix(index, "user", users, user),
+        _matrix(index, "item", items, item),
         touched,
     )
 
 
-def _matrix(index: Index, role: str, features: Features | None) -> Floats | None:
+def _matrix(index: Index, role: str, features: Features | None, rated: Codes) -> Floats | None:
     """A row for each code. A row without a domain describes its ID in every domain."""
     if features is None:
         return None
@@ -63,6 +64,12 @@ def _matrix(index: Index, role: str, features: Features | None) -> Floats | None
         )
     row_of = np.full(len(entities), -1)
     row_of[codes] = rows
+    if not (row_of >= 0)[rated].any():
+        raise DataError(
+            f"{role}_features describes no {role} that has a rating, so nothing can be learned from "
+            f"it. Its IDs look like {ids.names[0].as_py()!r}, and the ratings' like "
+            f"{entities.names[entities.name[rated[0]]].as_py()!r}. Give the rated ones a row too."
+        )
     return feature_matrix(
         features.columns.take(pa.array(row_of, mask=row_of < 0)), f"{role}_features"
     )
