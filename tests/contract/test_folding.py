@@ -95,7 +95,7 @@ def test_bad_history_is_named(model):
         model.predict(ASKED, history=HISTORY.assign(rating=9))
     with pytest.raises(xdcf.DataError, match="no domain 'films'"):
         model.fold_in(HISTORY.assign(domain="films"))
-    with pytest.warns(xdcf.XdcfWarning, match="1 unknown history item"):
+    with pytest.warns(xdcf.XdcfWarning, match="1 unknown history item.*is left out"):
         assert (
             len(model.recommend("zoe", history=HISTORY.head(1).assign(user="zoe", item="x"))) == 10
         )

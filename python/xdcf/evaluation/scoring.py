@@ -57,9 +57,7 @@ def evaluate(
         if by_user.empty:
             coverage = np.nan
             where = "" if domain is None else f" in {domain!r}"
-            warn(
-                f"No test rating{where} is a like, so no list can be scored. like= says what is one."
-            )
+            warn(f"No test rating{where} is a like, so no list is scored. like= says what is one.")
         means = {**by_user[list(LIST_METRICS)].mean().to_dict(), "coverage": coverage}
         metrics |= {f"{name}@{k}": value for name, value in means.items()}
     return pd.Series(metrics, dtype=float)

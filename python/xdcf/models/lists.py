@@ -68,8 +68,8 @@ def _named(items: Entities, ids: Any, what: str) -> Offsets:
     codes = items.find_everywhere(names)[1]
     if len(names) > 1 and not len(codes):
         warn(
-            f"The model has none of the {len(names):,} items in {what}=, such as {names[0].as_py()!r}. "
-            f"Its own IDs look like {items.names[0].as_py()!r}."
+            f"The model has none of the {len(names):,} items in {what}=, such as "
+            f"{names[0].as_py()!r}. Its own IDs look like {items.names[0].as_py()!r}."
         )
     return codes
 

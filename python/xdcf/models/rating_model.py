@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Codes, Doubles, Floats
-from xdcf.data.ids import as_column
+from xdcf.data.ids import IdColumn, as_column
 from xdcf.data.index import Index, Pairs
 from xdcf.data.reading import read_ids, read_table
 from xdcf.errors import UnsupportedError
@@ -128,14 +128,10 @@ class RatingModel(Model[P]):
             homes = np.full(len(column), request.domain, np.int16)
         if users is not None or past is not None:
             codes = index.users.find(column, homes, "user", "Pass domain=.")
-        strangers = {}
         if past is not None:
             view, codes = past.view(column, homes, codes, self._threads)
-            model, strangers = (
-                self._over(view),
-                {"history item": (past.table.item, past.pairs.item)},
-            )
-        report_unknown(unknown, {"user": (column, codes), **strangers})
+            model = self._over(view)
+        _report(unknown, {"user": (column, codes)}, past)
 
         items, scores = model._top_items(request, codes, by, like)
         row, place = np.nonzero(items >= 0)
@@ -211,8 +207,7 @@ class RatingModel(Model[P]):
         if fitted.index.shared == "items":  # the user places the pair, and may be in history alone
             domain = fitted.index.domain_codes(table.domain, len(table))
         view, user = past.view(table.user, domain, codes.user, self._threads)
-        roles = {"user": (table.user, user), "item": (table.item, codes.item)}
-        report_unknown(unknown, roles | {"history item": (past.table.item, past.pairs.item)})
+        _report(unknown, {"user": (table.user, user), "item": (table.item, codes.item)}, past)
         return (
             self._over(view),
             Pairs(user, codes.item, view.index.place(user, codes.item, domain)),
@@ -288,6 +283,16 @@ class RatingModel(Model[P]):
             )
 
         return fitted.cached("exposure", build)
+
+
+def _report(
+    unknown: Unknown, roles: dict[str, tuple[IdColumn, Codes]], past: folding.History | None
+) -> None:
+    if past is None or past.pairs.item.min(initial=0) >= 0:
+        report_unknown(unknown, roles)
+    else:
+        roles = roles | {"history item": (past.table.item, past.pairs.item)}
+        report_unknown(unknown, roles, "Such history is left out; other unknown IDs get the prior.")
 
 
 def _frame(

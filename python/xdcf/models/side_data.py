@@ -66,8 +66,8 @@ def _matrix(index: Index, role: str, features: Features | None, rated: Codes) ->
     row_of[codes] = rows
     if not (row_of >= 0)[rated].any():
         raise DataError(
-            f"{role}_features describes no {role} that has a rating, so nothing can be learned from "
-            f"it. Its IDs look like {ids.names[0].as_py()!r}, and the ratings' like "
+            f"{role}_features describes no {role} that has a rating, so nothing can be learned "
+            f"from it. Its IDs look like {ids.names[0].as_py()!r}, and the ratings' like "
             f"{entities.names[entities.name[rated[0]]].as_py()!r}. Give the rated ones a row too."
         )
     return feature_matrix(
