@@ -37,7 +37,7 @@ def test_fit(name, start, library, timed, note):
         rounds=2 if name == "ml-1m" and library in PEERS else 5,
     )
     predicted = model.predict(test) if library in PEERS else model.predict(test, unknown="ignore")
-    note(rmse=rmse(predicted, test.rating))
+    note(RMSE=rmse(predicted, test.rating))
 
 
 @pytest.mark.table("RMSE of the psychometric models")

@@ -105,6 +105,10 @@ class Design:
     ) -> Self:
         profiles, profile = Profiles.centred(observations, of_users, slots, embedding, threads)
         counts, domain_count = slots.by_row(slots.counts), len(profiles.centres)
+        # A lone thin row among busy ones would get a coefficient to itself, and escape shrinkage.
+        usual = np.quantile(counts[counts > 0], 0.05) / 2
+        if usual > 1:
+            profile *= np.minimum(counts / usual, 1).astype(np.float32)[:, None]
         # Where rows with one rating are common, an unseen row is likely to be as thin as they are
         # (Good–Turing). Elsewhere it is a newcomer, and as likely as any rating's row to be busy.
         singles = np.count_nonzero(counts == 1) / counts.sum()

@@ -16,6 +16,8 @@ from xdcf.models.learned import Folding
 from xdcf.models.training import Groups
 
 _FOLD_SWEEPS: Final = 40
+# A history is short once its log count is this far below that of its domain's typical rating.
+_SHORT_HISTORY: Final = 2.0
 
 
 class Answer(IntEnum):
@@ -191,12 +193,15 @@ class Posterior(Folding):
     ) -> Side:
         prior, by_domain = own.prior, len(own.prior.bases) == len(own.absent_variances)
         means = prior.bases[slots.domains[slots.starts[:-1]] if by_domain else groups.codes]
-        if prior.profiles is not None:
-            sums, _ = observations.sum_profiles(
-                groups.of_users, prior.profiles.partners[groups.other], threads
-            )
-            means += prior.profiles.finish(sums, slots, threads)
+        # A history far shorter than the fit's is that of a newcomer, not of an idle user. It lies
+        # outside what the regressions have seen, so they are trusted only in part.
         counted = np.log(slots.counts) - prior.count_centres[slots.domains]
-        expected = prior.count_slopes[slots.domains] * counted
+        trust = np.exp(np.minimum(counted + _SHORT_HISTORY, 0))
+        if prior.profiles is not None:
+            partners = prior.profiles.partners[groups.other]
+            sums, _ = observations.sum_profiles(groups.of_users, partners, threads)
+            trusted = slots.by_row(trust * slots.counts) / slots.by_row(slots.counts)
+            means += trusted[:, None] * prior.profiles.finish(sums, slots, threads)
+        expected = prior.count_slopes[slots.domains] * counted * trust
         precisions = np.reciprocal(own.absent_variances[: None if own.slots else 0])
         return Side(means.copy(), expected.copy(), expected, means, prior.precision, precisions)
