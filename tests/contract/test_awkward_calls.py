@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import xdcf
@@ -123,3 +124,11 @@ def test_an_item_without_an_audience_has_no_similar_items():
     features = pd.DataFrame({"item": [f"i{code}" for code in range(21)], "year": range(21)})
     model = xdcf.BayesCF(sweeps=8).fit(ONE, item_features=features)
     assert set(model.similar_items(["i1", "i20"]).item) == {"i1"}
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pa.table, np.array, xdcf.read])
+def test_a_table_is_no_list_of_ids(one, form):
+    with pytest.raises(xdcf.DataError, match="Pick the column"):
+        one.recommend(form(ONE))
+    with pytest.raises(xdcf.DataError, match="Give one item or a list"):
+        one.recommend("u1", deny=form(ONE))

@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any, Final, Literal, get_args
 
 import numpy as np
-import pandas as pd
 
 from xdcf.data.collecting import Form, collect
 from xdcf.data.columns import USUAL_NAMES, Column, Wanted
@@ -136,8 +135,11 @@ def read_table(source: Any, *, rated: bool = True, **options: Any) -> Table:
 
 def read_ids(values: Any, role: str) -> IdColumn:
     """One ID, or a sequence of them, as a column."""
-    if isinstance(values, pd.DataFrame | Mapping):
-        raise DataError(f"Give one {role} or a list of them, not a {type(values).__name__}.")
+    if isinstance(values, Ratings | Mapping) or len(getattr(values, "shape", ())) > 1:
+        raise DataError(
+            f"Give one {role} or a list of them, not a whole {type(values).__name__}. "
+            "Pick the column that holds the IDs."
+        )
     if isinstance(values, str | bytes) or not np.iterable(values):
         values = [values]
     elif not hasattr(values, "__getitem__"):
