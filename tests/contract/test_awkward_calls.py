@@ -132,3 +132,9 @@ def test_a_table_is_no_list_of_ids(one, form):
         one.recommend(form(ONE))
     with pytest.raises(xdcf.DataError, match="Give one item or a list"):
         one.recommend("u1", deny=form(ONE))
+
+
+def test_a_domain_from_a_float_column_is_found_by_its_value():
+    frame = TRAIN.assign(domain=1.0 + (TRAIN.domain == "music"))
+    listed = xdcf.Biases().fit(frame).recommend("u1", domain=frame.domain.max(), by="rating")
+    assert set(listed.domain) == {"2"}

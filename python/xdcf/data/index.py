@@ -101,6 +101,8 @@ class Index:
         )
 
     def domain_code(self, name: Any) -> int:
+        if isinstance(name, float) and name.is_integer():  # as a float column's IDs are read
+            name = int(name)
         if str(name) in self.domains:
             return self.domains.index(str(name))
         if not self.has_domains:
