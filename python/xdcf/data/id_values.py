@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from xdcf import _core
 from xdcf.arrays import Array, Codes
 from xdcf.data.faults import Faults
-from xdcf.data.ids import IdColumn
+from xdcf.data.ids import IdColumn, buffers
 from xdcf.data.values import Growing, as_text, has_empty, text_array
 
 _FEW: Final = 64
@@ -58,9 +58,7 @@ class Ids:
         self._integer &= _fit_int64(array)
         text = as_text(array, self._role)
         text = text.fill_null("") if text.null_count else text
-        _, starts, characters = text.buffers()
-        starts = np.frombuffer(starts, np.int64, len(text) + 1, 8 * text.offset)
-        return self._coder.encode(starts, np.frombuffer(characters or b"", np.uint8))
+        return self._coder.encode(*buffers(text))
 
     def _from_floats(self, values: Array, start: int) -> pa.Array:
         """Integers if all are whole, and else text."""

@@ -82,6 +82,11 @@ class Entities:
         busiest = np.lexsort((-counts, owner))[np.searchsorted(owner, name)]
         return cls(names, name, home[busiest], shared, column.integer), codes
 
+    @cached_property
+    def largest_domain(self) -> np.int16:
+        """The domain that is home to most of them."""
+        return np.int16(np.bincount(self.home).argmax())
+
     def column(self, codes: Codes) -> IdColumn:
         """The IDs of these entities."""
         return IdColumn(self.names, self.name[codes], self.integer)
@@ -143,9 +148,8 @@ class Entities:
 def buffers(text: pa.LargeStringArray) -> tuple[Offsets, Array]:
     """Where each entry starts, and the bytes of all, without a copy."""
     _, starts, utf8 = text.buffers()
-    return np.frombuffer(starts, np.int64, len(text) + 1, 8 * text.offset), np.frombuffer(
-        utf8 or b"", np.uint8
-    )
+    offsets = np.frombuffer(starts, np.int64, len(text) + 1, 8 * text.offset)
+    return offsets, np.frombuffer(utf8 or b"", np.uint8)
 
 
 def as_column(ids: pa.Array) -> Any:

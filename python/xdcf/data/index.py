@@ -145,7 +145,7 @@ class Index:
         # A user who belongs to one domain rates a shared item there.
         for home in reversed(homes) if self.shared == "items" else homes:
             domain = np.where(domain == NO_DOMAIN, home, domain)
-        return np.where(domain == NO_DOMAIN, self._largest_domain, domain)
+        return np.where(domain == NO_DOMAIN, self.items.largest_domain, domain)
 
     def to_stars(self, ratings: Doubles, domain: Domains) -> Floats:
         low, high = self._ends(domain)
@@ -209,7 +209,3 @@ class Index:
     @cached_property
     def _scale_ends(self) -> Doubles:
         return np.array([(scale.low, scale.high) for scale in self.scales], np.float64).T
-
-    @cached_property
-    def _largest_domain(self) -> np.int16:
-        return np.int16(np.bincount(self.items.home).argmax())

@@ -43,7 +43,7 @@ def widen(index: Index, newcomers: list[Newcomers]) -> tuple[Index, Codes, Codes
     A new domain takes the scale of the one with most items.
     """
     scales = dict(zip(index.domains, index.scales, strict=True))
-    usual = index.scales[np.bincount(index.items.home).argmax()]
+    usual = index.scales[index.items.largest_domain]
     for each in newcomers:
         if each.domain is not None and index.has_domains:
             used = each.domain.names.take(np.unique(each.domain.codes))
@@ -68,13 +68,12 @@ def widen(index: Index, newcomers: list[Newcomers]) -> tuple[Index, Codes, Codes
                     f"belongs to ({unplaced.sum():,} such rows). Add a domain column."
                 )
             columns.append(each.ids.take(new))
-            homes.append(np.where(unplaced, moved[np.bincount(old.home).argmax()], domain)[new])
+            homes.append(np.where(unplaced, moved[old.largest_domain], domain)[new])
         joined, codes = Entities.encode(
             concatenate(columns), np.concatenate(homes), len(names), old.shared
         )
-        return replace(joined, integer=old.integer and _are_integers(joined.names)), codes[
-            : len(old)
-        ]
+        integer = old.integer and _are_integers(joined.names)
+        return replace(joined, integer=integer), codes[: len(old)]
 
     (users, user), (items, item) = join("user", index.users), join("item", index.items)
     return replace(wider, users=users, items=items), user, item, moved
