@@ -35,9 +35,10 @@ test-isas: $(VENV)/has-test
 
 # -S keeps the editable install from hiding the sanitised build. Python itself is not built with
 # the sanitisers, so their runtime is preloaded, and what Python leaves unfreed is not reported.
+# pytrec_eval, the reference for the metrics, frees what it took with new; the core calls neither.
 test-sanitized: build/sanitized/xdcf
 	export PYTHONPATH=build/sanitized:$$(echo $(VENV)/lib/*/site-packages); \
-	export ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1; \
+	export ASAN_OPTIONS=detect_leaks=0:alloc_dealloc_mismatch=0 UBSAN_OPTIONS=print_stacktrace=1; \
 	runtime="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)"; \
 	printf '%s\n' $(ISAS) | xargs -P 0 -I {} env XDCF_ISA={} LD_PRELOAD="$$runtime" \
 		$(BIN)/python -S -m pytest -q --capture=sys -p no:cacheprovider $(KERNEL_TESTS)
