@@ -49,7 +49,6 @@ class ReviewShape:
     tied: bool  # the word vectors are trained, and are the softmax's weights too
     styles: bool  # each word has a second vector, whose product with v_u joins its logit
     follows_rating: bool
-    vector_gain: float  # what the user and item vectors are multiplied by
     usual_stars: float  # the mean of the training reviews' ratings
 
 

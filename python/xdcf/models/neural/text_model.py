@@ -148,9 +148,6 @@ class TextModel(NeuralModel[N]):
             held[:] = False
         small, large = len(words.codes) < _SMALL_CORPUS, len(words.codes) >= _LARGE_CORPUS
         suitable_dropout = 0.2 if small else 0.1
-        # A vector is updated once for each of its reviews, and the LSTM at every step. On a small
-        # corpus the LSTM would overfit before the vectors said anything, unless they are magnified.
-        vector_gain = 3.0 if small and self.tie_words else 1.0
         own = ReviewShape(
             len(symbols.counts),
             self._reads_characters,
@@ -160,7 +157,6 @@ class TextModel(NeuralModel[N]):
             self.tie_words,
             large and self.tie_words and fit.shape.factors > 0,
             follows_rating,
-            vector_gain,
             float(fit.train.rows.stars[written].mean()),
         )
         task = fit.tasks["review"] = ReviewTask(

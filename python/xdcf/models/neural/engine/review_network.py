@@ -42,7 +42,7 @@ class ReviewNetwork(nn.Module):
         device = self.words.device
         parts = [self.words.new_zeros((len(pairs.user), 0))]
         if self.vectors is not None:
-            parts += [self.own.vector_gain * x for x in self.vectors(pairs)]
+            parts += self.vectors(pairs)
         if self.domains is not None:
             parts.append(self.domains.index_select(0, to_tensor(pairs.domain, device)))
         if self.own.follows_rating:
