@@ -49,12 +49,13 @@ def test_user_features_serve_new_users_with_and_without_history():
         fit(early, user_features=pd.DataFrame({"age": AGE}).rename_axis("user")),
         fit(early),
     )
-    for history in (None, late.groupby("user").head(1)):
+    # A first rating tells some of what the feature did, so less is left to gain.
+    for history, ratio in [(None, 0.9), (late.groupby("user").head(1), 0.97)]:
         errors = [
             rmse(each.predict(late, history=history, unknown="ignore"), late.rating)
             for each in (model, blind)
         ]
-        assert errors[0] < 0.93 * errors[1]
+        assert errors[0] < ratio * errors[1]
 
 
 @pytest.mark.parametrize(

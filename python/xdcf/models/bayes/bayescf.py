@@ -23,7 +23,7 @@ from xdcf.runtime import serial_blas
 _DENSE: Final = 40
 # Below so many ratings for each user and item: the factors, the singular vectors and the sweeps.
 # Each number of factors fills whole vectors together with the bias and the noise.
-_SIZES: Final = [(2.5, 6, 32, 60), (4.5, 6, 32, 100), (_DENSE, 14, 64, 100), (np.inf, 30, 64, 100)]
+_SIZES: Final = [(2.5, 6, 32, 120), (4.5, 6, 32, 100), (_DENSE, 14, 64, 100), (np.inf, 30, 64, 100)]
 # With fewer ratings than this, the posterior is wide and sweeps cost little.
 _FEW_RATINGS: Final = 5000
 

@@ -66,7 +66,11 @@ def _summary(
         deviations = Deviations(
             starts, slots.domains, means - shift[slots.domains], tally.mean(tally.slot_spreads)
         )
-        absent = _mean(half, "deviation_variances")
+        # How busy they will be there is not known either.
+        busyness = slots.mean_by_domain(np.square(half.covariates), count)
+        absent = (
+            _mean(half, "deviation_variances") + np.square(_mean(half, "count_slopes")) * busyness
+        )
 
     # Only users keep their profiles' map: the items' would hold a second row for every user.
     bases = np.tile(coefficients[0, 0], (count, 1)) if of_users else unknown

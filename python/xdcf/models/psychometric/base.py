@@ -120,7 +120,7 @@ class Psychometric(RatingModel[Parameters]):
         for model in progress(islice(descent, _MOST_EPOCHS), "Validating"):
             errors.append(np.square(model.score(pairs, self._threads) - held.rows.stars).mean())
             # The first epochs can be flat while the factors grow away from zero.
-            stalled = len(errors) >= 10 and errors[-1] > 0.9992 * errors[-3]
+            stalled = len(errors) >= 10 and errors[-1] > 0.9985 * errors[-3]
             if stalled or errors[-1] > 1.005 * min(errors):
                 break
         return max(int(np.argmin(errors)) + 1, 2)

@@ -52,10 +52,10 @@ class Schedule:
         rate = min(0.08 / noise, 0.2)
         logit = 1 / max(slope, 0.2) ** 2
         share = min(dimensions / 8, 1) if sums else 1 / 16
-        rates = (0.5 * rate * logit * share, rate * logit * share, rate, 0.0001)
+        rates = (0.5 * rate * logit * share, rate * logit * share, rate, 0.00005)
         penalties = (strength / logit / share, strength / logit / share, strength, 0.0)
         start = 0.06 * min(noise, 1) * min((16 / dimensions) ** 0.25, 1)
-        return cls(*rates, *penalties, 1 / dimensions, 32, start * logit**0.5, start, noise)
+        return cls(*rates, *penalties, 1 / dimensions, 128, start * logit**0.5, start, noise)
 
     def hastened(self, rows: float, weights: float, thresholds: float) -> Self:
         """The schedule with its rates multiplied."""
