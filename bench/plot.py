@@ -19,12 +19,12 @@ def main(results, picture):
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     for axes, task in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
         for row in rows[rows.task == task].itertuples():
-            colour = "#1f6fb2" if row.library.startswith("xdcf") else "#777777"
+            colour, rise = ("#1f6fb2", -15) if row.library.startswith("xdcf") else ("#777777", 7)
             axes.plot(row.seconds, row.RMSE, "o", color=colour)
             axes.annotate(
                 row.library,
                 (row.seconds, row.RMSE),
-                (0, 7),
+                (0, rise),
                 textcoords="offset points",
                 ha="center",
                 color=colour,

@@ -63,6 +63,12 @@ def test_every_block_runs(page, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text("utf-8")))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
 if __name__ == "__main__":
     page, names = Path(sys.argv[1]), {"__name__": "__main__"}
     for language, line, code in blocks(page):

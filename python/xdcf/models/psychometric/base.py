@@ -22,6 +22,8 @@ from xdcf.models.training import Training
 from xdcf.runtime import progress
 
 _PUBLISHED_EPOCHS: Final = 20
+_USUAL_EPOCHS: Final = 14
+_MANY_ROWS: Final = 50_000
 _MOST_EPOCHS: Final = 40
 _OFFSET_ROUNDS: Final = 4
 _SAMPLE: Final = 100_000
@@ -119,6 +121,9 @@ class Psychometric(RatingModel[Parameters]):
         del kept
         for model in progress(islice(descent, _MOST_EPOCHS), "Validating"):
             errors.append(np.square(model.score(pairs, self._threads) - held.rows.stars).mean())
+            # Factors that gain this quickly on many rows will not overfit, so the rest is spared.
+            if len(train) >= _MANY_ROWS and errors[-1] < 0.985 * errors[0]:
+                return max(_USUAL_EPOCHS, 2 * len(errors))
             # The first epochs can be flat while the factors grow away from zero.
             stalled = len(errors) >= 10 and errors[-1] > 0.9985 * errors[-3]
             if stalled or errors[-1] > 1.005 * min(errors):
