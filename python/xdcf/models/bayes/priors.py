@@ -100,9 +100,13 @@ class Priors:
     ) -> Self:
         """Firmer priors, centred on another domain's habits."""
         domains = _domains(level_counts, histograms, habits.cuts_for)
-        # Another scale tells the trend of the gaps, but not that, say, half stars go unused.
+        # Another scale tells the trend of the gaps and the size of the styles, but not a pattern:
+        # that, say, some users never give half stars.
         same = (level_counts == len(habits.cuts) + 1).all()
-        users = TraitPrior.of(factors, habits.users_for(domains), 60 if same else 10)
+        spreads = habits.users_for(domains)
+        users = TraitPrior.of(
+            factors, spreads if same else np.diag(spreads.diagonal()), 60 if same else 30
+        )
         items = TraitPrior.of(factors, habits.items, 60)
         return cls(users, items, domains, np.array([0.3, 0.2, 0.2, 0.25]), 0.2 if same else 0.6)
 
