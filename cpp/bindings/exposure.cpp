@@ -13,23 +13,26 @@ Span<const Mix> mixes_of(const In<float>& table, Offset groups) {
           groups};
 }
 
+LeastSquares least_squares(const In<float>& other, const In<float>& grams, float confidence,
+                           float ridge, int steps) {
+  const auto fixed = padded(matrix(other));
+  require(fixed.cols <= kMaxRank, "there are too many factors");
+  return {fixed, matrix(grams, -1, fixed.cols * fixed.cols), confidence, ridge, steps};
+}
+
 }  // namespace
 
 void bind_exposure(py::module_& module) {
   module.def(
       "solve_exposure", [](In<Offset> starts, In<Code> columns, In<Offset> group_starts,
-                           In<Code> groups, In<float> grams, In<float> other, float confidence,
+                           In<Code> groups, In<float> other, In<float> grams, float confidence,
                            float ridge, int steps, py::array own, int threads) {
-        const auto fixed = padded(matrix(other));
-        require(fixed.cols <= kMaxRank, "there are too many factors");
-        const auto by_group = matrix(grams, -1, fixed.cols * fixed.cols);
-        const Sparse seen = sparse(starts, columns, fixed.rows),
-                     member = sparse(group_starts, groups, by_group.rows);
+        const LeastSquares problem = least_squares(other, grams, confidence, ridge, steps);
+        const Sparse seen = sparse(starts, columns, problem.other.rows),
+                     member = sparse(group_starts, groups, problem.grams.rows);
         require(member.rows() == seen.rows(), "each row needs its groups");
-        const auto out = out_matrix<float>(own, seen.rows(), fixed.cols);
-        run(threads, [&](auto& workers) {
-          solve_factors(seen, member, by_group, fixed, confidence, ridge, steps, out, workers);
-        });
+        const auto out = out_matrix<float>(own, seen.rows(), problem.other.cols);
+        run(threads, [&](auto& workers) { solve_factors(problem, seen, member, out, workers); });
       });
 
   module.def("find_neighbours", [](In<Offset> item_starts, In<Code> users, In<Offset> user_starts,
@@ -69,12 +72,21 @@ void bind_exposure(py::module_& module) {
         });
       }))
       .def("top", [](const Ranker& ranker, In<float> users, In<Offset> starts, In<Code> seen,
-                     In<std::uint8_t> allowed, bool exclude_seen, In<float> mixes, Code k,
-                     int threads) {
+                     In<std::uint8_t> allowed, bool exclude_seen, In<float> mixes,
+                     In<float> factors, In<float> grams, float confidence, float ridge, int steps,
+                     Code k, int threads) {
         const Sparse pattern = sparse(starts, seen, ranker.item_count());
-        const Query query{matrix(users, pattern.rows(), ranker.rank()), pattern,
-                          span(allowed, allowed.size() > 0 ? ranker.item_count() : 0), exclude_seen,
-                          mixes_of(mixes, ranker.group_count())};
+        const LeastSquares focusing = least_squares(factors, grams, confidence, ridge, steps);
+        require(focusing.other.rows == ranker.item_count() &&
+                    focusing.other.cols == ranker.rank() &&
+                    (focusing.grams.rows == ranker.group_count() || ranker.group_count() == 1),
+                "the factors are not the ranker's");
+        const Query query{matrix(users, pattern.rows(), ranker.rank()),
+                          pattern,
+                          span(allowed, allowed.size() > 0 ? ranker.item_count() : 0),
+                          exclude_seen,
+                          mixes_of(mixes, ranker.group_count()),
+                          focusing};
         require(k >= 1 && k <= ranker.item_count(), "k is out of range");
         In<Code> items({pattern.rows(), Offset{k}});
         In<float> scores({pattern.rows(), Offset{k}});

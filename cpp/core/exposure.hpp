@@ -11,11 +11,19 @@ namespace xdcf::exposure {
 
 constexpr int kMaxRank = 256;
 
-// Conjugate-gradient steps of weighted least squares (Hu, Koren and Volinsky, 2008) on each row of
-// `own`. A seen entry is 1 with weight `confidence`, and the rest of the row's groups 0 with weight
-// 1. Each row of `grams` is the other side's Gram matrix over one group.
-void solve_factors(Sparse seen, Sparse groups, Matrix<const float> grams, Matrix<const float> other,
-                   float confidence, float ridge, int steps, Matrix<float> own,
+// Weighted least squares (Hu, Koren and Volinsky, 2008) for one side's factors, given the other's.
+// A seen entry is 1 with weight `confidence`, and the rest of a row's groups 0 with weight 1.
+struct LeastSquares {
+  Matrix<const float> other;
+  Matrix<const float> grams;  // a row for each group: the Gram matrix of `other` over it
+  float confidence, ridge;
+  int steps;  // of conjugate gradients
+
+  // Improves one row's factors in place.
+  void solve(Span<const Code> seen, const float* gram, float* own) const;
+};
+
+void solve_factors(const LeastSquares& problem, Sparse seen, Sparse groups, Matrix<float> own,
                    const Workers& workers);
 
 // Each item's strongest neighbours by a walk from item to user to item (RP3beta; Paudel et al.,
@@ -31,11 +39,12 @@ struct Blend {
   float factors, neighbours, popularity;
 };
 
-// For a user who has seen n items of a group, `present` has the share n / (n + halfway) there, and
-// `absent` the rest. At n = 0, `absent` is multiplied by `entering`.
+// A user who has seen nothing of a group gets `absent` there. For one who has seen n items of it,
+// `present` has the share n / (n + halfway), and `thin` the rest. The share `focus` of that user's
+// factors and votes comes from those n items alone, and the rest from all that the user has seen.
 struct Mix {
-  Blend present, absent;
-  float halfway, entering;
+  Blend present, thin, absent;
+  float halfway, focus;
 };
 
 struct Query {
@@ -44,6 +53,7 @@ struct Query {
   Span<const std::uint8_t> allowed;  // by item; empty allows all
   bool exclude_seen;
   Span<const Mix> mixes;  // by group
+  LeastSquares focusing;  // finds a user's factors within one group, if there are several
 };
 
 // Exact top-k over all items. They are laid out in tiles, by group and falling length of their
@@ -67,9 +77,13 @@ class Ranker {
   int rank_;
   std::vector<Offset> group_tiles_;  // where each group's tiles start
   std::vector<Code> item_at_, place_of_;
-  std::vector<Domain> group_of_;
-  std::vector<float> tiles_;                 // tile, factor, item
-  std::vector<float> lengths_, popularity_;  // by place
+  std::vector<Domain> group_of_tile_;
+  std::vector<float> tiles_;       // tile, factor, item
+  std::vector<float> popularity_;  // by place
+  struct Most {
+    float length, popularity;
+  };
+  std::vector<Most> most_;  // by tile
   struct Link {
     Code place;
     float weight;

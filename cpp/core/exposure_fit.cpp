@@ -28,18 +28,40 @@ void add_seen(Span<const Code> columns, Matrix<const float> other, const float* 
 
 }  // namespace
 
-void solve_factors(Sparse seen, Sparse groups, Matrix<const float> grams, Matrix<const float> other,
-                   float confidence, float ridge, int steps, Matrix<float> own,
-                   const Workers& workers) {
+void LeastSquares::solve(Span<const Code> seen, const float* gram, float* own) const {
   const int rank = other.cols;
   const auto add = rank == 64 ? add_seen<64> : rank == 32 ? add_seen<32> : add_seen<0>;
+  // out = A v - right * b, for the normal equations A x = b.
+  const auto apply = [&](const float* v, float right, float* out) {
+    times_matrix(v, gram, rank, rank, rank, out);
+    add_scaled(out, ridge, v, rank);
+    add(seen, other, v, -right * confidence, confidence - 1, out);
+  };
+  float residual[kMaxRank], direction[kMaxRank], image[kMaxRank];
+  apply(own, 1, residual);
+  std::copy_n(residual, rank, direction);
+  float size = dot8(residual, residual, rank);
+  for (int step = 0; step < steps && size > 1e-12f; ++step) {
+    apply(direction, 0, image);
+    const float length = size / dot8(direction, image, rank);
+    add_scaled(own, -length, direction, rank);
+    add_scaled(residual, -length, image, rank);
+    const float previous = std::exchange(size, dot8(residual, residual, rank));
+    for (int at = 0; at < rank; ++at)
+      direction[at] = residual[at] + size / previous * direction[at];
+  }
+  // A row that nothing supports decays without end, into slow subnormal numbers.
+  if (dot8(own, own, rank) < 1e-16f) std::fill_n(own, rank, 0.0f);
+}
+
+void solve_factors(const LeastSquares& problem, Sparse seen, Sparse groups, Matrix<float> own,
+                   const Workers& workers) {
+  const Matrix<const float> grams = problem.grams;
   workers.parallel_for(own.rows, 32, [&](Offset begin, Offset end, int) {
     std::vector<float> summed;
-    float residual[kMaxRank], direction[kMaxRank], image[kMaxRank];
     for (Offset row = begin; row < end; ++row) {
-      float* x = own[row];
       if (seen[row].size == 0 || groups[row].size == 0) {
-        std::fill_n(x, rank, 0.0f);
+        std::fill_n(own[row], own.cols, 0.0f);
         continue;
       }
       const float* gram = grams[groups[row][0]];
@@ -48,26 +70,7 @@ void solve_factors(Sparse seen, Sparse groups, Matrix<const float> grams, Matrix
         for (const Code group : groups[row]) add_scaled(summed.data(), 1, grams[group], grams.cols);
         gram = summed.data();
       }
-      // out = A v - right * b, for the normal equations A x = b.
-      const auto apply = [&](const float* v, float right, float* out) {
-        times_matrix(v, gram, rank, rank, rank, out);
-        add_scaled(out, ridge, v, rank);
-        add(seen[row], other, v, -right * confidence, confidence - 1, out);
-      };
-      apply(x, 1, residual);
-      std::copy_n(residual, rank, direction);
-      float size = dot8(residual, residual, rank);
-      for (int step = 0; step < steps && size > 1e-12f; ++step) {
-        apply(direction, 0, image);
-        const float length = size / dot8(direction, image, rank);
-        add_scaled(x, -length, direction, rank);
-        add_scaled(residual, -length, image, rank);
-        const float previous = std::exchange(size, dot8(residual, residual, rank));
-        for (int at = 0; at < rank; ++at)
-          direction[at] = residual[at] + size / previous * direction[at];
-      }
-      // A row that nothing supports decays without end, into slow subnormal numbers.
-      if (dot8(x, x, rank) < 1e-16f) std::fill_n(x, rank, 0.0f);
+      problem.solve(seen[row], gram, own[row]);
     }
   });
 }

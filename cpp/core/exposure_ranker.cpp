@@ -13,6 +13,21 @@ constexpr int kTile = 2 * kLanes;
 constexpr int kTeam = 6;  // users who share each load of a tile: 12 accumulators
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
 
+// One user's votes. All are zero between users, so that a short history costs no pass over them.
+struct Votes {
+  std::vector<float> sums;            // by place; or kRuledOut
+  std::vector<std::uint8_t> touched;  // by tile
+
+  void touch(Code place) { touched[unsigned(place) / kTile] = 1; }
+
+  void clear() {
+    for (std::size_t tile = 0; tile < touched.size(); ++tile) {
+      if (touched[tile]) std::fill_n(&sums[tile * kTile], kTile, 0.0f);
+    }
+    std::fill(touched.begin(), touched.end(), 0);
+  }
+};
+
 }  // namespace
 
 Ranker::Ranker(Matrix<const float> factors, Span<const Domain> groups, Offset group_count,
@@ -20,7 +35,6 @@ Ranker::Ranker(Matrix<const float> factors, Span<const Domain> groups, Offset gr
     : rank_(factors.cols),
       group_tiles_(group_count + 1),
       place_of_(factors.rows),
-      group_of_(groups.begin(), groups.end()),
       link_starts_(neighbours.starts.begin(), neighbours.starts.end()),
       links_(neighbours.columns.size) {
   std::vector<std::vector<std::pair<float, Code>>> members(group_count);
@@ -31,11 +45,12 @@ Ranker::Ranker(Matrix<const float> factors, Span<const Domain> groups, Offset gr
   for (Offset group = 0; group < group_count; ++group) {
     std::sort(members[group].begin(), members[group].end());
     group_tiles_[group + 1] = group_tiles_[group] + chunk_count(members[group].size(), kTile);
+    group_of_tile_.resize(group_tiles_[group + 1], group);
   }
   const Offset places = group_tiles_.back() * kTile;
   item_at_.assign(places, -1);
   tiles_.resize(places * rank_);
-  lengths_.resize(places);
+  most_.resize(places / kTile);
   popularity_.resize(places);
   for (Offset group = 0; group < group_count; ++group) {
     for (std::size_t at = 0; at < members[group].size(); ++at) {
@@ -43,7 +58,9 @@ Ranker::Ranker(Matrix<const float> factors, Span<const Domain> groups, Offset gr
       const Offset place = group_tiles_[group] * kTile + at;
       item_at_[place] = item;
       place_of_[item] = place;
-      lengths_[place] = -negative_length * 1.0001f;  // rounding must not break the bound
+      Most& most = most_[place / kTile];  // a little over, so that rounding cannot break a bound
+      most = {std::max(most.length, -negative_length * 1.0001f),
+              std::max(most.popularity, popularity[item] * 1.0001f)};
       popularity_[place] = popularity[item];
       float* column = tiles_.data() + place / kTile * kTile * rank_ + place % kTile;
       for (int k = 0; k < rank_; ++k) column[k * kTile] = factors[item][k];
@@ -62,73 +79,138 @@ class Search {
 
   void run(Offset first, int size, Matrix<Code> items, Matrix<float> scores) {
     factors_.assign(kTeam * rank_, 0);
-    for (int member = 0; member < size; ++member)
-      prepare(team_[member], first + member, member, items.cols);
+    for (int seat = 0; seat < size; ++seat) prepare(team_[seat], first + seat, items.cols);
     for (Offset group = 0; group < ranker_.group_count(); ++group) search(group, size);
     for (int member = 0; member < size; ++member) {
       team_[member].leaders.write(items[first + member], scores[first + member]);
+      team_[member].votes.clear();
     }
   }
 
+  Votes& first_votes() { return team_[0].votes; }
+
  private:
   struct Member {
-    std::vector<float> bonus;  // by place: the neighbours' votes, or kRuledOut
-    std::vector<Code> counts;  // by group
-    float length, vote_scale;
-    Blend blend;
+    Offset user;
+    Votes votes;
+    std::vector<std::vector<Code>> seen;  // by group
+    float length;                         // of the factors, in the group being searched
+    Blend blend;                          // likewise
     Leaders leaders;
   };
 
-  void prepare(Member& member, Offset user, int seat, Offset k) {
+  void prepare(Member& member, Offset user, Offset k) {
     const Span<const Code> seen = query_.seen[user];
-    member.bonus.assign(ranker_.item_at_.size(), 0);
-    member.counts.assign(ranker_.group_count(), 0);
-    float* bonus = member.bonus.data();
-    for (const Code item : seen) {
-      ++member.counts[ranker_.group_of_[item]];
-      const Ranker::Link *link = ranker_.links_.data() + ranker_.link_starts_[item],
-                         *end = ranker_.links_.data() + ranker_.link_starts_[item + 1];
-#pragma GCC unroll 4
-      for (; link < end; ++link) bonus[link->place] += link->weight;
-    }
+    member.user = user;
+    member.seen.resize(ranker_.group_count());
+    for (auto& items : member.seen) items.clear();
+    for (const Code item : seen) member.seen[group_at(ranker_.place_of_[item])].push_back(item);
+    member.votes.sums.resize(ranker_.item_at_.size());
+    member.votes.touched.resize(ranker_.most_.size());
+    vote(member);
+    touch(member.votes, seen);
     if (query_.exclude_seen) {
-      for (const Code item : seen) bonus[ranker_.place_of_[item]] = kRuledOut;
+      for (const Code item : seen) member.votes.sums[ranker_.place_of_[item]] = kRuledOut;
     }
-    for (int factor = 0; factor < rank_; ++factor)
-      factors_[factor * kTeam + seat] = query_.users[user][factor];
-    member.length = std::sqrt(dot(query_.users[user], query_.users[user], rank_));
-    member.vote_scale = 1 / std::sqrt(std::max<Offset>(seen.size, 1));
     member.leaders.reset(k);
+  }
+
+  void touch(Votes& votes, Span<const Code> seen) const {
+    Offset links = 0;
+    for (const Code item : seen) links += links_of(item).size;
+    if (links > Offset(votes.touched.size())) {
+      return std::fill(votes.touched.begin(), votes.touched.end(), 1);
+    }
+    for (const Code item : seen) {
+      votes.touch(ranker_.place_of_[item]);
+      for (const Ranker::Link& link : links_of(item)) votes.touch(link.place);
+    }
+  }
+
+  Span<const Ranker::Link> links_of(Code item) const {
+    const Offset* starts = &ranker_.link_starts_[item];
+    return {ranker_.links_.data() + starts[0], starts[1] - starts[0]};
+  }
+
+  Domain group_at(Code place) const { return ranker_.group_of_tile_[unsigned(place) / kTile]; }
+
+  // It makes no difference to a user who has seen nothing elsewhere.
+  float focus(const Member& member, Offset group) const {
+    const Offset count = member.seen[group].size();
+    return count > 0 && count < query_.seen[member.user].size ? query_.mixes[group].focus : 0;
+  }
+
+  // The votes are in units of one over the square root of all that the user has seen.
+  void vote(Member& member) {
+    const Offset groups = ranker_.group_count();
+    if (groups == 1) return add_votes(member, 0, [](Code) { return 1.0f; });
+    shares_.resize(groups);
+    for (Offset group = 0; group < groups; ++group) shares_[group] = 1 - focus(member, group);
+    for (Offset group = 0; group < groups; ++group) {
+      if (member.seen[group].empty()) continue;
+      const float usual = shares_[group], total = query_.seen[member.user].size;
+      shares_[group] += (1 - usual) * std::sqrt(total / member.seen[group].size());
+      add_votes(member, group, [&](Code place) { return shares_[group_at(place)]; });
+      shares_[group] = usual;
+    }
+  }
+
+  template <typename Share>
+  void add_votes(Member& member, Offset group, Share share_at) const {
+    float* sums = member.votes.sums.data();
+    for (const Code item : member.seen[group]) {
+      const Span<const Ranker::Link> links = links_of(item);
+      const Ranker::Link *link = links.begin(), *end = links.end();
+#pragma GCC unroll 4
+      for (; link < end; ++link) sums[link->place] += link->weight * share_at(link->place);
+    }
+  }
+
+  void enter(Offset group, int seat) {
+    Member& member = team_[seat];
+    const Mix& mix = query_.mixes[group];
+    const Span<const Code> seen = span_of(member.seen[group]);
+    const float present = seen.size > 0 ? seen.size / (seen.size + mix.halfway) : 0;
+    const Blend& others = seen.size > 0 ? mix.thin : mix.absent;
+    const auto weight = [&](float Blend::* signal) {
+      return present * mix.present.*signal + (1 - present) * others.*signal;
+    };
+    const float vote_scale = 1 / std::sqrt(std::max<Offset>(query_.seen[member.user].size, 1));
+    member.blend = {weight(&Blend::factors), weight(&Blend::neighbours) * vote_scale,
+                    weight(&Blend::popularity)};
+
+    float factors[kMaxRank] = {};
+    const float share = focus(member, group);
+    if (share > 0) query_.focusing.solve(seen, query_.focusing.grams[group], factors);
+    for (int at = 0; at < rank_; ++at) {
+      factors[at] = share * factors[at] + (1 - share) * query_.users[member.user][at];
+      factors_[at * kTeam + seat] = factors[at];
+    }
+    member.length = std::sqrt(dot(factors, factors, rank_));
   }
 
   // All of a score but the factors' part. Ruled-out places give minus infinity or NaN.
   Floats rest(const Member& member, Offset place) const {
-    return member.blend.neighbours * load(&member.bonus[place]) +
+    return member.blend.neighbours * load(&member.votes.sums[place]) +
            member.blend.popularity * load(&ranker_.popularity_[place]);
   }
 
   bool could_lead(const Member& member, Offset place) const {
-    const float reach = member.blend.factors * member.length * ranker_.lengths_[place];
-    const float needed = member.leaders.floor() - reach;
+    const Offset tile = place / kTile;
+    const Ranker::Most most = ranker_.most_[tile];
+    const float needed =
+        member.leaders.floor() - member.blend.factors * member.length * most.length;
+    if (!member.votes.touched[tile]) return member.blend.popularity * most.popularity >= needed;
     return lanes_where((rest(member, place) >= needed) |
                        (rest(member, place + kLanes) >= needed)) != 0;
   }
 
   void search(Offset group, int size) {
-    for (int seat = 0; seat < size; ++seat) {
-      Member& member = team_[seat];
-      const Mix& mix = query_.mixes[group];
-      const Code count = member.counts[group];
-      const float present = count > 0 ? count / (count + mix.halfway) : 0;
-      const float absent = count > 0 ? 1 - present : mix.entering;
-      const auto weight = [&](float Blend::* signal) {
-        return present * mix.present.*signal + absent * mix.absent.*signal;
-      };
-      member.blend = {weight(&Blend::factors), weight(&Blend::neighbours) * member.vote_scale,
-                      weight(&Blend::popularity)};
-    }
-    for (Offset tile = ranker_.group_tiles_[group]; tile < ranker_.group_tiles_[group + 1];
-         ++tile) {
+    const Offset end = ranker_.group_tiles_[group + 1];
+    Offset tile = ranker_.group_tiles_[group];
+    while (tile < end && !any_allowed(tile * kTile)) ++tile;
+    for (int seat = 0; seat < size && tile < end; ++seat) enter(group, seat);
+    for (; tile < end; ++tile) {
       const Offset place = tile * kTile;
       int seat = 0;
       while (seat < size && !could_lead(team_[seat], place)) ++seat;
@@ -185,15 +267,20 @@ class Search {
   const Query& query_;
   int rank_;
   std::vector<float> factors_;  // factor, seat
+  std::vector<float> shares_;   // by group: how much a vote counts there
   Member team_[kTeam];
 };
 
 void Ranker::top(const Query& query, Matrix<Code> items, Matrix<float> scores,
                  const Workers& workers) const {
   std::vector<Search> searches(workers.threads(), Search(*this, query));
+  // Kept from call to call: fresh memory for them would cost more than one user's whole search.
+  thread_local Votes spare;
+  std::swap(spare, searches[0].first_votes());
   workers.parallel_for(query.users.rows, kTeam, [&](Offset begin, Offset end, int worker) {
     searches[worker].run(begin, end - begin, items, scores);
   });
+  std::swap(spare, searches[0].first_votes());
 }
 
 }  // namespace xdcf::exposure

@@ -65,6 +65,18 @@ def test_users_new_to_a_domain_get_lists_from_their_other_domain():
     assert in_own_club(listed) > 0.9
 
 
+def test_much_history_in_an_unrelated_domain_does_not_drown_a_little_in_this_one():
+    books, music = clubs(["books"], 900, 600), clubs(["music"], 900, 300, seed=1)
+    books["user"] = np.random.default_rng(0).permutation(900)[books.user]
+    few = music[music.user < 90].groupby("user").sample(3, random_state=0)
+    thin = pd.concat([few, music[music.user >= 90]])
+    alone, together = (
+        in_own_club(xdcf.Biases().fit(rows).recommend(range(90), domain="music"))
+        for rows in (thin, pd.concat([books, thin]))
+    )
+    assert together > alone - 0.03
+
+
 def test_interactions_shape_lists_and_count_as_seen(tmp_path):
     bought = pd.DataFrame({"user": 1000, "item": [1, 4, 7, 10, 13, 999]})
     model = xdcf.Biases().fit(clubs(), interactions=bought)
@@ -93,6 +105,18 @@ def test_similar_items_share_an_audience():
     )
     with pytest.warns(xdcf.XdcfWarning, match="no list"):
         assert model.similar_items("nothing").empty
+
+
+@pytest.mark.parametrize("by", ["relevance", "rating"])
+def test_users_who_belong_to_a_domain_get_its_items(by):
+    sites = {"north": simulate(seed=1), "south": simulate(items=8, seed=2)}
+    sites["south"]["user"] += "s"
+    model = xdcf.Biases().fit(xdcf.combine(sites, shared="none"))
+    listed = model.recommend(k=20, by=by)
+    assert ((listed.domain == "south") == listed.user.str.endswith("s")).all()
+    for name in sites:
+        own = listed[listed.domain == name].reset_index(drop=True)
+        pd.testing.assert_frame_equal(own, model.recommend(k=20, by=by, domain=name))
 
 
 def test_a_shared_item_is_listed_once_and_only_where_it_stands():

@@ -22,22 +22,30 @@ def assert_leaders(codes, scores, exact):
         assert_allclose(row[real], claimed[found >= 0], rtol=1e-4, atol=1e-5)
 
 
+def grams_of(factors, group, count):
+    return np.stack([(factors.T * (group == each) @ factors).ravel() for each in range(count)])
+
+
+def exact_factors(other, seen, counted, confidence):
+    weights = np.where(seen, confidence, counted.astype(float))
+    return np.linalg.solve(
+        other.T * weights @ other + 0.7 * np.eye(other.shape[1]), other.T @ (weights * seen)
+    )
+
+
 @given(seeds, st.sampled_from([8, 24, 32, 64]), st.integers(1, 4), st.floats(1, 20))
 def test_factors_solve_the_weighted_normal_equations(seed, rank, group_count, confidence):
     rng = np.random.default_rng(seed)
     other, group = 0.2 * normal(rng, 50, rank), rng.integers(0, group_count, 50)
     seen = rng.random((8, 50)) < np.linspace(0, 0.4, 8)[:, None] ** 2
     present = seen @ np.eye(group_count, dtype=bool)[group]
-    grams = np.stack([(other.T * (group == each) @ other).ravel() for each in range(group_count)])
+    grams = grams_of(other, group, group_count)
     own = normal(rng, 8, rank)
     _core.solve_exposure(
-        *compressed(seen), *compressed(present), grams, other, confidence, 0.7, 100, own, 1
+        *compressed(seen), *compressed(present), other, grams, confidence, 0.7, 100, own, 1
     )
-    for row, weights in enumerate(np.where(seen, confidence, present[:, group])):
-        exact = np.linalg.solve(
-            other.T * weights @ other + 0.7 * np.eye(rank), other.T @ (weights * seen[row])
-        )
-        assert_allclose(own[row], exact, atol=1e-3)
+    for row, counted in enumerate(present[:, group]):
+        assert_allclose(own[row], exact_factors(other, seen[row], counted, confidence), atol=1e-3)
 
 
 def walk(seen, user_weights, item_weights, budget, count, threads=1):
@@ -72,35 +80,44 @@ def test_a_walk_over_its_budget_estimates_the_whole_walk():
 
 
 @pytest.mark.parametrize("exclude_seen", [True, False])
-@given(seeds, st.integers(1, 15), st.integers(1, 400), st.integers(1, 21), st.integers(1, 4))
+@given(seeds, st.integers(1, 15), st.integers(1, 400), st.sampled_from([8, 24]), st.integers(1, 4))
 def test_the_ranker_equals_brute_force(exclude_seen, seed, users, items, rank, group_count):
     rng = np.random.default_rng(seed)
     # Lengths that vary this much let the ranker skip most tiles.
-    factors = normal(rng, items, rank) * np.exp(1.5 * normal(rng, items, 1))
+    factors = 0.05 * normal(rng, items, rank) * np.exp(1.2 * normal(rng, items, 1))
     group = rng.integers(0, group_count, items, np.int16)
-    popularity, own = rng.random(items, np.float32), 0.2 * normal(rng, users, rank)
+    popularity, own = rng.random(items, np.float32), 4 * normal(rng, users, rank)
     links = rng.random((items, items), np.float32) * (rng.random((items, items)) < 0.05)
     seen = rng.random((users, items)) < rng.random((users, 1)) ** 6
     allowed = rng.random(items) < rng.choice([0.03, 0.5, 1])
-    mixes = rng.random((group_count, 8), np.float32) * (rng.random((group_count, 8)) < 0.8)
+    mixes = rng.random((group_count, 11), np.float32) * (rng.random((group_count, 11)) < 0.8)
     k = rng.integers(1, min(items, 12) + 1)
 
-    votes = (seen @ links) / np.sqrt(np.maximum(seen.sum(axis=1, keepdims=True), 1))
-    parts = np.stack(np.broadcast_arrays(own @ factors.T, votes, popularity), axis=-1).astype(float)
-    present, absent, halfway, entering = np.hsplit(mixes[group], [3, 6, 7])
+    def signals(seen, tastes):
+        votes = (seen @ links) / np.sqrt(np.maximum(seen.sum(axis=1, keepdims=True), 1))
+        return np.stack(np.broadcast_arrays(tastes @ factors.T, votes, popularity), axis=-1)
+
+    present, thin, absent, halfway, focus = np.hsplit(mixes[group], [3, 6, 9, 10])
     there = seen.astype(int) @ (group[:, None] == group)
+    focus = focus.T * (there > 0) * (there < seen.sum(axis=1, keepdims=True))
+    parts = signals(seen, own.astype(float)) * (1 - focus[..., None])
+    for inside in np.arange(group_count)[:, None] == group:
+        tastes = np.array([exact_factors(factors, row, inside, 3) for row in seen & inside])
+        parts += signals(seen & inside, tastes) * (focus * inside)[..., None]
     share = there / np.maximum(there + halfway.T, 1)
-    rest = np.where(there > 0, 1 - share, entering.T)
-    exact = share * (parts * present).sum(axis=2) + rest * (parts * absent).sum(axis=2)
+    busy, few, none = ((parts * blend).sum(axis=2) for blend in (present, thin, absent))
+    exact = np.where(there > 0, share * busy + (1 - share) * few, none)
     exact[~allowed | (seen & exclude_seen)] = -np.inf
 
     ranker = _core.Ranker(
         factors, group, group_count, popularity, *compressed(links > 0), links[links > 0]
     )
+    grams = grams_of(factors, group, group_count)
     mask = np.zeros(0, np.uint8) if allowed.all() else allowed.astype(np.uint8)
 
     def top(rows, threads):
-        return ranker.top(own[rows], *compressed(seen[rows]), mask, exclude_seen, mixes, k, threads)
+        asked = (own[rows], *compressed(seen[rows]), mask, exclude_seen, mixes)
+        return ranker.top(*asked, factors, grams, 3, 0.7, 200, k, threads)
 
     together, alone = top(slice(None), 2), top(slice(-1, None), 1)
     assert_leaders(*together, exact)

@@ -162,13 +162,7 @@ def _beside_pairs(table: "Table", answers: "pd.DataFrame") -> "Iterator[pd.DataF
     keys = {"user": table.user, "item": table.item, "domain": table.domain}
     for start in range(0, max(len(table), 1), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
-        columns = {
-            name: ids.names.take(ids.codes[rows]).cast(
-                pa.int64() if ids.integer else ids.names.type
-            )
-            for name, ids in keys.items()
-            if ids is not None
-        }
+        columns = {name: ids.ids(rows) for name, ids in keys.items() if ids is not None}
         yield pa.table(columns).to_pandas().join(answers.iloc[rows].reset_index(drop=True))
 
 

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, Final, Literal, get_args
 
 import numpy as np
+import pyarrow as pa
 
 from xdcf.data.collecting import Form, collect
 from xdcf.data.columns import USUAL_NAMES, Column, Wanted
@@ -20,6 +21,7 @@ from xdcf.data.scaling import Likes, Scales
 from xdcf.data.sources.sheet import Sheet
 from xdcf.data.sources.tables import to_arrow
 from xdcf.data.table import Table
+from xdcf.data.values import TEXT
 from xdcf.errors import DataError, SettingError, warn
 
 _OPTIONAL: Final = ("timestamp", "domain", "review")
@@ -135,6 +137,10 @@ def read_table(source: Any, *, rated: bool = True, **options: Any) -> Table:
 
 def read_ids(values: Any, role: str) -> IdColumn:
     """One ID, or a sequence of them, as a column."""
+    one = values[0] if type(values) is list and len(values) == 1 else values
+    if (type(one) is str and one.isprintable() and one) or (type(one) is int and abs(one) < 2**63):
+        # A server's usual call, in which nothing can be at fault.
+        return IdColumn(pa.array([str(one)], TEXT), np.zeros(1, np.int32), type(one) is int)
     if isinstance(values, Ratings | Mapping) or len(getattr(values, "shape", ())) > 1:
         raise DataError(
             f"Give one {role} or a list of them, not a whole {type(values).__name__}. "

@@ -15,6 +15,7 @@ from xdcf.arrays import padded
 from xdcf.data.scale import MAX_LEVELS
 from xdcf.models.consistency import Sizes, compressed, require, shaped, sorted_rows, within
 from xdcf.models.exposure.factors import item_groups
+from xdcf.models.exposure.model import MIX_SIZE
 
 if TYPE_CHECKING:
     from xdcf.models import link, offsets
@@ -69,7 +70,7 @@ def _exposure(part: model.Exposure, n: Sizes) -> None:
     shaped(items, factors=(n.items, rank), popularity=n.items)
     compressed(near.starts, n.items, near.items, n.items)
     shaped(near, weights=len(near.items))
-    shaped(part, mixes=(group_count, 8))
+    shaped(part, mixes=(group_count, MIX_SIZE))
     within(part, mixes=_NOT_NEGATIVE, power=(0, 10))
 
 

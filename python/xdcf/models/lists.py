@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Final, Literal, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from xdcf import _core
-from xdcf.arrays import Codes, Floats, Mask, Offsets, owners
-from xdcf.data.ids import NO_DOMAIN, Entities
+from xdcf.arrays import Codes, Floats, Mask, Offsets, lookup, owners
+from xdcf.data.ids import NO_DOMAIN, Entities, as_column
 from xdcf.data.index import Index, Pairs
 from xdcf.data.reading import read_ids
 from xdcf.errors import warn
@@ -47,15 +49,24 @@ class Request:
     ) -> Self:
         Rule(int, low=1, high=MAX_K).check("k", k)
         items = fitted.index.items
-        code = NO_DOMAIN if domain is None else fitted.index.domain_code(domain)
-        allowed = None if domain is None else fitted.items_of(code)
+        allowed = None
         for ids, keep in [(allow, True), (deny, False)]:
             if ids is not None:
                 kept = np.full(len(items), not keep)
                 kept[_named(items, ids, "allow" if keep else "deny")] = keep
                 allowed = kept if allowed is None else allowed & kept
         candidates = len(items) if allowed is None else int(np.count_nonzero(allowed))
-        return cls(min(int(k), candidates), code, allowed, candidates, bool(exclude_seen))
+        request = cls(min(int(k), candidates), NO_DOMAIN, allowed, candidates, bool(exclude_seen))
+        return (
+            request if domain is None else request.within(fitted, fitted.index.domain_code(domain))
+        )
+
+    def within(self, fitted: Fitted[Predictor], domain: int) -> Self:
+        allowed = fitted.items_of(domain)
+        if self.allowed is not None:
+            allowed = allowed & self.allowed
+        candidates = int(np.count_nonzero(allowed))
+        return type(self)(min(self.k, candidates), domain, allowed, candidates, self.exclude_seen)
 
     def pairs(self, index: Index, users: Codes, items: Codes) -> Pairs:
         domain = np.full(len(users), self.domain, np.int16)
@@ -72,6 +83,23 @@ def _named(items: Entities, ids: Any, what: str) -> Offsets:
             f"{names[0].as_py()!r}. Its own IDs look like {items.names[0].as_py()!r}."
         )
     return codes
+
+
+def in_own_domains(
+    fitted: Fitted[Predictor],
+    request: Request,
+    users: Codes,
+    rank: Callable[[Request, Codes], tuple[Codes, Floats]],
+) -> tuple[Codes, Floats]:
+    """Rank for each user. One who belongs to a domain gets its items, unless one is asked for."""
+    everyone = fitted.index.users
+    if everyone.shared or request.domain != NO_DOMAIN or len(fitted.index.domains) == 1:
+        return rank(request, users)
+    (items, scores), homes = _blank(users, request), lookup(everyone.home, users, NO_DOMAIN)
+    for home in np.unique(homes).tolist():
+        rows, own = homes == home, request if home == NO_DOMAIN else request.within(fitted, home)
+        items[rows, : own.k], scores[rows, : own.k] = rank(own, users[rows])
+    return items, scores
 
 
 def by_rating(
@@ -145,6 +173,26 @@ def by_similarity(
             cells[:, ~request.allowed] = -np.inf
         found[block], scores[block] = _core.top_k(cells, request.k, threads)
     return found, scores
+
+
+def as_frame(
+    index: Index, asked: dict[str, Any], name: str, pairs: Pairs, rest: dict[str, Any]
+) -> pd.DataFrame:
+    """Lists as rows: who was asked about, the listed items under ``name``, and the ``rest``."""
+    ids = asked | {name: index.items.ids(pairs.item)}
+    if index.has_domains:
+        ids["domain"] = index.domain_names.take(pairs.domain)
+    # Labelling the columns afterwards halves the time, which counts for one user's list.
+    frame = pd.DataFrame(
+        dict(enumerate([*map(as_column, ids.values()), *rest.values()])), copy=False
+    )
+    frame.columns = _labels(*ids, *rest).view()
+    return frame
+
+
+@cache
+def _labels(*names: str) -> "pd.Index[str]":
+    return pd.Index(names)
 
 
 def _blank(users: Codes, request: Request) -> tuple[Codes, Floats]:

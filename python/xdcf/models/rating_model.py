@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Codes, Doubles, Floats
-from xdcf.data.ids import IdColumn, as_column
-from xdcf.data.index import Index, Pairs
+from xdcf.data.ids import IdColumn
+from xdcf.data.index import Pairs
 from xdcf.data.reading import read_ids, read_table
 from xdcf.errors import UnsupportedError
 from xdcf.models import folding, lists
@@ -141,7 +142,7 @@ class RatingModel(Model[P]):
         if by == "rating" and (domain is not None or len(set(index.scales)) == 1):
             score = ratings
         ranking = {"rank": place + 1, "score": score, "rating": ratings}
-        frame = _frame(index, {"user": column.ids(row)}, "item", pairs, ranking)
+        frame = lists.as_frame(index, {"user": column.ids(row)}, "item", pairs, ranking)
         if explain:
             frame["generated_review"] = model._explain(model._fitted.as_learned(pairs))
         return frame
@@ -172,7 +173,7 @@ class RatingModel(Model[P]):
         row, place = np.nonzero(found >= 0)
         pairs = request.pairs(index, np.full(len(row), -1, np.int32), found[row, place])
         ranking = {"rank": place + 1, "score": scores[row, place].astype(float)}
-        return _frame(index, {"item": column.ids(row)}, "similar_item", pairs, ranking)
+        return lists.as_frame(index, {"item": column.ids(row)}, "similar_item", pairs, ranking)
 
     def fold_in(self, ratings: Any) -> Self:
         """A new model that also knows these ratings, their users and items, without a refit."""
@@ -247,6 +248,11 @@ class RatingModel(Model[P]):
     ) -> tuple[Codes, Floats]:
         """Each user's list as a row of item codes, padded with -1, and their scores."""
         Rule(choices=("relevance", "rating")).check("by", by)
+        return lists.in_own_domains(self._fitted, request, users, partial(self._rank, by, like))
+
+    def _rank(
+        self, by: Order, like: float | None, request: Request, users: Codes
+    ) -> tuple[Codes, Floats]:
         fitted, threads = self._fitted, self._threads
         if by == "rating":
             return lists.by_rating(fitted, request, users, threads)
@@ -293,12 +299,3 @@ def _report(
     else:
         roles = roles | {"history item": (past.table.item, past.pairs.item)}
         report_unknown(unknown, roles, "Such history is left out; other unknown IDs get the prior.")
-
-
-def _frame(
-    index: Index, asked: dict[str, Any], name: str, pairs: Pairs, rest: dict[str, Any]
-) -> pd.DataFrame:
-    ids = asked | {name: index.items.ids(pairs.item)}
-    if index.has_domains:
-        ids["domain"] = index.domain_names.take(pairs.domain)
-    return pd.DataFrame({key: as_column(values) for key, values in ids.items()} | rest, copy=False)

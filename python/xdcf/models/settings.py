@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
+from types import NoneType
 from typing import Any, Self
 
 from xdcf.errors import SettingError
@@ -26,19 +27,20 @@ class Rule:
             return
         choices = (False, True) if self.kind is bool else self.choices
         if choices:
-            allowed = isinstance(value, str | Real | None) and value in choices
+            if isinstance(value, (str, Real, NoneType)) and value in choices:
+                return
             wanted = "one of " + ", ".join(map(repr, choices))
         else:
             number: Any = Integral if self.kind is int else Real
             allowed = isinstance(value, number) and self.low <= value <= self.high
-            allowed = allowed and not isinstance(value, bool) and math.isfinite(value)
+            if allowed and not isinstance(value, bool) and math.isfinite(value):
+                return
             wanted = "a whole number" if self.kind is int else "a number"
             if self.high == math.inf:
                 wanted += f" of at least {self.low:,}"
             else:
                 wanted += f" from {self.low:,} to {self.high:,}"
-        if not allowed:
-            raise SettingError(f"{name} must be {wanted}, not {value!r}.")
+        raise SettingError(f"{name} must be {wanted}, not {value!r}.")
 
 
 def setting(default: Any, kind: type = float, **rule: Any) -> Any:

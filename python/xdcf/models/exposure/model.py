@@ -21,12 +21,20 @@ from xdcf.arrays import (
     runs,
 )
 from xdcf.data.index import Index
-from xdcf.models.exposure.factors import Factoring, Seen, group_grams, groups_of, item_groups
+from xdcf.models.exposure.factors import (
+    STEPS_FROM_ZERO,
+    Factoring,
+    Seen,
+    group_grams,
+    groups_of,
+    item_groups,
+)
 from xdcf.models.learned import Learned
 from xdcf.models.patterns import Pattern
 
 # Scores bend toward zero below about this, so that exposure stays positive and keeps their order.
 _SOFT_FLOOR: Final = 1e-3
+MIX_SIZE: Final = 11
 
 
 @dataclass(frozen=True)
@@ -106,13 +114,22 @@ class Exposure:
         """The ``k`` most exposed items of each user, padded with -1, and their exposure."""
         rows = seen.rows(users)
         mask = np.zeros(0, np.uint8) if allowed is None else allowed.view(np.uint8)
-        items, scores = self.items.ranker.top(
+        table, factoring = self.items, self.factoring
+        grams = (
+            table.grams if table.group_count > 1 else np.zeros((0, self.users.shape[1] ** 2), "f4")
+        )
+        items, scores = table.ranker.top(
             lookup(self.users, users),
             rows.starts,
             rows.columns,
             mask,
             exclude_seen,
             self.mixes,
+            table.factors,
+            grams,
+            factoring.confidence,
+            factoring.ridge,
+            STEPS_FROM_ZERO,
             k,
             threads,
         )

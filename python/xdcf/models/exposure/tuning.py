@@ -9,7 +9,7 @@ import numpy as np
 
 from xdcf.arrays import Doubles, Mask, counts_of, padded
 from xdcf.models.exposure.factors import Factoring, Seen
-from xdcf.models.exposure.model import Exposure, Items, Neighbours
+from xdcf.models.exposure.model import MIX_SIZE, Exposure, Items, Neighbours
 from xdcf.models.exposure.neighbours import find_neighbours
 from xdcf.models.exposure.trial import DEPTH, Trial
 from xdcf.models.patterns import Pattern
@@ -30,7 +30,7 @@ _PRESENT: Final = [
     (1, 8, 1),
     (1, 2, 7),
 ]
-_ABSENT: Final = [(1, 4, 5), (4, 1, 5), (7, 1, 2), (0, 0, 10)]
+_THIN: Final = [(1, 4, 5), (4, 1, 5), (7, 1, 2), (0, 0, 10)]
 # Multiples of the confidence and of the ridge's firmness, tried in two rounds.
 _CHANGES: Final = [[(1.0, 0.65), (1.0, 1.5)], [(0.4, 1.0), (2.5, 1.0)]]
 
@@ -42,9 +42,11 @@ class _Mix:
     """How the signals are blended. These values stand unless held-out entries favour others."""
 
     present: tuple[int, int, int] = (7, 3, 0)
-    absent: tuple[int, int, int] = (2, 2, 6)
+    thin: tuple[int, int, int] = (2, 2, 6)
+    absent: tuple[int, int, int] = (3, 2, 5)
     halfway: float = 4.0
-    entering: float = 0.3
+    entering: float = 0.3  # what ``absent`` is multiplied by
+    focus: float = 0.0
 
 
 def popularity_alone(seen: Seen) -> Exposure:
@@ -53,7 +55,7 @@ def popularity_alone(seen: Seen) -> Exposure:
     shares = (counts_of(seen.by_user.columns, items) / users).astype(np.float32)
     nobody = Neighbours(np.zeros(items + 1, np.int64), np.zeros(0, np.int32), shares[:0])
     table = Items(np.zeros((items, 8), np.float32), seen.groups, seen.group_count, shares, nobody)
-    mixes = np.tile(np.array([0, 0, 1, 0, 0, 1, 0, 1], np.float32), (seen.group_count, 1))
+    mixes = np.tile(np.array([0, 0, 1] * 3 + [0, 0], np.float32), (seen.group_count, 1))
     return Exposure(np.zeros((users, 8), np.float32), table, Factoring(1.0, 1.0), mixes, 1.0)
 
 
@@ -63,8 +65,8 @@ def fit_exposure(seen: Seen, seed: int) -> Exposure:
     confidence = float(np.clip(250 / _mean_count(seen.by_user), 2, 50))
     best = _Fit(trial.kept, confidence, 0.5, rng, rounds=6)
     large = are_large(np.bincount(seen.groups, seen.by_item.counts(), seen.group_count))
-    # Another large group's items vote too, and know less, so neighbours must earn their share.
-    mixes = [_Mix((10, 0, 0)) if large.sum() > 1 else _Mix()] * seen.group_count
+    # A large group can stand alone, so the others must earn their say in it.
+    mixes = [_Mix(focus=0.85 if alone else 0.0) for alone in large]
     everywhere = np.ones(seen.group_count, bool)
     for changes in progress(_CHANGES, "Tuning lists"):
         rivals = (best.varied(*change) for change in changes)
@@ -87,10 +89,13 @@ def fit_exposure(seen: Seen, seed: int) -> Exposure:
 
     # What suits one large group can harm another, so each is judged apart. The rest go together.
     for scope in filter(np.any, [*np.diag(large), ~large]):
+        if seen.group_count > 1:
+            mixes = improve(scope, "focus", [0.0, 0.5, 0.85], trial.usual, trial.newcomers)
         mixes = improve(scope, "present", _PRESENT, trial.usual, trial.newcomers)
-        mixes = improve(scope, "absent", _ABSENT, trial.newcomers)
+        mixes = improve(scope, "thin", _THIN, trial.newcomers)
         mixes = improve(scope, "halfway", [0.0, 1.5, 15.0], trial.usual, trial.newcomers)
     if seen.group_count > 1:
+        mixes = improve(everywhere, "absent", _THIN, trial.newcomers)
         mixes = improve(everywhere, "entering", [0.02, 1.0], trial.usual)
     return _Fit(seen, best.factoring.confidence, best.firmness, rng, rounds=8).exposure(mixes)
 
@@ -133,13 +138,15 @@ class _Fit:
         return other
 
     def exposure(self, mixes: list[_Mix]) -> Exposure:
-        table = np.array(
-            [[*mix.present, *mix.absent, mix.halfway, mix.entering] for mix in mixes], np.float32
-        )
-        # A trace of popularity orders the items about which the other signals say nothing.
-        table[:, :6] = (table[:, :6] / 10 + [0, 0, 0.002] * 2) * np.tile(self.units, 2)
         entered = self.seen.group_users.counts()
-        table[:, 7] *= (entered + 1) / (entered.max() + 1)
+        reach, (pooled, focused) = (entered + 1) / (entered.max() + 1), self.leads[[0, -1]]
+        table = np.zeros((len(mixes), MIX_SIZE), np.float32)
+        for row, mix, share in zip(table, mixes, reach, strict=True):
+            # A trace of popularity orders the items about which the other signals say nothing.
+            blends = 0.03 * (np.array([mix.present, mix.thin, mix.absent]) + np.array([0, 0, 0.02]))
+            blends[:2] /= pooled + mix.focus * (focused - pooled)
+            blends[2] *= mix.entering * share / pooled
+            row[:] = [*blends.flat, mix.halfway, mix.focus]
         return Exposure(self.users, self.items, self.factoring, table, _POWER)
 
     def _train(self, confidence: float, firmness: float, rounds: int) -> None:
@@ -151,14 +158,17 @@ class _Fit:
         popularity = self.factoring.popularity(seen)
         self.items = Items(self.factors, seen.groups, seen.group_count, popularity, self.neighbours)
 
+        self.leads = np.array([self._leads(focus) for focus in (0, 1)[: seen.group_count]])
+
+    def _leads(self, focus: float) -> list[float]:
+        """The mean score of the leading items, by each signal alone."""
+        seen, leads = self.seen, []
         active = np.flatnonzero(seen.by_user.counts()).astype(np.int32)
-        sample = active[:: len(active) // 200 + 1]
-        self.units = np.zeros(3)
-        for signal, mix in enumerate(np.eye(3, 8, dtype=np.float32)):
-            alone = Exposure(
-                self.users, self.items, self.factoring, np.tile(mix, (seen.group_count, 1)), 1
-            )
-            scores = alone.top(
-                sample, seen.by_user, None, True, min(DEPTH, len(seen.groups)), seen.threads
-            )[1]
-            self.units[signal] = 0.3 / max(scores.sum() / max(scores.size, 1), 0.003)
+        sample, depth = active[:: len(active) // 200 + 1], min(DEPTH, len(seen.groups))
+        for mix in np.eye(3, MIX_SIZE, dtype=np.float32):
+            mix[-1] = focus
+            mixes = np.tile(mix, (seen.group_count, 1))
+            alone = Exposure(self.users, self.items, self.factoring, mixes, 1)
+            scores = alone.top(sample, seen.by_user, None, True, depth, seen.threads)[1]
+            leads.append(max(scores.sum() / max(scores.size, 1), 0.003))
+        return leads
