@@ -20,6 +20,22 @@ LeastSquares least_squares(const In<float>& other, const In<float>& grams, float
   return {fixed, matrix(grams, -1, fixed.cols * fixed.cols), confidence, ridge, steps};
 }
 
+// Only the rows asked about are checked, so that one user's list costs no pass over all users.
+std::vector<User> users_at(Span<const Code> codes, Matrix<const float> factors, Sparse seen,
+                           Offset item_count) {
+  static const float kNoFactors[kMaxRank] = {};
+  std::vector<User> users(codes.size, {kNoFactors, {}});
+  for (Offset at = 0; at < codes.size; ++at) {
+    const Code code = codes[at];
+    if (code < 0) continue;
+    const Offset begin = seen.starts[code], end = seen.starts[code + 1];
+    require(0 <= begin && begin <= end && end <= seen.columns.size, "a row is out of range");
+    require_within(seen[code], 0, item_count);
+    users[at] = {factors[code], seen[code]};
+  }
+  return users;
+}
+
 }  // namespace
 
 void bind_exposure(py::module_& module) {
@@ -71,25 +87,26 @@ void bind_exposure(py::module_& module) {
           return Ranker(table, group_of, group_count, popular, links, strengths);
         });
       }))
-      .def("top", [](const Ranker& ranker, In<float> users, In<Offset> starts, In<Code> seen,
-                     In<std::uint8_t> allowed, bool exclude_seen, In<float> mixes,
-                     In<float> factors, In<float> grams, float confidence, float ridge, int steps,
-                     Code k, int threads) {
-        const Sparse pattern = sparse(starts, seen, ranker.item_count());
+      .def("top", [](const Ranker& ranker, In<Code> asked, In<float> tastes, In<Offset> starts,
+                     In<Code> seen, In<std::uint8_t> allowed, bool exclude_seen, In<float> mixes,
+                     float power, In<float> factors, In<float> grams, float confidence, float ridge,
+                     int steps, Code k, int threads) {
+        const auto table = matrix(tastes, -1, ranker.rank());
+        const std::vector<User> users =
+            users_at(codes_or_unknown(asked, table.rows), table,
+                     {span(starts, table.rows + 1), span(seen)}, ranker.item_count());
         const LeastSquares focusing = least_squares(factors, grams, confidence, ridge, steps);
         require(focusing.other.rows == ranker.item_count() &&
                     focusing.other.cols == ranker.rank() &&
                     (focusing.grams.rows == ranker.group_count() || ranker.group_count() == 1),
                 "the factors are not the ranker's");
-        const Query query{matrix(users, pattern.rows(), ranker.rank()),
-                          pattern,
-                          span(allowed, allowed.size() > 0 ? ranker.item_count() : 0),
-                          exclude_seen,
-                          mixes_of(mixes, ranker.group_count()),
-                          focusing};
+        const Query query{
+            span_of(users), span(allowed, allowed.size() > 0 ? ranker.item_count() : 0),
+            exclude_seen,   mixes_of(mixes, ranker.group_count()),
+            power,          focusing};
         require(k >= 1 && k <= ranker.item_count(), "k is out of range");
-        In<Code> items({pattern.rows(), Offset{k}});
-        In<float> scores({pattern.rows(), Offset{k}});
+        In<Code> items({query.users.size, Offset{k}});
+        In<float> scores({query.users.size, Offset{k}});
         const auto items_out = out_matrix<Code>(items);
         const auto scores_out = out_matrix<float>(scores);
         run(threads, [&](auto& workers) { ranker.top(query, items_out, scores_out, workers); });

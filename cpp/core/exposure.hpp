@@ -47,12 +47,17 @@ struct Mix {
   float halfway, focus;
 };
 
+struct User {
+  const float* factors;
+  Span<const Code> seen;
+};
+
 struct Query {
-  Matrix<const float> users;         // their factors
-  Sparse seen;                       // a row for each
+  Span<const User> users;
   Span<const std::uint8_t> allowed;  // by item; empty allows all
   bool exclude_seen;
   Span<const Mix> mixes;  // by group
+  float power;            // see `top`
   LeastSquares focusing;  // finds a user's factors within one group, if there are several
 };
 
@@ -67,7 +72,8 @@ class Ranker {
   Offset group_count() const { return group_tiles_.size() - 1; }
   int rank() const { return rank_; }
 
-  // Rows of `items` are padded with -1.
+  // Rows of `items` are padded with -1. A score is the blend, bent so that it stays positive and
+  // keeps its order, to the query's power.
   void top(const Query& query, Matrix<Code> items, Matrix<float> scores,
            const Workers& workers) const;
 

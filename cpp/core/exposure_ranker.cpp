@@ -13,6 +13,12 @@ constexpr int kTile = 2 * kLanes;
 constexpr int kTeam = 6;  // users who share each load of a tile: 12 accumulators
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
 
+float exposure_of(float blend, float power) {
+  constexpr float kSoftFloor = 1e-3f;  // blends bend toward zero below about this
+  const float size = std::sqrt(blend * blend + kSoftFloor * kSoftFloor) + std::abs(blend);
+  return std::pow((blend > 0 ? size : kSoftFloor * kSoftFloor / size) / 2, power);
+}
+
 // One user's votes. All are zero between users, so that a short history costs no pass over them.
 struct Votes {
   std::vector<float> sums;            // by place; or kRuledOut
@@ -79,11 +85,15 @@ class Search {
 
   void run(Offset first, int size, Matrix<Code> items, Matrix<float> scores) {
     factors_.assign(kTeam * rank_, 0);
-    for (int seat = 0; seat < size; ++seat) prepare(team_[seat], first + seat, items.cols);
+    for (int seat = 0; seat < size; ++seat)
+      prepare(team_[seat], query_.users[first + seat], items.cols);
     for (Offset group = 0; group < ranker_.group_count(); ++group) search(group, size);
-    for (int member = 0; member < size; ++member) {
-      team_[member].leaders.write(items[first + member], scores[first + member]);
-      team_[member].votes.clear();
+    for (int seat = 0; seat < size; ++seat) {
+      const Offset row = first + seat;
+      team_[seat].leaders.write(items[row], scores[row]);
+      team_[seat].votes.clear();
+      for (Offset at = 0; at < items.cols; ++at)
+        scores[row][at] = items[row][at] < 0 ? 0 : exposure_of(scores[row][at], query_.power);
     }
   }
 
@@ -91,7 +101,7 @@ class Search {
 
  private:
   struct Member {
-    Offset user;
+    User user;
     Votes votes;
     std::vector<std::vector<Code>> seen;  // by group
     float length;                         // of the factors, in the group being searched
@@ -99,8 +109,8 @@ class Search {
     Leaders leaders;
   };
 
-  void prepare(Member& member, Offset user, Offset k) {
-    const Span<const Code> seen = query_.seen[user];
+  void prepare(Member& member, User user, Offset k) {
+    const Span<const Code> seen = user.seen;
     member.user = user;
     member.seen.resize(ranker_.group_count());
     for (auto& items : member.seen) items.clear();
@@ -137,7 +147,7 @@ class Search {
   // It makes no difference to a user who has seen nothing elsewhere.
   float focus(const Member& member, Offset group) const {
     const Offset count = member.seen[group].size();
-    return count > 0 && count < query_.seen[member.user].size ? query_.mixes[group].focus : 0;
+    return count > 0 && count < member.user.seen.size ? query_.mixes[group].focus : 0;
   }
 
   // The votes are in units of one over the square root of all that the user has seen.
@@ -148,7 +158,7 @@ class Search {
     for (Offset group = 0; group < groups; ++group) shares_[group] = 1 - focus(member, group);
     for (Offset group = 0; group < groups; ++group) {
       if (member.seen[group].empty()) continue;
-      const float usual = shares_[group], total = query_.seen[member.user].size;
+      const float usual = shares_[group], total = member.user.seen.size;
       shares_[group] += (1 - usual) * std::sqrt(total / member.seen[group].size());
       add_votes(member, group, [&](Code place) { return shares_[group_at(place)]; });
       shares_[group] = usual;
@@ -175,7 +185,7 @@ class Search {
     const auto weight = [&](float Blend::* signal) {
       return present * mix.present.*signal + (1 - present) * others.*signal;
     };
-    const float vote_scale = 1 / std::sqrt(std::max<Offset>(query_.seen[member.user].size, 1));
+    const float vote_scale = 1 / std::sqrt(std::max<Offset>(member.user.seen.size, 1));
     member.blend = {weight(&Blend::factors), weight(&Blend::neighbours) * vote_scale,
                     weight(&Blend::popularity)};
 
@@ -183,7 +193,7 @@ class Search {
     const float share = focus(member, group);
     if (share > 0) query_.focusing.solve(seen, query_.focusing.grams[group], factors);
     for (int at = 0; at < rank_; ++at) {
-      factors[at] = share * factors[at] + (1 - share) * query_.users[member.user][at];
+      factors[at] = share * factors[at] + (1 - share) * member.user.factors[at];
       factors_[at * kTeam + seat] = factors[at];
     }
     member.length = std::sqrt(dot(factors, factors, rank_));
@@ -277,7 +287,7 @@ void Ranker::top(const Query& query, Matrix<Code> items, Matrix<float> scores,
   // Kept from call to call: fresh memory for them would cost more than one user's whole search.
   thread_local Votes spare;
   std::swap(spare, searches[0].first_votes());
-  workers.parallel_for(query.users.rows, kTeam, [&](Offset begin, Offset end, int worker) {
+  workers.parallel_for(query.users.size, kTeam, [&](Offset begin, Offset end, int worker) {
     searches[worker].run(begin, end - begin, items, scores);
   });
   std::swap(spare, searches[0].first_votes());

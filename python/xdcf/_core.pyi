@@ -176,12 +176,14 @@ class Ranker:
     ) -> None: ...
     def top(
         self,
+        asked: Codes,
         users: Floats,
         starts: Offsets,
         seen: Codes,
         allowed: NDArray[np.uint8],
         exclude_seen: bool,
         mixes: Floats,
+        power: float,
         factors: Floats,
         grams: Floats,
         confidence: float,

@@ -107,6 +107,7 @@ def test_the_ranker_equals_brute_force(exclude_seen, seed, users, items, rank, g
     share = there / np.maximum(there + halfway.T, 1)
     busy, few, none = ((parts * blend).sum(axis=2) for blend in (present, thin, absent))
     exact = np.where(there > 0, share * busy + (1 - share) * few, none)
+    exact = ((np.hypot(exact, 1e-3) + exact) / 2) ** 1.5
     exact[~allowed | (seen & exclude_seen)] = -np.inf
 
     ranker = _core.Ranker(
@@ -116,9 +117,9 @@ def test_the_ranker_equals_brute_force(exclude_seen, seed, users, items, rank, g
     mask = np.zeros(0, np.uint8) if allowed.all() else allowed.astype(np.uint8)
 
     def top(rows, threads):
-        asked = (own[rows], *compressed(seen[rows]), mask, exclude_seen, mixes)
-        return ranker.top(*asked, factors, grams, 3, 0.7, 200, k, threads)
+        asked = (np.arange(users, dtype=np.int32)[rows], own, *compressed(seen), mask, exclude_seen)
+        return ranker.top(*asked, mixes, 1.5, factors, grams, 3, 0.7, 200, k, threads)
 
     together, alone = top(slice(None), 2), top(slice(-1, None), 1)
-    assert_leaders(*together, exact)
+    assert_leaders(together[0], np.where(together[0] < 0, -np.inf, together[1]), exact)
     assert_array_equal(together[0][-1:], alone[0])

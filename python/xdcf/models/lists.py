@@ -152,7 +152,7 @@ def by_relevance(
                 products *= chance_of_like(fitted.as_learned(pairs)).reshape(products.shape)
             products[leading < 0] = -np.inf
             columns, best = _core.top_k(products, request.k, threads)
-            items[rows] = np.where(columns < 0, -1, np.take_along_axis(leading, columns, axis=1))
+            items[rows] = np.where(columns < 0, -1, leading[np.arange(len(rows))[:, None], columns])
             scores[rows], settled[block] = best, (leading[:, -1] < 0) | (best[:, -1] >= bound)
         doubtful = doubtful[~settled & (depth < request.candidates)]
         depth *= 4

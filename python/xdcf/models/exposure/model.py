@@ -8,7 +8,6 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import (
-    Array,
     Codes,
     Domains,
     Floats,
@@ -32,8 +31,6 @@ from xdcf.models.exposure.factors import (
 from xdcf.models.learned import Learned
 from xdcf.models.patterns import Pattern
 
-# Scores bend toward zero below about this, so that exposure stays positive and keeps their order.
-_SOFT_FLOOR: Final = 1e-3
 MIX_SIZE: Final = 11
 
 
@@ -112,19 +109,20 @@ class Exposure:
         threads: int,
     ) -> tuple[Codes, Floats]:
         """The ``k`` most exposed items of each user, padded with -1, and their exposure."""
-        rows = seen.rows(users)
         mask = np.zeros(0, np.uint8) if allowed is None else allowed.view(np.uint8)
         table, factoring = self.items, self.factoring
         grams = (
             table.grams if table.group_count > 1 else np.zeros((0, self.users.shape[1] ** 2), "f4")
         )
-        items, scores = table.ranker.top(
-            lookup(self.users, users),
-            rows.starts,
-            rows.columns,
+        return table.ranker.top(
+            users,
+            self.users,
+            seen.starts,
+            seen.columns,
             mask,
             exclude_seen,
             self.mixes,
+            self.power,
             table.factors,
             grams,
             factoring.confidence,
@@ -133,7 +131,6 @@ class Exposure:
             k,
             threads,
         )
-        return items, _positive(np.where(items < 0, 0, scores)) ** np.float32(self.power)
 
     def renumbered(self, index: Index, users: Codes, items: Codes | None) -> Self:
         """With the users, and the items, at these old codes. -1 adds one that is not known yet."""
@@ -166,8 +163,3 @@ class Exposure:
         factors[changed] = self.factoring.solved(rows, groups, grams, self.users, seen.threads)
         popularity[changed] = self.factoring.popularity(seen)[changed]
         return replace(self, items=replace(self.items, factors=factors, popularity=popularity))
-
-
-def _positive(scores: Array) -> Array:
-    size = np.hypot(scores, _SOFT_FLOOR) + np.abs(scores)
-    return np.where(scores > 0, size, _SOFT_FLOOR**2 / size) / np.float32(2)

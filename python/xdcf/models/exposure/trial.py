@@ -71,6 +71,11 @@ class Trial:
     def _gains(self, exposure: Exposure, users: Array, wanted: Pattern, allowed: Mask) -> Doubles:
         kept, wanted = self.kept, wanted.rows(users)
         lists, _ = exposure.top(
-            users, kept.by_user, allowed, True, min(DEPTH, len(kept.groups)), kept.threads
+            users.astype(np.int32),
+            kept.by_user,
+            allowed,
+            True,
+            min(DEPTH, len(kept.groups)),
+            kept.threads,
         )
         return _core.list_metrics(lists, wanted.starts, wanted.columns, DEPTH, kept.threads)[:, 2]
