@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from xdcf.drafts import replacing
+
 
 class Displayable:
     """A result that ``xdcf.report`` draws, in a notebook or as a page."""
@@ -14,7 +16,8 @@ class Displayable:
 
         page = render(self)
         if path is not None:
-            Path(path).write_text(page, encoding="utf-8")
+            with replacing(Path(path)) as file:
+                file.write(page.encode())
         return page
 
     def _repr_html_(self) -> str:

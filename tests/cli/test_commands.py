@@ -143,6 +143,13 @@ def test_bad_input_gives_its_cause_and_leaves_files_alone(run, command, cause):
     assert (captured.out, Path("old.csv").read_text(), len(os.listdir())) == ("", "earlier", 3)
 
 
+def test_generate(run):
+    simulate(reviews=True).to_csv("reviews.csv", index=False)
+    run("fit reviews.csv -m DHCD:epochs=1 -o text.xdcf")
+    expected = xdcf.load("text.xdcf").generate("reviews.csv")
+    assert table(run("generate text.xdcf reviews.csv")).generated_review.tolist() == list(expected)
+
+
 def test_doctor(run):
     assert "test fit         works" in run("doctor").out
 

@@ -87,6 +87,12 @@ def test_interactions_shape_lists_and_count_as_seen(tmp_path):
         assert 999 in set(each.recommend([0], k=1000).item)
 
 
+def test_interactions_that_touch_no_rated_id_are_refused():
+    swapped = pd.DataFrame({"user": ["b1"], "item": ["u1"]})
+    with pytest.raises(xdcf.DataError, match="share no user and no item"):
+        xdcf.Biases().fit(simulate(domains=["books"]), interactions=swapped)
+
+
 def test_an_id_without_ratings_is_predicted_as_an_unknown_one(name, train):
     pair = pd.DataFrame({"user": ["viewer"], "item": ["b1"]})
     model = make(name).fit(train, interactions=pair)

@@ -115,3 +115,9 @@ def test_a_split_that_cannot_be_made_says_why():
     ]:
         with pytest.raises(xdcf.XdcfError, match=message):
             call()
+
+
+def test_splits_import_under_their_public_name():
+    from xdcf.split import kfold
+
+    assert len(kfold(simulate(), 3)) == 3

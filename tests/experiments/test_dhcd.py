@@ -6,6 +6,7 @@ import pytest
 
 import xdcf
 from tests.neural.corpus import reviews
+from xdcf.cli import main
 from xdcf.experiments import dhcd_data, reproduce
 
 
@@ -24,7 +25,7 @@ def amazon_files(tmp_path):
 
 
 def test_amazon_files_give_every_table_and_a_second_run_fits_nothing(
-    amazon_files, tmp_path, monkeypatch
+    amazon_files, tmp_path, monkeypatch, capsys
 ):
     out = tmp_path / "out"
     tables = reproduce("dhcd", amazon_files, out, quick=True, show=len)
@@ -54,6 +55,9 @@ def test_amazon_files_give_every_table_and_a_second_run_fits_nothing(
     monkeypatch.setattr(xdcf.Model, "fit", None)
     again = reproduce("dhcd", amazon_files, out, quick=True, show=len)
     assert all(table.equals(again[name]) for name, table in tables.items())
+    with pytest.raises(SystemExit, match="0"):
+        main(["reproduce", "dhcd", "--quick", "-o", str(out), "--data", *map(str, amazon_files)])
+    assert f"{rmse:.4f}" in capsys.readouterr().out
 
 
 def test_cold_users_keep_five_training_ratings_and_the_same_test_rows():

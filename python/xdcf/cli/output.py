@@ -1,10 +1,9 @@
 """Where results go: a table on a terminal, CSV in a pipe, or a file once it is whole."""
 
 import os
-import secrets
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any, Final
@@ -13,6 +12,7 @@ from typer import Option
 
 from xdcf.cli.inputs import split_name
 from xdcf.cli.messages import printable, say
+from xdcf.drafts import replacing
 from xdcf.errors import DataError, SettingError
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Output:
         """One table, given in at least one chunk."""
         from xdcf.cli import formats
 
-        with replacing(self.output) as file:
+        with _opened(self.output) as file:
             if self._format == "csv":
                 formats.write_csv(frames, file, self.raw)
             else:
@@ -56,14 +56,13 @@ class Output:
     def show(self, result: Any, table: "pd.DataFrame", html: Path | None, words: str) -> None:
         """A result in full for a person, or else its table, with its words on standard error."""
         if self._format == "text":
-            with replacing(self.output) as file:
+            with _opened(self.output) as file:
                 file.write(f"{printable(str(result))}\n".encode())
         else:
             say(words)
             self.write([table])
         if html is not None:
-            with replacing(html) as file:
-                file.write(result.to_html().encode())
+            result.to_html(html)
             say(f"Wrote {html}.")
 
     @property
@@ -89,26 +88,10 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | 
 
 
 @contextmanager
-def replacing(path: Path | None) -> Iterator[IO[bytes]]:
-    """Standard output, or a draft that takes the file's place only if all goes well."""
-    if path is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-        return
-    if path.exists() and not path.is_file():  # a pipe or a device
-        with path.open("wb") as file:
-            yield file
-        return
-    target = path.resolve()
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            yield file
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+def _opened(path: Path | None) -> Iterator[IO[bytes]]:
+    with nullcontext(sys.stdout.buffer) if path is None else replacing(path) as file:
+        yield file
+        file.flush()
 
 
 def _statuses(inputs: Iterable[str | Path | None]) -> Iterator[os.stat_result]:

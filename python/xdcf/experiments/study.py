@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from xdcf.drafts import draft_of
 from xdcf.errors import DataError, SettingError
 from xdcf.evaluation.comparison import Comparison
 from xdcf.evaluation.pool import Work, pool
@@ -69,8 +70,8 @@ class Study:
         with pool(work, shared, fits=len(todo), rows=rows, jobs=self.jobs, client=None) as runner:
             done = progress(runner(list(todo.values())), name, len(todo))
             for result, path in zip(done, todo, strict=True):
-                result.to_parquet(path.with_suffix(".part"))
-                path.with_suffix(".part").replace(path)
+                with draft_of(path) as draft:
+                    result.to_parquet(draft)
         return [pd.read_parquet(path) for path in paths]
 
     def note(self, text: str) -> None:

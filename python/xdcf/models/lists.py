@@ -91,9 +91,9 @@ def in_own_domains(
     users: Codes,
     rank: Callable[[Request, Codes], tuple[Codes, Floats]],
 ) -> tuple[Codes, Floats]:
-    """Rank for each user. One who belongs to a domain gets its items, unless one is asked for."""
-    everyone = fitted.index.users
-    if everyone.shared or request.domain != NO_DOMAIN or len(fitted.index.domains) == 1:
+    """Rank for each user. Where the domains share nothing, a list stays in its user's domain."""
+    index, everyone = fitted.index, fitted.index.users
+    if index.shared != "none" or request.domain != NO_DOMAIN or len(index.domains) == 1:
         return rank(request, users)
     (items, scores), homes = _blank(users, request), lookup(everyone.home, users, NO_DOMAIN)
     for home in np.unique(homes).tolist():

@@ -2,20 +2,18 @@
 
 import json
 import os
-import secrets
 import zlib
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
 from xdcf.arrays import Array
+from xdcf.drafts import draft_of, is_special
 from xdcf.errors import ModelFileError
 
 FORMAT_VERSION: Final = 1
 
 
 def write_model_file(path: Path, description: dict[str, Any], arrays: dict[str, Array]) -> None:
-    """Write beside ``path`` and then rename, so that an earlier file stays whole until then."""
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
@@ -26,36 +24,14 @@ def write_model_file(path: Path, description: dict[str, Any], arrays: dict[str, 
         "description": text,
         "checksum": _checksum(text, arrays),
     }
-    target = Path(os.path.realpath(path))  # a link keeps pointing at the model
-    if os.path.exists(target) and not target.is_file():
+    if is_special(path):
         raise ModelFileError(f"Cannot save to {path}: it is a folder or a device. Name a file.")
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        draft.touch(exist_ok=False)
-        mode = (target if target.exists() else draft).stat().st_mode
-        draft.chmod(0o600)  # it holds who rated what, and may replace a private file
-        save_file(arrays, draft, metadata)
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        draft.chmod(mode)
-        draft.replace(target)
+        with draft_of(path) as draft:
+            save_file(arrays, draft, metadata)
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", error)
         raise ModelFileError(f"Cannot save to {path}: {cause}. Nothing was replaced.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-    _sync_folder(target.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a rename outlast a power cut, where the system allows it."""
-    with suppress(OSError):
-        handle = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
 
 
 def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:

@@ -13,6 +13,7 @@ from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index
 from xdcf.data.ratings import Ratings
 from xdcf.data.reading import read_table
+from xdcf.data.table import Table
 from xdcf.data.widening import Newcomers, widen
 from xdcf.errors import DataError
 from xdcf.models.training import Rows
@@ -31,6 +32,7 @@ def with_side_data(
     if items is not None:
         newcomers.append(Newcomers("item", items.ids, items.domain, "item_features"))
     if table is not None:
+        _require_overlap(ratings.index, table)
         newcomers += Newcomers.of_table(ratings.index, table, "interactions")
     if not newcomers:
         return ratings, None, None, None
@@ -46,6 +48,16 @@ def with_side_data(
         _matrix(index, "item", items, item),
         touched,
     )
+
+
+def _require_overlap(index: Index, interactions: Table) -> None:
+    user, item = interactions.user, interactions.item
+    if len(user) and not (index.users.has(user).any() or index.items.has(item).any()):
+        raise DataError(
+            "The interactions share no user and no item with the ratings, so nothing links them. "
+            f"Their users look like {user.names[0].as_py()!r}, and the ratings' like "
+            f"{index.users.names[0].as_py()!r}."
+        )
 
 
 def _matrix(index: Index, role: str, features: Features | None, rated: Codes) -> Floats | None:

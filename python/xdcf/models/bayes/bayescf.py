@@ -9,14 +9,13 @@ import pandas as pd
 
 from xdcf.arrays import Doubles, counts_of
 from xdcf.data.index import Pairs
-from xdcf.errors import NotFittedError, SettingError
-from xdcf.models.base import Model
 from xdcf.models.bayes.posterior import Posterior
 from xdcf.models.bayes.priors import Habits
 from xdcf.models.bayes.sampler import Sampler
 from xdcf.models.bayes.summarise import summarise
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
+from xdcf.models.sources import learned_from
 from xdcf.models.training import Training, are_large
 from xdcf.runtime import serial_blas
 
@@ -105,19 +104,10 @@ class BayesCF(RatingModel[Posterior]):
             )
 
     def _habits(self) -> Habits | None:
-        source = self.source
-        if source is None:
+        if self.source is None:
             return None
-        if not isinstance(source, Model):
-            source = BayesCF(seed=self.seed, threads=self.threads).fit(source)
-        if not isinstance(source, BayesCF):
-            raise SettingError(
-                f"BayesCF's source must be ratings or a fitted BayesCF, not {source!r}."
-            )
-        try:
-            return source._fitted.learned.habits
-        except NotFittedError:
-            raise NotFittedError("BayesCF's source is not fitted. Fit it first.") from None
+        fresh = BayesCF(seed=self.seed, threads=self.threads)
+        return learned_from(self.source, fresh, "BayesCF").habits
 
     def _mean_quantile(self, pairs: Pairs, share: float) -> Doubles:
         stars = self._fitted.learned.shifted_score(

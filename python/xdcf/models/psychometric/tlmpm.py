@@ -4,11 +4,11 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from xdcf.arrays import Floats
-from xdcf.errors import NotFittedError, SettingError
-from xdcf.models.base import Model
+from xdcf.errors import SettingError
 from xdcf.models.psychometric.base import Psychometric
 from xdcf.models.psychometric.cfmpm import CFMPM
 from xdcf.models.psychometric.thresholds import resample
+from xdcf.models.sources import learned_from
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -22,26 +22,11 @@ class TLMPM(Psychometric):
 
     source: Any = None
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if isinstance(self.source, Model) and not isinstance(self.source, Psychometric):
-            raise SettingError(
-                f"TLMPM's source must be ratings or a fitted CFMPM, not {self.source!r}."
-            )
-
     def _frozen_thresholds(self, level_count: int) -> Floats:
-        source = self.source
-        if source is None:
+        if self.source is None:
             raise SettingError(
                 "TLMPM needs source=, the ratings of another domain or a CFMPM fitted on them. "
                 "Without one, use CFMPM."
             )
-        if not isinstance(source, Psychometric):
-            shared = {each.name: getattr(self, each.name) for each in fields(Psychometric)}
-            source = CFMPM(**shared).fit(source)
-        try:
-            return resample(source._fitted.learned.thresholds, level_count)
-        except NotFittedError:
-            raise NotFittedError(
-                "TLMPM's source is a CFMPM that is not fitted. Fit it first."
-            ) from None
+        fresh = CFMPM(**{each.name: getattr(self, each.name) for each in fields(Psychometric)})
+        return resample(learned_from(self.source, fresh, "TLMPM").thresholds, level_count)
