@@ -44,25 +44,26 @@ inline void add_tile(const float* a, Offset a_stride, const float* b, Offset b_s
   for (int row = 0; row < 8; ++row) store(tile + row * tile_stride, sums[row]);
 }
 
+// The next `8 * kParts` columns of `times_matrix`. Eight sums keep two multiply-add units busy.
+template <int kParts>
+void times_columns(const float* x, const float* m, Offset stride, int rows, float* out) {
+  Eight sums[kParts] = {};
+  for (int row = 0; row < rows; ++row) {
+#pragma GCC unroll 8
+    for (int part = 0; part < kParts; ++part)
+      sums[part] += x[row] * load8(m + row * stride + 8 * part);
+  }
+#pragma GCC unroll 8
+  for (int part = 0; part < kParts; ++part) store(out + 8 * part, sums[part]);
+}
+
 // out = x' m for the first `rows` rows and `width` columns of m.
 inline void times_matrix(const float* x, const float* m, Offset stride, int rows, int width,
                          float* out) {
   int at = 0;
-  for (; at + 32 <= width; at += 32) {
-    Eight sums[4] = {};
-    for (int row = 0; row < rows; ++row) {
-#pragma GCC unroll 4
-      for (int part = 0; part < 4; ++part)
-        sums[part] += x[row] * load8(m + row * stride + at + 8 * part);
-    }
-#pragma GCC unroll 4
-    for (int part = 0; part < 4; ++part) store(out + at + 8 * part, sums[part]);
-  }
-  for (; at < width; at += 8) {
-    Eight total{};
-    for (int row = 0; row < rows; ++row) total += x[row] * load8(m + row * stride + at);
-    store(out + at, total);
-  }
+  for (; at + 64 <= width; at += 64) times_columns<8>(x, m + at, stride, rows, out + at);
+  for (; at + 32 <= width; at += 32) times_columns<4>(x, m + at, stride, rows, out + at);
+  for (; at < width; at += 8) times_columns<1>(x, m + at, stride, rows, out + at);
 }
 
 }  // namespace xdcf

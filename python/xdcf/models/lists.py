@@ -164,7 +164,8 @@ def by_similarity(
 ) -> tuple[Codes, Floats]:
     """As ``by_rating``, for the items most like each of ``items``. An unseen one gets no list."""
     found, scores = _blank(items, request)
-    for block in _blocks(len(items), len(table.groups), request):
+    # One pass over the items' factors serves eight as cheaply as one.
+    for block in _blocks(len(items), min(len(table.groups), _BLOCK_CELLS // 8), request):
         some = items[block]
         cells = table.similarities(some, threads)
         unseen = (some < 0) | ~cells.any(axis=1)

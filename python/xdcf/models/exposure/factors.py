@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Final, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from xdcf import _core
 from xdcf.arrays import Domains, Floats, owners, starts_of
 from xdcf.data.index import Index
 from xdcf.models.patterns import Pattern
-
-STEPS_FROM_ZERO: Final = 8  # of conjugate gradients
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class Factoring:
     ) -> Floats:
         """The factors of these rows alone, given the other side's."""
         own = np.zeros((len(rows), other.shape[1]), np.float32)
-        self._solve(rows, groups, grams, other, own, STEPS_FROM_ZERO, threads)
+        self._solve(rows, groups, grams, other, own, 8, threads)
         return own
 
     def popularity(self, seen: Seen) -> Floats:

@@ -20,18 +20,13 @@ from xdcf.arrays import (
     runs,
 )
 from xdcf.data.index import Index
-from xdcf.models.exposure.factors import (
-    STEPS_FROM_ZERO,
-    Factoring,
-    Seen,
-    group_grams,
-    groups_of,
-    item_groups,
-)
+from xdcf.models.exposure.factors import Factoring, Seen, group_grams, groups_of, item_groups
 from xdcf.models.learned import Learned
 from xdcf.models.patterns import Pattern
 
 MIX_SIZE: Final = 11
+# Of conjugate gradients. Within one group the ridge weighs heavily, so few are enough.
+_FOCUS_STEPS: Final = 3
 
 
 @dataclass(frozen=True)
@@ -127,7 +122,7 @@ class Exposure:
             grams,
             factoring.confidence,
             factoring.ridge,
-            STEPS_FROM_ZERO,
+            _FOCUS_STEPS,
             k,
             threads,
         )
