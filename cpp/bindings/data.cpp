@@ -7,6 +7,23 @@
 namespace xdcf::bindings {
 
 void bind_data(py::module_& module) {
+  module.def("count_codes", [](In<Code> values, Code size) {
+    require(size >= 0, "the size is negative");
+    const auto all = span(values);
+    In<Offset> counts(size);
+    const auto out = out_span<Offset>(counts);
+    require(run(1, [&](auto&) { return count_codes(all, out); }), "a code is out of range");
+    return counts;
+  });
+
+  module.def("renumber", [](In<Code> values, In<Code> new_codes) {
+    const auto all = span(values), table = span(new_codes);
+    In<Code> renumbered(all.size);
+    const auto out = out_span<Code>(renumbered);
+    require(run(1, [&](auto&) { return renumber(all, table, out); }), "a code is out of range");
+    return renumbered;
+  });
+
   module.def("sort_pairs", [](In<Code> major, In<Code> minor, Code major_count, int threads) {
     require(major_count >= 0 && major.size() <= UINT32_MAX, "too many rows");
     const auto majors = codes(major, major_count);

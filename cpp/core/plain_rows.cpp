@@ -3,57 +3,79 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/simd.hpp"
+
 namespace xdcf {
 namespace {
 
 constexpr std::uint64_t kOnes = 0x0101010101010101u;
+constexpr std::size_t kSlab = 1 << 13;  // bytes whose stops stay in the nearest cache
 constexpr int kExactDigits = 15;
 constexpr double kTens[] = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                             1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
 
-// Hands out the places of the separators, quotes and line feeds, which it finds 64 bytes at a time.
-class Stops {
- public:
-  Stops(std::string_view block, char separator, char quote)
-      : window_(block.data()), end_(window_ + block.size()), separator_(separator), quote_(quote) {
-    search();
+// One bit for each of 64 bytes, set where it is one of these two or a line feed.
+inline std::uint64_t stops_among(const char* at, char separator, char quote) {
+  using Bytes = char __attribute__((vector_size(16)));
+  std::uint64_t found = 0;
+#pragma GCC unroll 4
+  for (int part = 0; part < 4; ++part) {
+    const Bytes bytes = load<Bytes>(at + 16 * part);
+    const auto equal = (bytes == separator) | (bytes == quote) | (bytes == '\n');
+#ifdef __SSE2__
+    found |= std::uint64_t(_mm_movemask_epi8((__m128i)equal)) << (16 * part);
+#else
+    std::uint64_t words[2];
+    store(words, equal);
+    // The product gathers one bit of each byte in the top byte.
+    for (int half = 0; half < 2; ++half)
+      found |= ((words[half] & kOnes) * 0x0102040810204080u >> 56) << (16 * part + 8 * half);
+#endif
   }
+  return found;
+}
 
-  // There must be one more. A line feed ends the block.
-  const char* next() {
-    while (found_ == 0) {
-      window_ += 64;
-      search();
+// Writes the place after each such byte, and returns their number. It may write 8 entries more.
+Offset find_stops(std::string_view text, char separator, char quote, std::uint32_t* after) {
+  Offset count = 0;
+  for (std::uint32_t window = 0; window < text.size(); window += 64) {
+    char tail[64];
+    const char* at = text.data() + window;
+    if (text.size() - window < 64) {
+      std::fill(std::copy(at, text.data() + text.size(), tail), tail + 64,
+                separator == 'x' ? 0 : 'x');
+      at = tail;
     }
-    const char* stop = window_ + __builtin_ctzll(found_);
-    found_ &= found_ - 1;
-    return stop;
-  }
-
- private:
-  void search() {
-    using Bytes = char __attribute__((vector_size(16)));
-    Bytes parts[4] = {};
-    if (end_ - window_ >= 64) {
-      std::memcpy(parts, window_, 64);
-    } else {
-      std::memcpy(parts, window_, end_ - window_);
-    }
-    for (int part = 0; part < 4; ++part) {
-      const auto equal =
-          (parts[part] == separator_) | (parts[part] == quote_) | (parts[part] == '\n');
-      std::uint64_t words[2];
-      std::memcpy(words, &equal, 16);
-      // The product gathers one bit of each byte in the top byte.
-      for (int half = 0; half < 2; ++half)
-        found_ |= ((words[half] & kOnes) * 0x0102040810204080u >> 56) << (16 * part + 8 * half);
+    std::uint64_t found = stops_among(at, separator, quote);
+    std::uint32_t* out = after + count;
+    count += __builtin_popcountll(found);
+    // Eight at a time, needed or not: a loop that ends where they do would be mispredicted.
+    for (; found != 0; out += 8) {
+#pragma GCC unroll 8
+      for (int k = 0; k < 8; ++k, found &= found - 1)
+        out[k] = window + 1 + __builtin_ctzll(found | 1ull << 63);
     }
   }
+  return count;
+}
 
-  const char *window_, *end_;
-  char separator_, quote_;
-  std::uint64_t found_ = 0;
-};
+// Leaves only the stops that end values. Gives -1 unless each pair of quotes encloses a whole value
+// with no quote or line feed in it.
+Offset drop_quoted(const char* text, char separator, std::uint32_t* after, Offset count) {
+  Offset kept = 0;
+  std::uint32_t start = 0;
+  for (Offset at = 0; at < count; ++at) {
+    if (text[after[at] - 1] == '"') {
+      if (after[at] - 1 != start) return -1;
+      do ++at;  // a line feed ends the text, so there is always another
+      while (text[after[at] - 1] == separator);
+      if (text[after[at] - 1] != '"' || after[at + 1] != after[at] + 1) return -1;
+      if (text[after[++at] - 1] == '"') return -1;
+    }
+    start = after[kept++] = after[at];
+  }
+  return kept;
+}
 
 // Eight digits at once, by adding neighbours in pairs. False if they are not all digits.
 inline bool read_eight_digits(const char* at, std::int64_t& digits) {
@@ -91,6 +113,54 @@ inline bool read_decimal(const char* at, const char* end, double& number) {
   return true;
 }
 
+// Some whole lines, whose value number k runs from starts[k] to the byte before starts[k + 1].
+struct Lines {
+  const char* text;
+  const std::uint32_t* starts;
+  Offset rows, width;
+  bool has_quotes;
+
+  std::string_view value(Offset row, Offset column) const {
+    const std::uint32_t* start = starts + row * width + column;
+    const bool quoted = has_quotes && text[start[0]] == '"';
+    return {text + start[0] + quoted, start[1] - start[0] - 1 - 2 * quoted};
+  }
+
+  // With as many rows as line feeds, it is enough that each row ends in one.
+  bool are_whole_and_filled() const {
+    for (Offset row = 0; row < rows; ++row) {
+      if (text[starts[(row + 1) * width] - 1] != '\n') return false;
+      Offset column = 0;
+      while (column < width && (value(row, column).empty() || value(row, column)[0] == ' '))
+        ++column;
+      if (column == width) return false;
+    }
+    return true;
+  }
+};
+
+// A column's text never gets ahead of the block, so a short copy may run over its end.
+void copy_texts(Lines lines, Offset column, const char* block_end, char* text, Offset* starts) {
+  Offset size = starts[0];
+  for (Offset row = 0; row < lines.rows; ++row) {
+    const std::string_view value = lines.value(row, column);
+    if (value.size() <= 16 && block_end - value.data() >= 16) {
+      std::memcpy(text + size, value.data(), 16);
+    } else {
+      std::memcpy(text + size, value.data(), value.size());
+    }
+    starts[row + 1] = size += value.size();
+  }
+}
+
+bool read_numbers(Lines lines, Offset column, double* numbers) {
+  for (Offset row = 0; row < lines.rows; ++row) {
+    const std::string_view value = lines.value(row, column);
+    if (!read_decimal(value.data(), value.data() + value.size(), numbers[row])) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Offset count_lines(std::string_view block) {
@@ -106,46 +176,32 @@ Offset count_lines(std::string_view block) {
 
 bool split_plain_rows(std::string_view block, char separator, bool quoted,
                       const std::vector<Field>& fields) {
-  if (block.empty() || block.back() != '\n' || fields.empty() || separator == '\n' ||
-      separator == '"')
+  if (block.empty() || block.back() != '\n' || block.size() > INT32_MAX || fields.empty() ||
+      separator == '\n' || separator == '"')
     return false;
-  const char *at = block.data(), *const end = at + block.size();
-  const Field *const first = fields.data(), *const last = &fields.back();
   for (const Field& field : fields)
     if (field.starts != nullptr) field.starts[0] = 0;
-  const char quote = quoted ? '"' : '\n';
-  Stops stops(block, separator, quote);
-  for (Offset row = 0; at < end; ++row) {
-    Offset filled = 0;
-    for (const Field* field = first; field <= last; ++field) {
-      const char *value = at, *stop = stops.next();
-      if (*stop == quote && quoted) {
-        if (stop != value++) return false;
-        do stop = stops.next();
-        while (*stop == separator);
-        if (*stop != quote || stops.next() != stop + 1) return false;
-        at = stop + 1;
-      } else {
-        at = stop;
-      }
-      if (*at++ != (field == last ? '\n' : separator)) return false;
-
-      const Offset size = stop - value;
-      filled += size > 0 && *value != ' ';
-      if (field->starts != nullptr) {
-        // A column's text never gets ahead of the block, so a short copy may run over its end.
-        char* const to = field->text + field->starts[row];
-        if (size <= 16 && end - value >= 16) {
-          std::memcpy(to, value, 16);
-        } else {
-          std::memcpy(to, value, size);
-        }
-        field->starts[row + 1] = field->starts[row] + size;
-      } else if (field->numbers != nullptr && !read_decimal(value, stop, field->numbers[row])) {
+  const Offset width = fields.size();
+  const char* const end = block.data() + block.size();
+  std::vector<std::uint32_t> starts;
+  // First the stops and then column by column, so that each loop's branches can be foreseen.
+  for (Offset first = 0; !block.empty();) {
+    const std::string_view text =
+        block.substr(0, block.find('\n', std::min(kSlab, block.size() - 1)) + 1);
+    starts.resize(std::max(starts.size(), text.size() + 9));
+    const bool has_quotes = quoted && text.find('"') != text.npos;
+    Offset count = find_stops(text, separator, has_quotes ? '"' : '\n', &starts[1]);
+    if (has_quotes) count = drop_quoted(text.data(), separator, &starts[1], count);
+    const Lines lines{text.data(), starts.data(), count_lines(text), width, has_quotes};
+    if (count != lines.rows * width || !lines.are_whole_and_filled()) return false;
+    for (Offset column = 0; column < width; ++column) {
+      const Field& field = fields[column];
+      if (field.starts != nullptr) copy_texts(lines, column, end, field.text, field.starts + first);
+      if (field.numbers != nullptr && !read_numbers(lines, column, field.numbers + first))
         return false;
-      }
     }
-    if (filled == 0) return false;
+    first += lines.rows;
+    block.remove_prefix(text.size());
   }
   return true;
 }

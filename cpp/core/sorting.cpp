@@ -35,6 +35,23 @@ std::string_view text_at(Texts texts, Offset place) {
 
 }  // namespace
 
+bool count_codes(Span<const Code> codes, Span<Offset> counts) {
+  std::fill(counts.begin(), counts.end(), 0);
+  for (const Code code : codes) {
+    if (code < 0 || code >= counts.size) return false;
+    ++counts[code];
+  }
+  return true;
+}
+
+bool renumber(Span<const Code> codes, Span<const Code> new_codes, Span<Code> out) {
+  for (Offset at = 0; at < codes.size; ++at) {
+    if (codes[at] < 0 || codes[at] >= new_codes.size) return false;
+    out[at] = new_codes[codes[at]];
+  }
+  return true;
+}
+
 void find_texts(Texts sorted, Texts wanted, Span<Code> places) {
   const Offset count = sorted.starts.size - 1;
   for (Offset row = 0; row < places.size; ++row) {

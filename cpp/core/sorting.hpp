@@ -10,6 +10,11 @@ namespace xdcf {
 void sort_pairs(Span<const Code> major, Span<const Code> minor, Span<Offset> starts,
                 Span<std::uint32_t> order, const Workers& workers);
 
+// These two check each code as they pass it, since a pass for that would double their time. They
+// return false at one that is out of range.
+bool count_codes(Span<const Code> codes, Span<Offset> counts);
+bool renumber(Span<const Code> codes, Span<const Code> new_codes, Span<Code> out);
+
 // Arrow's layout for text: entry k is bytes[starts[k], starts[k + 1]).
 struct Texts {
   Span<const Offset> starts;

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from xdcf import _core
+
 Codes: TypeAlias = NDArray[np.int32]
 Domains: TypeAlias = NDArray[np.int16]
 Levels: TypeAlias = NDArray[np.uint8]
@@ -58,9 +60,7 @@ def aligned_zeros(rows: int, columns: int) -> Floats:
 
 def counts_of(codes: Array, size: int) -> Offsets:
     """How often each code stands. Unlike ``np.bincount``, it makes no 64-bit copy of the codes."""
-    counts = np.zeros(size, np.int64)
-    np.add.at(counts, codes, 1)
-    return counts
+    return _core.count_codes(codes, size)
 
 
 def padded(width: int) -> int:

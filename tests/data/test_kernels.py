@@ -41,6 +41,33 @@ def test_plain_rows_agree_with_csv_or_are_declined(rows):
     assert list(split) == [(a, float(b), c) for a, b, c in csv.reader(io.StringIO(text))]
 
 
+@pytest.mark.parametrize("form", ["u{}", '"u,{}"'])
+def test_a_long_block_is_split_whole_or_declined(form):
+    lines = [f"{form.format(row)},{row / 4},{'x' * (row % 40)}\n" for row in range(3000)]
+    first, numbers, last = _core.split_plain_rows("".join(lines).encode(), ",", True, "tnt")[1]
+    split = zip(text_array(*first).to_pylist(), numbers, text_array(*last).to_pylist(), strict=True)
+    assert list(split) == [(a, float(b), c) for a, b, c in csv.reader(lines)]
+    for bad in ["a,1\nb,2,c,d\n", '"a"b,1,c\n', '"a""b",1,c\n', 'a,1,"c\n', "\n"]:
+        text = "".join([*lines[:2500], bad, *lines[2500:]])
+        assert _core.split_plain_rows(text.encode(), ",", True, "tnt") is None
+
+
+@given(st.text('a1,"\n ', max_size=40))
+def test_any_text_that_is_split_agrees_with_csv(text):
+    if found := _core.split_plain_rows(f"{text}\n".encode(), ",", True, "tt"):
+        rows = zip(*(text_array(*column).to_pylist() for column in found[1]), strict=True)
+        assert list(map(list, rows)) == list(csv.reader(io.StringIO(f"{text}\n")))
+
+
+def test_codes_are_counted_and_renumbered():
+    codes, new = np.random.default_rng(0).integers(0, 50, (2, 500), np.int32)
+    np.testing.assert_array_equal(_core.count_codes(codes, 60), np.bincount(codes, minlength=60))
+    np.testing.assert_array_equal(_core.renumber(codes, new), new[codes])
+    for call in (lambda: _core.count_codes(codes, 9), lambda: _core.renumber(codes - 1, new)):
+        with pytest.raises(ValueError, match="out of range"):
+            call()
+
+
 def test_every_repeat_is_marked_and_few_other_rows():
     user, item = np.random.default_rng(0).integers(0, 1000, (2, 50_000), np.int32)
     counts = Counter(zip(user, item, strict=True))

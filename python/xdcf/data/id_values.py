@@ -77,6 +77,8 @@ class Ids:
 
     def _tidy(self, column: IdColumn) -> IdColumn:
         """Undo what exports do to IDs: padding, and 196 written as 196.0."""
+        if pc.all(pc.ascii_is_alnum(column.names)).as_py():
+            return column
         names = pc.utf8_trim_whitespace(column.names)
         if pc.all(pc.match_substring_regex(names, r"^(-?\d+\.0+)?$")).as_py():
             names = pc.replace_substring_regex(names, r"\.0+$", "")

@@ -65,12 +65,11 @@ class Entities:
     ) -> tuple[Self, Codes]:
         """The entities that stand in these rows, and each row's code."""
         order = pc.sort_indices(column.names).to_numpy()
-        used = np.zeros(len(order), bool)
-        used[column.codes] = True
+        used = _core.count_codes(column.codes, len(order)) > 0
         order = order[used[order]]
         rank = np.zeros(len(used), np.int32)
         rank[order] = np.arange(len(order), dtype=np.int32)
-        names, codes = column.names.take(order), rank[column.codes]
+        names, codes = column.names.take(order), _core.renumber(column.codes, rank)
         name = np.arange(len(names), dtype=np.int32)
         if domain_count == 1:
             return cls(names, name, np.zeros(len(name), np.int16), shared, column.integer), codes
