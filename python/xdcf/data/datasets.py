@@ -28,13 +28,13 @@ class Dataset:
         return f"{self.name}: {self.url}\nTerms: {self.terms}\nCite: {self.citation}"
 
 
-# Each with its MD5, where one is on record. GroupLens replaces the "latest" sets from time to time.
+# Each with its MD5, but GroupLens replaces the "latest" sets from time to time.
 _MOVIELENS: Final = {
     "ml-100k": "0e33842e24a9c977be4e0107933c0723",
     "ml-1m": "c4d9eecfca2ab87c1945afe126590906",
     "ml-10m": "ce571fd55effeba0271552578f2648bd",
-    "ml-20m": None,
-    "ml-25m": None,
+    "ml-20m": "cd245b17a1ae2cc31bb14903e1204af3",
+    "ml-25m": "6b51fb2759a8657d3bfcbfc42b592ada",
     "ml-32m": "d472be332d4daa821edc399621853b57",
     "ml-latest-small": None,
     "ml-latest": None,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from xdcf import _core
-from xdcf.arrays import Codes, Doubles, Mask, starts_of
+from xdcf.arrays import Codes, Doubles, Mask
 from xdcf.data.ids import NO_DOMAIN, Entities
 from xdcf.data.index import Pairs
 from xdcf.data.reading import read_table
@@ -14,6 +14,7 @@ from xdcf.data.table import Table
 from xdcf.errors import DataError, UnsupportedError, warn
 from xdcf.models.base import Unknown, report_unknown
 from xdcf.models.lists import Order, Request
+from xdcf.models.patterns import Pattern
 from xdcf.models.rating_model import RatingModel
 
 LIST_METRICS: Final = ("recall", "precision", "ndcg", "map", "hit_rate")
@@ -164,14 +165,13 @@ def _score_lists(
 
     (users, user), (_, item) = own_codes(index.users, "user"), own_codes(index.items, "item")
     item = np.where(pairs.item[liked] >= 0, pairs.item[liked], len(index.items) + item)
-    likes = np.unique(user.astype(np.int64) << 32 | item)
-    starts = starts_of(np.bincount(likes >> 32, minlength=len(users)))
+    likes = Pattern.of_pairs(user, item, len(users), len(index.items) + len(item))
     asked = np.zeros(len(users), np.int32)
     asked[user] = pairs.user[liked]
 
     request = Request.of(model._fitted, k, None if code == NO_DOMAIN else index.domains[code])
     lists, _ = model._top_items(request, asked, by, like)
-    values = _core.list_metrics(lists, starts, likes.astype(np.int32), k, model._threads)
+    values = _core.list_metrics(lists, likes.starts, likes.columns, k, model._threads)
     frame = pd.DataFrame(values, columns=list(LIST_METRICS))
     frame.insert(0, "user", users.ids().to_pandas())
     return frame, len(np.unique(lists[lists >= 0])) / max(request.candidates, 1)
