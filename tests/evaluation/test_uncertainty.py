@@ -27,9 +27,8 @@ def test_the_standard_error_is_that_of_scipys_bootstrap(users):
     def gap(a, b, n, axis):
         return np.sqrt(a.sum(axis) / n.sum(axis)) - np.sqrt(b.sum(axis) / n.sum(axis))
 
-    expected = stats.bootstrap(
-        (*totals.T, counts), gap, paired=True, method="percentile", n_resamples=1000, rng=rng
-    )
+    options = {"paired": True, "method": "percentile", "n_resamples": 1000, "random_state": rng}
+    expected = stats.bootstrap((*totals.T, counts), gap, **options)
     found = Resampled.of(np.arange(users), totals, counts, True, 0).difference(0, 1)
     assert found.value == pytest.approx(gap(*totals.T, counts, 0))
     assert found.error == pytest.approx(expected.standard_error, rel=0.08)

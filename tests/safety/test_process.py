@@ -70,7 +70,7 @@ def test_ctrl_c_stops_a_kernel_before_its_end(threads):
     groups = np.arange(rows + 1), np.zeros(rows, np.int32)
     other = np.random.default_rng(0).random((length, rank), np.float32)
     gram, own = (other.T @ other).reshape(1, -1), np.zeros((rows, rank), np.float32)
-    arguments = (starts, columns, *groups, gram, other, 2.0, 1.0, 50, own, threads)
+    arguments = (starts, columns, *groups, other, gram, 2.0, 1.0, 50, own, threads)
     assert interrupted(lambda: _core.solve_exposure(*arguments))
     assert not own[-1].any()
 
