@@ -85,6 +85,8 @@ def fit_exposure(seen: Seen, seed: int) -> Exposure:
         return _best(
             [mixes, *rivals],
             lambda each: np.concatenate([judge(best.exposure(each), scope) for judge in judges]),
+            # Newcomers are few, so by their lists alone one of several rivals often wins by luck.
+            margin=1.25 if trial.usual in judges else 2.0,
         )
 
     # What suits one large group can harm another, so each is judged apart. The rest go together.
