@@ -5,6 +5,7 @@
 
 #include "core/bayes.hpp"
 #include "core/eight.hpp"
+#include "core/huge_pages.hpp"
 
 namespace xdcf::bayes {
 namespace {
@@ -64,9 +65,9 @@ Observations::Observations(Sparse rated, Span<const Domain> domains,
   for (const Code item : rated.columns) ++item_starts[item + 1];
   std::partial_sum(item_starts.begin(), item_starts.end(), item_starts.begin());
   std::vector<Offset> next(item_starts);
-  std::vector<Domain> placed_domains(count);
+  auto placed_domains = on_huge_pages<Domain>(count);
   levels.resize(count);
-  items.places.resize(count);
+  items.places = on_huge_pages<std::uint32_t>(count);
   for (Offset at = 0; at < count; ++at) {
     if (at % kPollEvery == 0) workers.poll();
     levels[at] = given_levels[order[at]];
@@ -78,11 +79,11 @@ Observations::Observations(Sparse rated, Span<const Domain> domains,
     if (at % kPollEvery == 0) workers.poll();
     return placed_domains[items.places[at]];
   });
-  order = {};
-  placed_domains = {};
+  order = std::vector<std::uint32_t>();  // = {} would keep the memory
+  placed_domains = std::vector<Domain>();
 
   // users.others first holds each rating's own slot, for the items to pick up.
-  users.others.resize(count);
+  users.others = on_huge_pages<Code>(count);
   items.others.resize(count);
   for (Code slot = 0; slot < users.slots(); ++slot) {
     std::fill(users.others.begin() + users.slot_ratings[slot],
@@ -95,12 +96,12 @@ Observations::Observations(Sparse rated, Span<const Domain> domains,
       }
     }
   });
-  latents.resize(count);
+  latents = on_huge_pages<float>(count);
 }
 
 std::vector<Partner> partners(const Layout& layout, const Side& side, Span<const float> loadings,
                               int factors, const Workers& workers) {
-  std::vector<Partner> found(layout.slots());
+  auto found = on_huge_pages<Partner>(layout.slots());
   workers.parallel_for(layout.slots(), 8192, [&](Offset begin, Offset end, int) {
     float precision = 1;
     for (Offset slot = begin; slot < end; ++slot) {
@@ -140,7 +141,7 @@ void shift_slots(const Layout& layout, Span<const float> shifts, Span<const floa
 void sum_profiles(const Layout& own, const Layout& other, Matrix<const float> values,
                   Matrix<float> by_row, Matrix<double> by_domain, const Workers& workers) {
   const int width = values.cols;
-  const Offset size = by_domain.rows * width;
+  const Offset size = by_domain.rows * width, last = own.slot_ratings.back() - 1;
   std::vector<std::vector<float>> sums(own.chunks.size() - 1);
   workers.parallel_for(sums.size(), 1, [&](Offset chunk, Offset, int) {
     std::vector<float> profile;
@@ -150,6 +151,8 @@ void sum_profiles(const Layout& own, const Layout& other, Matrix<const float> va
       for (Offset slot = own.row_slots[row]; slot < own.row_slots[row + 1]; ++slot) {
         profile.assign(width, 0);
         for (Offset at = own.slot_ratings[slot]; at < own.slot_ratings[slot + 1]; ++at) {
+          const float* ahead = values[other.slot_rows[own.others[std::min(at + 6, last)]]];
+          for (int line = 0; line < width; line += 16) __builtin_prefetch(ahead + line);
           add_scaled(profile.data(), 1, values[other.slot_rows[own.others[at]]], width);
         }
         const float root = std::sqrt(own.slot_ratings[slot + 1] - own.slot_ratings[slot]);

@@ -180,6 +180,7 @@ class RowSampler {
         __builtin_prefetch(&partners_[layout_.others[std::min(at + 16, last)]]);
         const float* ahead = partners_[layout_.others[std::min(at + 6, last)]].traits;
         __builtin_prefetch(ahead);
+        __builtin_prefetch(ahead + width_ / 2);
         __builtin_prefetch(ahead + width_ - 1);
         if (!of_users_) __builtin_prefetch(&data_.latents[layout_.places[std::min(at + 16, last)]]);
         const Partner& partner = partners_[layout_.others[at]];

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import xdcf
@@ -45,3 +46,12 @@ def test_bad_arguments_are_named(model):
         model.recommend("u1", k=0)
     with pytest.raises(xdcf.DataError, match="'books', 'music'"):
         model.recommend("u1", domain="films")
+
+
+def test_a_list_is_an_ordinary_frame_that_shares_nothing(model):
+    listed = model.recommend("u2", by="rating")
+    pd.testing.assert_frame_equal(listed, pd.DataFrame(listed.to_dict("list")))
+    ratings = listed.rating.tolist()
+    listed.loc[0, "score"], listed.columns.name = -1, "changed"
+    assert listed.rating.tolist() == ratings
+    assert model.recommend("u2", by="rating").columns.name is None

@@ -155,7 +155,7 @@ class Index:
         """Ratings on each row's own scale, which they never leave."""
         low, high = self._ends(domain)
         position = (stars.astype(np.float64) - LOWEST_STARS) / STAR_SPAN
-        return np.clip(low + position * (high - low), low, high)
+        return np.minimum(np.maximum(low + position * (high - low), low), high)
 
     def to_levels(self, stars: Floats, domain: Domains) -> Levels:
         """The nearest level of each row's own scale, counted from 0."""
@@ -207,5 +207,5 @@ class Index:
         return len(set(self.scales)) == 1
 
     @cached_property
-    def _scale_ends(self) -> Doubles:
-        return np.array([(scale.low, scale.high) for scale in self.scales], np.float64).T
+    def _scale_ends(self) -> tuple[Doubles, ...]:
+        return tuple(np.array([(scale.low, scale.high) for scale in self.scales], np.float64).T)

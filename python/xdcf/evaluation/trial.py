@@ -15,7 +15,7 @@ from xdcf.errors import SettingError, UnsupportedError
 from xdcf.evaluation import foreign
 from xdcf.evaluation.contenders import fitted
 from xdcf.evaluation.scoring import LIST_METRICS, calibration_table, score_lists, score_rows
-from xdcf.models.lists import MAX_K, Order
+from xdcf.models.lists import LENGTHS, ORDERS, Order
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import Rule
 
@@ -50,8 +50,8 @@ class Scoring:
         metrics = tuple(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
         for metric in metrics or [None]:
             Rule(choices=ERRORS + LIST_METRICS).check("A metric", metric)
-        Rule(int, low=1, high=MAX_K).check("k", k)
-        Rule(choices=("relevance", "rating")).check("by", by)
+        LENGTHS.check("k", k)
+        ORDERS.check("by", by)
         if domain is not None:
             domain = ratings.domains[ratings.index.domain_code(domain)]
         for model in models:

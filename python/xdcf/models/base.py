@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from xdcf.runtime import thread_count
 
 Unknown: TypeAlias = Literal["warn", "raise", "ignore"]
 
+_UNKNOWN: Final = Rule(choices=get_args(Unknown))
 _OF_RATINGS: Final = "predicts no ratings; BayesCF and DHCD do"
 _OF_TEXT: Final = "has no model of text; DHCD, CFGCN, WordLSTM and CharLSTM have"
 _ABSENT: Final = {
@@ -168,7 +169,7 @@ def report_unknown(
     outcome: str = "They get the model's prior.",
 ) -> None:
     """Warn once, or refuse, if any of these codes is unknown."""
-    Rule(choices=("warn", "raise", "ignore")).check("unknown", unknown)
+    _UNKNOWN.check("unknown", unknown)
     found = []
     for role, (column, codes) in roles.items():
         if unknown != "ignore" and codes.min(initial=0) < 0:

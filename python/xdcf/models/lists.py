@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Final, Literal, Self, TypeAlias
+from typing import Any, Final, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,8 @@ from xdcf.runtime import progress
 
 Order: TypeAlias = Literal["relevance", "rating"]
 
-MAX_K: Final = 1_000_000
+ORDERS: Final = Rule(choices=get_args(Order))
+LENGTHS: Final = Rule(int, low=1, high=1_000_000)
 # Users are scored in blocks of about this many cells, never as one users × items matrix.
 _BLOCK_CELLS: Final = 1 << 18
 
@@ -47,7 +48,7 @@ class Request:
         deny: Any = None,
         exclude_seen: bool = True,
     ) -> Self:
-        Rule(int, low=1, high=MAX_K).check("k", k)
+        LENGTHS.check("k", k)
         items = fitted.index.items
         allowed = None
         for ids, keep in [(allow, True), (deny, False)]:
@@ -183,12 +184,16 @@ def as_frame(
     ids = asked | {name: index.items.ids(pairs.item)}
     if index.has_domains:
         ids["domain"] = index.domain_names.take(pairs.domain)
-    # Labelling the columns afterwards halves the time, which counts for one user's list.
-    frame = pd.DataFrame(
-        dict(enumerate([*map(as_column, ids.values()), *rest.values()])), copy=False
-    )
-    frame.columns = _labels(*ids, *rest).view()
-    return frame
+    names, columns = [*ids, *rest], [*map(as_column, ids.values()), *rest.values()]
+    if not hasattr(pd.api, "internals"):  # before pandas 3
+        return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+    # The constructor's checks would be a third of the time of one user's list.
+    blocks = [
+        (column[None] if isinstance(column, np.ndarray) else column, np.array([at]))
+        for at, column in enumerate(columns)
+    ]
+    rows = pd.RangeIndex(len(pairs.item))
+    return pd.api.internals.create_dataframe_from_blocks(blocks, rows, _labels(*names).view())
 
 
 @cache

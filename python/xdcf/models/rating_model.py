@@ -135,12 +135,12 @@ class RatingModel(Model[P]):
         _report(unknown, {"user": (column, codes)}, past)
 
         items, scores = model._top_items(request, codes, by, like)
-        row, place = np.nonzero(items >= 0)
+        row, place = (items >= 0).nonzero()
         pairs = request.pairs(model._fitted.index, codes[row], items[row, place])
         ratings = model._ratings(model._fitted.as_learned(pairs))
         score = scores[row, place].astype(float)
         if by == "rating" and (domain is not None or len(set(index.scales)) == 1):
-            score = ratings
+            score = ratings.copy()
         ranking = {"rank": place + 1, "score": score, "rating": ratings}
         frame = lists.as_frame(index, {"user": column.ids(row)}, "item", pairs, ranking)
         if explain:
@@ -247,7 +247,7 @@ class RatingModel(Model[P]):
         self, request: Request, users: Codes, by: Order, like: float | None
     ) -> tuple[Codes, Floats]:
         """Each user's list as a row of item codes, padded with -1, and their scores."""
-        Rule(choices=("relevance", "rating")).check("by", by)
+        lists.ORDERS.check("by", by)
         return lists.in_own_domains(self._fitted, request, users, partial(self._rank, by, like))
 
     def _rank(
