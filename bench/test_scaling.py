@@ -2,6 +2,7 @@
 
 import multiprocessing
 import time
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pytest
 import xdcf
 from bench.memory import resident
 from bench.tasks import task
+from xdcf import _core
 
 SWEEPS = 10
 
@@ -51,20 +53,35 @@ def ratings_file(request, tmp_path_factory):
     path.unlink()
 
 
+def time_passes():
+    """From now on, collect the seconds of each call of the kernels that make up a pass."""
+    taken = []
+
+    def timed(kernel, *arguments):
+        start = time.perf_counter()
+        result = kernel(*arguments)
+        taken.append(time.perf_counter() - start)
+        return result
+
+    for name in ("psychometric_epoch", "draw_rows", "draw_latents", "gap_likelihood"):
+        setattr(_core, name, partial(timed, getattr(_core, name)))
+    return taken
+
+
 def file_to_model(name, path):
     """Passes are fixed, so that the two sizes do the same number."""
     model = xdcf.CFMPM(epochs=SWEEPS) if name == "CFMPM" else xdcf.BayesCF(sweeps=SWEEPS)
-    marks = [time.perf_counter()]
+    passes, marks = time_passes(), [time.perf_counter()]
     ratings = xdcf.read(path)
     marks.append(time.perf_counter())
     model.fit(ratings)
-    count = len(ratings)
+    count, each_pass = len(ratings), sum(passes) / SWEEPS
     del ratings
     marks.append(time.perf_counter())
     model.save(path.with_suffix(".xdcf"))
     marks.append(time.perf_counter())
     path.with_suffix(".xdcf").unlink()
-    return count, np.diff(marks), resident("VmHWM")
+    return count, np.diff(marks), each_pass, resident("VmHWM")
 
 
 @pytest.mark.slow
@@ -72,7 +89,7 @@ def file_to_model(name, path):
 @pytest.mark.parametrize("name", ["CFMPM", "BayesCF"])
 def test_size(name, ratings_file, note):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        count, seconds, peak = pool.apply(file_to_model, (name, ratings_file))
+        count, seconds, each_pass, peak = pool.apply(file_to_model, (name, ratings_file))
     note(model=name, ratings=f"{count:,}")
     note(
         **{
@@ -80,4 +97,5 @@ def test_size(name, ratings_file, note):
             for step, taken in zip(["read", "fit", "save"], seconds, strict=True)
         }
     )
+    note(**{"one pass": f"{each_pass:.3g}"})
     note(**{"peak GB": f"{peak / 1e9:.2f}", "bytes a rating": f"{peak / count:.0f}"})

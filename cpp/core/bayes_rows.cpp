@@ -11,6 +11,7 @@ namespace xdcf::bayes {
 namespace {
 
 constexpr int kRun = 64;  // ratings whose rows wait in the nearest cache for the Gram tiles
+constexpr Offset kCached = 2048;
 constexpr float kLargestLogPrecision = 6;
 enum Stream { kUserStream = 3, kItemStream = 4 };
 
@@ -177,12 +178,12 @@ class RowSampler {
       float* sums = deviates_ ? slot_row(slot) : nullptr;
       if (sums) std::fill_n(sums, width_, 0.0f);
       for (Offset at = layout_.slot_ratings[slot]; at < layout_.slot_ratings[slot + 1]; ++at) {
-        __builtin_prefetch(&partners_[layout_.others[std::min(at + 16, last)]]);
-        const float* ahead = partners_[layout_.others[std::min(at + 6, last)]].traits;
+        __builtin_prefetch(&partners_[layout_.others[std::min(at + 32, last)]]);
+        const float* ahead = partners_[layout_.others[std::min(at + 14, last)]].traits;
         __builtin_prefetch(ahead);
         __builtin_prefetch(ahead + width_ / 2);
         __builtin_prefetch(ahead + width_ - 1);
-        if (!of_users_) __builtin_prefetch(&data_.latents[layout_.places[std::min(at + 16, last)]]);
+        if (!of_users_) __builtin_prefetch(&data_.latents[layout_.places[std::min(at + 32, last)]]);
         const Partner& partner = partners_[layout_.others[at]];
         const float latent = data_.latents[of_users_ ? at : layout_.places[at]];
         const float residual =
@@ -228,7 +229,7 @@ class RowSampler {
     for (int i = 0; i < width_; ++i) {
       for (int at = 0; at <= i; at += 8) store(&gram_[i * width_ + at], load8(prior_[i] + at));
     }
-    const Offset first = layout_.first_rating(row);
+    const Offset first = layout_.first_rating(row), end = layout_.first_rating(row + 1);
     int waiting = 0;
     for (Offset slot = layout_.row_slots[row]; slot < layout_.row_slots[row + 1]; ++slot) {
       const Domain domain = layout_.slot_domains[slot];
@@ -246,6 +247,12 @@ class RowSampler {
         store(&factors_[at], domains_.factor_scales[domain] * load8(&factor_mask_[at]));
       }
       for (Offset at = layout_.slot_ratings[slot]; at < layout_.slot_ratings[slot + 1]; ++at) {
+        // The rows of a long history have left the cache since `measure` read them.
+        if (at + 32 < end && end - first > kCached) {
+          __builtin_prefetch(&partners_[layout_.others[at + 32]]);
+          const float* ahead = partners_[layout_.others[at + 14]].traits;
+          for (int k = 0; k <= width_; k += 16) __builtin_prefetch(ahead + k);
+        }
         const Partner& partner = partners_[layout_.others[at]];
         const float root = std::sqrt(precision * partner.precision);
         float* x = &run_[waiting * width_];

@@ -61,7 +61,8 @@ void sum_rows(Sparse pattern, Matrix<const float> b, Matrix<float> out, const Wo
       std::fill_n(out[row], b.cols, 0.0f);
       const Span<const Code> columns = pattern[row];
       for (Offset at = 0; at < columns.size; ++at) {
-        __builtin_prefetch(b[columns[std::min(at + 4, columns.size - 1)]]);
+        const float* ahead = b[columns[std::min(at + 8, columns.size - 1)]];
+        for (Offset line = 0; line < b.cols; line += 16) __builtin_prefetch(ahead + line);
         add_scaled(out[row], 1, b[columns[at]], b.cols);
       }
     }
