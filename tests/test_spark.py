@@ -62,14 +62,18 @@ def test_spark_gives_the_local_results(spark, tmp_path):
     # Both calls sent one file, and over all those tasks and batches no process opened it twice.
     assert len(spark.sparkContext.listFiles) == 1
 
+    # Spark chooses the processes, so the probe may get ones that have not yet needed the model.
+    sent = on_spark._send(model, pairs)
+
     def opens_by_process(batches):
         for _ in batches:
+            sent.open()
             opens = on_spark._open_once.cache_info().misses
             yield pa.record_batch({"process": [os.getpid()], "opens": [opens]})
 
     probe = predicted.mapInArrow(opens_by_process, "process long, opens long").toPandas()
-    assert probe.process.nunique() > 1
-    assert probe.opens.max() == 1
+    assert 1 < probe.process.nunique() < len(probe)
+    assert set(probe.opens) == {1}
 
     # Integer IDs keep their type, a path stands for a model, and another model is not the first.
     numbered = pd.DataFrame({"user": [1, 1, 2], "item": [7, 8, 9], "rating": [1, 5, 3]})
