@@ -4,7 +4,6 @@ The limits are what OpenBLAS reaches on a large product, and what NumPy reaches 
 gathering rows at random. Operations are counted from the source, and leave out all bookkeeping.
 """
 
-import time
 import timeit
 
 import numpy as np
@@ -13,6 +12,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import xdcf
+from bench.kernel_times import watched
 from bench.tasks import task
 from xdcf import _core
 from xdcf.data.ids import buffers
@@ -53,15 +53,12 @@ def gigaflops(monkeypatch):
     """The rate of one kernel within ``work``, given its operations in a call."""
 
     def measure(name, operations, work):
-        kernel, totals = getattr(_core, name), np.zeros(2)
+        totals = np.zeros(2)
 
-        def spy(*arguments):
-            start = time.perf_counter()
-            result = kernel(*arguments)
-            totals[:] += time.perf_counter() - start, operations(*arguments)
-            return result
+        def record(seconds, arguments):
+            totals[:] += seconds, operations(*arguments)
 
-        monkeypatch.setattr(_core, name, spy)
+        monkeypatch.setattr(_core, name, watched(name, record))
         work()
         return totals[1] / totals[0] / 1e9
 

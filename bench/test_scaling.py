@@ -2,7 +2,6 @@
 
 import multiprocessing
 import time
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow.csv
 import pytest
 
 import xdcf
+from bench.kernel_times import watched
 from bench.memory import resident
 from bench.tasks import task
 from xdcf import _core
@@ -56,15 +56,8 @@ def ratings_file(request, tmp_path_factory):
 def time_passes():
     """From now on, collect the seconds of each call of the kernels that make up a pass."""
     taken = []
-
-    def timed(kernel, *arguments):
-        start = time.perf_counter()
-        result = kernel(*arguments)
-        taken.append(time.perf_counter() - start)
-        return result
-
     for name in ("psychometric_epoch", "draw_rows", "draw_latents", "gap_likelihood"):
-        setattr(_core, name, partial(timed, getattr(_core, name)))
+        setattr(_core, name, watched(name, lambda seconds, _: taken.append(seconds)))
     return taken
 
 

@@ -151,8 +151,7 @@ void sum_profiles(const Layout& own, const Layout& other, Matrix<const float> va
       for (Offset slot = own.row_slots[row]; slot < own.row_slots[row + 1]; ++slot) {
         profile.assign(width, 0);
         for (Offset at = own.slot_ratings[slot]; at < own.slot_ratings[slot + 1]; ++at) {
-          const float* ahead = values[other.slot_rows[own.others[std::min(at + 6, last)]]];
-          for (int line = 0; line < width; line += 16) __builtin_prefetch(ahead + line);
+          prefetch_row(values[other.slot_rows[own.others[std::min(at + 6, last)]]], width);
           add_scaled(profile.data(), 1, values[other.slot_rows[own.others[at]]], width);
         }
         const float root = std::sqrt(own.slot_ratings[slot + 1] - own.slot_ratings[slot]);

@@ -10,8 +10,8 @@
 namespace xdcf::bayes {
 namespace {
 
-constexpr int kRun = 64;  // ratings whose rows wait in the nearest cache for the Gram tiles
-constexpr Offset kCached = 2048;
+constexpr int kRun = 64;          // ratings whose rows wait in the nearest cache for the Gram tiles
+constexpr Offset kCached = 2048;  // ratings whose partners stay in the cache between two passes
 constexpr float kLargestLogPrecision = 6;
 enum Stream { kUserStream = 3, kItemStream = 4 };
 
@@ -250,8 +250,7 @@ class RowSampler {
         // The rows of a long history have left the cache since `measure` read them.
         if (at + 32 < end && end - first > kCached) {
           __builtin_prefetch(&partners_[layout_.others[at + 32]]);
-          const float* ahead = partners_[layout_.others[at + 14]].traits;
-          for (int k = 0; k <= width_; k += 16) __builtin_prefetch(ahead + k);
+          prefetch_row(partners_[layout_.others[at + 14]].traits, width_ + 1);
         }
         const Partner& partner = partners_[layout_.others[at]];
         const float root = std::sqrt(precision * partner.precision);

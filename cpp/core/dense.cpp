@@ -61,8 +61,7 @@ void sum_rows(Sparse pattern, Matrix<const float> b, Matrix<float> out, const Wo
       std::fill_n(out[row], b.cols, 0.0f);
       const Span<const Code> columns = pattern[row];
       for (Offset at = 0; at < columns.size; ++at) {
-        const float* ahead = b[columns[std::min(at + 8, columns.size - 1)]];
-        for (Offset line = 0; line < b.cols; line += 16) __builtin_prefetch(ahead + line);
+        prefetch_row(b[columns[std::min(at + 8, columns.size - 1)]], b.cols);
         add_scaled(out[row], 1, b[columns[at]], b.cols);
       }
     }

@@ -24,6 +24,11 @@ inline float dot8(const float* a, const float* b, int width) {
   return sum8(products);
 }
 
+// Calls a row into the cache, a line of sixteen floats at a time.
+inline void prefetch_row(const float* row, int width) {
+  for (int at = 0; at < width; at += 16) __builtin_prefetch(row + at);
+}
+
 // to += scale * from
 inline void add_scaled(float* to, float scale, const float* from, int width) {
   for (int at = 0; at < width; at += 8) store(to + at, load8(to + at) + scale * load8(from + at));

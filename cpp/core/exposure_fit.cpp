@@ -16,8 +16,7 @@ void add_seen(Span<const Code> columns, Matrix<const float> other, const float* 
   Eight sums[(kRank ? kRank : kMaxRank) / 8];
   for (int at = 0; at < rank; at += 8) sums[at / 8] = load8(out + at);
   for (Offset entry = 0; entry < columns.size; ++entry) {
-    const float* ahead = other[columns[std::min(entry + 4, columns.size - 1)]];
-    for (int at = 0; at < rank; at += 16) __builtin_prefetch(ahead + at);
+    prefetch_row(other[columns[std::min(entry + 4, columns.size - 1)]], rank);
     const float* y = other[columns[entry]];
     const float weight = base + slope * dot8(y, v, rank);
 #pragma GCC unroll 8

@@ -10,7 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf import _core
-from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Mask, Offsets, lookup, runs, starts_of
+from xdcf.arrays import (
+    UNKNOWN,
+    Array,
+    Codes,
+    Domains,
+    Mask,
+    Offsets,
+    counts_of,
+    lookup,
+    runs,
+    starts_of,
+)
 from xdcf.errors import DataError
 
 NO_DOMAIN: Final = -1
@@ -65,7 +76,7 @@ class Entities:
     ) -> tuple[Self, Codes]:
         """The entities that stand in these rows, and each row's code."""
         order = pc.sort_indices(column.names).to_numpy()
-        used = _core.count_codes(column.codes, len(order)) > 0
+        used = counts_of(column.codes, len(order)) > 0
         order = order[used[order]]
         rank = np.zeros(len(used), np.int32)
         rank[order] = np.arange(len(order), dtype=np.int32)

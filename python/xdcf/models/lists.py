@@ -93,10 +93,10 @@ def in_own_domains(
     rank: Callable[[Request, Codes], tuple[Codes, Floats]],
 ) -> tuple[Codes, Floats]:
     """Rank for each user. Where the domains share nothing, a list stays in its user's domain."""
-    index, everyone = fitted.index, fitted.index.users
+    index = fitted.index
     if index.shared != "none" or request.domain != NO_DOMAIN or len(index.domains) == 1:
         return rank(request, users)
-    (items, scores), homes = _blank(users, request), lookup(everyone.home, users, NO_DOMAIN)
+    (items, scores), homes = _blank(users, request), lookup(index.users.home, users, NO_DOMAIN)
     for home in np.unique(homes).tolist():
         rows, own = homes == home, request if home == NO_DOMAIN else request.within(fitted, home)
         items[rows, : own.k], scores[rows, : own.k] = rank(own, users[rows])

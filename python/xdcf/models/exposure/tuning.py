@@ -19,6 +19,7 @@ from xdcf.runtime import progress
 _RANK: Final = 64
 # Least squares squeezes high chances together; this power spreads them out again.
 _POWER: Final = 1.5
+_FOCUS: Final = 0.85  # the say that a user's entries in a large group start with there
 # Shares of factors, neighbours and popularity, in tenths.
 _PRESENT: Final = [
     (10, 0, 0),
@@ -66,7 +67,7 @@ def fit_exposure(seen: Seen, seed: int) -> Exposure:
     best = _Fit(trial.kept, confidence, 0.5, rng, rounds=6)
     large = are_large(np.bincount(seen.groups, seen.by_item.counts(), seen.group_count))
     # A large group can stand alone, so the others must earn their say in it.
-    mixes = [_Mix(focus=0.85 if alone else 0.0) for alone in large]
+    mixes = [_Mix(focus=_FOCUS if alone else 0.0) for alone in large]
     everywhere = np.ones(seen.group_count, bool)
     for changes in progress(_CHANGES, "Tuning lists"):
         rivals = (best.varied(*change) for change in changes)
@@ -92,7 +93,7 @@ def fit_exposure(seen: Seen, seed: int) -> Exposure:
     # What suits one large group can harm another, so each is judged apart. The rest go together.
     for scope in filter(np.any, [*np.diag(large), ~large]):
         if seen.group_count > 1:
-            mixes = improve(scope, "focus", [0.0, 0.5, 0.85], trial.usual, trial.newcomers)
+            mixes = improve(scope, "focus", [0.0, 0.5, _FOCUS], trial.usual, trial.newcomers)
         mixes = improve(scope, "present", _PRESENT, trial.usual, trial.newcomers)
         mixes = improve(scope, "thin", _THIN, trial.newcomers)
         mixes = improve(scope, "halfway", [0.0, 1.5, 15.0], trial.usual, trial.newcomers)
