@@ -34,7 +34,7 @@ else()
   set(XDCF_ISAS baseline CACHE STRING "Instruction sets to build")
 endif()
 
-file(GLOB core_sources CONFIGURE_DEPENDS cpp/core/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS cpp/core/*/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 list(FILTER binding_sources EXCLUDE REGEX "/cpu.cpp$")
 

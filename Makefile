@@ -4,7 +4,8 @@ VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 
 BIN := $(VENV)/bin
-SOURCES := pyproject.toml CMakeLists.txt $(wildcard cpp/*/*)
+CPP_FILES := $(wildcard cpp/bindings/*.?pp cpp/core/*/*.?pp)
+SOURCES := pyproject.toml CMakeLists.txt $(CPP_FILES)
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint $(CONSTRAINTS)
 # Packages are compiled to bytecode as they are first imported, so Python must keep it.
 unexport PYTHONDONTWRITEBYTECODE
@@ -51,7 +52,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror cpp/*/*
+	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 
 bench: $(VENV)/has-bench
 	$(BIN)/pytest -q bench $(ARGS)

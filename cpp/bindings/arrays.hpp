@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <string>
 
-#include "core/dense.hpp"
-#include "core/parallel.hpp"
+#include "core/base/dense.hpp"
+#include "core/base/parallel.hpp"
 
 namespace xdcf::bindings {
 

@@ -1,8 +1,8 @@
 // BayesCF's kernels. Their structures arrive as Python objects with the same fields.
-#include "core/bayes.hpp"
+#include "core/bayes/bayes.hpp"
 
 #include "bindings/arrays.hpp"
-#include "core/bayes_predict.hpp"
+#include "core/bayes/predict.hpp"
 
 namespace xdcf::bindings {
 namespace {

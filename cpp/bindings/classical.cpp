@@ -4,9 +4,9 @@
 #include <tuple>
 
 #include "bindings/arrays.hpp"
-#include "core/factorisation.hpp"
-#include "core/neighbours.hpp"
-#include "core/rasch.hpp"
+#include "core/classical/factorisation.hpp"
+#include "core/classical/neighbours.hpp"
+#include "core/classical/rasch.hpp"
 
 namespace xdcf::bindings {
 namespace {

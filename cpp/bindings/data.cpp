@@ -1,8 +1,8 @@
 // Sorting, offsets and rating errors.
 #include "bindings/arrays.hpp"
-#include "core/metrics.hpp"
-#include "core/offsets.hpp"
-#include "core/sorting.hpp"
+#include "core/classical/offsets.hpp"
+#include "core/data/sorting.hpp"
+#include "core/ranking/metrics.hpp"
 
 namespace xdcf::bindings {
 

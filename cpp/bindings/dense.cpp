@@ -1,5 +1,5 @@
 // Products with tall matrices.
-#include "core/dense.hpp"
+#include "core/base/dense.hpp"
 
 #include "bindings/arrays.hpp"
 

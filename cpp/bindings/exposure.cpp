@@ -1,5 +1,5 @@
 // Fitting exposure, and ranking by it.
-#include "core/exposure.hpp"
+#include "core/ranking/exposure.hpp"
 
 #include "bindings/arrays.hpp"
 

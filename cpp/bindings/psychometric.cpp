@@ -1,5 +1,5 @@
 // The block grid, and the kernels of CFMPM and TLMPM.
-#include "core/psychometric.hpp"
+#include "core/psychometric/psychometric.hpp"
 
 #include "bindings/arrays.hpp"
 

@@ -1,7 +1,7 @@
 // Top-k and the measures of lists.
 #include "bindings/arrays.hpp"
-#include "core/metrics.hpp"
-#include "core/topk.hpp"
+#include "core/ranking/metrics.hpp"
+#include "core/ranking/topk.hpp"
 
 namespace xdcf::bindings {
 

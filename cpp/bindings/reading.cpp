@@ -1,8 +1,8 @@
 // Splitting plain text, numbering IDs, and repeated pairs.
 #include "bindings/arrays.hpp"
-#include "core/id_coder.hpp"
-#include "core/plain_rows.hpp"
-#include "core/repeats.hpp"
+#include "core/data/id_coder.hpp"
+#include "core/data/plain_rows.hpp"
+#include "core/data/repeats.hpp"
 
 namespace xdcf::bindings {
 namespace {

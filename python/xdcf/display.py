@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from xdcf.drafts import replacing
+from xdcf.atomic_write import replacing
 
 
 class Displayable:

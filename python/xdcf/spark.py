@@ -17,12 +17,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from xdcf.data.columns import Wanted
-from xdcf.data.reading import read_table
-from xdcf.data.sources.sheet import Sheet
+from xdcf.data.reading.api import read_table
+from xdcf.data.reading.columns import Wanted
+from xdcf.data.reading.formats.sheet import Sheet
 from xdcf.errors import DataError, MissingExtraError
 from xdcf.models.base import Model
-from xdcf.models.loading import load
+from xdcf.models.storage.loading import load
 
 try:
     from pyspark import SparkFiles

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xdcf
-from xdcf.data.sources import text
+from xdcf.data.reading.formats import text
 
 ROWS = [
     ("007", "NA", 4.5, 1300000000),

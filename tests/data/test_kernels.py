@@ -10,8 +10,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from xdcf import _core
-from xdcf.data.reading import read_ids
-from xdcf.data.values import text_array
+from xdcf.data.reading.api import read_ids
+from xdcf.data.reading.values import text_array
 
 
 @given(

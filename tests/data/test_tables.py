@@ -9,8 +9,8 @@ from scipy import sparse
 
 import xdcf
 from tests.simulate import simulate
-from xdcf.data.features import read_features
-from xdcf.data.reading import read_ids, read_table
+from xdcf.data.reading.api import read_ids, read_table
+from xdcf.data.reading.features import read_features
 
 FRAME = pd.DataFrame({"user": [0, 0, 2], "item": [1, 3, 1], "rating": [5.0, 1.0, 3.0]})
 

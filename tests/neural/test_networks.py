@@ -7,7 +7,7 @@ import torch
 
 import xdcf
 from tests.neural.corpus import TEST, TINY, TRAIN
-from xdcf.data.reading import read_table
+from xdcf.data.reading.api import read_table
 from xdcf.models.neural.engine.decoding import choose, repeats
 from xdcf.models.neural.engine.review_task import symbol_costs
 from xdcf.models.neural.engine.softmax import SampledSoftmax, exact_costs

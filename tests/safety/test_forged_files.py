@@ -14,7 +14,7 @@ import pytest
 import xdcf
 from tests.contract.registry import MODELS
 from tests.safety.tiny import ask_everything, fitted
-from xdcf.models.model_file import read_model_file, write_model_file
+from xdcf.models.storage.model_file import read_model_file, write_model_file
 
 FORGERIES = int(os.environ.get("XDCF_FORGERIES", 24))
 VALUES = [None, -1, 0, 1, 3, 2**31, 2**63, 1e30, float("nan"), True, False, "x", "\ud800", [], {}]
@@ -99,7 +99,7 @@ def test_a_forged_file_raises_only_our_errors(name, parts_of, reopen):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_no_array_may_lose_a_row(name, parts_of, reopen):
-    """So a model whose arrays ``layouts.py`` does not know fails here."""
+    """So a model that does not check its arrays fails here."""
     description, arrays = parts_of(name)
     taken = []
     for key, array in arrays.items():

@@ -42,7 +42,7 @@ class Format:
 
     def table(self, file: str, rated: bool) -> "Table":
         """A file of pairs or of test ratings, with its repeated rows."""
-        from xdcf.data.reading import read_table
+        from xdcf.data.reading.api import read_table
 
         options = self.keywords() | ({} if rated else {"missing": None})
         return read_table(source_of(file), rated=rated, **options)

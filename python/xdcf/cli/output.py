@@ -10,9 +10,9 @@ from typing import IO, TYPE_CHECKING, Annotated, Any, Final
 
 from typer import Option
 
+from xdcf.atomic_write import replacing
 from xdcf.cli.inputs import split_name
 from xdcf.cli.messages import printable, say
-from xdcf.drafts import replacing
 from xdcf.errors import DataError, SettingError
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def _opened(path: Path | None) -> Iterator[IO[bytes]]:
 
 
 def _statuses(inputs: Iterable[str | Path | None]) -> Iterator[os.stat_result]:
-    from xdcf.data.sources.files import expand
+    from xdcf.data.reading.formats.files import expand
 
     for argument in filter(None, inputs):
         file = split_name(str(argument))[1]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading import read
+from xdcf.data.reading.api import read
 from xdcf.errors import DataError, SettingError
 
 __all__ = ["Dataset", "fetch", "info", "load", "names"]

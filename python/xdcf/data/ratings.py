@@ -15,8 +15,8 @@ from xdcf.data.ids import Entities, IdColumn
 from xdcf.data.index import UNNAMED, Index, Pairs, Sharing
 from xdcf.data.scale import Scale
 from xdcf.data.table import Table
-from xdcf.data.together import together
 from xdcf.errors import DataError
+from xdcf.thread_map import thread_map
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +49,7 @@ class Ratings:
             for role, ids in [("users", table.user), ("items", table.item)]
         ]
         # Several domains take much scratch memory, which is better not needed twice at once.
-        (users, user), (items, item) = together(encoders, len(table) if len(domains) == 1 else 0)
+        (users, user), (items, item) = thread_map(encoders, len(table) if len(domains) == 1 else 0)
         index = Index(users, items, domains, tuple(scales[name] for name in domains))
         return cls(index, user, item, domain, table.rating, table.timestamp, table.review)
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from xdcf.arrays import Array, Doubles, Mask, Offsets, starts_of
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading import read
+from xdcf.data.reading.api import read
 from xdcf.errors import DataError, SettingError
 
 __all__ = ["Split", "at_time", "given", "kfold", "last", "new_items", "new_users", "random"]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from xdcf.data.reading import read
+from xdcf.data.reading.api import read
 from xdcf.data.split import Split
 from xdcf.display import Displayable
 from xdcf.errors import DataError

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Mask, Offsets
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading import read
+from xdcf.data.reading.api import read
 from xdcf.errors import DataError, SettingError
 from xdcf.models.base import Model
 from xdcf.models.rating_model import RatingModel

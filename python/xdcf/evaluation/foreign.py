@@ -8,10 +8,10 @@ import pandas as pd
 from xdcf import _core
 from xdcf.arrays import Doubles
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading import read_table
+from xdcf.data.reading.api import read_table
+from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError
 from xdcf.evaluation.scoring import LIST_METRICS
-from xdcf.models.patterns import Pattern
 
 
 def predictions(model: Any, test: Ratings) -> Doubles:
@@ -52,6 +52,6 @@ def score_lists(model: Any, likes: Ratings, k: int) -> pd.DataFrame:
     kept = (pairs.user >= 0) & (rank < k)
     lists = np.full((len(index.users), min(k, len(answer))), -1, np.int32)
     lists[pairs.user[kept], rank[kept]] = pairs.item[kept]
-    liked = Pattern.of_pairs(likes.user, likes.item, len(index.users), len(index.items))
+    liked = Sparse.of_pairs(likes.user, likes.item, len(index.users), len(index.items))
     values = _core.list_metrics(lists, liked.starts, liked.columns, k, 1)
     return pd.DataFrame(values, columns=list(LIST_METRICS))

@@ -9,12 +9,12 @@ from xdcf import _core
 from xdcf.arrays import Codes, Doubles, Mask
 from xdcf.data.ids import NO_DOMAIN, Entities
 from xdcf.data.index import Pairs
-from xdcf.data.reading import read_table
+from xdcf.data.reading.api import read_table
+from xdcf.data.sparse import Sparse
 from xdcf.data.table import Table
 from xdcf.errors import DataError, UnsupportedError, warn
 from xdcf.models.base import Unknown, report_unknown
 from xdcf.models.lists import Order, Request
-from xdcf.models.patterns import Pattern
 from xdcf.models.rating_model import RatingModel
 
 LIST_METRICS: Final = ("recall", "precision", "ndcg", "map", "hit_rate")
@@ -165,7 +165,7 @@ def _score_lists(
 
     (users, user), (_, item) = own_codes(index.users, "user"), own_codes(index.items, "item")
     item = np.where(pairs.item[liked] >= 0, pairs.item[liked], len(index.items) + item)
-    likes = Pattern.of_pairs(user, item, len(users), len(index.items) + len(item))
+    likes = Sparse.of_pairs(user, item, len(users), len(index.items) + len(item))
     asked = np.zeros(len(users), np.int32)
     asked[user] = pairs.user[liked]
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from xdcf.data import split
 from xdcf.data.ids import IdColumn, concatenate
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading import read_table
+from xdcf.data.reading.api import read_table
 from xdcf.data.split import Split
 from xdcf.data.table import Table
 from xdcf.errors import DataError, SettingError, warn

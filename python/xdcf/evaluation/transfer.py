@@ -9,7 +9,7 @@ import pandas as pd
 from xdcf import models
 from xdcf.arrays import Codes, Mask
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading import read
+from xdcf.data.reading.api import read
 from xdcf.data.split import Split
 from xdcf.errors import DataError, SettingError
 from xdcf.evaluation.contenders import prepared

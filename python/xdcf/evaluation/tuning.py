@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import pandas as pd
 
-from xdcf.data.reading import read
+from xdcf.data.reading.api import read
 from xdcf.data.split import Split
 from xdcf.errors import DataError, SettingError
 from xdcf.evaluation.contenders import prepared

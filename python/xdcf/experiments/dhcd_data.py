@@ -7,7 +7,7 @@ import numpy as np
 
 from xdcf.data import split
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading import combine, read
+from xdcf.data.reading.api import combine, read
 from xdcf.data.split import Split
 from xdcf.errors import DataError
 from xdcf.experiments.study import Study

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from xdcf.drafts import draft_of
+from xdcf.atomic_write import draft_of
 from xdcf.errors import DataError, SettingError
 from xdcf.evaluation.comparison import Comparison
 from xdcf.evaluation.pool import Work, pool

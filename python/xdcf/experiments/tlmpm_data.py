@@ -9,7 +9,7 @@ import pandas as pd
 
 from xdcf.arrays import Array, Mask
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading import read
+from xdcf.data.reading.api import read
 from xdcf.data.scale import Scale
 from xdcf.data.split import Split, places_by_user, shuffled_places
 from xdcf.errors import DataError

@@ -8,7 +8,6 @@ from .classical.cfopm import CFOPM_2 as CFOPM_2
 from .classical.mf import MF as MF
 from .classical.pcc import PCC as PCC
 from .classical.popular import Popular as Popular
-from .loading import load as load
 from .neural.cdl import CDL as CDL
 from .neural.dhcd import CDN as CDN
 from .neural.dhcd import CFGCN as CFGCN
@@ -19,3 +18,4 @@ from .neural.ncf import NCF as NCF
 from .psychometric.cfmpm import CFMPM as CFMPM
 from .psychometric.tlmpm import TLMPM as TLMPM
 from .rating_model import RatingModel as RatingModel
+from .storage.loading import load as load

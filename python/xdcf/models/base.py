@@ -13,14 +13,14 @@ import numpy as np
 from xdcf.arrays import Array, Codes, Mask
 from xdcf.data.ids import IdColumn
 from xdcf.data.index import Index, Pairs
-from xdcf.data.reading import read
+from xdcf.data.reading.api import read
 from xdcf.data.table import Table
 from xdcf.errors import NotFittedError, UnknownIdError, UnsupportedError, warn
 from xdcf.models.fitted import Fitted, L
-from xdcf.models.model_file import write_model_file
-from xdcf.models.packing import pack, unpack
 from xdcf.models.settings import Rule, Settings, setting
 from xdcf.models.side_data import with_side_data
+from xdcf.models.storage.model_file import write_model_file
+from xdcf.models.storage.packing import pack, unpack
 from xdcf.models.training import Rows, Training
 from xdcf.runtime import thread_count
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from xdcf.arrays import UNKNOWN, Mask, lookup
 from xdcf.data.index import Index, Pairs
+from xdcf.data.sparse import Sparse
 from xdcf.models.learned import Folding, Learned
-from xdcf.models.patterns import Pattern
 from xdcf.models.training import Rows
 
 L = TypeVar("L", bound=Learned, covariant=True)
@@ -43,12 +43,12 @@ class Fitted(Generic[L]):
         return self.caches[name]
 
     @cached_property
-    def seen(self) -> Pattern:
+    def seen(self) -> Sparse:
         """What each user has rated or interacted with."""
         rows = self.rows
         if self.interactions is not None:
             rows = rows.merged(self.interactions, False, 1)
-        seen = Pattern(rows.starts, rows.item, len(self.index.items))
+        seen = Sparse(rows.starts, rows.item, len(self.index.items))
         return seen.distinct() if self.index.shared == "both" else seen
 
     def items_of(self, domain: int) -> Mask:

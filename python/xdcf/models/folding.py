@@ -8,7 +8,7 @@ import numpy as np
 from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Doubles, Floats, lookup, owners, runs
 from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
 from xdcf.data.index import Index, Pairs
-from xdcf.data.reading import read_table
+from xdcf.data.reading.api import read_table
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.data.table import Table
 from xdcf.data.widening import Newcomers, widen

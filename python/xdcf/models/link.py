@@ -8,6 +8,11 @@ import numpy as np
 from xdcf.arrays import Domains, Doubles, Floats, Levels
 from xdcf.data.index import Index
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
+from xdcf.models.storage.shapes import (
+    Sizes,
+    require,
+    shaped,
+)
 
 _MIDDLE: Final = (LOWEST_STARS + HIGHEST_STARS) / 2
 
@@ -39,6 +44,10 @@ class Link:
         """The chance of a rating above the level given for each domain."""
         cuts = self.cuts[np.arange(len(level)), level]
         return _sigmoid(self.slopes[domain] * (scores - _MIDDLE) - cuts[domain])
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        shaped(self, slopes=sizes.domains, cuts=(sizes.domains, sizes.levels - 1))
+        require((self.cuts[:, :-1] <= self.cuts[:, 1:]).all(), "the link's cuts do not rise")
 
 
 def _sigmoid(x: Floats) -> Floats:

@@ -12,7 +12,7 @@ from xdcf import _core
 from xdcf.arrays import Codes, Floats, Mask, Offsets, lookup, owners
 from xdcf.data.ids import NO_DOMAIN, Entities, as_column
 from xdcf.data.index import Index, Pairs
-from xdcf.data.reading import read_ids
+from xdcf.data.reading.api import read_ids
 from xdcf.errors import warn
 from xdcf.models.exposure.model import Exposure, Items
 from xdcf.models.fitted import Fitted

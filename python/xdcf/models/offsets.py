@@ -8,6 +8,12 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Codes, Floats, lookup, owners
 from xdcf.data.index import Pairs
+from xdcf.models.storage.shapes import (
+    NOT_NEGATIVE,
+    Sizes,
+    shaped,
+    within,
+)
 from xdcf.models.training import Groups, Training
 
 
@@ -64,3 +70,7 @@ class ShrunkOffsets:
     def score(self, pairs: Pairs) -> Floats:
         users, items = lookup(self.user, pairs.user), lookup(self.item, pairs.item)
         return self.domain[pairs.domain] + users + items
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        shaped(self, domain=sizes.domains, user=sizes.users, item=sizes.items)
+        within(self, user_shrink=NOT_NEGATIVE, item_shrink=NOT_NEGATIVE)

@@ -11,7 +11,7 @@ import pandas as pd
 from xdcf.arrays import Codes, Doubles, Floats
 from xdcf.data.ids import IdColumn
 from xdcf.data.index import Pairs
-from xdcf.data.reading import read_ids, read_table
+from xdcf.data.reading.api import read_ids, read_table
 from xdcf.errors import UnsupportedError
 from xdcf.models import folding, lists
 from xdcf.models.base import Model, Unknown, report_unknown

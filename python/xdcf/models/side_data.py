@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from xdcf.arrays import Codes, Floats, owners
-from xdcf.data.feature_values import feature_matrix
-from xdcf.data.features import Features, read_features
+from xdcf.data.catalogue.feature_values import feature_matrix
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading import read_table
+from xdcf.data.reading.api import read_table
+from xdcf.data.reading.features import Features, read_features
 from xdcf.data.table import Table
 from xdcf.data.widening import Newcomers, widen
 from xdcf.errors import DataError

@@ -7,7 +7,24 @@ from typing import Final, Self
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Offsets, aligned_zeros, owners
+from xdcf.arrays import (
+    Array,
+    Codes,
+    Domains,
+    Doubles,
+    Floats,
+    Offsets,
+    aligned_zeros,
+    owners,
+)
+from xdcf.data.scale import MAX_LEVELS
+from xdcf.models.storage.shapes import (
+    NOT_NEGATIVE,
+    Sizes,
+    require,
+    shaped,
+    within,
+)
 
 # Each draw of a row leans against the last one, which makes the running means settle sooner.
 _RELAXATION: Final = -0.5
@@ -57,6 +74,15 @@ class DomainTerms:
 
     def loadings(self, of_users: bool) -> Floats:
         return self.user_loadings if of_users else self.item_loadings
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        count, by_level = sizes.domains, (sizes.domains, sizes.levels)
+        require(
+            np.array_equal(self.level_counts, sizes.index.level_counts), "the levels are miscounted"
+        )
+        shaped(self, style_starts=count, gaps=by_level, anchors=by_level, locations=count)
+        shaped(self, user_loadings=count, item_loadings=count, factor_scales=count)
+        within(self, style_starts=(0, count * MAX_LEVELS), gaps=NOT_NEGATIVE)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, embed, padded
 from xdcf.data.ids import Entities
+from xdcf.data.sparse import Sparse
 from xdcf.models.bayes.chain import Slots
-from xdcf.models.patterns import Pattern, singular_vectors
+from xdcf.models.bayes.singular_vectors import singular_vectors
 from xdcf.models.training import Training
 
 _PROFILE_GROUP: Final = 16  # singular vectors that share a ridge
@@ -24,7 +25,7 @@ def embed_both_sides(
     Each large domain gets its own, so that another cannot crowd them out. The rest share theirs.
     """
     rows = train.rows
-    whole = Pattern(rows.starts, rows.item, train.item_count)
+    whole = Sparse(rows.starts, rows.item, train.item_count)
     parts = [whole]
     if large.sum() > 1:
         parts = [whole.take(rows.domain == domain) for domain in np.flatnonzero(large)]

@@ -7,12 +7,33 @@ from typing import Final, Self
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Codes, Domains, Doubles, Floats, Levels, Offsets, lookup, owners, runs
+from xdcf.arrays import (
+    Codes,
+    Domains,
+    Doubles,
+    Floats,
+    Levels,
+    Offsets,
+    lookup,
+    owners,
+    padded,
+    runs,
+)
 from xdcf.data.index import Index, Pairs
+from xdcf.data.scale import MAX_LEVELS
 from xdcf.models.bayes.chain import Chain, DomainTerms, Side, Slots, Sweep, Tally
 from xdcf.models.bayes.design import Profiles
 from xdcf.models.bayes.priors import Habits
 from xdcf.models.learned import Folding
+from xdcf.models.storage.shapes import (
+    MAX_FACTORS,
+    NOT_NEGATIVE,
+    Sizes,
+    compressed,
+    require,
+    shaped,
+    within,
+)
 from xdcf.models.training import Groups
 
 _FOLD_SWEEPS: Final = 40
@@ -102,6 +123,20 @@ class Summary:
                 rows
             )
         return replace(self, traits=traits, variances=variances, slots=deviations)
+
+    def check_rows(self, count: int, width: int, sizes: Sizes) -> None:
+        rows, later = count + sizes.domains, self.prior
+        shaped(self, traits=(rows, width), variances=rows, absent_variances=sizes.domains)
+        within(self, variances=NOT_NEGATIVE, absent_variances=NOT_NEGATIVE)
+        shaped(later, bases=(rows if len(later.bases) > sizes.domains else sizes.domains, width))
+        shaped(
+            later, precision=(width, width), count_slopes=sizes.domains, count_centres=sizes.domains
+        )
+        shaped(later, other_means=width, other_variances=width)
+        if (slots := self.slots) is not None:
+            compressed(slots.starts, rows, slots.domains, sizes.domains)
+            shaped(slots, deviations=len(slots.domains), variances=len(slots.domains))
+            within(slots, variances=NOT_NEGATIVE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,3 +240,24 @@ class Posterior(Folding):
         expected = prior.count_slopes[slots.domains] * counted * trust
         precisions = np.reciprocal(own.absent_variances[: None if own.slots else 0])
         return Side(means.copy(), expected.copy(), expected, means, prior.precision, precisions)
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        styles = self.domains.styles
+        within(self, factors=(0, MAX_FACTORS - 1), styles=(styles, styles), seed=NOT_NEGATIVE)
+        shaped(self, correlation=(sizes.domains, sizes.domains))
+        cuts = len(self.habits.cuts)
+        require(0 < cuts < MAX_LEVELS, "the habits have too few or too many levels")
+        shaped(self.habits, cuts=cuts, users=(cuts + 1, cuts + 1), items=(2, 2))
+        width = padded(self.factors + 2 + styles)
+        self.users.check_rows(sizes.users, width, sizes)
+        self.items.check_rows(sizes.items, padded(self.factors + 2), sizes)
+        profiles = self.users.prior.profiles
+        require(
+            profiles is not None and self.items.prior.profiles is None, "only users have profiles"
+        )
+        shaped(
+            profiles,
+            partners=(sizes.items, width),
+            by_log_count=width,
+            centres=(sizes.domains, width),
+        )

@@ -13,6 +13,11 @@ from xdcf.models.classical.pcc import Centring, Deviations
 from xdcf.models.learned import Predictor
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
+from xdcf.models.storage.shapes import (
+    Sizes,
+    shaped,
+    within,
+)
 from xdcf.models.training import Training
 
 MAX_CLUSTERS: Final = 256
@@ -58,6 +63,16 @@ class LearnedSmoothing(Predictor):
             self.matrix.arrays, self.neighbours, self.similarities, user, item, threads
         )
         return self.centring.score(pairs, means)
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        by_user, (groups, clusters) = (
+            (sizes.users, self.neighbours.shape[1]),
+            self.matrix.fill.shape,
+        )
+        shaped(self, neighbours=by_user, similarities=by_user)
+        within(self, neighbours=(-1, sizes.users - 1))
+        shaped(self.matrix, cluster=sizes.users, group=sizes.items)
+        within(self.matrix, cluster=(0, clusters - 1), group=(0, groups - 1), smoothing=(0, 1))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -7,7 +7,7 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Codes, Floats, owners
-from xdcf.data.reading import read
+from xdcf.data.reading.api import read
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.errors import SettingError
 from xdcf.models.base import Model
@@ -16,12 +16,20 @@ from xdcf.models.classical.matrix import Valued, group_means
 from xdcf.models.classical.pcc import Centring
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
+from xdcf.models.storage.shapes import (
+    Sizes,
+    shaped,
+)
 from xdcf.models.training import Training
 
 
 @dataclass(frozen=True, eq=False)
 class LearnedCBT(LearnedSmoothing):
     codebook: Floats  # stars, by item cluster and user cluster
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        super().check_shapes(sizes)
+        shaped(self, codebook=self.matrix.fill.shape)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

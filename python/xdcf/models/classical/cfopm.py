@@ -15,6 +15,11 @@ from xdcf.models.learned import Predictor
 from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
+from xdcf.models.storage.shapes import (
+    Sizes,
+    require,
+    shaped,
+)
 from xdcf.models.training import Training
 
 # Made-up ratings of each level, which keep an unused level's threshold finite.
@@ -74,6 +79,17 @@ class LearnedRasch(Predictor):
         level = np.einsum("rk,k->r", chances, np.arange(chances.shape[1], dtype=np.float32))
         steps = (STAR_SPAN / (self.level_counts - 1)).astype(np.float32)
         return LOWEST_STARS + level * steps[pairs.domain]
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        shaped(
+            self,
+            interest=sizes.users,
+            easiness=sizes.items,
+            intercepts=(sizes.domains, sizes.levels),
+        )
+        require(
+            np.array_equal(self.level_counts, sizes.index.level_counts), "the levels are miscounted"
+        )
 
 
 def _level_shares(train: Training) -> Doubles:

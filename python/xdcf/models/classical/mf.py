@@ -14,6 +14,10 @@ from xdcf.models.learned import Predictor
 from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
+from xdcf.models.storage.shapes import (
+    Sizes,
+    shaped,
+)
 from xdcf.models.training import Training
 from xdcf.runtime import progress
 
@@ -28,6 +32,10 @@ class LearnedMF(Predictor):
     def score(self, pairs: Pairs, threads: int) -> Floats:
         products = _core.row_products(self.users, self.items, pairs.user, pairs.item, threads)
         return self.offsets.score(pairs) + products
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        rank = self.users.shape[1]
+        shaped(self, users=(sizes.users, rank), items=(sizes.items, rank), losses=len(self.losses))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -14,6 +14,13 @@ from xdcf.models.learned import Predictor
 from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
+from xdcf.models.storage.shapes import (
+    NOT_NEGATIVE,
+    Sizes,
+    shaped,
+    sorted_rows,
+    within,
+)
 from xdcf.models.training import Training
 
 
@@ -39,6 +46,10 @@ class Deviations:
     def by_item(self) -> Valued:
         return self.by_user.transposed(len(self.item_counts), 1)[0]
 
+    def check_shapes(self, sizes: Sizes) -> None:
+        sorted_rows(self.starts, sizes.users, self.item, sizes.items)
+        shaped(self, values=len(self.item), item_counts=sizes.items)
+
 
 @dataclass(frozen=True)
 class Centring:
@@ -58,6 +69,9 @@ class Centring:
     def score(self, pairs: Pairs, deviations: Floats) -> Floats:
         means = self.fallback.domain[pairs.domain] + lookup(self.user_means, pairs.user)
         return np.where(np.isnan(deviations), self.fallback.score(pairs), means + deviations)
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        shaped(self, user_means=sizes.users)
 
 
 @dataclass(frozen=True)
@@ -80,6 +94,9 @@ class PearsonNeighbours:
             by_user, by_item, starts, item[order], self.count, self.overlap, self.damping, threads
         )
         return means
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        within(self, count=(1, np.inf), overlap=NOT_NEGATIVE, damping=NOT_NEGATIVE)
 
 
 @dataclass(frozen=True, eq=False)

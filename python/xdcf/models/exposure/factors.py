@@ -10,42 +10,42 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Domains, Floats, owners, starts_of
 from xdcf.data.index import Index
-from xdcf.models.patterns import Pattern
+from xdcf.data.sparse import Sparse
 
 
 @dataclass(frozen=True)
 class Seen:
     """Who has seen what, from both sides, and which groups of items each user has entered."""
 
-    by_user: Pattern
+    by_user: Sparse
     groups: Domains  # by item
     group_count: int
     threads: int
 
     @classmethod
-    def of(cls, by_user: Pattern, index: Index, threads: int) -> Self:
+    def of(cls, by_user: Sparse, index: Index, threads: int) -> Self:
         return cls(by_user, *item_groups(index), threads)
 
     @cached_property
-    def by_item(self) -> Pattern:
+    def by_item(self) -> Sparse:
         return self.by_user.transposed(self.threads)
 
     @cached_property
-    def user_groups(self) -> Pattern:
+    def user_groups(self) -> Sparse:
         return groups_of(self.by_user, self.groups, self.group_count)
 
     @cached_property
-    def item_groups(self) -> Pattern:
-        return Pattern(
+    def item_groups(self) -> Sparse:
+        return Sparse(
             np.arange(len(self.groups) + 1), self.groups.astype(np.int32), self.group_count
         )
 
     @cached_property
-    def group_users(self) -> Pattern:
+    def group_users(self) -> Sparse:
         return self.user_groups.transposed(self.threads)
 
     @cached_property
-    def group_items(self) -> Pattern:
+    def group_items(self) -> Sparse:
         return self.item_groups.transposed(self.threads)
 
 
@@ -64,7 +64,7 @@ class Factoring:
             self._solve(seen.by_user, seen.user_groups, grams, items, users, 2, threads)
 
     def solved(
-        self, rows: Pattern, groups: Pattern, grams: Floats, other: Floats, threads: int
+        self, rows: Sparse, groups: Sparse, grams: Floats, other: Floats, threads: int
     ) -> Floats:
         """The factors of these rows alone, given the other side's."""
         own = np.zeros((len(rows), other.shape[1]), np.float32)
@@ -80,8 +80,8 @@ class Factoring:
 
     def _solve(
         self,
-        rows: Pattern,
-        groups: Pattern,
+        rows: Sparse,
+        groups: Sparse,
         grams: Floats,
         other: Floats,
         own: Floats,
@@ -110,7 +110,7 @@ def item_groups(index: Index) -> tuple[Domains, int]:
     return index.items.home, len(index.domains)
 
 
-def group_grams(factors: Floats, members: Pattern, threads: int) -> Floats:
+def group_grams(factors: Floats, members: Sparse, threads: int) -> Floats:
     """The Gram matrix of each group's members, one flattened in each row."""
     grams = np.zeros((len(members), factors.shape[1] ** 2), np.float32)
     for gram, (start, end) in zip(grams, pairwise(members.starts), strict=True):
@@ -119,11 +119,11 @@ def group_grams(factors: Floats, members: Pattern, threads: int) -> Floats:
     return grams
 
 
-def groups_of(by_user: Pattern, groups: Domains, group_count: int) -> Pattern:
+def groups_of(by_user: Sparse, groups: Domains, group_count: int) -> Sparse:
     """The groups in which each user has seen an item."""
     if group_count == 1:
         starts = starts_of(by_user.counts() > 0)
-        return Pattern(starts, np.zeros(starts[-1], np.int32), 1)
-    return Pattern.of_pairs(
+        return Sparse(starts, np.zeros(starts[-1], np.int32), 1)
+    return Sparse.of_pairs(
         owners(by_user.starts), groups[by_user.columns].astype(np.int32), len(by_user), group_count
     )

@@ -20,9 +20,18 @@ from xdcf.arrays import (
     runs,
 )
 from xdcf.data.index import Index
+from xdcf.data.sparse import Sparse
 from xdcf.models.exposure.factors import Factoring, Seen, group_grams, groups_of, item_groups
 from xdcf.models.learned import Learned
-from xdcf.models.patterns import Pattern
+from xdcf.models.storage.shapes import (
+    MAX_FACTORS,
+    NOT_NEGATIVE,
+    Sizes,
+    compressed,
+    require,
+    shaped,
+    within,
+)
 
 MIX_SIZE: Final = 11
 # Of conjugate gradients. Within one group the ridge weighs heavily, so few are enough.
@@ -61,7 +70,7 @@ class Items(Learned):
 
     @cached_property
     def grams(self) -> Floats:
-        nobody = Pattern(np.zeros(1, np.int64), np.zeros(0, np.int32), len(self.groups))
+        nobody = Sparse(np.zeros(1, np.int64), np.zeros(0, np.int32), len(self.groups))
         return group_grams(
             self.factors, Seen(nobody, self.groups, self.group_count, 1).group_items, 1
         )
@@ -97,7 +106,7 @@ class Exposure:
     def top(
         self,
         users: Codes,
-        seen: Pattern,
+        seen: Sparse,
         allowed: Mask | None,
         exclude_seen: bool,
         k: int,
@@ -143,7 +152,7 @@ class Exposure:
             table = Items(factors, *item_groups(index), popularity, near)
         return replace(self, users=lookup(self.users, users), items=table)
 
-    def with_users(self, changed: Codes, seen: Pattern, threads: int) -> Self:
+    def with_users(self, changed: Codes, seen: Sparse, threads: int) -> Self:
         """With these users' factors solved again."""
         items, rows, users = self.items, seen.rows(changed), self.users.copy()
         groups = groups_of(rows, items.groups, items.group_count)
@@ -158,3 +167,18 @@ class Exposure:
         factors[changed] = self.factoring.solved(rows, groups, grams, self.users, seen.threads)
         popularity[changed] = self.factoring.popularity(seen)[changed]
         return replace(self, items=replace(self.items, factors=factors, popularity=popularity))
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        items, near, rank = self.items, self.items.neighbours, padded(self.users.shape[1])
+        groups, group_count = item_groups(sizes.index)
+        require(rank <= MAX_FACTORS, "exposure has too many factors")
+        require(items.group_count == group_count, "exposure has the wrong number of groups")
+        require(
+            np.array_equal(items.groups, groups), "exposure's groups are not the items' domains"
+        )
+        shaped(self, users=(sizes.users, rank))
+        shaped(items, factors=(sizes.items, rank), popularity=sizes.items)
+        compressed(near.starts, sizes.items, near.items, sizes.items)
+        shaped(near, weights=len(near.items))
+        shaped(self, mixes=(group_count, MIX_SIZE))
+        within(self, mixes=NOT_NEGATIVE, power=(0, 10))

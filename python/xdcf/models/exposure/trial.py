@@ -7,9 +7,9 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Array, Doubles, Mask, owners
+from xdcf.data.sparse import Sparse
 from xdcf.models.exposure.factors import Seen
 from xdcf.models.exposure.model import Exposure
-from xdcf.models.patterns import Pattern
 
 DEPTH: Final = 20  # of the lists that are judged
 _MOST_ENTRIES: Final = 2_000_000
@@ -68,7 +68,7 @@ class Trial:
             ]
         )
 
-    def _gains(self, exposure: Exposure, users: Array, wanted: Pattern, allowed: Mask) -> Doubles:
+    def _gains(self, exposure: Exposure, users: Array, wanted: Sparse, allowed: Mask) -> Doubles:
         kept, wanted = self.kept, wanted.rows(users)
         lists, _ = exposure.top(
             users.astype(np.int32),

@@ -8,11 +8,11 @@ from typing import Any, Final, TypeVar
 import numpy as np
 
 from xdcf.arrays import Doubles, Mask, counts_of, padded
+from xdcf.data.sparse import Sparse
 from xdcf.models.exposure.factors import Factoring, Seen
 from xdcf.models.exposure.model import MIX_SIZE, Exposure, Items, Neighbours
 from xdcf.models.exposure.neighbours import find_neighbours
 from xdcf.models.exposure.trial import DEPTH, Trial
-from xdcf.models.patterns import Pattern
 from xdcf.models.training import are_large
 from xdcf.runtime import progress
 
@@ -117,7 +117,7 @@ def _best(
     return best
 
 
-def _mean_count(pattern: Pattern) -> float:
+def _mean_count(pattern: Sparse) -> float:
     return len(pattern.columns) / max(int(np.count_nonzero(pattern.counts())), 1) or 1.0
 
 

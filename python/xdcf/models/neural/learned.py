@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xdcf.arrays import Doubles, Floats
 from xdcf.data.index import Pairs
@@ -10,7 +10,13 @@ from xdcf.models.learned import Learned, Predictor
 from xdcf.models.neural.prior import Prior
 from xdcf.models.neural.shapes import Decoding, RatingShape, ReviewShape, Shape
 from xdcf.models.neural.symbols import Characters, Words
-from xdcf.models.neural.vocabulary import Corpus, Vocabulary
+from xdcf.models.neural.vocabulary import MAX_WORDS, Corpus, Vocabulary
+from xdcf.models.storage.shapes import (
+    Sizes,
+    require,
+    shaped,
+    within,
+)
 
 if TYPE_CHECKING:
     from xdcf.models.neural.engine.rating_network import RatingNetwork
@@ -63,11 +69,22 @@ class Writer(Learned):
     def _networks(self) -> dict[str, "ReviewNetwork"]:
         return {}
 
+    def check_shapes(self, sizes: Sizes) -> None:
+        _check_layers(self.own.layers * self.shape.branches, self.weights)
+        shaped(self.vocabulary, counts=len(self.vocabulary))
+        within(self.vocabulary, counts=(0, 2**48), max_words=(1, MAX_WORDS))
+        require(all(self.vocabulary.forms), "a word is empty")
+        require(len(self.symbols.counts) == self.own.symbols >= 2, "the words are miscounted")
+        self.network("cpu")
+
 
 @dataclass(frozen=True, eq=False)
 class LearnedText(Learned):
     writer: Writer
     losses: dict[str, tuple[float, ...]]
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        _check_curves(self.losses)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,3 +114,17 @@ class LearnedRatings(Predictor):
 
         blank = RatingNetwork(self.shape, self.own, Vectors(self.shape))
         return restore(blank, self.weights, choose_device("cpu", required=True))
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        _check_layers(len(self.own.layers) * self.shape.branches, self.weights)
+        require(self.shape.factors > 0, "the network has no factors")
+        _check_curves(self.losses)
+        _ = self.network  # torch holds each weight to its shape
+
+
+def _check_layers(count: int, weights: dict[str, Any]) -> None:
+    require(count <= len(weights), "the network has more layers than weights")
+
+
+def _check_curves(losses: dict[str, tuple[float, ...]]) -> None:
+    require(len(set(map(len, losses.values()))) <= 1, "the loss curves differ in length")

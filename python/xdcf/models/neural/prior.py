@@ -8,6 +8,10 @@ import numpy as np
 from xdcf.arrays import Floats, lookup
 from xdcf.data.index import Pairs
 from xdcf.models.offsets import ShrunkOffsets
+from xdcf.models.storage.shapes import (
+    Sizes,
+    shaped,
+)
 from xdcf.models.training import Training
 
 _FOLDS: Final = 10
@@ -74,3 +78,6 @@ class Prior:
         straight = [np.ones_like(user), user, item, of_user, of_item]
         products = [user * user, user * item, item * item, user * of_user, item * of_item]
         return np.stack(straight + products, axis=1)
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        shaped(self, user_evidence=sizes.users, item_evidence=sizes.items, slopes=10)

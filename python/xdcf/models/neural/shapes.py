@@ -7,6 +7,10 @@ import numpy as np
 from xdcf.arrays import Domains
 from xdcf.models.neural.vocabulary import MAX_WORDS
 from xdcf.models.settings import Rule
+from xdcf.models.storage.shapes import (
+    Sizes,
+    require,
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class Shape:
     def branch(self, domain: Domains) -> Domains:
         """The network that serves each row."""
         return domain if self.branches > 1 else np.zeros_like(domain)
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        counts = (sizes.users, sizes.items) if self.factors else (0, 0)
+        fits = (self.users, self.items) == counts and self.domains in (1, sizes.domains)
+        require(fits, "the network is for other users, items or domains")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from xdcf.arrays import Doubles, Floats, owners
 from xdcf.data.index import Pairs
-from xdcf.data.reading import read_table
+from xdcf.data.reading.api import read_table
 from xdcf.errors import DataError, UnsupportedError
 from xdcf.models.base import Unknown
 from xdcf.models.neural.learned import Writer

@@ -11,6 +11,14 @@ from xdcf.data.index import Index, Pairs
 from xdcf.models.learned import Folding
 from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.psychometric.schedule import DECAY, Schedule
+from xdcf.models.storage.shapes import (
+    MAX_FACTORS,
+    NOT_NEGATIVE,
+    Sizes,
+    require,
+    shaped,
+    within,
+)
 from xdcf.models.training import Groups
 
 
@@ -80,3 +88,13 @@ class Parameters(Folding):
             return fitted
         left = groups.stars - fitted.psychometric_score(pairs, threads)
         return replace(fitted, offsets=self.offsets.refit(groups, left))
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        within(self, dimensions=(1, MAX_FACTORS), seed=NOT_NEGATIVE)
+        width = -(-self.dimensions // 16) * 16
+        shaped(
+            self, users=(sizes.users, 2 * width), resting_user=2 * width, losses=len(self.losses)
+        )
+        shaped(self, items=(sizes.items, width), resting_item=width, thresholds=sizes.levels)
+        within(self.schedule, threshold_stride=(1, 2**30))
+        require(self.combine in ("sum", "max", "min"), "there is no such way to combine dimensions")

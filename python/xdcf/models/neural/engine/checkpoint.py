@@ -6,8 +6,8 @@ from typing import Self
 
 from xdcf.arrays import Array, Floats
 from xdcf.errors import ModelFileError
-from xdcf.models.model_file import read_model_file, write_model_file
-from xdcf.models.packing import pack, unpack
+from xdcf.models.storage.model_file import read_model_file, write_model_file
+from xdcf.models.storage.packing import pack, unpack
 
 
 @dataclass

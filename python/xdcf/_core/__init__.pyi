@@ -1,0 +1,16 @@
+"""The C++ core: one stub for each file of ``cpp/bindings``. The headers describe the kernels."""
+
+from .bayes import *  # noqa: F403
+from .classical import *  # noqa: F403
+from .data import *  # noqa: F403
+from .dense import *  # noqa: F403
+from .exposure import *  # noqa: F403
+from .psychometric import *  # noqa: F403
+from .ranking import *  # noqa: F403
+from .reading import *  # noqa: F403
+
+available: list[str]
+isa: str
+openmp: bool
+
+def is_forked_child() -> bool: ...

@@ -1,0 +1,32 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from xdcf.arrays import Codes, Doubles, Floats, Offsets
+
+def sort_pairs(
+    major: Codes, minor: Codes, major_count: int, threads: int, /
+) -> tuple[Offsets, NDArray[np.uint32]]: ...
+def count_codes(codes: Codes, size: int, /) -> Offsets: ...
+def renumber(codes: Codes, new_codes: Codes, /) -> Codes: ...
+def find_texts(
+    starts: Offsets,
+    utf8: NDArray[np.uint8],
+    wanted_starts: Offsets,
+    wanted_utf8: NDArray[np.uint8],
+    /,
+) -> Codes: ...
+def fit_offsets(
+    starts: Offsets,
+    items: Codes,
+    values: Floats,
+    user_shrink: float,
+    item_shrink: float,
+    rounds: int,
+    user_offsets: Floats,
+    item_offsets: Floats,
+    threads: int,
+    /,
+) -> tuple[float, float]: ...
+def rating_errors(
+    predicted: Doubles, observed: Doubles, threads: int, /
+) -> tuple[float, float]: ...

@@ -1,0 +1,6 @@
+from xdcf.arrays import Codes, Doubles, Floats, Offsets
+
+def top_k(scores: Floats, k: int, threads: int, /) -> tuple[Codes, Floats]: ...
+def list_metrics(
+    lists: Codes, starts: Offsets, items: Codes, k: int, threads: int, /
+) -> Doubles: ...

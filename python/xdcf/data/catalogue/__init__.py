@@ -1,0 +1,1 @@
+"""What is known about items and users beside their events."""

@@ -1,0 +1,1 @@
+"""The model file: writing it, opening it and checking what it holds."""

@@ -1,0 +1,75 @@
+"""The model file: safetensors, with a JSON description and a checksum in its metadata."""
+
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Any, Final
+
+from xdcf.arrays import Array
+from xdcf.atomic_write import draft_of, is_special
+from xdcf.errors import ModelFileError
+
+FORMAT_VERSION: Final = 1
+
+
+def write_model_file(path: Path, description: dict[str, Any], arrays: dict[str, Array]) -> None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    text = json.dumps(description)
+    metadata = {
+        "format": "xdcf",
+        "format_version": str(FORMAT_VERSION),
+        "description": text,
+        "checksum": _checksum(text, arrays),
+    }
+    if is_special(path):
+        raise ModelFileError(f"Cannot save to {path}: it is a folder or a device. Name a file.")
+    try:
+        with draft_of(path) as draft:
+            save_file(arrays, draft, metadata)
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ModelFileError(f"Cannot save to {path}: {cause}. Nothing was replaced.") from error
+
+
+def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    from safetensors import SafetensorError, safe_open
+
+    if not os.path.isfile(path):
+        raise ModelFileError(f"Cannot open {path}: there is no such file.")
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            _require_known_format(path, metadata)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise ModelFileError(f"Cannot open {path}: {error}.") from error
+    except (SafetensorError, TypeError, AttributeError) as error:
+        raise ModelFileError(
+            f"{path} is not an xdcf model file, or it is cut short or damaged ({error})."
+        ) from error
+    text = metadata.get("description", "")
+    if _checksum(text, arrays) != metadata.get("checksum"):
+        raise ModelFileError(f"{path} is damaged: its checksum does not match. Use another copy.")
+    return json.loads(text), arrays
+
+
+def _require_known_format(path: Path, metadata: dict[str, str]) -> None:
+    version = metadata.get("format_version", "")
+    if metadata.get("format") != "xdcf" or not version.isdecimal() or int(version[:9]) < 1:
+        raise ModelFileError(f"{path} is a safetensors file, but not an xdcf model.")
+    if int(version[:9]) > FORMAT_VERSION:
+        raise ModelFileError(
+            f"{path} has format version {version}, from a newer xdcf; this one opens versions up "
+            f"to {FORMAT_VERSION}. Upgrade xdcf."
+        )
+
+
+def _checksum(text: str, arrays: dict[str, Array]) -> str:
+    total = zlib.crc32(text.encode())
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(f"{name}{array.dtype.name}{array.shape}".encode(), total)
+        total = zlib.crc32(array.reshape(-1).data, total)
+    return f"{total:08x}"

@@ -1,0 +1,88 @@
+"""How a saved class checks its own arrays.
+
+A checksum finds accidents, but anyone can write a file with a right one. So ``load`` calls
+``check_shapes(sizes)`` on every saved dataclass that has it, and these are the checks to use there.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, is_dataclass
+from typing import TYPE_CHECKING, Any, Final
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from xdcf.arrays import Array, Codes, Offsets
+    from xdcf.data.index import Index
+
+MAX_FACTORS: Final = 256
+NOT_NEGATIVE: Final = (0, np.inf)
+
+
+class MisfitError(ValueError):
+    """A part of a file that ``save`` cannot have written."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    users: int
+    items: int
+    domains: int
+    levels: int  # of the longest scale
+    index: Index
+
+    @classmethod
+    def of(cls, index: Index) -> Sizes:
+        longest = int(index.level_counts.max())
+        return cls(len(index.users), len(index.items), len(index.domains), longest, index)
+
+
+def require(holds: Any, fault: str) -> None:
+    if not holds:
+        raise MisfitError(fault)
+
+
+def shaped(part: Any, **shapes: int | tuple[int, ...]) -> None:
+    """Require these arrays of ``part`` to have these shapes, or lengths."""
+    for name, shape in shapes.items():
+        found, wanted = getattr(part, name).shape, shape if isinstance(shape, tuple) else (shape,)
+        require(found == wanted, f"{_label(part, name)} has the shape {found}, not {wanted}")
+
+
+def within(part: Any, **ranges: tuple[float, float]) -> None:
+    """Require these numbers or arrays of ``part`` to lie in these ranges, ends included."""
+    for name, (low, high) in ranges.items():
+        values = np.asarray(getattr(part, name))
+        inside = values.size == 0 or (low <= values.min().item() and values.max().item() <= high)
+        require(inside, f"{_label(part, name)} leaves the range from {low} to {high}")
+
+
+def compressed(starts: Offsets, rows: int, columns: Array, column_count: int) -> None:
+    """Require a compressed-row matrix of this size."""
+    require(starts.shape == (rows + 1,) and columns.ndim == 1, "a list has the wrong shape")
+    rising = starts[0] == 0 and starts[-1] == len(columns) and (starts[:-1] <= starts[1:]).all()
+    require(rising, "a list's starts do not rise from 0 to its length")
+    known = columns.min(initial=0) >= 0 and int(columns.max(initial=0)) < column_count
+    require(known, "a list holds a code that stands for nothing")
+
+
+def sorted_rows(starts: Offsets, rows: int, columns: Codes, column_count: int) -> None:
+    """As ``compressed``, with each row's columns in order."""
+    compressed(starts, rows, columns, column_count)
+    falls = np.zeros(len(columns) + 1, bool)
+    np.less(columns[1:], columns[:-1], out=falls[1:-1])
+    falls[starts] = False
+    require(not falls.any(), "a list is out of order")
+
+
+def check_all(part: Any, sizes: Sizes) -> None:
+    """Check a dataclass and all those inside it, innermost first."""
+    for each in fields(part):
+        if is_dataclass(inner := getattr(part, each.name)):
+            check_all(inner, sizes)
+    if hasattr(part, "check_shapes"):
+        part.check_shapes(sizes)
+
+
+def _label(part: Any, name: str) -> str:
+    return f"{type(part).__name__}.{name}"
