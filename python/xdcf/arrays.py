@@ -59,8 +59,14 @@ def aligned_zeros(rows: int, columns: int) -> Floats:
 
 
 def counts_of(codes: Array, size: int) -> Offsets:
-    """How often each code stands. Unlike ``np.bincount``, it makes no 64-bit copy of the codes."""
+    """How often each code appears. Unlike ``np.bincount``, it makes no 64-bit copy of the codes."""
     return _core.count_codes(codes, size)
+
+
+def group_means(group: Array, values: Floats, count: int, shrink: float) -> Floats:
+    """Each group's sum over (its size + shrink), which is 0 for an empty group."""
+    sizes = np.bincount(group, minlength=count) + shrink
+    return (np.bincount(group, values, count) / np.where(sizes > 0, sizes, 1)).astype(np.float32)
 
 
 def padded(width: int) -> int:

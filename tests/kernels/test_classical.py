@@ -8,7 +8,6 @@ from scipy.special import softmax
 
 from xdcf import _core
 from xdcf.arrays import starts_of
-from xdcf.models.classical.matrix import Valued
 
 seeds = st.integers(0, 10_000)
 
@@ -21,7 +20,7 @@ def gappy(rng, users=14, items=11, density=0.6):
 def valued(dense):
     present = ~np.isnan(dense)
     columns = np.nonzero(present)[1].astype(np.int32)
-    return Valued(starts_of(present.sum(axis=1)), columns, dense[present].astype(np.float32))
+    return starts_of(present.sum(axis=1)), columns, dense[present].astype(np.float32)
 
 
 def best(weights, k):
@@ -107,18 +106,18 @@ def test_nearest_centres_and_codes(seed):
 @given(seeds)
 def test_rasch_step_and_chances(seed):
     rng = np.random.default_rng(seed)
-    stars = valued(np.clip(3 + gappy(rng, 150), 1, 5))
+    stars = starts, rated, values = valued(np.clip(3 + gappy(rng, 150), 1, 5))
     level_counts, intercepts = np.array([5, 10], np.int32), rng.normal(size=(2, 10))
-    domains = rng.integers(0, 2, len(stars.values), np.int16)
+    domains = rng.integers(0, 2, len(values), np.int16)
     rows, columns = (rng.normal(0, 0.5, size).astype(np.float32) for size in (150, 11))
-    owner = np.repeat(np.arange(150), np.diff(stars.starts))
-    measures = rows[owner] + columns[stars.columns]
+    owner = np.repeat(np.arange(150), np.diff(starts))
+    measures = rows[owner] + columns[rated]
 
     levels = np.array([1 + 4 * np.arange(10) / (count - 1) for count in level_counts])[domains]
     logits = intercepts[domains] + measures[:, None] * levels
     chances = softmax(np.where(levels <= 5, logits, -np.inf), axis=1)
     mean = (chances * levels).sum(axis=1)
-    slope = np.bincount(owner, stars.values - mean, 150) - 2 * rows
+    slope = np.bincount(owner, values - mean, 150) - 2 * rows
     curvature = np.bincount(owner, (chances * levels**2).sum(axis=1) - mean**2, 150) + 2
 
     found = _core.rasch_chances(measures, domains, intercepts, level_counts, 2)
@@ -167,7 +166,7 @@ def test_bindings_refuse_what_does_not_fit():
     dense = gappy(rng)
     rows, columns, narrow = valued(dense), valued(dense.T), valued(dense.T[:5])
     table, zeros = np.zeros((11, 3), np.float32), np.zeros(14, np.int32)
-    group, domains = np.arange(11, dtype=np.int32), np.zeros(len(rows.values), np.int16)
+    group, domains = np.arange(11, dtype=np.int32), np.zeros(len(rows[2]), np.int16)
     matrix, near = (rows, zeros, group, table, 0.3), np.zeros((14, 2), np.int32)
     scales, measures = (np.zeros((1, 5)), np.array([5], np.int32)), np.zeros(14, np.float32)
     grid = _core.BlockGrid(*rows, 11, 1, 1)

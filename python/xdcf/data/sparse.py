@@ -1,7 +1,7 @@
 """The one sparse matrix."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,43 +11,73 @@ from xdcf.arrays import Array, Codes, Floats, Mask, Offsets, owners, runs
 
 @dataclass(frozen=True)
 class Sparse:
-    """Compressed rows, each with its columns in rising order."""
+    """Compressed rows: row ``r`` has the entries from ``starts[r]`` up to ``starts[r + 1]``."""
 
     starts: Offsets
     columns: Codes
     column_count: int
+    values: Floats | None = None  # None means that every entry is 1
 
     @classmethod
     def of_pairs(cls, rows: Codes, columns: Codes, row_count: int, column_count: int) -> Self:
-        """The distinct pairs among these."""
+        """The distinct pairs among these, each row's columns in rising order."""
         starts, order = _core.sort_pairs(rows, columns, row_count, 1)
         return cls(starts, columns[order], column_count).distinct()
 
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> Self:
+        """Any SciPy matrix, each row's columns in rising order."""
+        rows = matrix.tocsr().sorted_indices()
+        starts, columns = rows.indptr.astype(np.int64), rows.indices.astype(np.int32)
+        return cls(starts, columns, int(rows.shape[1]), rows.data.astype(np.float32))
+
+    def to_scipy(self) -> Any:
+        """A ``csr_array`` of the same entries."""
+        from scipy.sparse import csr_array
+
+        return csr_array(self.arrays[::-1], (len(self), self.column_count))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def arrays(self) -> tuple[Offsets, Codes, Floats]:
+        """The starts, columns and values, as the core takes them."""
+        values = np.ones(len(self.columns), np.float32) if self.values is None else self.values
+        return self.starts, self.columns, values
+
+    def counts(self) -> Offsets:
+        """How many entries each row has."""
+        return np.diff(self.starts)
+
     def distinct(self) -> Self:
+        """Without the repeats of a column, in rows whose columns are sorted."""
         first = np.ones(len(self.columns) + 1, bool)
         first[1:-1] = self.columns[1:] != self.columns[:-1]
         first[self.starts] = True
         return self if first.all() else self.take(first[:-1])
 
     def take(self, keep: Mask) -> Self:
-        starts = np.searchsorted(np.flatnonzero(keep), self.starts)
-        return type(self)(starts, self.columns[keep], self.column_count)
+        """The same rows, with only these entries."""
+        return self._pick(np.searchsorted(np.flatnonzero(keep), self.starts), keep)
 
     def rows(self, codes: Array) -> Self:
         """These rows, in this order. An unknown one is empty."""
-        starts, places = runs(self.starts, codes)
-        return type(self)(starts, self.columns[places], self.column_count)
-
-    def __len__(self) -> int:
-        return len(self.starts) - 1
-
-    def counts(self) -> Offsets:
-        return np.diff(self.starts)
+        return self._pick(*runs(self.starts, codes))
 
     def transposed(self, threads: int) -> Self:
+        """The same matrix by columns."""
         rows = owners(self.starts)
         starts, order = _core.sort_pairs(self.columns, rows, self.column_count, threads)
-        return type(self)(starts, rows[order], len(self))
+        values = None if self.values is None else self.values[order]
+        return type(self)(starts, rows[order], len(self), values)
 
-    def times(self, values: Floats, threads: int) -> Floats:
-        return _core.sum_rows(self.starts, self.columns, values, threads)
+    def times(self, dense: Floats, threads: int) -> Floats:
+        """The product with a dense matrix, whose width must be a multiple of 8."""
+        if self.values is None:
+            return _core.sum_rows(self.starts, self.columns, dense, threads)
+        return self.to_scipy() @ dense
+
+    def _pick(self, starts: Offsets, entries: Array) -> Self:
+        values = None if self.values is None else self.values[entries]
+        return type(self)(starts, self.columns[entries], self.column_count, values)

@@ -11,6 +11,7 @@ from xdcf import _core
 from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners, runs
 from xdcf.data.index import Index, Pairs
 from xdcf.data.ratings import Ratings
+from xdcf.data.sparse import Sparse
 
 _BLOCK: Final = 1 << 16
 
@@ -127,6 +128,13 @@ class Training:
     @property
     def domain_count(self) -> int:
         return len(self.index.domains)
+
+    def matrix(self, values: Floats | None = None) -> Sparse:
+        """Users by items, holding the stars or these ``values``."""
+        rows = self.rows
+        return Sparse(
+            rows.starts, rows.item, self.item_count, rows.stars if values is None else values
+        )
 
     def levels(self) -> Levels:
         """Each row's level on its domain's scale, counted from 0."""

@@ -1,14 +1,13 @@
 """Cluster-based smoothing: neighbours in a matrix whose gaps are filled from clusters."""
 
 from dataclasses import dataclass
-from typing import Final, Self
+from typing import Any, Final, Self
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Codes, Floats, lookup, owners
+from xdcf.arrays import Codes, Floats, group_means, lookup, owners
 from xdcf.data.index import Pairs
-from xdcf.models.classical.matrix import Valued, group_means
 from xdcf.models.classical.pcc import Centring, Deviations
 from xdcf.models.learned import Predictor
 from xdcf.models.rating_model import RatingModel
@@ -35,8 +34,8 @@ class Smoothed:
     smoothing: float
 
     @property
-    def arrays(self) -> tuple[Valued, Codes, Codes, Floats, float]:
-        return self.deviations.by_user, self.cluster, self.group, self.fill, self.smoothing
+    def arrays(self) -> tuple[Any, ...]:
+        return self.deviations.by_user.arrays, self.cluster, self.group, self.fill, self.smoothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +49,7 @@ class LearnedSmoothing(Predictor):
     def fit(
         cls, centring: Centring, matrix: Smoothed, count: int, share: float, threads: int
     ) -> Self:
-        by_item = matrix.deviations.by_item
+        by_item = matrix.deviations.by_item.arrays
         found = _core.smoothed_neighbours(matrix.arrays, by_item, count, share, threads)
         return cls(centring, matrix, *found)
 
@@ -110,7 +109,7 @@ class CBS(RatingModel[LearnedSmoothing]):
         for _ in range(self.rounds):
             before, cluster = (
                 cluster,
-                _core.nearest_centres(deviations.by_user, centres(cluster), threads),
+                _core.nearest_centres(deviations.by_user.arrays, centres(cluster), threads),
             )
             if np.array_equal(before, cluster):
                 break

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Codes, Floats, owners
+from xdcf.arrays import Codes, Floats, group_means, owners
 from xdcf.data.reading.api import read
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.errors import SettingError
 from xdcf.models.base import Model
 from xdcf.models.classical.cbs import MAX_CLUSTERS, MAX_NEIGHBOURS, LearnedSmoothing, Smoothed
-from xdcf.models.classical.matrix import Valued, group_means
 from xdcf.models.classical.pcc import Centring
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
@@ -69,12 +68,13 @@ class CBT(RatingModel[LearnedCBT]):
 
     def _co_cluster(self, source: Training, rng: np.random.Generator) -> Floats:
         """Two-way k-means on the observed ratings. Returns the mean of each block."""
-        by_user, by_item = self._both_ways(source)
-        count, mean, user = self.clusters, by_user.values.mean(), owners(by_user.starts)
+        by_user, by_item = source.matrix().arrays, source.matrix().transposed(self._threads).arrays
+        rows, count = source.rows, self.clusters
+        mean, user = rows.stars.mean(), owners(rows.starts)
 
         def means(cluster: Codes, group: Codes) -> Floats:
-            blocks = group[by_user.columns] * count + cluster[user]
-            return mean + group_means(blocks, by_user.values - mean, count**2, 1).reshape(count, -1)
+            blocks = group[rows.item] * count + cluster[user]
+            return mean + group_means(blocks, rows.stars - mean, count**2, 1).reshape(count, -1)
 
         cluster = (rng.permutation(source.user_count) % count).astype(np.int32)
         group = (rng.permutation(source.item_count) % count).astype(np.int32)
@@ -84,7 +84,8 @@ class CBT(RatingModel[LearnedCBT]):
         return means(cluster, group)
 
     def _expand(self, train: Training, codebook: Floats) -> LearnedCBT:
-        threads, (by_user, by_item) = self._threads, self._both_ways(train)
+        threads = self._threads
+        by_user, by_item = train.matrix().arrays, train.matrix().transposed(threads).arrays
         # Items start in the cluster whose mean rating is nearest their own.
         everyone = np.zeros(train.user_count, np.int32)
         group = _core.nearest_codes(by_item, everyone, codebook.mean(axis=1)[None], threads)
@@ -98,7 +99,3 @@ class CBT(RatingModel[LearnedCBT]):
         matrix = Smoothed(deviations, cluster, group, fill, self.smoothing)
         found = LearnedSmoothing.fit(centring, matrix, self.neighbours, 1, threads)
         return LearnedCBT(centring, matrix, found.neighbours, found.similarities, codebook)
-
-    def _both_ways(self, train: Training) -> tuple[Valued, Valued]:
-        by_user = Valued(train.rows.starts, train.rows.item, train.rows.stars)
-        return by_user, by_user.transposed(train.item_count, self._threads)[0]

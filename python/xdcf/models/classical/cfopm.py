@@ -9,7 +9,6 @@ from xdcf import _core
 from xdcf.arrays import Codes, Doubles, Floats, lookup
 from xdcf.data.index import Pairs
 from xdcf.data.scale import LOWEST_STARS, STAR_SPAN
-from xdcf.models.classical.matrix import Valued
 from xdcf.models.classical.pcc import Deviations, PearsonNeighbours
 from xdcf.models.learned import Predictor
 from xdcf.models.offsets import ShrunkOffsets
@@ -46,9 +45,8 @@ class LearnedRasch(Predictor):
                 variance * offsets.user_shrink,
                 variance * offsets.item_shrink,
             )
-        by_user = Valued(rows.starts, rows.item, rows.stars)
-        by_item, order = by_user.transposed(train.item_count, threads)
-        domain_by_item = rows.domain[order]
+        by_user, by_item = train.matrix().arrays, train.matrix().transposed(threads).arrays
+        domain_by_item = rows.domain[rows.item.argsort(kind="stable")]
         interest = np.zeros(train.user_count, np.float32)
         easiness = np.zeros(train.item_count, np.float32)
 

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Codes, Floats, Offsets, lookup, owners
+from xdcf.arrays import Codes, Floats, Offsets, group_means, lookup, owners
 from xdcf.data.index import Pairs
-from xdcf.models.classical.matrix import Valued, group_means
+from xdcf.data.sparse import Sparse
 from xdcf.models.learned import Predictor
 from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
@@ -39,12 +39,12 @@ class Deviations:
         return cls(train.rows.starts, train.rows.item, values, counts)
 
     @property
-    def by_user(self) -> Valued:
-        return Valued(self.starts, self.item, self.values)
+    def by_user(self) -> Sparse:
+        return Sparse(self.starts, self.item, len(self.item_counts), self.values)
 
     @cached_property
-    def by_item(self) -> Valued:
-        return self.by_user.transposed(len(self.item_counts), 1)[0]
+    def by_item(self) -> Sparse:
+        return self.by_user.transposed(1)
 
     def check_shapes(self, sizes: Sizes) -> None:
         sorted_rows(self.starts, sizes.users, self.item, sizes.items)
@@ -85,10 +85,10 @@ class PearsonNeighbours:
 
     def means(self, pairs: Pairs, threads: int) -> Floats:
         """The neighbours' mean deviation for each pair, or NaN where there is no neighbour."""
-        by_user, by_item = self.deviations.by_user, self.deviations.by_item
+        by_user, by_item = self.deviations.by_user.arrays, self.deviations.by_item.arrays
         known = np.flatnonzero((pairs.user >= 0) & (pairs.item >= 0))
         user, item = pairs.user[known], pairs.item[known]
-        starts, order = _core.sort_pairs(user, item, len(by_user.starts) - 1, threads)
+        starts, order = _core.sort_pairs(user, item, len(self.deviations.by_user), threads)
         means = np.full(len(pairs.user), np.nan, np.float32)
         means[known[order]] = _core.pearson_means(
             by_user, by_item, starts, item[order], self.count, self.overlap, self.damping, threads

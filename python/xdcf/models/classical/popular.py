@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from xdcf.arrays import group_means
 from xdcf.models.classical.biases import LearnedBiases
-from xdcf.models.classical.matrix import group_means
 from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
