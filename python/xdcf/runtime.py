@@ -3,9 +3,10 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 _Step = TypeVar("_Step")
@@ -18,9 +19,20 @@ def thread_count(threads: int | None = None) -> int:
     limit = os.environ.get("OMP_NUM_THREADS", "")
     if limit.isdecimal() and int(limit) > 0:
         return min(int(limit), 1024)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return usable_cores()
+
+
+def usable_cores() -> int:
+    """The cores that the process may use, by its affinity and its container's CPU quota."""
+    return _cores_during(int(time.monotonic()))
+
+
+@lru_cache(maxsize=1)
+def _cores_during(second: int) -> int:
+    """Counted once a second: joblib reads files each time, and a quota may change."""
+    import joblib
+
+    return joblib.cpu_count()
 
 
 def progress(steps: Iterable[_Step], label: str, total: int | None = None) -> Iterable[_Step]:

@@ -11,6 +11,7 @@ import xdcf
 from xdcf.cli import building, judging, serving
 from xdcf.cli.doctor import doctor
 from xdcf.cli.messages import in_flags, say
+from xdcf.errors import advice_for_command
 
 app = typer.Typer(
     name="xdcf",
@@ -64,7 +65,7 @@ app.command("demo")(show_demo)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. Bad input ends it with the cause and the status 1."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), advice_for_command():
         warnings.simplefilter("always", xdcf.XdcfWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {in_flags(str(message))}")
         try:

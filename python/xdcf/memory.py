@@ -1,0 +1,62 @@
+"""The memory that this process may really use."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from xdcf.errors import MemoryLimitError
+
+# Looking up the limits takes a millisecond, which smaller work would feel.
+_ALWAYS_ALLOWED_BYTES: Final = 32 << 20
+
+_OWN_CGROUPS: Final = Path("/proc/self/cgroup")
+_CGROUP_ROOT: Final = Path("/sys/fs/cgroup")
+# By controller, for cgroup v2 and v1: the limit's file, and the line of memory.stat that counts
+# the memory in use without the page cache, which the kernel gives back.
+_CGROUP_FILES: Final = {
+    "": ("memory.max", "anon"),
+    "memory": ("memory.limit_in_bytes", "total_rss"),
+}
+
+
+def require_memory(size: float, what: str, advice: str = "") -> None:
+    """Raise a ``MemoryLimitError`` unless the process may take ``size`` more bytes.
+
+    ``what`` is the subject of the message, such as "This fit". ``advice`` is a sentence after it.
+    """
+    if size > _ALWAYS_ALLOWED_BYTES and size > (free := free_memory()):
+        raise MemoryLimitError(
+            f"{what} needs about {size / 1e9:,.2f} GB of memory, but this process may take only "
+            f"{free / 1e9:,.2f} GB more. {advice}".rstrip()
+        )
+
+
+def free_memory() -> int:
+    """The bytes left under the tightest limit: the host's, a container's or ``RLIMIT_AS``."""
+    import psutil
+
+    free = [psutil.virtual_memory().available + psutil.swap_memory().free, *_free_in_cgroups()]
+    if sys.platform == "linux":
+        process = psutil.Process()
+        limit, _ = process.rlimit(psutil.RLIMIT_AS)
+        if limit != psutil.RLIM_INFINITY:
+            free.append(limit - process.memory_info().vms)
+    return max(min(free), 0)
+
+
+def _free_in_cgroups() -> Iterator[int]:
+    """The room in the process's own control group, and in each above it that has a limit."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controller, name = line.split(":", 2)
+        if controller not in _CGROUP_FILES:
+            continue
+        limit_file, counter = _CGROUP_FILES[controller]
+        group = Path(name.lstrip("/"))
+        for each in (group, *group.parents):
+            folder = _CGROUP_ROOT / controller / each
+            with suppress(OSError, ValueError):  # not visible from here, or its limit is "max"
+                limit = int((folder / limit_file).read_text())
+                words = (folder / "memory.stat").read_text().split()
+                yield limit - int(words[words.index(counter) + 1])
