@@ -1,0 +1,1 @@
+"""Top-N lists from events: signals, their blend, and the requests that they answer."""
