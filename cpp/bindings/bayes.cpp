@@ -43,48 +43,48 @@ Domains domains_of(const py::object& domains, int styles) {
   return found;
 }
 
-Side side_of(const py::object& side, const Layout& layout, Offset domains, int factors,
-             int styles) {
-  Side found;
-  found.traits = padded(out_matrix<float>(side.attr("traits"), layout.rows()));
+RowState state_of(const py::object& state, const Layout& layout, Offset domains, int factors,
+                  int styles) {
+  RowState found;
+  found.traits = padded(out_matrix<float>(state.attr("traits"), layout.rows()));
   const Offset width = found.traits.cols;
   require_traits(width, factors, styles);
-  found.deviations = out_span<float>(side.attr("deviations"), layout.slots());
-  found.deviation_means = out_span<float>(side.attr("deviation_means"), layout.slots());
-  found.prior_means = matrix_field<float>(side, "prior_means", layout.rows(), width);
-  found.prior_precision = matrix_field<float>(side, "prior_precision", -1, width);
+  found.deviations = out_span<float>(state.attr("deviations"), layout.slots());
+  found.deviation_means = out_span<float>(state.attr("deviation_means"), layout.slots());
+  found.prior_means = matrix_field<float>(state, "prior_means", layout.rows(), width);
+  found.prior_precision = matrix_field<float>(state, "prior_precision", -1, width);
   require(found.prior_precision.rows == width || found.prior_precision.rows == domains * width,
           "there must be one prior precision, or one for each domain");
-  found.deviation_precisions = span_field<float>(side, "deviation_precisions");
+  found.deviation_precisions = span_field<float>(state, "deviation_precisions");
   require(found.deviation_precisions.size == 0 || found.deviation_precisions.size == domains,
           "each domain needs a precision for its deviations");
   return found;
 }
 
-Tally tally_of(const py::object& tally, const Side& side) {
+Tally tally_of(const py::object& tally, const RowState& state) {
   if (tally.is_none()) return {};
-  return {out_matrix<float>(tally.attr("traits"), side.traits.rows, side.traits.cols),
-          out_span<float>(tally.attr("deviations"), side.deviations.size),
-          out_span<float>(tally.attr("row_spreads"), side.traits.rows),
-          out_span<float>(tally.attr("slot_spreads"), side.deviations.size),
-          span_field<float>(tally, "other_means", side.traits.cols),
-          span_field<float>(tally, "other_variances", side.traits.cols),
+  return {out_matrix<float>(tally.attr("traits"), state.traits.rows, state.traits.cols),
+          out_span<float>(tally.attr("deviations"), state.deviations.size),
+          out_span<float>(tally.attr("row_spreads"), state.traits.rows),
+          out_span<float>(tally.attr("slot_spreads"), state.deviations.size),
+          span_field<float>(tally, "other_means", state.traits.cols),
+          span_field<float>(tally, "other_variances", state.traits.cols),
           std::max(tally.attr("count").cast<int>(), 0)};
 }
 
-Summary summary_of(const py::object& side, Offset domains, int factors, int styles) {
+Summary summary_of(const py::object& summary, Offset domains, int factors, int styles) {
   Summary found;
-  found.traits = padded(matrix_field<float>(side, "traits"));
+  found.traits = padded(matrix_field<float>(summary, "traits"));
   require_traits(found.traits.cols, factors, styles);
   require(domains > 0 && found.traits.rows >= domains, "each domain needs a row for the unknown");
-  found.variances = span_field<float>(side, "variances", found.traits.rows);
-  const py::object slots = side.attr("slots");
+  found.variances = span_field<float>(summary, "variances", found.traits.rows);
+  const py::object slots = summary.attr("slots");
   if (slots.is_none()) return found;
   found.row_slots = span_field<Offset>(slots, "starts", found.traits.rows + 1);
   found.slot_domains = span_field<Domain>(slots, "domains");
   found.deviations = span_field<float>(slots, "deviations", found.slot_domains.size);
   found.slot_variances = span_field<float>(slots, "variances", found.slot_domains.size);
-  found.absent_variances = span_field<float>(side, "absent_variances", domains);
+  found.absent_variances = span_field<float>(summary, "absent_variances", domains);
   return found;
 }
 
@@ -99,15 +99,15 @@ struct Chain {
   Checked& checked;
   Sweep sweep;
   Domains domains;
-  Side users, items;
+  RowState users, items;
 
   Chain(const py::object& chain, const py::object& given)
       : checked(chain.attr("observations").cast<Checked&>()),
         sweep(sweep_of(given)),
         domains(domains_of(chain.attr("domains"), sweep.styles)),
-        users(
-            side_of(chain.attr("users"), checked.data.users, count(), sweep.factors, sweep.styles)),
-        items(side_of(chain.attr("items"), checked.data.items, count(), sweep.factors, 0)) {
+        users(state_of(chain.attr("users"), checked.data.users, count(), sweep.factors,
+                       sweep.styles)),
+        items(state_of(chain.attr("items"), checked.data.items, count(), sweep.factors, 0)) {
     require(std::equal(checked.level_counts.begin(), checked.level_counts.end(),
                        domains.level_counts.begin(), domains.level_counts.end()),
             "the observations belong to other domains");
@@ -187,8 +187,8 @@ void bind_bayes(py::module_& module) {
   module.def("draw_rows",
              [](py::object state, py::object sweep, bool of_users, py::object sums, int threads) {
                const Chain chain(state, sweep);
-               const Side &own = of_users ? chain.users : chain.items,
-                          &other = of_users ? chain.items : chain.users;
+               const RowState &own = of_users ? chain.users : chain.items,
+                              &other = of_users ? chain.items : chain.users;
                const Tally tally = tally_of(sums, own);
                run(threads, [&](auto& workers) {
                  draw_rows(chain.checked.data, of_users, chain.domains, own, other, chain.sweep,
@@ -196,13 +196,13 @@ void bind_bayes(py::module_& module) {
                });
              });
 
-  module.def("draw_one_side", [](py::object state, py::object sweep, bool of_users, py::object sums,
+  module.def("draw_new_rows", [](py::object state, py::object sweep, bool of_users, py::object sums,
                                  int sweeps, int threads) {
     const Chain chain(state, sweep);
     require(!sums.is_none(), "a tally is needed");
     const Tally tally = tally_of(sums, of_users ? chain.users : chain.items);
     run(threads, [&](auto& workers) {
-      draw_one_side(chain.checked.data, of_users, chain.domains, chain.users, chain.items,
+      draw_new_rows(chain.checked.data, of_users, chain.domains, chain.users, chain.items,
                     chain.sweep, sweeps, tally, workers);
     });
   });
@@ -228,40 +228,41 @@ void bind_bayes(py::module_& module) {
 
   module.def("gather_rows", [](py::object summary, int factors, In<Code> rows, In<Domain> domains,
                                Domain domain_count) {
-    const Summary side = summary_of(summary, domain_count, factors, 0);
-    const auto row_codes = codes_or_unknown(rows, side.traits.rows - domain_count);
+    const Summary found = summary_of(summary, domain_count, factors, 0);
+    const auto row_codes = codes_or_unknown(rows, found.traits.rows - domain_count);
     const auto domain_codes = codes(domains, domain_count, row_codes.size);
-    In<float> traits({row_codes.size, side.traits.cols}), deviations(row_codes.size);
-    gather_rows(side, factors, row_codes, domain_codes, domain_count, out_matrix<float>(traits),
+    In<float> traits({row_codes.size, found.traits.cols}), deviations(row_codes.size);
+    gather_rows(found, factors, row_codes, domain_codes, domain_count, out_matrix<float>(traits),
                 out_span<float>(deviations));
     return py::make_tuple(traits, deviations);
   });
 
-  module.def("bayes_predict", [](py::object model, In<Code> users, In<Code> items,
-                                 In<Domain> domains, int answer, In<std::uint8_t> levels,
-                                 float distance, int threads) {
-    const int factors = model.attr("factors").cast<int>(),
-              styles = model.attr("styles").cast<int>();
-    const Domains found = domains_of(model.attr("domains"), styles);
-    const Offset count = found.level_counts.size;
-    const Summary user_side = summary_of(model.attr("users"), count, factors, styles);
-    const Summary item_side = summary_of(model.attr("items"), count, factors, 0);
-    const auto user_codes = codes_or_unknown(users, user_side.traits.rows - count);
-    const auto item_codes = codes_or_unknown(items, item_side.traits.rows - count, user_codes.size);
-    const auto domain_codes = codes(domains, count, user_codes.size);
-    require(answer >= 0 && answer <= static_cast<int>(Answer::kQuantile),
-            "there is no such answer");
-    const Question question{static_cast<Answer>(answer), codes(levels, kMaxLevels, count),
-                            distance};
-    In<float> result(
-        {user_codes.size, question.answer == Answer::kDistribution ? found.gaps.cols : 1});
-    const auto out = out_matrix<float>(result);
-    run(threads, [&](auto& workers) {
-      predict(found, user_side, item_side, factors, styles, user_codes, item_codes, domain_codes,
-              question, out, workers);
-    });
-    return result;
-  });
+  module.def(
+      "bayes_predict", [](py::object model, In<Code> users, In<Code> items, In<Domain> domains,
+                          int answer, In<std::uint8_t> levels, float distance, int threads) {
+        const int factors = model.attr("factors").cast<int>(),
+                  styles = model.attr("styles").cast<int>();
+        const Domains found = domains_of(model.attr("domains"), styles);
+        const Offset count = found.level_counts.size;
+        const Summary user_summary = summary_of(model.attr("users"), count, factors, styles);
+        const Summary item_summary = summary_of(model.attr("items"), count, factors, 0);
+        const auto user_codes = codes_or_unknown(users, user_summary.traits.rows - count);
+        const auto item_codes =
+            codes_or_unknown(items, item_summary.traits.rows - count, user_codes.size);
+        const auto domain_codes = codes(domains, count, user_codes.size);
+        require(answer >= 0 && answer <= static_cast<int>(Answer::kQuantile),
+                "there is no such answer");
+        const Question question{static_cast<Answer>(answer), codes(levels, kMaxLevels, count),
+                                distance};
+        In<float> result(
+            {user_codes.size, question.answer == Answer::kDistribution ? found.gaps.cols : 1});
+        const auto out = out_matrix<float>(result);
+        run(threads, [&](auto& workers) {
+          predict(found, user_summary, item_summary, factors, styles, user_codes, item_codes,
+                  domain_codes, question, out, workers);
+        });
+        return result;
+      });
 }
 
 }  // namespace xdcf::bindings

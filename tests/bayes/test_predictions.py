@@ -47,14 +47,17 @@ def test_every_answer_follows_from_the_normal_distribution(seed, level_counts, f
     domain = rng.integers(0, count, 150, np.int16)
     codes = np.sort(rng.integers(-1, ROWS, 150, np.int32)), rng.integers(-1, ROWS, 150, np.int32)
     mean, doubt, summaries, traits = domains.locations[domain].astype(float), 0, [], []
-    for side, styles in enumerate((domains.styles, 0)):
+    for of_users, styles in enumerate((domains.styles, 0)):
         summary, deviations, variances = random_summary(
-            rng, factors + 2 + styles, count, deviate[side]
+            rng, factors + 2 + styles, count, deviate[of_users]
         )
-        row = np.where(codes[side] < 0, ROWS + domain, codes[side])
+        row = np.where(codes[of_users] < 0, ROWS + domain, codes[of_users])
         summaries.append(summary)
         traits.append(summary.traits[row].astype(float))
-        mean += domains.loadings(side == 0)[domain] * traits[side][:, 0] + deviations[row, domain]
+        mean += (
+            domains.loadings(of_users == 0)[domain] * traits[of_users][:, 0]
+            + deviations[row, domain]
+        )
         doubt = doubt + variances[row, domain]
     user, item = traits
     products = user[:, 1 : factors + 1] * item[:, 1 : factors + 1]

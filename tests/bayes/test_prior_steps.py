@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from tests.bayes.twin import (
     ODDS,
-    SIDES,
+    ROLES,
     Case,
     assert_standard_normal,
     assert_uniform,
@@ -82,10 +82,14 @@ def test_coefficients_are_drawn_from_their_regression():
     assert_standard_normal(np.array(innovations))
 
 
-@pytest.mark.parametrize("side", SIDES, ids=["users", "items"])
-def test_deviation_terms_are_drawn_with_the_effects_held_still(side):
+@pytest.mark.parametrize("of_users", ROLES, ids=["users", "items"])
+def test_deviation_terms_are_drawn_with_the_effects_held_still(of_users):
     case, priors = Case.random(2, 7, 7, 0.4), usual_priors((5, 3), 2)
-    rng, own, domain = np.random.default_rng(0), case.chain.side(side), case.slot_domain[side]
+    rng, own, domain = (
+        np.random.default_rng(0),
+        case.chain.state(of_users),
+        case.slot_domain[of_users],
+    )
     covariates, slopes = rng.standard_normal(len(domain), np.float32), np.array([0.15, -0.2])
     own.deviation_means[:] = slopes[domain] * covariates
     steps, start, old, means = (
@@ -95,15 +99,17 @@ def test_deviation_terms_are_drawn_with_the_effects_held_still(side):
         case.means(),
     )
 
-    design = np.column_stack([np.ones(len(domain)), own.traits[case.slot_row[side], 0], covariates])
-    places = [0, 1 if side else 2]
+    design = np.column_stack(
+        [np.ones(len(domain)), own.traits[case.slot_row[of_users], 0], covariates]
+    )
+    places = [0, 1 if of_users else 2]
     effects = (design[:, :2] * start.coefficients()[domain][:, places]).sum(axis=1) + own.deviations
     prior = np.r_[priors.coefficient_spreads[places], SLOPE_SPREAD] ** -2
     innovations, precisions = [], []
     for _ in range(1000):
         case.chain.domains, own.deviations[:] = start, old.deviations
         own.deviation_means[:] = old.deviation_means
-        new_slopes = steps.draw_deviation_terms(side, covariates, slopes)
+        new_slopes = steps.draw_deviation_terms(of_users, covariates, slopes)
         drawn = np.column_stack([case.chain.domains.coefficients()[:, places], new_slopes])
         precisions.append(own.deviation_precisions)
         for each in range(2):
@@ -173,17 +179,17 @@ class World:
         domains = domains.with_log_gaps(usual.log_gaps() + gap_shifts)
         self.rng, self.case = rng, Case(rng.random((8, 2, 6)) < 0.5, domains, 2, seed)
         self.regressions, self.covariates, self.slopes = {}, {}, {}
-        for side, prior in zip(SIDES, (priors.users, priors.items), strict=True):
-            self.draw_side(side, prior, priors.deviation)
+        for of_users, prior in zip(ROLES, (priors.users, priors.items), strict=True):
+            self.draw_state(of_users, prior, priors.deviation)
         self.case.draw_ratings(rng)
         self.steps = steps_for(self.case, priors, rng)
 
-    def draw_side(self, side, prior, deviation):
+    def draw_state(self, of_users, prior, deviation):
         rng, case = self.rng, self.case
-        count, size, domain = case.count[side], case.size[side], case.slot_domain[side]
+        count, size, domain = case.count[of_users], case.size[of_users], case.slot_domain[of_users]
         features, groups = rng.normal(0, 0.3, (count, 3)), np.array([0, 1, 1], np.int32)
-        rated = np.bincount(case.row[side], minlength=count) > 0
-        truth = self.regressions[side] = Regression(
+        rated = np.bincount(case.row[of_users], minlength=count) > 0
+        truth = self.regressions[of_users] = Regression(
             embed(features, count, 8), groups, rated, prior, 1
         )
         truth.ridges = rng.exponential(RIDGE_MEAN, 2)
@@ -194,23 +200,23 @@ class World:
         truth.coefficients = rng.standard_normal((3, size)) @ np.linalg.cholesky(truth.covariance).T
         truth.coefficients /= np.sqrt(truth.ridges[groups, None])
 
-        self.covariates[side] = rng.standard_normal(len(domain), np.float32)
-        self.slopes[side] = rng.normal(0, SLOPE_SPREAD, 2)
+        self.covariates[of_users] = rng.standard_normal(len(domain), np.float32)
+        self.slopes[of_users] = rng.normal(0, SLOPE_SPREAD, 2)
         precisions = rng.gamma(DEVIATION_SHAPE, 1 / (DEVIATION_SHAPE * deviation**2), 2)
-        expected = self.slopes[side][domain] * self.covariates[side]
-        case.draw_side(
-            rng, side, features @ truth.coefficients, truth.covariance, precisions, expected
+        expected = self.slopes[of_users][domain] * self.covariates[of_users]
+        case.draw_state(
+            rng, of_users, features @ truth.coefficients, truth.covariance, precisions, expected
         )
 
     def step(self):
         chain, sweep = self.case.next_sweep()
         self.steps.move_gaps()
         self.steps.draw_coefficients(_core.draw_latents(chain, sweep, False, 1))
-        for side, regression in self.regressions.items():
-            own = chain.side(side)
-            _core.draw_rows(chain, sweep, side, None, 1)
-            self.slopes[side] = self.steps.draw_deviation_terms(
-                side, self.covariates[side], self.slopes[side]
+        for of_users, regression in self.regressions.items():
+            own = chain.state(of_users)
+            _core.draw_rows(chain, sweep, of_users, None, 1)
+            self.slopes[of_users] = self.steps.draw_deviation_terms(
+                of_users, self.covariates[of_users], self.slopes[of_users]
             )
             regression.draw(own.traits, self.rng)
             own.prior_means, own.prior_precision = regression.prior_of_rows(own.traits.shape[1])
@@ -224,13 +230,14 @@ class World:
 
         add("coefficients", case.chain.domains.coefficients() - usual.coefficients())
         add("gaps", (case.chain.domains.log_gaps() - usual.log_gaps())[usual.gaps > 0, None])
-        for side, name in zip(SIDES, ("users", "items"), strict=True):
-            own, regression = case.chain.side(side), self.regressions[side]
+        for of_users, name in zip(ROLES, ("users", "items"), strict=True):
+            own, regression = case.chain.state(of_users), self.regressions[of_users]
             add(
-                f"{name}' traits", (own.traits - own.prior_means)[case.row[side], : case.size[side]]
+                f"{name}' traits",
+                (own.traits - own.prior_means)[case.row[of_users], : case.size[of_users]],
             )
             add(f"{name}' deviations", own.deviations[:, None])
-            add(f"{name}' slopes", self.slopes[side][:, None])
+            add(f"{name}' slopes", self.slopes[of_users][:, None])
             found[f"{name}' deviation precisions"] = np.log(own.deviation_precisions)
             found[f"{name}' ridges"] = np.log(regression.ridges)
             found[f"{name}' covariance"] = [np.linalg.slogdet(regression.covariance)[1]]

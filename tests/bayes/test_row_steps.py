@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from tests.bayes.twin import (
-    SIDES,
+    ROLES,
     Case,
     assert_standard_normal,
     assert_uniform,
@@ -24,7 +24,7 @@ from xdcf.models.bayes.chain import Tally
 
 seeds = st.integers(0, 10_000)
 scales = st.lists(st.integers(2, 12) | st.just(32), min_size=1, max_size=3)
-sides = pytest.mark.parametrize("side", SIDES, ids=["users", "items"])
+roles = pytest.mark.parametrize("of_users", ROLES, ids=["users", "items"])
 
 
 @given(seeds, scales, st.integers(0, 20))
@@ -46,9 +46,9 @@ def test_latents_are_truncated_normals_far_into_the_tails(mean, gap):
     domains = usual_priors([4], 0).domains
     domains.gaps[0, :2], domains.locations[0] = gap, mean
     case, rng = Case(np.ones((100, 1, 120), bool), domains, 0), np.random.default_rng(0)
-    for side in SIDES:
-        size = case.size[side]
-        case.draw_side(rng, side, np.zeros((case.count[side], size)), 1e-12 * np.eye(size))
+    for of_users in ROLES:
+        size = case.size[of_users]
+        case.draw_state(rng, of_users, np.zeros((case.count[of_users], size)), 1e-12 * np.eye(size))
     case.observe(case.item % 4)
     _core.draw_latents(*case.next_sweep(), True, 1)
     low, high = case.intervals()
@@ -75,22 +75,22 @@ def test_the_gap_likelihood_and_its_gradient(seed, level_counts):
     )
 
 
-def row_conditionals(case, side):
+def row_conditionals(case, of_users):
     """For each rated row: its slots, and the mean and precision of [deviations, bias, factors].
 
     A Bayesian linear regression with a column for each deviation, where the core has none.
     """
-    own, size, domains = case.chain.side(side), case.factors + 1, case.chain.domains
-    columns = case.traits(not side)[:, :size] * domains.factor_scales[case.domain, None]
-    columns[:, 0] = domains.loadings(side)[case.domain]
-    targets = case.latents() - case.means() + own.deviations[case.slot[side]]
-    targets += (columns * case.traits(side)[:, :size]).sum(axis=1)
+    own, size, domains = case.chain.state(of_users), case.factors + 1, case.chain.domains
+    columns = case.traits(not of_users)[:, :size] * domains.factor_scales[case.domain, None]
+    columns[:, 0] = domains.loadings(of_users)[case.domain]
+    targets = case.latents() - case.means() + own.deviations[case.slot[of_users]]
+    targets += (columns * case.traits(of_users)[:, :size]).sum(axis=1)
     weights, prior = case.precisions(), own.prior_precision.astype(float)
-    for row in np.unique(case.row[side]):
-        mine = case.row[side] == row
-        slots = np.unique(case.slot[side][mine])[: None if len(own.deviation_precisions) else 0]
-        design = np.hstack([case.slot[side][mine, None] == slots, columns[mine]])
-        firmness = own.deviation_precisions[case.slot_domain[side][slots]]
+    for row in np.unique(case.row[of_users]):
+        mine = case.row[of_users] == row
+        slots = np.unique(case.slot[of_users][mine])[: None if len(own.deviation_precisions) else 0]
+        design = np.hstack([case.slot[of_users][mine, None] == slots, columns[mine]])
+        firmness = own.deviation_precisions[case.slot_domain[of_users][slots]]
         precision = design.T * weights[mine] @ design
         precision[: len(slots), : len(slots)] += np.diag(firmness)
         precision[len(slots) :, len(slots) :] += prior[:size, :size]
@@ -101,37 +101,37 @@ def row_conditionals(case, side):
         yield row, slots, np.linalg.solve(precision, pull), precision
 
 
-@sides
+@roles
 @pytest.mark.parametrize("deviate", [False, True])
 @pytest.mark.parametrize(("factors", "density"), [(0, 0.1), (3, 0.02), (14, 0.9), (37, 0.3)])
-def test_a_row_is_tallied_at_its_conditional_mean(side, deviate, factors, density):
+def test_a_row_is_tallied_at_its_conditional_mean(of_users, deviate, factors, density):
     case = Case.random(0, 45, 51, density, factors=factors, deviate=deviate)
     _core.draw_latents(*case.next_sweep(), False, 1)
-    own = case.chain.side(side)
+    own = case.chain.state(of_users)
     tally = Tally.of(own)
     tally.count = 1
-    _core.draw_rows(case.chain, case.sweep, side, tally, 1)
-    for row, slots, mean, _ in row_conditionals(case, side):
+    _core.draw_rows(case.chain, case.sweep, of_users, tally, 1)
+    for row, slots, mean, _ in row_conditionals(case, of_users):
         found = np.r_[tally.deviations[slots], tally.traits[row, : factors + 1]]
         assert_allclose(found, mean, atol=1e-3)
-    unrated = np.bincount(case.row[side], minlength=case.count[side]) == 0
+    unrated = np.bincount(case.row[of_users], minlength=case.count[of_users]) == 0
     assert_array_equal(tally.traits[unrated], own.prior_means[unrated])
     assert not own.traits[unrated].any()
 
 
-@sides
+@roles
 @pytest.mark.parametrize("deviate", [False, True])
 @pytest.mark.parametrize("relaxation", [0.0, -0.5])
-def test_a_row_is_drawn_from_its_conditional(side, deviate, relaxation):
-    sizes = (2000, 12) if side else (12, 2000)
+def test_a_row_is_drawn_from_its_conditional(of_users, deviate, relaxation):
+    sizes = (2000, 12) if of_users else (12, 2000)
     case = Case.random(1, *sizes, 0.5, factors=5, deviate=deviate)
     case.sweep.relaxation = relaxation
     _core.draw_latents(*case.next_sweep(), False, 1)
-    own = case.chain.side(side)
+    own = case.chain.state(of_users)
     old = deepcopy(own)
-    _core.draw_rows(case.chain, case.sweep, side, None, 1)
+    _core.draw_rows(case.chain, case.sweep, of_users, None, 1)
     innovations = []
-    for row, slots, mean, precision in row_conditionals(case, side):
+    for row, slots, mean, precision in row_conditionals(case, of_users):
         before, after = (
             whiten(np.r_[state.deviations[slots], state.traits[row, :6]], mean, precision)
             for state in (old, own)
@@ -142,12 +142,12 @@ def test_a_row_is_drawn_from_its_conditional(side, deviate, relaxation):
     assert_standard_normal(innovations)
 
 
-def conditional_ranks(case, side, trait, log_likelihoods):
+def conditional_ranks(case, of_users, trait, log_likelihoods):
     """Where each row's trait stands in its conditional, which is integrated on a grid.
 
     ``log_likelihoods`` gives each rating's, were the trait moved by so much.
     """
-    own, row = case.chain.side(side), case.row[side]
+    own, row = case.chain.state(of_users), case.row[of_users]
     pull = (own.prior_means - own.traits) @ own.prior_precision[trait]
     moves = np.linspace(-1.9, 1.9, 20)
     heights = [
@@ -158,16 +158,16 @@ def conditional_ranks(case, side, trait, log_likelihoods):
     return softmax(heights, axis=0)[moves < 0].sum(axis=0)[np.unique(row)]
 
 
-@sides
-def test_log_precisions_settle_into_their_conditional(side):
-    case = Case.random(2, *((6000, 8) if side else (8, 6000)), 0.4)
+@roles
+def test_log_precisions_settle_into_their_conditional(of_users):
+    case = Case.random(2, *((6000, 8) if of_users else (8, 6000)), 0.4)
     _core.draw_latents(*case.next_sweep(), True, 1)
-    case.chain.side(side).traits[:, 3] = 0
+    case.chain.state(of_users).traits[:, 3] = 0
     for _ in range(25):
-        _core.draw_rows(*case.next_sweep(), side, None, 1)
+        _core.draw_rows(*case.next_sweep(), of_users, None, 1)
     squares = case.precisions() * (case.latents() - case.means()) ** 2
     assert_uniform(
-        conditional_ranks(case, side, 3, lambda move: (move - squares * np.exp(move)) / 2)
+        conditional_ranks(case, of_users, 3, lambda move: (move - squares * np.exp(move)) / 2)
     )
 
 
@@ -185,20 +185,20 @@ def test_styles_settle_into_their_conditional(level_counts):
         assert_uniform(conditional_ranks(case, True, 4 + style, moved))
 
 
-@sides
-def test_rows_drawn_against_a_known_other_side_pass_simulation_based_calibration(side):
+@roles
+def test_rows_drawn_against_known_partners_pass_simulation_based_calibration(of_users):
     """Each row is a replicate: its true traits must rank uniformly among its thinned draws."""
-    case = Case.random(4, *((2500, 8) if side else (8, 2500)), 0.5)
-    own = case.chain.side(side)
+    case = Case.random(4, *((2500, 8) if of_users else (8, 2500)), 0.5)
+    own = case.chain.state(of_users)
     truth, true_deviations = own.traits.copy(), own.deviations.copy()
-    drawn = case.size[side]
+    drawn = case.size[of_users]
     own.traits[:], own.deviations[:] = own.prior_means, 0
     ranks, slot_ranks = 0, 0
     for number in range(1, 161):
-        _core.draw_latents(*case.next_sweep(), not side, 1)
-        _core.draw_rows(case.chain, case.sweep, side, None, 1)
+        _core.draw_latents(*case.next_sweep(), not of_users, 1)
+        _core.draw_rows(case.chain, case.sweep, of_users, None, 1)
         if number % 20 == 0 and number > 20:
             ranks += own.traits < truth
             slot_ranks += own.deviations < true_deviations
-    for column in (*ranks[np.unique(case.row[side]), :drawn].T, slot_ranks):
+    for column in (*ranks[np.unique(case.row[of_users]), :drawn].T, slot_ranks):
         assert stats.chisquare(np.bincount(column, minlength=8)).pvalue > 1e-4

@@ -8,10 +8,10 @@ from scipy.special import log_ndtr
 
 from xdcf import _core
 from xdcf.arrays import embed, padded, starts_of
-from xdcf.models.bayes.chain import Chain, Side, Sweep
+from xdcf.models.bayes.chain import Chain, RowState, Sweep
 from xdcf.models.bayes.priors import Priors
 
-SIDES = (True, False)  # of_users
+ROLES = (True, False)  # of_users
 # Each statistical check is seeded, and would fail by chance for about one seed in this many.
 ODDS = 10_000
 
@@ -82,11 +82,11 @@ class Case:
         self.count = {True: rated.shape[0], False: rated.shape[2]}
         self.size = {True: factors + 2 + domains.styles, False: factors + 2}
         self.slot, self.slot_row, self.slot_domain = {}, {}, {}
-        for side, row in self.row.items():
-            keys, self.slot[side] = np.unique(
+        for of_users, row in self.row.items():
+            keys, self.slot[of_users] = np.unique(
                 row * rated.shape[1] + self.domain, return_inverse=True
             )
-            self.slot_row[side], self.slot_domain[side] = np.divmod(keys, rated.shape[1])
+            self.slot_row[of_users], self.slot_domain[of_users] = np.divmod(keys, rated.shape[1])
 
     @classmethod
     def random(cls, seed, users, items, density, level_counts=(5, 3), factors=2, deviate=True):
@@ -95,28 +95,28 @@ class Case:
         rated = rng.random((users, len(level_counts), items)) < density
         rated[0, 0, 0] = True
         case = cls(rated, random_domains(rng, level_counts), factors, seed)
-        for side in SIDES:
-            size = case.size[side]
+        for of_users in ROLES:
+            size = case.size[of_users]
             root = rng.normal(0, 0.4, (size, 2 * size + 2)) / np.sqrt(2 * size + 2)
-            means = rng.normal(0, 0.2, (case.count[side], size))
+            means = rng.normal(0, 0.2, (case.count[of_users], size))
             precisions = rng.uniform(2, 20, len(level_counts)) if deviate else None
-            expected = rng.normal(0, 0.2, len(case.slot_row[side]))
-            case.draw_side(
-                rng, side, means, root @ root.T + 0.03 * np.eye(size), precisions, expected
+            expected = rng.normal(0, 0.2, len(case.slot_row[of_users]))
+            case.draw_state(
+                rng, of_users, means, root @ root.T + 0.03 * np.eye(size), precisions, expected
             )
         case.draw_ratings(rng)
         return case
 
-    def draw_side(self, rng, side, means, covariance, precisions=None, expected=None):
-        count, width = len(means), padded(self.size[side])
+    def draw_state(self, rng, of_users, means, covariance, precisions=None, expected=None):
+        count, width = len(means), padded(self.size[of_users])
         traits = means + rng.standard_normal(means.shape) @ np.linalg.cholesky(covariance).T
-        traits[np.bincount(self.row[side], minlength=count) == 0] = 0
-        domain = self.slot_domain[side]
+        traits[np.bincount(self.row[of_users], minlength=count) == 0] = 0
+        domain = self.slot_domain[of_users]
         if precisions is None:
             deviations, expected, precisions = np.zeros(len(domain)), np.zeros(len(domain)), []
         else:
             deviations = rng.normal(expected, precisions[domain] ** -0.5)
-        drawn = Side(
+        drawn = RowState(
             embed(traits, count, width),
             np.array(deviations, np.float32),
             np.array(expected, np.float32),
@@ -124,7 +124,7 @@ class Case:
             embed(np.linalg.inv(covariance), width, width),
             np.array(precisions, np.float32),
         )
-        setattr(self.chain, "users" if side else "items", drawn)
+        setattr(self.chain, "users" if of_users else "items", drawn)
 
     def draw_ratings(self, rng):
         latents = rng.normal(self.means(), self.precisions() ** -0.5)
@@ -149,24 +149,26 @@ class Case:
     def latents(self):
         return self.chain.observations.latents().astype(float)
 
-    def traits(self, side):
+    def traits(self, of_users):
         """By rating."""
-        return self.chain.side(side).traits[self.row[side]].astype(float)
+        return self.chain.state(of_users).traits[self.row[of_users]].astype(float)
 
     def terms(self):
         """By rating: what the location, the two loadings and the factor scale multiply."""
-        user, item = map(self.traits, SIDES)
+        user, item = map(self.traits, ROLES)
         product = user[:, 1 : self.factors + 1] * item[:, 1 : self.factors + 1]
         return np.column_stack([np.ones(len(user)), user[:, 0], item[:, 0], product.sum(axis=1)])
 
     def means(self):
-        deviations = sum(self.chain.side(side).deviations[self.slot[side]] for side in SIDES)
+        deviations = sum(
+            self.chain.state(of_users).deviations[self.slot[of_users]] for of_users in ROLES
+        )
         return (self.terms() * self.chain.domains.coefficients()[self.domain]).sum(
             axis=1
         ) + deviations
 
     def precisions(self):
-        return np.exp(sum(self.traits(side)[:, self.factors + 1] for side in SIDES))
+        return np.exp(sum(self.traits(of_users)[:, self.factors + 1] for of_users in ROLES))
 
     def bounds(self, gaps=None, restyle=0):
         domains = self.chain.domains if gaps is None else replace(self.chain.domains, gaps=gaps)

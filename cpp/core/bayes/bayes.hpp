@@ -7,7 +7,7 @@
 //   cut_{k+1} - cut_k = gap_dk exp(style_uk), and the cuts' mean under anchor_d is zero
 //
 // A row's traits are [bias, factors, log precision, styles (users only)], padded to kRowUnit. A
-// slot is one row in one domain. Slots deviate only on a side that several domains share.
+// slot is one row in one domain. Slots deviate only where several domains share the rows.
 #pragma once
 
 #include <vector>
@@ -40,13 +40,13 @@ struct Domains {
   }
 };
 
-// The ratings as one side sees them.
+// The ratings grouped by user or by item.
 struct Layout {
   std::vector<Offset> row_slots;     // where each row's slots start
   std::vector<Offset> slot_ratings;  // where each slot's ratings start
   std::vector<Domain> slot_domains;
   std::vector<Code> slot_rows;
-  std::vector<Code> others;           // each rating's slot on the other side
+  std::vector<Code> others;           // each rating's partner's slot
   std::vector<std::uint32_t> places;  // items only: each rating's place in the users' order
   std::vector<Offset> chunks;         // ranges of rows with about equal work
 
@@ -65,8 +65,8 @@ struct Observations {
   std::vector<float> latents;        // likewise
 };
 
-// One side's place in the chain, and its prior.
-struct Side {
+// The users' or the items' place in the chain, and their prior.
+struct RowState {
   Matrix<float> traits;
   Span<float> deviations;           // by slot
   Span<float> deviation_means;      // by slot
@@ -80,7 +80,7 @@ struct Side {
 struct Tally {
   Matrix<float> traits;
   Span<float> deviations, row_spreads, slot_spreads;
-  Span<const float> other_means, other_variances;  // of the other side's factors
+  Span<const float> other_means, other_variances;  // of the partners' factors
   int count = 0;                                   // sweeps so far, this one included
 };
 
@@ -100,47 +100,49 @@ constexpr int kTerms = 4;
 // Moves each user's styles by a Langevin step with z integrated out (unless `keep_styles`), and
 // then draws z. By domain, `moments` gets the weighted sums of [1, user's bias, item's bias, p.q]
 // times each of those and then times the noise, unless it is empty.
-void draw_latents(Observations& data, const Domains& domains, const Side& users, const Side& items,
-                  const Sweep& sweep, bool keep_styles, Matrix<double> moments,
-                  const Workers& workers);
+void draw_latents(Observations& data, const Domains& domains, const RowState& users,
+                  const RowState& items, const Sweep& sweep, bool keep_styles,
+                  Matrix<double> moments, const Workers& workers);
 
 // By domain, the gradient of the ratings' log likelihood by each log gap; in the last column, the
 // log likelihood itself.
-void gap_likelihood(const Observations& data, const Domains& domains, const Side& users,
-                    const Side& items, const Sweep& sweep, Matrix<double> out,
+void gap_likelihood(const Observations& data, const Domains& domains, const RowState& users,
+                    const RowState& items, const Sweep& sweep, Matrix<double> out,
                     const Workers& workers);
 
 // Draws each row's log precision, then its bias and factors with its deviations integrated out,
 // then those. A row with no ratings is set to zero, and tallied at its prior mean.
-void draw_rows(const Observations& data, bool of_users, const Domains& domains, const Side& own,
-               const Side& other, const Sweep& sweep, const Tally& tally, const Workers& workers);
+void draw_rows(const Observations& data, bool of_users, const Domains& domains, const RowState& own,
+               const RowState& other, const Sweep& sweep, const Tally& tally,
+               const Workers& workers);
 
-// Draws one side `sweeps` times while the other stands still, and tallies all but the first
-// quarter.
-void draw_one_side(Observations& data, bool of_users, const Domains& domains, const Side& users,
-                   const Side& items, Sweep sweep, int sweeps, Tally tally, const Workers& workers);
+// Draws the users or the items `sweeps` times with their partners fixed, and tallies all but the
+// first quarter.
+void draw_new_rows(Observations& data, bool of_users, const Domains& domains, const RowState& users,
+                   const RowState& items, Sweep sweep, int sweeps, Tally tally,
+                   const Workers& workers);
 
 // By domain, the sum over slots of x x', for x = [1, bias, covariate, deviation less its mean].
-void slot_moments(const Layout& layout, const Side& side, Span<const float> covariates,
+void slot_moments(const Layout& layout, const RowState& state, Span<const float> covariates,
                   Matrix<double> out);
 
 // Takes shift + tilt * bias from each deviation, and sets its mean to slope * covariate. The three
 // coefficients are by domain.
 void shift_slots(const Layout& layout, Span<const float> shifts, Span<const float> tilts,
-                 Span<const float> slopes, Span<const float> covariates, const Side& side);
+                 Span<const float> slopes, Span<const float> covariates, const RowState& state);
 
 // A slot's profile is the sum of its partners' rows of `values` over the root of their number. Adds
 // up the profiles of each row, and those of each domain weighted by their numbers of ratings.
 void sum_profiles(const Layout& own, const Layout& other, Matrix<const float> values,
                   Matrix<float> by_row, Matrix<double> by_domain, const Workers& workers);
 
-// What a rating needs of its slot on the other side, gathered so that it costs one cache line.
+// What a rating needs of its partner's slot, gathered so that it costs one cache line.
 struct Partner {
   const float* traits;
   float effect, precision;
 };
 
-std::vector<Partner> partners(const Layout& layout, const Side& side, Span<const float> loadings,
-                              int factors, const Workers& workers);
+std::vector<Partner> partners(const Layout& layout, const RowState& state,
+                              Span<const float> loadings, int factors, const Workers& workers);
 
 }  // namespace xdcf::bayes

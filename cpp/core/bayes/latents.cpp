@@ -17,7 +17,7 @@ enum Stream { kStyleStream = 1, kLatentStream = 2 };
 // The ratings of a few users, laid flat so that vectors fill even where users have one rating.
 class Batch {
  public:
-  Batch(const Observations& data, const Domains& domains, const Side& users,
+  Batch(const Observations& data, const Domains& domains, const RowState& users,
         const std::vector<Partner>& items, const Sweep& sweep)
       : data_(data),
         layout_(data.users),
@@ -293,7 +293,7 @@ class Batch {
   const Observations& data_;
   const Layout& layout_;
   const Domains& domains_;
-  const Side& users_;
+  const RowState& users_;
   const std::vector<Partner>& items_;
   const Sweep& sweep_;
   int first_style_;
@@ -308,9 +308,9 @@ class Batch {
 
 // Calls step(batch, sums) on every batch, and adds each chunk's sums to `out` in a fixed order.
 template <class Sum, class Step>
-void for_batches(const Observations& data, const Domains& domains, const Side& users,
-                 const Side& items, const Sweep& sweep, Matrix<double> out, const Workers& workers,
-                 Step step) {
+void for_batches(const Observations& data, const Domains& domains, const RowState& users,
+                 const RowState& items, const Sweep& sweep, Matrix<double> out,
+                 const Workers& workers, Step step) {
   const auto found = partners(data.items, items, domains.item_loadings, sweep.factors, workers);
   const std::vector<Offset>& chunks = data.users.chunks;
   const Offset size = out.rows * out.cols;
@@ -328,9 +328,9 @@ void for_batches(const Observations& data, const Domains& domains, const Side& u
 
 }  // namespace
 
-void draw_latents(Observations& data, const Domains& domains, const Side& users, const Side& items,
-                  const Sweep& sweep, bool keep_styles, Matrix<double> moments,
-                  const Workers& workers) {
+void draw_latents(Observations& data, const Domains& domains, const RowState& users,
+                  const RowState& items, const Sweep& sweep, bool keep_styles,
+                  Matrix<double> moments, const Workers& workers) {
   for_batches<float>(data, domains, users, items, sweep, moments, workers,
                      [&](Batch& batch, Matrix<float> sums) {
                        if (sweep.styles > 0 && !keep_styles) batch.move_styles();
@@ -339,8 +339,8 @@ void draw_latents(Observations& data, const Domains& domains, const Side& users,
                      });
 }
 
-void gap_likelihood(const Observations& data, const Domains& domains, const Side& users,
-                    const Side& items, const Sweep& sweep, Matrix<double> out,
+void gap_likelihood(const Observations& data, const Domains& domains, const RowState& users,
+                    const RowState& items, const Sweep& sweep, Matrix<double> out,
                     const Workers& workers) {
   for_batches<double>(data, domains, users, items, sweep, out, workers,
                       [](Batch& batch, Matrix<double> sums) { batch.add_gap_likelihood(sums); });

@@ -99,28 +99,28 @@ Observations::Observations(Sparse rated, Span<const Domain> domains,
   latents = on_huge_pages<float>(count);
 }
 
-std::vector<Partner> partners(const Layout& layout, const Side& side, Span<const float> loadings,
-                              int factors, const Workers& workers) {
+std::vector<Partner> partners(const Layout& layout, const RowState& state,
+                              Span<const float> loadings, int factors, const Workers& workers) {
   auto found = on_huge_pages<Partner>(layout.slots());
   workers.parallel_for(layout.slots(), 8192, [&](Offset begin, Offset end, int) {
     float precision = 1;
     for (Offset slot = begin; slot < end; ++slot) {
-      const float* traits = side.traits[layout.slot_rows[slot]];
+      const float* traits = state.traits[layout.slot_rows[slot]];
       if (slot == begin || traits != found[slot - 1].traits)
         precision = std::exp(traits[factors + 1]);
-      const float effect = loadings[layout.slot_domains[slot]] * traits[0] + side.deviations[slot];
+      const float effect = loadings[layout.slot_domains[slot]] * traits[0] + state.deviations[slot];
       found[slot] = {traits, effect, precision};
     }
   });
   return found;
 }
 
-void slot_moments(const Layout& layout, const Side& side, Span<const float> covariates,
+void slot_moments(const Layout& layout, const RowState& state, Span<const float> covariates,
                   Matrix<double> out) {
   std::fill_n(out.data, out.rows * out.cols, 0.0);
   for (Offset slot = 0; slot < layout.slots(); ++slot) {
-    const double terms[] = {1, side.traits[layout.slot_rows[slot]][0], covariates[slot],
-                            side.deviations[slot] - side.deviation_means[slot]};
+    const double terms[] = {1, state.traits[layout.slot_rows[slot]][0], covariates[slot],
+                            state.deviations[slot] - state.deviation_means[slot]};
     double* sums = out[layout.slot_domains[slot]];
     for (const double left : terms) {
       for (const double right : terms) *sums++ += left * right;
@@ -129,12 +129,12 @@ void slot_moments(const Layout& layout, const Side& side, Span<const float> cova
 }
 
 void shift_slots(const Layout& layout, Span<const float> shifts, Span<const float> tilts,
-                 Span<const float> slopes, Span<const float> covariates, const Side& side) {
+                 Span<const float> slopes, Span<const float> covariates, const RowState& state) {
   for (Offset slot = 0; slot < layout.slots(); ++slot) {
     const Domain domain = layout.slot_domains[slot];
-    side.deviations[slot] -=
-        shifts[domain] + tilts[domain] * side.traits[layout.slot_rows[slot]][0];
-    side.deviation_means[slot] = slopes[domain] * covariates[slot];
+    state.deviations[slot] -=
+        shifts[domain] + tilts[domain] * state.traits[layout.slot_rows[slot]][0];
+    state.deviation_means[slot] = slopes[domain] * covariates[slot];
   }
 }
 
@@ -163,8 +163,8 @@ void sum_profiles(const Layout& own, const Layout& other, Matrix<const float> va
   add_in_order(sums, by_domain);
 }
 
-void draw_one_side(Observations& data, bool of_users, const Domains& domains, const Side& users,
-                   const Side& items, Sweep sweep, int sweeps, Tally tally,
+void draw_new_rows(Observations& data, bool of_users, const Domains& domains, const RowState& users,
+                   const RowState& items, Sweep sweep, int sweeps, Tally tally,
                    const Workers& workers) {
   for (sweep.number = 0; sweep.number < sweeps; ++sweep.number) {
     sweep.warming = sweep.number < sweeps / 8;

@@ -18,33 +18,33 @@ struct Row {
   float deviation, variance;
 };
 
-Row find_row(const Summary& side, Offset domain_count, Code code, Domain domain) {
-  const Offset row = code < 0 ? side.traits.rows - domain_count + domain : code;
-  Row found{side.traits[row], 0, side.variances[row]};
-  if (side.row_slots.size == 0) return found;
+Row find_row(const Summary& summary, Offset domain_count, Code code, Domain domain) {
+  const Offset row = code < 0 ? summary.traits.rows - domain_count + domain : code;
+  Row found{summary.traits[row], 0, summary.variances[row]};
+  if (summary.row_slots.size == 0) return found;
   // Checked here, since checking every row would make one user's list cost as much as all users'.
-  const Offset first = side.row_slots[row], last = side.row_slots[row + 1];
-  if (first < 0 || first > last || last > side.slot_domains.size) {
+  const Offset first = summary.row_slots[row], last = summary.row_slots[row + 1];
+  if (first < 0 || first > last || last > summary.slot_domains.size) {
     throw std::invalid_argument("a row's slots are out of range");
   }
-  const Domain* slots = side.slot_domains.data;
+  const Domain* slots = summary.slot_domains.data;
   const Offset slot = std::lower_bound(slots + first, slots + last, domain) - slots;
   if (slot == last || slots[slot] != domain) {
-    found.variance += side.absent_variances[domain];
+    found.variance += summary.absent_variances[domain];
   } else {
-    found.deviation = side.deviations[slot];
-    found.variance = side.slot_variances[slot];
+    found.deviation = summary.deviations[slot];
+    found.variance = summary.slot_variances[slot];
   }
   return found;
 }
 
 }  // namespace
 
-void gather_rows(const Summary& side, int factors, Span<const Code> codes,
+void gather_rows(const Summary& summary, int factors, Span<const Code> codes,
                  Span<const Domain> domains, Offset domain_count, Matrix<float> traits,
                  Span<float> deviations) {
   for (Offset at = 0; at < codes.size; ++at) {
-    const Row row = find_row(side, domain_count, codes[at], domains[at]);
+    const Row row = find_row(summary, domain_count, codes[at], domains[at]);
     std::copy_n(row.traits, traits.cols, traits[at]);
     traits[at][factors + 1] = -std::log(std::exp(-row.traits[factors + 1]) + row.variance);
     deviations[at] = row.deviation;

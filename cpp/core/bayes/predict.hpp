@@ -5,8 +5,8 @@
 
 namespace xdcf::bayes {
 
-// One side's posterior means, and the variance that each row's uncertainty adds to z. The last
-// rows, one for each domain, stand for the unknown.
+// The users' or the items' posterior means, and the variance that each row's uncertainty adds to z.
+// The last rows, one for each domain, stand for the unknown.
 struct Summary {
   Matrix<const float> traits;
   Span<const float> variances;
@@ -18,8 +18,8 @@ struct Summary {
 };
 
 // For each pair of a code and a domain: the row's traits, with its uncertainty added to its noise,
-// and its deviation there. These stand in for one side while the other is drawn.
-void gather_rows(const Summary& side, int factors, Span<const Code> codes,
+// and its deviation there. These are the fixed partners in `draw_new_rows`.
+void gather_rows(const Summary& summary, int factors, Span<const Code> codes,
                  Span<const Domain> domains, Offset domain_count, Matrix<float> traits,
                  Span<float> deviations);
 

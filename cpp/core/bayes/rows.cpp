@@ -1,4 +1,4 @@
-// The Gaussian step: each row's bias and factors, given the latent values and the other side.
+// The Gaussian step: each row's bias and factors, given the latent values and its partners.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -79,7 +79,7 @@ class LaneSolver {
 // Everything is worked out as a step from the row's present value.
 class RowSampler {
  public:
-  RowSampler(const Observations& data, bool of_users, const Domains& domains, const Side& own,
+  RowSampler(const Observations& data, bool of_users, const Domains& domains, const RowState& own,
              const std::vector<Partner>& partners, const Sweep& sweep, const Tally& tally)
       : data_(data),
         layout_(of_users ? data.users : data.items),
@@ -334,7 +334,7 @@ class RowSampler {
   bool of_users_;
   const Domains& domains_;
   Span<const float> loadings_;
-  const Side& own_;
+  const RowState& own_;
   const std::vector<Partner>& partners_;
   const Sweep& sweep_;
   const Tally& tally_;
@@ -352,8 +352,9 @@ class RowSampler {
 
 }  // namespace
 
-void draw_rows(const Observations& data, bool of_users, const Domains& domains, const Side& own,
-               const Side& other, const Sweep& sweep, const Tally& tally, const Workers& workers) {
+void draw_rows(const Observations& data, bool of_users, const Domains& domains, const RowState& own,
+               const RowState& other, const Sweep& sweep, const Tally& tally,
+               const Workers& workers) {
   const auto found =
       partners(of_users ? data.items : data.users, other,
                of_users ? domains.item_loadings : domains.user_loadings, sweep.factors, workers);

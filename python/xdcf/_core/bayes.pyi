@@ -23,7 +23,7 @@ def gap_likelihood(chain: object, sweep: object, threads: int, /) -> Doubles: ..
 def draw_rows(
     chain: object, sweep: object, of_users: bool, tally: object, threads: int, /
 ) -> None: ...
-def draw_one_side(
+def draw_new_rows(
     chain: object, sweep: object, of_users: bool, tally: object, sweeps: int, threads: int, /
 ) -> None: ...
 def slot_moments(

@@ -40,7 +40,8 @@ class BayesCF(RatingModel[Posterior]):
     ``docs/bayescf.md`` has the whole model.
 
     Settings:
-        factors, sweeps: the rank, and the length of the chain. Both follow the data unless given.
+        factors: the length of p_u and q_i. By default it follows the data.
+        sweeps: the length of the Markov chain. By default it follows the data.
         source: ratings, or a fitted BayesCF, from a domain that shares nothing with these. Its
             cut-points and its spreads of bias, noise and style become priors.
     """

@@ -7,24 +7,9 @@ from typing import Final, Self
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import (
-    Array,
-    Codes,
-    Domains,
-    Doubles,
-    Floats,
-    Offsets,
-    aligned_zeros,
-    owners,
-)
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Offsets, aligned_zeros, owners
 from xdcf.data.scale import MAX_LEVELS
-from xdcf.models.storage.shapes import (
-    NOT_NEGATIVE,
-    Sizes,
-    require,
-    shaped,
-    within,
-)
+from xdcf.models.storage.shapes import NOT_NEGATIVE, Sizes, require, shaped, within
 
 # Each draw of a row leans against the last one, which makes the running means settle sooner.
 _RELAXATION: Final = -0.5
@@ -49,9 +34,8 @@ class DomainTerms:
 
     def style_owners(self) -> Array:
         """For each block of styles, in their order, the first domain that uses it."""
-        keys = (
-            self.style_starts * 64 + self.level_counts
-        )  # a scale of two levels has an empty block
+        # A scale of two levels has an empty block, which starts where the next one does.
+        keys = self.style_starts * (MAX_LEVELS + 1) + self.level_counts
         return np.unique(keys, return_index=True)[1]
 
     def coefficients(self) -> Floats:
@@ -112,7 +96,7 @@ class Slots:
 
 
 @dataclass
-class Side:
+class RowState:
     traits: Floats
     deviations: Floats
     deviation_means: Floats
@@ -125,10 +109,10 @@ class Side:
 class Chain:
     observations: _core.Observations
     domains: DomainTerms
-    users: Side
-    items: Side
+    users: RowState
+    items: RowState
 
-    def side(self, of_users: bool) -> Side:
+    def state(self, of_users: bool) -> RowState:
         return self.users if of_users else self.items
 
 
@@ -157,8 +141,8 @@ class Tally:
         return sums / np.float32(self.count)
 
     @classmethod
-    def of(cls, side: Side) -> Self:
-        (rows, width), slots = side.traits.shape, len(side.deviations)
+    def of(cls, state: RowState) -> Self:
+        (rows, width), slots = state.traits.shape, len(state.deviations)
         sizes = (slots, rows, slots, width, width)
         deviations, row_spreads, slot_spreads, means, variances = (
             np.zeros(size, np.float32) for size in sizes

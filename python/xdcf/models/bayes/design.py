@@ -1,4 +1,4 @@
-"""The features that a side's prior means regress on."""
+"""The features that the users' or the items' prior means regress on."""
 
 from dataclasses import dataclass
 from typing import Final, Self
@@ -17,7 +17,7 @@ _PROFILE_GROUP: Final = 16  # singular vectors that share a ridge
 _MOST_DOMAIN_COLUMNS: Final = 30
 
 
-def embed_both_sides(
+def embed_users_and_items(
     train: Training, large: Mask, rank: int, seed: int, threads: int
 ) -> tuple[Floats, Floats]:
     """Singular vectors of who rated what, for users and for items.
@@ -36,7 +36,7 @@ def embed_both_sides(
         singular_vectors(part, part.transposed(threads), rank, 0.25, seed, threads)
         for part in parts
     ]
-    users, items = (np.hstack(side) for side in zip(*found, strict=True))
+    users, items = (np.hstack(each) for each in zip(*found, strict=True))
     return users, items
 
 
@@ -48,7 +48,7 @@ class Profiles:
     domain looks like that domain's typical rater, and not like one who rated nothing there.
     """
 
-    partners: Floats  # a row for each code of the other side
+    partners: Floats  # a row for each partner
     by_log_count: Floats
     centres: Floats  # by domain
 

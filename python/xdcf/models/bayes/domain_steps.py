@@ -9,7 +9,9 @@ from xdcf.arrays import Array, Doubles, Floats
 from xdcf.models.bayes.chain import Chain, Sweep
 from xdcf.models.bayes.priors import Priors
 
-_GAP_STEP: Final = 0.8
+_GAP_STEP: Final = 0.8  # the Langevin step's variance, in units of the posterior's
+# Weak priors: the deviations' spread is worth four rows, and a tenfold count is expected to move a
+# deviation by a quarter of the noise.
 _DEVIATION_SHAPE: Final = 2.0
 _COUNT_SLOPE_SPREAD: Final = 0.1
 
@@ -26,13 +28,8 @@ class DomainSteps:
         rng: np.random.Generator,
         threads: int,
     ) -> None:
-        self.chain, self.sweep, self.priors, self.rng, self.threads = (
-            chain,
-            sweep,
-            priors,
-            rng,
-            threads,
-        )
+        self.chain, self.sweep, self.priors = chain, sweep, priors
+        self.rng, self.threads = rng, threads
         self.usual = priors.domains.coefficients().astype(np.float64)
         self.centres = self.usual
         self.precisions = priors.coefficient_spreads**-2
@@ -83,11 +80,11 @@ class DomainSteps:
         ``draw_coefficients`` holds the deviations. Each way is slow where the other is quick.
         Returns the covariate's new slope in each domain.
         """
-        side, coefficients = self.chain.side(of_users), self.chain.domains.coefficients()
+        state, coefficients = self.chain.state(of_users), self.chain.domains.coefficients()
         sums = _core.slot_moments(self.chain, self.sweep, of_users, covariates).reshape(-1, 4, 4)
         rate = _DEVIATION_SHAPE * self.priors.deviation**2 + sums[:, 3, 3] / 2
         precision = self.rng.gamma(_DEVIATION_SHAPE + sums[:, 0, 0] / 2, 1 / rate)
-        side.deviation_precisions = precision.astype(np.float32)
+        state.deviation_precisions = precision.astype(np.float32)
 
         terms = [0, 1 if of_users else 2]
         prior = np.append(self.precisions[terms], _COUNT_SLOPE_SPREAD**-2)

@@ -21,7 +21,7 @@ from xdcf.arrays import (
 )
 from xdcf.data.index import Index, Pairs
 from xdcf.data.scale import MAX_LEVELS
-from xdcf.models.bayes.chain import Chain, DomainTerms, Side, Slots, Sweep, Tally
+from xdcf.models.bayes.chain import Chain, DomainTerms, RowState, Slots, Sweep, Tally
 from xdcf.models.bayes.design import Profiles
 from xdcf.models.bayes.priors import Habits
 from xdcf.models.learned import Folding
@@ -36,7 +36,7 @@ from xdcf.models.storage.shapes import (
 )
 from xdcf.models.training import Groups
 
-_FOLD_SWEEPS: Final = 40
+_FOLD_SWEEPS: Final = 40  # within 1% of a refit's RMSE on the benchmark tasks
 # A history is short once its log count is this far below that of its domain's typical rating.
 _SHORT_HISTORY: Final = 2.0
 
@@ -74,7 +74,7 @@ class Deviations:
 
 @dataclass(frozen=True)
 class RowPrior:
-    """What it takes to draw a row of this side after the fit."""
+    """What it takes to draw a user or an item after the fit."""
 
     bases: Floats  # prior means less the profile's part: by row if there were features; by domain
     profiles: Profiles | None
@@ -87,7 +87,7 @@ class RowPrior:
 
 @dataclass(frozen=True)
 class Summary:
-    """``Summary`` of ``bayes_predict.hpp``: after the rows comes one for each domain's unknown."""
+    """``Summary`` of ``predict.hpp``: after the rows comes one for each domain's unknown."""
 
     traits: Floats
     variances: Floats
@@ -186,10 +186,10 @@ class Posterior(Folding):
         return replace(self, users=taken, items=self.items.take(items, index.items.home))
 
     def refit(self, groups: Groups, threads: int) -> Self:
-        """Run the chain on these rows alone, against the other side's posterior means."""
+        """Run the chain on these rows alone, against their partners' posterior means."""
         of_users, level_counts = groups.of_users, self.domains.level_counts
         own, other = (self.users, self.items) if of_users else (self.items, self.users)
-        # Each rating gets a partner of its own, so the work ignores the size of the other side.
+        # Each rating gets a partner of its own, so the work ignores the model's size.
         count = len(groups.other)
         if of_users:
             rated = groups.starts, np.arange(count, dtype=np.int32)
@@ -205,7 +205,9 @@ class Posterior(Folding):
         traits, deviations = _core.gather_rows(
             other, self.factors, groups.other, groups.domain, len(level_counts)
         )
-        still = Side(traits, deviations, deviations, traits, other.prior.precision, deviations[:0])
+        still = RowState(
+            traits, deviations, deviations, traits, other.prior.precision, deviations[:0]
+        )
         chain = Chain(
             observations, self.domains, *((moving, still) if of_users else (still, moving))
         )
@@ -213,7 +215,7 @@ class Posterior(Folding):
         tally = Tally.of(moving)
         tally.other_means, tally.other_variances = own.prior.other_means, own.prior.other_variances
         sweep = Sweep(self.factors, self.styles, self.seed, same_streams=of_users)
-        _core.draw_one_side(chain, sweep, of_users, tally, _FOLD_SWEEPS, threads)
+        _core.draw_new_rows(chain, sweep, of_users, tally, _FOLD_SWEEPS, threads)
         tally.count = _FOLD_SWEEPS - _FOLD_SWEEPS // 4
         fitted = own.updated(groups.codes, tally, slots)
         return replace(self, users=fitted) if of_users else replace(self, items=fitted)
@@ -225,7 +227,7 @@ class Posterior(Folding):
         observations: _core.Observations,
         slots: Slots,
         threads: int,
-    ) -> Side:
+    ) -> RowState:
         prior, by_domain = own.prior, len(own.prior.bases) == len(own.absent_variances)
         means = prior.bases[slots.domains[slots.starts[:-1]] if by_domain else groups.codes]
         # A history far shorter than the fit's is that of a newcomer, not of an idle user. It lies
@@ -239,7 +241,7 @@ class Posterior(Folding):
             means += trusted[:, None] * prior.profiles.finish(sums, slots, threads)
         expected = prior.count_slopes[slots.domains] * counted * trust
         precisions = np.reciprocal(own.absent_variances[: None if own.slots else 0])
-        return Side(means.copy(), expected.copy(), expected, means, prior.precision, precisions)
+        return RowState(means.copy(), expected.copy(), expected, means, prior.precision, precisions)
 
     def check_shapes(self, sizes: Sizes) -> None:
         styles = self.domains.styles

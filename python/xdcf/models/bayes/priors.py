@@ -52,7 +52,7 @@ class Habits:
 
 @dataclass(frozen=True)
 class TraitPrior:
-    """An inverse-Wishart prior on the covariance of one side's traits."""
+    """An inverse-Wishart prior on the covariance of the users' or the items' traits."""
 
     covariance: Doubles  # its mean
     weight: float  # in rows

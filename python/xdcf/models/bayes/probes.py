@@ -1,7 +1,7 @@
 """A check of the rows' variances against how much z really moves along the chain.
 
 Users and items can drift together without changing z: all users' factors shift, and each item's
-bias makes up for it. Each side counts that drift as doubt, and on small data it outweighs the rest.
+bias makes up for it. Each counts that drift as doubt, and on small data it outweighs the rest.
 """
 
 from dataclasses import replace
@@ -43,16 +43,16 @@ class Probes:
     def without_drift(self, users: Summary, items: Summary) -> list[Summary]:
         """Take what the probes do not bear out from every row alike."""
         claimed = [
-            side.variances[rows] if side.slots is None else side.slots.variances[slots]
-            for side, rows, slots in zip((users, items), self.rows, self.slots, strict=True)
+            summary.variances[rows] if summary.slots is None else summary.slots.variances[slots]
+            for summary, rows, slots in zip((users, items), self.rows, self.slots, strict=True)
         ]
         observed = self.squares / self.count - np.square(self.sums / self.count)
         excess = max(float(np.mean(claimed[0] + claimed[1] - observed)), 0)
-        # The drift is the same for every row, so it makes up most of a side's least variance.
+        # The drift is the same for every row, so it makes up most of the least variance.
         least = [float(variances.min()) + 1e-9 for variances in claimed]
         return [
-            _lessened(side, excess * share / sum(least))
-            for side, share in zip((users, items), least, strict=True)
+            _lessened(summary, excess * share / sum(least))
+            for summary, share in zip((users, items), least, strict=True)
         ]
 
 
@@ -62,11 +62,13 @@ def _slots_at(slots: Slots, ratings: Array) -> Array:
     return order[np.cumsum(slots.counts[order], dtype=np.int64).searchsorted(ratings, "right")]
 
 
-def _lessened(side: Summary, excess: float) -> Summary:
+def _lessened(summary: Summary, excess: float) -> Summary:
     def less(variances: Floats) -> Floats:
         return np.maximum(variances - excess, _LEAST_KEPT * variances)
 
     # Rows without ratings, like the unknown at the end, hold their prior's variance and no drift.
-    variances = np.where(side.variances == side.variances[-1], side.variances, less(side.variances))
-    slots = side.slots and replace(side.slots, variances=less(side.slots.variances))
-    return replace(side, variances=variances, slots=slots)
+    variances = np.where(
+        summary.variances == summary.variances[-1], summary.variances, less(summary.variances)
+    )
+    slots = summary.slots and replace(summary.slots, variances=less(summary.slots.variances))
+    return replace(summary, variances=variances, slots=slots)

@@ -1,4 +1,4 @@
-"""The learned prior of one side: its traits regress on features, with a full covariance."""
+"""The learned prior of users or items: traits regress on features, with a full covariance."""
 
 from typing import Final
 

@@ -8,17 +8,17 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Doubles, Floats, counts_of
 from xdcf.models.bayes.chain import Chain, Slots, Sweep
-from xdcf.models.bayes.design import Design, embed_both_sides
+from xdcf.models.bayes.design import Design, embed_users_and_items
 from xdcf.models.bayes.domain_steps import DomainSteps
-from xdcf.models.bayes.half import Half, add_to
+from xdcf.models.bayes.population import Population, add_to
 from xdcf.models.bayes.priors import Habits, Priors
 from xdcf.models.bayes.probes import Probes
 from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.training import Training, are_large
 from xdcf.runtime import progress
 
-_BURN_IN: Final = 0.2
-_GAPS_EVERY: Final = 8
+_BURN_IN: Final = 0.2  # of the sweeps
+_GAPS_EVERY: Final = 8  # sweeps: the step costs as much as a sweep, and the gaps are well known
 # Rows start near zero, so their priors and the domains' terms wait for them to spread out.
 _SETTLING: Final = 2
 
@@ -43,12 +43,14 @@ class Sampler:
         self.shares = histograms.sum(axis=1) / len(rows)
         usual = Priors.usual(counts, histograms, factors)
         priors = usual if habits is None else Priors.carried(habits, counts, histograms, factors)
-        embeddings = embed_both_sides(train, are_large(histograms.sum(axis=1)), rank, seed, threads)
+        embeddings = embed_users_and_items(
+            train, are_large(histograms.sum(axis=1)), rank, seed, threads
+        )
         observations = _core.Observations(
             rows.starts, rows.item, rows.domain, levels, train.item_count, counts, threads
         )
 
-        def half(of_users: bool, given: Floats | None, biases: Floats) -> Half:
+        def population(of_users: bool, given: Floats | None, biases: Floats) -> Population:
             entities, prior = (
                 (index.users, priors.users) if of_users else (index.items, priors.items)
             )
@@ -58,17 +60,17 @@ class Sampler:
             )
             deviation = priors.deviation if entities.shared and len(counts) > 1 else None
             homes = None if of_users or entities.shared else entities.home
-            made = Half(slots, design, prior, deviation, homes, threads)
-            traits = made.side.traits
+            made = Population(slots, design, prior, deviation, homes, threads)
+            traits = made.state.traits
             traits[:, 0] = biases * (1.25 / max(rows.stars[:100_000].std(), 0.5))
             noise = self.rng.standard_normal((len(traits), factors), np.float32)
             traits[:, 1 : factors + 1] = 0.3 * np.sqrt(prior.covariance[1, 1]) * noise
             return made
 
-        self.users = half(True, train.user_features, offsets.user)
-        self.items = half(False, train.item_features, offsets.item)
+        self.users = population(True, train.user_features, offsets.user)
+        self.items = population(False, train.item_features, offsets.item)
         start = replace(usual.domains, anchors=priors.domains.anchors)
-        self.chain = Chain(observations, start, self.users.side, self.items.side)
+        self.chain = Chain(observations, start, self.users.state, self.items.state)
         self.sweep = Sweep(factors, start.styles, seed)
         self.steps = DomainSteps(self.chain, self.sweep, priors, histograms, self.rng, threads)
         self.probes = Probes(self.users.slots, self.items.slots, seed)
@@ -102,29 +104,31 @@ class Sampler:
             )
 
     def _align(self) -> None:
-        """Rotate both sides' factors back toward their running means (orthogonal Procrustes).
+        """Rotate the factors back toward their running means (orthogonal Procrustes).
 
         No prediction and no prior changes under a rotation, so the chain drifts through them, and
         the factors' means would shrink to nothing. The fewer the rows, the faster it drifts.
         """
-        factors, halves = slice(1, self.sweep.factors + 1), (self.users, self.items)
+        factors, populations = slice(1, self.sweep.factors + 1), (self.users, self.items)
         crossed = sum(
-            _core.cross_product(half.side.traits, half.tally.traits, self.threads)[factors, factors]
-            / len(half.rated)
-            for half in halves
+            _core.cross_product(population.state.traits, population.tally.traits, self.threads)[
+                factors, factors
+            ]
+            / len(population.rated)
+            for population in populations
         )
         left, _, right = np.linalg.svd(crossed)
-        for half in halves:
-            half.rotate(left @ right)
+        for population in populations:
+            population.rotate(left @ right)
 
-    def _draw(self, own: Half, other: Half, kept: bool) -> None:
+    def _draw(self, own: Population, other: Population, kept: bool) -> None:
         of_users, factors = own is self.users, slice(1, self.sweep.factors + 1)
         tally = own.tally
         if kept:
             tally.count += 1
             scale = self.shares @ self.chain.domains.factor_scales
             tally.other_means[factors] = other.pooled("mean")[factors]
-            # Halved, since both sides would otherwise count the product of their two errors.
+            # Halved, since users and items would otherwise count the product of their two errors.
             tally.other_variances[factors] = (
                 0.5 * scale**2 * other.pooled("moments").diagonal()[factors]
             )
@@ -133,7 +137,7 @@ class Sampler:
             own.count_slopes = self.steps.draw_deviation_terms(
                 of_users, own.covariates, own.count_slopes
             )
-        # Once the chain has settled, the priors move slowly, and the two sides take turns.
+        # Once the chain has settled, the priors move slowly, and users and items take turns.
         if self.sweep.number >= _SETTLING and (not kept or self.sweep.number % 2 == of_users):
             own.draw_priors(self.rng)
         if kept:

@@ -16,8 +16,8 @@ def singular_vectors(
     × its column's count) ** power, and are themselves divided by their own count ** power.
     """
     left, right = (
-        (np.maximum(side.counts(), 1) ** -power).astype(np.float32)[:, None]
-        for side in (by_row, by_column)
+        (np.maximum(each.counts(), 1) ** -power).astype(np.float32)[:, None]
+        for each in (by_row, by_column)
     )
     rows = np.random.default_rng(seed).random((len(by_row), padded(rank)), np.float32) - 0.5
     for _ in range(2):

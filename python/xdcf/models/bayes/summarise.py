@@ -7,7 +7,7 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Doubles, Floats, embed
 from xdcf.models.bayes.chain import DomainTerms
-from xdcf.models.bayes.half import Half
+from xdcf.models.bayes.population import Population
 from xdcf.models.bayes.posterior import Deviations, Posterior, RowPrior, Summary
 from xdcf.models.bayes.priors import Habits
 from xdcf.models.bayes.sampler import Sampler
@@ -18,8 +18,8 @@ def summarise(sampler: Sampler, has_features: tuple[bool, bool]) -> Posterior:
     domains = sampler.chain.domains.with_coefficients(sampler.sums["coefficients"] / kept)
     domains = domains.with_log_gaps(sampler.sums["log_gaps"] / kept)
     (users, user_shift), (items, item_shift) = (
-        _summary(sampler, half, domains, given)
-        for half, given in zip((sampler.users, sampler.items), has_features, strict=True)
+        _summary(sampler, population, domains, given)
+        for population, given in zip((sampler.users, sampler.items), has_features, strict=True)
     )
     users, items = sampler.probes.without_drift(users, items)
     return Posterior(
@@ -35,19 +35,24 @@ def summarise(sampler: Sampler, has_features: tuple[bool, bool]) -> Posterior:
     )
 
 
-def _mean(half: Half, name: str) -> Doubles:
-    return half.sums[name] / half.tally.count
+def _mean(population: Population, name: str) -> Doubles:
+    return population.sums[name] / population.tally.count
 
 
 def _summary(
-    sampler: Sampler, half: Half, domains: DomainTerms, has_features: bool
+    sampler: Sampler, population: Population, domains: DomainTerms, has_features: bool
 ) -> tuple[Summary, Floats]:
-    """One side's summary, and the mean deviation that it hands to each domain's location."""
-    tally, design, slots, threads = half.tally, half.design, half.slots, sampler.threads
-    of_users, count, width = half is sampler.users, len(design.unknown), tally.traits.shape[1]
-    covariance, learned = _mean(half, "covariance"), _mean(half, "coefficients")
+    """The rows' summary, and the mean deviation that they hand to each domain's location."""
+    tally, design, slots, threads = (
+        population.tally,
+        population.design,
+        population.slots,
+        sampler.threads,
+    )
+    of_users, count, width = population is sampler.users, len(design.unknown), tally.traits.shape[1]
+    covariance, learned = _mean(population, "covariance"), _mean(population, "coefficients")
     coefficients = np.stack([embed(each, design.features.shape[1], width) for each in learned])
-    unknown = np.einsum("df,dft->dt", design.unknown, coefficients[half.prior_of])
+    unknown = np.einsum("df,dft->dt", design.unknown, coefficients[population.prior_of])
 
     factors = slice(1, sampler.sweep.factors + 1)
     bias_scale = sampler.shares @ np.square(domains.loadings(of_users))
@@ -55,10 +60,12 @@ def _summary(
         bias_scale * covariance[0, 0]
         + covariance.diagonal()[factors] @ tally.other_variances[factors]
     )
-    variances = np.where(half.rated, tally.row_spreads * (bias_scale / tally.count), prior_variance)
+    variances = np.where(
+        population.rated, tally.row_spreads * (bias_scale / tally.count), prior_variance
+    )
 
     deviations, absent, shift = None, np.zeros(count), np.zeros(count, np.float32)
-    if half.deviates:
+    if population.deviates:
         # A user's next rating is more likely a busy user's, so the absent get the ratings' mean.
         means = tally.mean(tally.deviations)
         shift = slots.mean_by_domain(means, count).astype(np.float32)
@@ -67,9 +74,10 @@ def _summary(
             starts, slots.domains, means - shift[slots.domains], tally.mean(tally.slot_spreads)
         )
         # How busy they will be there is not known either.
-        busyness = slots.mean_by_domain(np.square(half.covariates), count)
+        busyness = slots.mean_by_domain(np.square(population.covariates), count)
         absent = (
-            _mean(half, "deviation_variances") + np.square(_mean(half, "count_slopes")) * busyness
+            _mean(population, "deviation_variances")
+            + np.square(_mean(population, "count_slopes")) * busyness
         )
 
     # Only users keep their profiles' map: the items' would hold a second row for every user.
@@ -77,15 +85,15 @@ def _summary(
     if has_features and of_users:
         bases = np.concatenate([design.without_profiles(coefficients[0], threads), bases])
     elif has_features:
-        parts = zip(half.regressions, coefficients, strict=True)
+        parts = zip(population.regressions, coefficients, strict=True)
         own = [_core.product(each.features, matrix, threads) for each, matrix in parts]
-        bases = np.concatenate([half.gathered(own), bases])
+        bases = np.concatenate([population.gathered(own), bases])
     prior = RowPrior(
         bases=bases,
         profiles=design.profiles_to_traits(learned[0], width, threads) if of_users else None,
         precision=embed(np.linalg.inv(covariance), width, width),
-        count_slopes=_mean(half, "count_slopes").astype(np.float32),
-        count_centres=half.count_centres,
+        count_slopes=_mean(population, "count_slopes").astype(np.float32),
+        count_centres=population.count_centres,
         other_means=tally.other_means,
         other_variances=tally.other_variances,
     )
@@ -125,12 +133,12 @@ def _habits(sampler: Sampler, domains: DomainTerms) -> Habits:
     terms = [1, user[0], item[0], user[1 : factors + 1] @ item[1 : factors + 1]]
     cuts -= cuts @ domains.anchors[domain, : len(cuts)] + domains.coefficients()[domain] @ terms
 
-    def covariance(half: Half, places: list[int]) -> Doubles:
+    def covariance(population: Population, places: list[int]) -> Doubles:
         scales = np.ones(len(places))
-        scales[0] = unit * domains.loadings(half is sampler.users)[domain]
-        found = _mean(half, "moments")[np.ix_(places, places)] * np.outer(scales, scales)
-        if half.deviates:
-            found[0, 0] += unit**2 * _mean(half, "deviation_variances")[domain]
+        scales[0] = unit * domains.loadings(population is sampler.users)[domain]
+        found = _mean(population, "moments")[np.ix_(places, places)] * np.outer(scales, scales)
+        if population.deviates:
+            found[0, 0] += unit**2 * _mean(population, "deviation_variances")[domain]
         return found + 1e-3 * np.eye(len(places))
 
     shared = [0, factors + 1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Array, Domains, Doubles, Floats, aligned_zeros, padded
-from xdcf.models.bayes.chain import Side, Slots, Tally
+from xdcf.models.bayes.chain import RowState, Slots, Tally
 from xdcf.models.bayes.design import Design
 from xdcf.models.bayes.priors import TraitPrior
 from xdcf.models.bayes.regression import Regression
@@ -16,7 +16,7 @@ _OWN_SHARE: Final = 0.2
 _OWN_ROWS: Final = 30
 
 
-class Half:
+class Population:
     """``homes`` gives each row's domain where domains may have priors of their own.
 
     Such a domain can then use factors that the others ignore. The smaller ones share the largest's.
@@ -58,19 +58,19 @@ class Half:
         self.count_slopes = np.zeros(domain_count)
         deviations, deviation_means = np.zeros((2, len(slots.domains)), np.float32)
         precisions = np.full(domain_count, deviation**-2) if deviation else np.zeros(0)
-        self.side = Side(
+        self.state = RowState(
             aligned_zeros(len(self.rated), width),
             deviations,
             deviation_means,
             *self._priors(width),
             precisions.astype(np.float32),
         )
-        self.tally = Tally.of(self.side)
+        self.tally = Tally.of(self.state)
         self.sums: dict[str, Doubles] = {}
 
     @property
     def deviates(self) -> bool:
-        return len(self.side.deviation_precisions) > 0
+        return len(self.state.deviation_precisions) > 0
 
     def pooled(self, name: str) -> Any:
         """The priors' ``covariance``, or the traits' ``mean`` or ``moments``, over all ratings."""
@@ -80,20 +80,20 @@ class Half:
         )
 
     def draw_priors(self, rng: np.random.Generator) -> None:
-        side = self.side
+        state = self.state
         for rows, regression in zip(self.members, self.regressions, strict=True):
-            regression.draw(side.traits[rows], rng)
-        side.prior_means, side.prior_precision = self._priors(side.traits.shape[1])
+            regression.draw(state.traits[rows], rng)
+        state.prior_means, state.prior_precision = self._priors(state.traits.shape[1])
 
     def rotate(self, rotation: Doubles) -> None:
         """Turn the factors, and their priors with them."""
-        side, factors = self.side, slice(1, len(rotation) + 1)
-        turn = np.eye(side.traits.shape[1], dtype=np.float32)
+        state, factors = self.state, slice(1, len(rotation) + 1)
+        turn = np.eye(state.traits.shape[1], dtype=np.float32)
         turn[factors, factors] = rotation
-        side.traits[:] = _core.product(side.traits, turn, self.threads)
-        side.prior_means = _core.product(side.prior_means, turn, self.threads)
-        side.prior_precision = (
-            turn.T @ side.prior_precision.reshape(-1, *turn.shape) @ turn
+        state.traits[:] = _core.product(state.traits, turn, self.threads)
+        state.prior_means = _core.product(state.prior_means, turn, self.threads)
+        state.prior_precision = (
+            turn.T @ state.prior_precision.reshape(-1, *turn.shape) @ turn
         ).reshape(-1, len(turn))
         for regression in self.regressions:
             regression.rotate(turn)
@@ -104,7 +104,7 @@ class Half:
             coefficients=np.stack([each.coefficients for each in self.regressions]),
             **{name: self.pooled(name) for name in ("covariance", "moments", "mean")},
             count_slopes=self.count_slopes,
-            deviation_variances=1 / self.side.deviation_precisions,
+            deviation_variances=1 / self.state.deviation_precisions,
         )
 
     def gathered(self, parts: list[Floats]) -> Floats:
