@@ -1,0 +1,58 @@
+"""How a training part was cut from its data, so that other events can be cut in the same way."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from xdcf.arrays import Doubles, Mask, lookup
+from xdcf.data.ids import NO_DOMAIN
+from xdcf.data.index import Index, Pairs
+from xdcf.data.matching import among, recoded
+from xdcf.data.table import Table
+
+Method: TypeAlias = Literal["time", "last", "random", "new_users", "new_items"]
+
+
+class _Events(Protocol):
+    def to_table(self) -> Table: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cut:
+    """What a split held out. It holds the IDs of the test rows, so it is never saved."""
+
+    method: Method
+    index: Index  # of the data that was split
+    held: Pairs  # the test rows
+    times: Doubles | None = None  # of the test rows, for "last"; the one moment, for "time"
+    domain: int = NO_DOMAIN  # where the newcomers are new; by default everywhere
+    earlier: "Cut | None" = None  # if the data was itself a training part
+
+    def __repr__(self) -> str:
+        return f"<Cut: {self.method}>"
+
+    def keep(self, events: _Events) -> Mask:
+        """Which of these events a model may train on without learning about the test rows.
+
+        Where time cannot tell, an event is dropped if a test row has its user and item.
+        """
+        table = events.to_table()
+        pairs = recoded(table, self.index)
+        leaks = among(pairs, self.held)
+        if self.times is not None and table.timestamp is not None:
+            later = table.timestamp >= self._deadlines(pairs, self.times)
+            leaks = np.where(np.isnan(table.timestamp), leaks, later)
+        elif self.method in ("new_users", "new_items"):
+            side = 0 if self.method == "new_users" else 1
+            inside = (pairs.domain == self.domain) | (self.domain == NO_DOMAIN)
+            leaks |= np.isin(pairs[side], self.held[side]) & (inside | (pairs.domain == NO_DOMAIN))
+        return ~leaks if self.earlier is None else ~leaks & self.earlier.keep(events)
+
+    def _deadlines(self, pairs: Pairs, times: Doubles) -> Doubles:
+        """When each row's user stops training."""
+        if self.method == "time":
+            return times
+        first_tested = np.full(len(self.index.users), np.inf)
+        np.minimum.at(first_tested, self.held.user, times)
+        return lookup(first_tested, pairs.user, np.inf)
