@@ -1,13 +1,16 @@
 """Runs every ``python`` and ``sh`` block of the README and the docs, each page in its own process.
 
+On the first pages that a user reads, a ``text`` block after such a block must be what it prints.
 Run as a script, this file is that process.
 """
 
+import io
 import os
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,6 +18,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHOWING_OUTPUT = {"README.md", "tutorial.md"}
+NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 LANGUAGES = {"python", "sh", "text", "toml", "json", "cpp", "math"}
 # Setting up is what runs these tests, so they cannot run it. Its make targets must exist.
@@ -69,10 +74,63 @@ def test_links_lead_to_files(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+def missing_lines(shown, printed):
+    """The lines shown that were not printed. Spacing may differ, and numbers by a little, since
+    each instruction set rounds in its own way. A line may wrap, and ``...`` stands for any lines.
+    """
+    text, missing = " ".join(printed.split()), []
+    for line in filter(None, (" ".join(line.split()) for line in shown.splitlines())):
+        pattern = f"({NUMBER.pattern})".join(map(re.escape, NUMBER.split(line)))
+        expected = pytest.approx(numbers(line), rel=0.03, abs=0.011)
+        found = (numbers(match[0]) for match in re.finditer(pattern, text))
+        if line != "..." and expected not in found:
+            missing.append(line)
+    return missing
+
+
+def numbers(text):
+    return [float(number.replace(",", "")) for number in NUMBER.findall(text)]
+
+
+def test_shown_output_is_compared_by_its_words_and_numbers():
+    printed = "1 Alien  0.220\n2 Heat 0.170 of 1,000"
+    assert missing_lines("1  Alien 0.22\n...\n2 Heat 0.171\nof 1,000", printed) == []
+    wrong = ["1 Aliens 0.22", "2 Heat 0.27", "of 2,000"]
+    assert missing_lines("\n".join(wrong), printed) == wrong
+
+
+def run_python(code, names):
+    with redirect_stdout(io.StringIO()) as printed:
+        exec(code, names)
+    return printed.getvalue()
+
+
+def run_shell(code):
+    """What a person would see: the command writes tables only to a terminal."""
+    screen, terminal = os.openpty()
+    with open("messages.log", "w+") as messages:
+        shell = subprocess.Popen(["bash", "-ec", code], stdout=terminal, stderr=messages)
+        os.close(terminal)
+        printed = b""
+        with suppress(OSError):  # which is how a terminal ends
+            while chunk := os.read(screen, 1 << 16):
+                printed += chunk
+        status = shell.wait()
+        messages.seek(0)
+        printed = messages.read() + printed.decode()
+    assert status == 0, printed
+    return printed
+
+
 if __name__ == "__main__":
-    page, names = Path(sys.argv[1]), {"__name__": "__main__"}
+    page, names, printed = Path(sys.argv[1]), {"__name__": "__main__"}, ""
     for language, line, code in blocks(page):
         if language == "python":
-            exec(compile("\n" * line + code, page, "exec"), names)
+            printed = run_python(compile("\n" * line + code, page, "exec"), names)
+        elif language == "sh" and page.name in SHOWING_OUTPUT:
+            printed = run_shell(SET_UP.sub("", code))
         elif language == "sh":
             subprocess.run(["bash", "-ec", SET_UP.sub("", code)], check=True)
+        elif language == "text" and page.name in SHOWING_OUTPUT:
+            missing = missing_lines(code, printed)
+            assert not missing, f"Line {line} shows {missing}, but the block printed:\n{printed}"

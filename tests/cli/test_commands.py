@@ -1,5 +1,3 @@
-import io
-import json
 import os
 import subprocess
 import sys
@@ -9,31 +7,9 @@ import pandas as pd
 import pytest
 
 import xdcf
+from tests.cli.shop import FRAME, table
 from tests.simulate import simulate
-from xdcf.cli import main, serving
-
-FRAME = simulate(domains=["books", "music"])
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in a folder with ratings and a model. Gives its output and its messages."""
-    monkeypatch.chdir(tmp_path)
-    FRAME.to_csv("ratings.csv", index=False)
-    xdcf.Biases().fit(FRAME).save("shop.xdcf")
-
-    def call(command, status=0):
-        with pytest.raises(SystemExit) as ended:
-            main(command.split())
-        captured = capsys.readouterr()
-        assert ended.value.code == status, captured.err
-        return captured
-
-    return call
-
-
-def table(captured):
-    return pd.read_csv(io.StringIO(captured.out))
+from xdcf.cli import recommend
 
 
 def test_describe_prints_csv_in_a_pipe_and_text_for_a_person(run):
@@ -56,7 +32,7 @@ def test_fit_from_named_files_equals_the_api(run):
 
 @pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "parquet"])
 def test_lists_are_written_in_chunks(run, monkeypatch, suffix):
-    monkeypatch.setattr(serving, "_CHUNK_ROWS", 70)
+    monkeypatch.setattr(recommend, "_CHUNK_ROWS", 70)
     run(f"recommend shop.xdcf -k 3 -o lists.{suffix}")
     if "json" in suffix:
         found = pd.read_json(f"lists.{suffix}", lines=suffix == "jsonl")
@@ -86,39 +62,6 @@ def test_evaluate(run):
     assert "Left out 9" in captured.err
 
 
-def test_csv_carries_no_formula(run):
-    users = ["=1+1", "@a", "-5", "+x,y", "a;=b"]
-    pd.DataFrame({"user": users, "item": "b1"}).to_csv("pairs.csv", index=False)
-    assert table(run("predict shop.xdcf pairs.csv")).user.tolist() == [
-        "'=1+1",
-        "'@a",
-        "-5",
-        "'+x,y",
-        "a;=b",
-    ]
-    assert table(run("predict shop.xdcf pairs.csv --raw")).user.tolist() == users
-    assert [
-        r["user"] for r in json.loads(run("predict shop.xdcf pairs.csv --format json").out)
-    ] == users
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "fit ratings.csv -m Biases -o ./ratings.csv",
-        "fit a=rat*.csv -m Biases -o link.csv",
-        "describe ratings.csv --html ratings.csv",
-        "predict shop.xdcf ratings.csv -o link.csv",
-        "recommend shop.xdcf -o shop.xdcf --format csv",
-    ],
-)
-def test_an_output_never_replaces_an_input(run, command):
-    os.symlink("ratings.csv", "link.csv")
-    before = {path: path.read_bytes() for path in Path().iterdir()}
-    assert "also an input" in run(command, 1).err
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before
-
-
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
@@ -137,10 +80,11 @@ def test_an_output_never_replaces_an_input(run, command):
     ],
 )
 def test_bad_input_gives_its_cause_and_leaves_files_alone(run, command, cause):
-    Path("old.csv").write_text("earlier")
+    earlier = "user,item,rank,score\n"
+    Path("old.csv").write_text(earlier)
     captured = run(command, 1)
     assert cause in captured.err
-    assert (captured.out, Path("old.csv").read_text(), len(os.listdir())) == ("", "earlier", 3)
+    assert (captured.out, Path("old.csv").read_text(), len(os.listdir())) == ("", earlier, 3)
 
 
 def test_generate(run):

@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 import xdcf
-from xdcf.cli import building, judging, serving
+from xdcf.cli import evaluate, fit, predict, recommend
 from xdcf.cli.doctor import doctor
-from xdcf.cli.messages import in_flags, say
+from xdcf.cli.messages import in_flags, logging_steps, say
+from xdcf.cli.options import StrictCommand
 from xdcf.errors import advice_for_command
 
 app = typer.Typer(
@@ -30,6 +31,8 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log each step.")] = False,
     version: Annotated[
         bool,
         typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
@@ -44,6 +47,8 @@ def _options(
       xdcf fit ratings.csv -o shop.xdcf
       xdcf recommend shop.xdcf --user ann -k 10
     """
+    if verbose:
+        context.with_resource(logging_steps())
 
 
 def show_demo() -> None:
@@ -54,12 +59,12 @@ def show_demo() -> None:
 
 
 for command in (
-    *(building.describe, building.fit),
-    *(serving.predict, serving.recommend, serving.similar, serving.generate),
-    *(judging.evaluate, judging.transfer, judging.compare, building.tune, judging.reproduce),
+    *(fit.describe, evaluate.transfer, fit.fit),
+    *(recommend.recommend, recommend.similar, predict.predict, predict.generate),
+    *(evaluate.evaluate, evaluate.compare, fit.tune, evaluate.reproduce),
     doctor,
 ):
-    app.command()(command)
+    app.command(cls=StrictCommand)(command)
 app.command("demo")(show_demo)
 
 

@@ -3,13 +3,14 @@
 import os
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import xdcf
 from xdcf.cli.messages import say
-from xdcf.cli.options import Like
+from xdcf.cli.options import Like, by_name
 
 if TYPE_CHECKING:
     from xdcf.data.table import Table
@@ -108,6 +109,15 @@ class Reading(Format):
         return {"duplicates": "last"} | super().keywords()
 
 
+def load_model(file: Path) -> Any:
+    """Untyped, since the model itself says so if it cannot do what is asked."""
+    return xdcf.load(file)
+
+
+def read_history(file: str | None) -> "Table | None":
+    return None if file is None else Format().table(file, rated=True)
+
+
 def split_name(argument: str) -> tuple[str | None, str]:
     name, equals, file = argument.partition("=")
     if not equals or os.path.exists(argument) or os.sep in name:
@@ -120,15 +130,15 @@ def source_of(file: str) -> Any:
 
 
 def _scales(arguments: list[str] | None) -> Any:
-    scales: dict[str, Any] = {}
-    for argument in arguments or []:
-        name, _, ends = argument.rpartition("=")
-        try:
-            scales[name] = tuple(
-                None if part == "none" else float(part) for part in ends.split(",")
-            )
-        except ValueError:
-            raise xdcf.SettingError(
-                f"--scale takes numbers, as in 1,5, not {argument!r}."
-            ) from None
-    return scales[""] if list(scales) == [""] else scales or None
+    scales = by_name(map(_scale, arguments or []), "--scale")
+    if "" in scales and len(scales) > 1:
+        raise xdcf.SettingError("Name the domain in every --scale, as in music=1,10, or give one.")
+    return scales.get("", scales or None)
+
+
+def _scale(argument: str) -> tuple[str, tuple[float | None, ...]]:
+    name, _, ends = argument.rpartition("=")
+    try:
+        return name, tuple(None if part == "none" else float(part) for part in ends.split(","))
+    except ValueError:
+        raise xdcf.SettingError(f"--scale takes numbers, as in 1,5, not {argument!r}.") from None

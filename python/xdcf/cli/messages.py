@@ -1,7 +1,10 @@
 """Text for the person at the terminal."""
 
+import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final
 
 _FLAGS: Final = "scale|like|shared|duplicates|missing|invalid|encoding|date_format|sheet|unknown"
@@ -31,3 +34,17 @@ def in_flags(message: str) -> str:
         return f"--{name.replace('_', '-')} {value}".rstrip()
 
     return _KEYWORD.sub(flag, message).replace("-column in read", "-column")
+
+
+@contextmanager
+def logging_steps() -> Iterator[None]:
+    """Show the library's log, and no other package's."""
+    logger, handler = logging.getLogger("xdcf"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)

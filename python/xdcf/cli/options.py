@@ -1,13 +1,16 @@
 """The arguments and options that several commands have."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
+
+from xdcf.errors import SettingError
 
 Files: TypeAlias = Annotated[
     list[str],
@@ -20,6 +23,15 @@ ModelFile: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A file fr
 PairsFile: TypeAlias = Annotated[
     str, Argument(metavar="PAIRS", help="A table with user and item columns; - for standard input.")
 ]
+Source: TypeAlias = Annotated[
+    str | None, Option(help="Ratings, or a .xdcf model, of a domain that shares no users or items.")
+]
+History: TypeAlias = Annotated[
+    str | None, Option(help="Ratings that the model has not seen, such as those of a new user.")
+]
+Force: TypeAlias = Annotated[
+    bool, Option("--force", help="Let an output replace a file of another kind.")
+]
 Domain: TypeAlias = Annotated[str | None, Option(help="Only this domain.")]
 Html: TypeAlias = Annotated[Path | None, Option(help="Also write a report to this HTML file.")]
 Jobs: TypeAlias = Annotated[int | None, Option(help="Fits to run at once. Default: every core.")]
@@ -28,6 +40,27 @@ By: TypeAlias = Annotated[str | None, Option(help="Rank by relevance (the defaul
 Like: TypeAlias = Annotated[float | None, Option(help="The lowest rating that is a like.")]
 Seed: TypeAlias = Annotated[int, Option(help="One seed gives one result.")]
 Unknown: TypeAlias = Annotated[str, Option(help="For an unknown ID: warn, raise or ignore.")]
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a second value for an option that takes one. Typer would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, typed = self.make_parser(ctx).parse_args(list(args))
+        for each in typed:
+            single = isinstance(each, TyperOption) and not each.multiple and not each.is_flag
+            if single and typed.count(each) > 1:
+                ctx.fail(f"{each.opts[0]} is given more than once, but takes one value.")
+        return super().parse_args(ctx, args)
+
+
+def by_name(pairs: Iterable[tuple[str, Any]], flag: str) -> dict[str, Any]:
+    """The ``NAME=VALUE`` pairs of a repeated option. No name may have two values."""
+    values: dict[str, Any] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) != value:
+            raise SettingError(f"{flag} gives two values{name and f' for {name}'}. Keep one.")
+    return values
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -6,17 +6,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any, Final
+from typing import IO, TYPE_CHECKING, Annotated, Any, Final, TypeAlias
 
 from typer import Option
 
-from xdcf.atomic_write import replacing
+from xdcf.atomic_write import replacing, require_writable
 from xdcf.cli.inputs import split_name
 from xdcf.cli.messages import printable, say
+from xdcf.cli.options import Force
 from xdcf.errors import DataError, SettingError
+from xdcf.file_kinds import Kind
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Input: TypeAlias = str | Path | list[str] | None
 
 _FORMATS: Final = ("text", "csv", "json", "jsonl", "parquet")
 
@@ -33,37 +37,49 @@ class Output:
         bool,
         Option("--raw", help="In CSV, put no apostrophe before text that looks like a formula."),
     ] = False
+    force: Force = False
 
-    def check(self, *inputs: str | Path | None, html: Path | None = None) -> None:
+    def check(self, *inputs: Input, html: Path | None = None, model: Path | None = None) -> None:
         """Refuse before the work, and not after it."""
         if self._format not in _FORMATS:
             raise SettingError(
                 f"Cannot write the format {self._format!r}. End the file's name in .csv, .json, "
                 ".jsonl or .parquet, or choose one of those with --format."
             )
-        check_outputs([self.output, html], inputs)
+        check_outputs({"results": self.output, "page": html, "model": model}, inputs, self.force)
 
     def write(self, frames: "Iterable[pd.DataFrame]") -> None:
         """One table, given in at least one chunk."""
-        from xdcf.cli import formats
+        from xdcf.cli import table_formats
 
-        with _opened(self.output) as file:
+        with self._opened() as file:
             if self._format == "csv":
-                formats.write_csv(frames, file, self.raw)
+                table_formats.write_csv(frames, file, self.raw)
             else:
-                getattr(formats, f"write_{self._format}")(frames, file)
+                getattr(table_formats, f"write_{self._format}")(frames, file)
 
     def show(self, result: Any, table: "pd.DataFrame", html: Path | None, words: str) -> None:
         """A result in full for a person, or else its table, with its words on standard error."""
         if self._format == "text":
-            with _opened(self.output) as file:
+            with self._opened() as file:
                 file.write(f"{printable(str(result))}\n".encode())
         else:
             say(words)
             self.write([table])
         if html is not None:
-            result.to_html(html)
+            with replacing(html, "page", force=self.force) as file:
+                file.write(result.to_html().encode())
             say(f"Wrote {html}.")
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
+        with (
+            nullcontext(sys.stdout.buffer)
+            if self.output is None
+            else replacing(self.output, "results", force=self.force)
+        ) as file:
+            yield file
+            file.flush()
 
     @property
     def _format(self) -> str:
@@ -72,32 +88,24 @@ class Output:
         return self.format or self.output.suffix.lower().removeprefix(".") or "csv"
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
-    paths = [path for path in outputs if path is not None]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise SettingError(f"Two outputs are both {paths[0]}.")
-    for path in paths:
-        if path.is_dir() or not path.resolve().parent.is_dir():
-            cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-            raise SettingError(f"Cannot write {path}: {cause}.")
-    existing = [path for path in paths if path.is_file()]
-    for status in _statuses(inputs) if existing else ():
-        for path in existing:
-            if os.path.samestat(status, path.stat()):
-                raise SettingError(f"The output {path} is also an input. Choose another name.")
+def check_outputs(outputs: dict[Kind, Path | None], inputs: Iterable[Input], force: bool) -> None:
+    """Raise if an output cannot be written. Not even ``force`` lets it replace an input."""
+    paths = {kind: path for kind, path in outputs.items() if path is not None}
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise SettingError("Two outputs are the same file. Give each a name of its own.")
+    for kind, path in paths.items():
+        if os.path.isfile(path) and any(os.path.samestat(s, path.stat()) for s in _stats(inputs)):
+            raise SettingError(f"The output {path} is also an input. Choose another name.")
+        require_writable(path, kind, force=force)
 
 
-@contextmanager
-def _opened(path: Path | None) -> Iterator[IO[bytes]]:
-    with nullcontext(sys.stdout.buffer) if path is None else replacing(path) as file:
-        yield file
-        file.flush()
-
-
-def _statuses(inputs: Iterable[str | Path | None]) -> Iterator[os.stat_result]:
+def _stats(inputs: Iterable[Input]) -> Iterator[os.stat_result]:
     from xdcf.data.reading.formats.files import expand
 
-    for argument in filter(None, inputs):
-        file = split_name(str(argument))[1]
-        with suppress(DataError, OSError):  # reading it will say so
-            yield from [os.fstat(sys.stdin.fileno())] if file == "-" else map(os.stat, expand(file))
+    for each in filter(None, inputs):
+        for argument in each if isinstance(each, list) else [str(each)]:
+            file = split_name(argument)[1]
+            with suppress(DataError, OSError):  # reading it will say so
+                yield from (
+                    [os.fstat(sys.stdin.fileno())] if file == "-" else map(os.stat, expand(file))
+                )

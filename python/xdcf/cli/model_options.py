@@ -8,10 +8,11 @@ from typing import Annotated, Any
 from typer import Option
 
 import xdcf
+from xdcf.cli.options import by_name
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelOptions:
     model: Annotated[str, Option("--model", "-m", help="Such as BayesCF, TLMPM, MF or DHCD.")] = (
         "BayesCF"
     )
@@ -33,8 +34,8 @@ def model_of(text: str, *settings: str, **defaults: Any) -> Any:
     found = next((each for each in names if each.lower() == name.lower()), None)
     if found is None:
         raise xdcf.SettingError(f"There is no model {name!r}. There are: {', '.join(names)}.")
-    given = map(_setting, [*filter(None, re.split(r",(?=\w+=)", own)), *settings])
-    return getattr(xdcf, found)().set_params(**(defaults | dict(given)))
+    pairs = map(_setting, [*filter(None, re.split(r",(?=\w+=)", own)), *settings])
+    return getattr(xdcf, found)().set_params(**(defaults | by_name(pairs, "--set")))
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -13,8 +13,9 @@ from xdcf.cli.messages import printable, say
 
 Frames: TypeAlias = Iterable[pd.DataFrame]
 
-# A spreadsheet runs a cell that starts like this, unless the cell is just a number.
-_FORMULA: Final = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
+# A spreadsheet runs a cell that starts like this, unless the cell is just a number. Text that
+# already has apostrophes there gets one more, so that reading can always take one away.
+_FORMULA: Final = r"^'*(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
 _NUMBER: Final = r"^[-+]?\d+(\.\d+)?$"
 
 
@@ -27,29 +28,16 @@ def write_text(frames: Frames, file: IO[bytes]) -> None:
 
 
 def write_csv(frames: Frames, file: IO[bytes], raw: bool) -> None:
-    disarmed = 0
+    escaped = 0
     for number, frame in enumerate(frames):
-        if number == 0:
-            file.write(frame[:0].to_csv(index=False, lineterminator="\n").encode())
-        columns, quoting = _table(frame).columns, "none"
-        for at, column in enumerate(columns):
-            if not pa.types.is_large_string(column.type):
-                continue
-            distinct = column.unique()
-            if pc.match_substring_regex(distinct, r'[",;\t\r\n]').true_count:
-                quoting = "needed"
-            live = pc.and_not(*(pc.match_substring_regex(distinct, p) for p in (_FORMULA, _NUMBER)))
-            if live.true_count and not raw:
-                rows = pc.is_in(column, distinct.filter(live))
-                columns[at] = pc.if_else(rows, pc.utf8_replace_slice(column, 0, 0, "'"), column)
-                disarmed += pc.sum(rows).as_py()
-        sink = pa.BufferOutputStream()
-        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
-        pyarrow.csv.write_csv(pa.table(columns, list(map(str, frame))), sink, options)
-        file.write(sink.getvalue())
-    if disarmed:
+        table = _table(frame)
+        if number == 0:  # as a row, since a catalogue's column names are users' text too
+            header = _table(pd.DataFrame([table.column_names]))
+            escaped += _write_rows(header, file, raw)
+        escaped += _write_rows(table, file, raw)
+    if escaped:
         say(
-            f"Put an apostrophe before {disarmed:,} cell(s) that a spreadsheet would run as "
+            f"Put an apostrophe before {escaped:,} cell(s) that a spreadsheet would run as "
             "formulas. For exact text use --raw, JSON or Parquet."
         )
 
@@ -74,6 +62,27 @@ def write_parquet(frames: Frames, file: IO[bytes]) -> None:
     with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(first.schema))
+
+
+def _write_rows(table: pa.Table, file: IO[bytes], raw: bool) -> int:
+    """Write rows of CSV, and count the cells that got an apostrophe."""
+    columns, quoting, escaped = table.columns, "none", 0
+    for at, column in enumerate(columns):
+        if not pa.types.is_large_string(column.type):
+            continue
+        distinct = column.unique()
+        if pc.match_substring_regex(distinct, r'[",;\t\r\n]').true_count:
+            quoting = "needed"
+        formulas = pc.and_not(*(pc.match_substring_regex(distinct, p) for p in (_FORMULA, _NUMBER)))
+        if formulas.true_count and not raw:
+            rows = pc.is_in(column, distinct.filter(formulas))
+            columns[at] = pc.if_else(rows, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+            escaped += pc.sum(rows).as_py()
+    sink = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+    pyarrow.csv.write_csv(pa.table(columns, table.column_names), sink, options)
+    file.write(sink.getvalue())
+    return escaped
 
 
 def _records(frame: pd.DataFrame, lines: bool) -> bytes:

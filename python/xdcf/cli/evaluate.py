@@ -6,9 +6,8 @@ from typing import Annotated, Any, Final
 from typer import Argument, Option
 
 import xdcf
-from xdcf.cli.building import Source
-from xdcf.cli.choosing import Choice, model_of
 from xdcf.cli.inputs import Format, Reading
+from xdcf.cli.model_options import ModelOptions, model_of
 from xdcf.cli.options import (
     By,
     Domain,
@@ -19,6 +18,7 @@ from xdcf.cli.options import (
     Like,
     ModelFile,
     Seed,
+    Source,
     Unknown,
     given,
     with_groups,
@@ -61,7 +61,7 @@ def evaluate(
 @with_groups
 def transfer(
     files: Files,
-    choice: Choice,
+    choice: ModelOptions,
     reading: Reading,
     output: Output,
     target: Annotated[str | None, Option(help="The domain that should gain.")] = None,

@@ -1,21 +1,20 @@
-"""The commands that ask a saved model: predict, recommend, similar and generate."""
+"""The commands that list items: recommend and similar."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Final
 
 from typer import Option
 
 import xdcf
-from xdcf.cli.inputs import Format
+from xdcf.cli.inputs import load_model, read_history
 from xdcf.cli.options import (
     By,
     Domain,
+    History,
     K,
     Like,
     ModelFile,
-    PairsFile,
-    Seed,
     Unknown,
     given,
     with_groups,
@@ -24,45 +23,9 @@ from xdcf.cli.output import Output
 from xdcf.runtime import progress
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from xdcf.data.table import Table
+    pass
 
 _CHUNK_ROWS: Final = 1 << 18
-
-History: TypeAlias = Annotated[
-    str | None, Option(help="Ratings that the model has not seen, such as those of a new user.")
-]
-
-
-@with_groups
-def predict(
-    model: ModelFile,
-    pairs: PairsFile,
-    output: Output,
-    form: Format,
-    kind: Annotated[str, Option(help="mean, or median for the least absolute error.")] = "mean",
-    proba: Annotated[bool, Option("--proba", help="Add the chance of each level.")] = False,
-    history: History = None,
-    unknown: Unknown = "warn",
-) -> None:
-    """Predict the rating of each user and item.
-
-    \b
-    Examples:
-      xdcf predict shop.xdcf pairs.csv
-      xdcf predict shop.xdcf pairs.csv --proba -o predictions.parquet
-    """
-    output.check(model, pairs, history)
-    fitted, table, past = _load(model), form.table(pairs, rated=False), _history(history)
-    answers = fitted.predict(table, kind=kind, history=past, unknown=unknown).to_frame()
-    if proba:
-        answers = answers.join(
-            fitted.predict_proba(table, history=past, unknown="ignore").rename(
-                columns="p_{:g}".format
-            )
-        )
-    output.write(_beside_pairs(table, answers))
 
 
 @with_groups
@@ -91,7 +54,7 @@ def recommend(
       xdcf recommend shop.xdcf --domain music -o lists.csv
     """
     output.check(model, history, allow, deny)
-    fitted, past = _load(model), _history(history)
+    fitted, past = load_model(model), read_history(history)
     if past is not None and not user:  # "all users" then takes in the new ones
         fitted, past = fitted.fold_in(past), None
     options = given(history=past, by=by, allow=_ids(allow), deny=_ids(deny), explain=explain)
@@ -119,51 +82,7 @@ def similar(
       xdcf similar shop.xdcf --item b1 -k 5
     """
     output.check(model)
-    output.write([_load(model).similar_items(item, k, domain=domain, item_domain=item_domain)])
-
-
-@with_groups
-def generate(
-    model: ModelFile,
-    pairs: PairsFile,
-    output: Output,
-    form: Format,
-    temperature: Annotated[float | None, Option(help="0 always takes the likeliest word.")] = None,
-    top_p: Annotated[float | None, Option(help="Draw from this share of the chance.")] = None,
-    max_words: Annotated[int | None, Option(help="The longest review.")] = None,
-    seed: Seed = 0,
-    unknown: Unknown = "warn",
-) -> None:
-    """Write a review for each user and item, with a model of text such as DHCD.
-
-    \b
-    Example:
-      xdcf generate reviews.xdcf pairs.csv --max-words 40
-    """
-    output.check(model, pairs)
-    write, table = _load(model).generate, form.table(pairs, rated=False)
-    options = given(temperature=temperature, top_p=top_p, max_words=max_words, seed=seed)
-    texts = write(table, unknown=unknown, **options)
-    output.write(_beside_pairs(table, texts.to_frame("generated_review")))
-
-
-def _load(file: Path) -> Any:
-    """Untyped, since the model itself says so if it cannot do what is asked."""
-    return xdcf.load(file)
-
-
-def _history(file: str | None) -> "Table | None":
-    return None if file is None else Format().table(file, rated=True)
-
-
-def _beside_pairs(table: "Table", answers: "pd.DataFrame") -> "Iterator[pd.DataFrame]":
-    import pyarrow as pa
-
-    keys = {"user": table.user, "item": table.item, "domain": table.domain}
-    for start in range(0, max(len(table), 1), _CHUNK_ROWS):
-        rows = slice(start, start + _CHUNK_ROWS)
-        columns = {name: ids.ids(rows) for name, ids in keys.items() if ids is not None}
-        yield pa.table(columns).to_pandas().join(answers.iloc[rows].reset_index(drop=True))
+    output.write([load_model(model).similar_items(item, k, domain=domain, item_domain=item_domain)])
 
 
 def _all_users(model: Any, k: int, domain: str | None) -> Iterator[tuple[Any, str | None]]:

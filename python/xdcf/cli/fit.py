@@ -1,20 +1,17 @@
 """The commands that go from ratings to a model: describe, fit and tune."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 from typer import Option
 
 import xdcf
-from xdcf.cli.choosing import Choice
 from xdcf.cli.inputs import Reading
 from xdcf.cli.messages import say
-from xdcf.cli.options import Domain, Files, Html, Jobs, K, given, with_groups
+from xdcf.cli.model_options import ModelOptions
+from xdcf.cli.options import Domain, Files, Force, Html, Jobs, K, Source, given, with_groups
 from xdcf.cli.output import Output, check_outputs
-
-Source: TypeAlias = Annotated[
-    str | None, Option(help="Ratings, or a .xdcf model, of a domain that shares no users or items.")
-]
 
 
 @with_groups
@@ -35,12 +32,13 @@ def describe(files: Files, reading: Reading, output: Output, html: Html = None) 
 def fit(
     files: Files,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
-    choice: Choice,
+    choice: ModelOptions,
     reading: Reading,
     source: Source = None,
     item_features: Annotated[str | None, Option(help="A table by item.")] = None,
     user_features: Annotated[str | None, Option(help="A table by user.")] = None,
     interactions: Annotated[str | None, Option(help="Purchases or views with no rating.")] = None,
+    force: Force = False,
 ) -> None:
     """Fit a model and save it.
 
@@ -55,7 +53,7 @@ def fit(
         "user_features": user_features,
         "interactions": interactions,
     }
-    check_outputs([output], [*files, source, *extras.values()])
+    check_outputs({"model": output}, [files, source, *extras.values()], force)
     model = choice.build(reading.source(source))
     ratings = reading.ratings(files)
     summary = repr(ratings).strip("<>").removeprefix("Ratings: ")
@@ -68,7 +66,7 @@ def fit(
 @with_groups
 def tune(
     files: Files,
-    choice: Choice,
+    choice: ModelOptions,
     reading: Reading,
     output: Output,
     trials: Annotated[int, Option(help="How many settings to try.")] = 30,
@@ -86,8 +84,8 @@ def tune(
       xdcf tune ratings.csv --model MF --trials 30 --save shop.xdcf
     """
     if save is None and output.output and output.output.suffix == ".xdcf":
-        save, output = output.output, Output(None, output.format, output.raw)
-    output.check(*files, source, html=save)
+        save, output = output.output, replace(output, output=None)
+    output.check(*files, source, model=save)
     model, ratings = choice.build(reading.source(source)), reading.ratings(files)
     tuning = xdcf.tune(
         model,
