@@ -1,26 +1,12 @@
-"""Results that can draw themselves."""
+"""The page of a description, until it draws its own."""
 
-import os
-from pathlib import Path
+from typing import Any
 
-from xdcf.atomic_write import replacing
+from xdcf.report import page
+from xdcf.report.description import description_page
 
 
-class Displayable:
-    """A result that ``xdcf.report`` draws, in a notebook or as a page."""
-
-    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
-        """One self-contained HTML page, which is also written to ``path`` if that is given."""
-        # The one import that runs against the layers. It also keeps Matplotlib out until needed.
-        from xdcf.report import render
-
-        page = render(self)
-        if path is not None:
-            with replacing(Path(path)) as file:
-                file.write(page.encode())
-        return page
-
-    def _repr_html_(self) -> str:
-        from xdcf.report import render
-
-        return render(self, fragment=True)
+class Displayable(page.Displayable):
+    def page(self: Any) -> page.Page:
+        lead = [self.summary, *self.notes]
+        return description_page(lead, self.table, self.levels, self.shared_users, self.shared_items)

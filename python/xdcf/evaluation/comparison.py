@@ -10,7 +10,6 @@ import pandas as pd
 
 from xdcf.data.reading.api import read
 from xdcf.data.split import Split
-from xdcf.display import Displayable
 from xdcf.errors import DataError
 from xdcf.evaluation.contenders import blind_to, named
 from xdcf.evaluation.evidence import GROUPS, Evidence, calibration_of, losses_of
@@ -18,9 +17,11 @@ from xdcf.evaluation.pool import pool
 from xdcf.evaluation.splitting import Way, joined, splits_by
 from xdcf.evaluation.trial import Outcome, Scoring, sign_of, trial
 from xdcf.evaluation.tuning import best_settings
-from xdcf.evaluation.uncertainty import LEVEL, format_p, format_reach, holm, mean_interval
+from xdcf.evaluation.uncertainty import LEVEL, format_reach, holm, mean_interval
 from xdcf.models.base import Model
 from xdcf.models.settings import Rule
+from xdcf.report.comparison import comparison_page
+from xdcf.report.page import Displayable, Page, format_p
 from xdcf.runtime import progress
 
 
@@ -53,12 +54,23 @@ class Comparison(Displayable):
             return f"{text} Its lead over every other model is beyond chance."
         return f"{text} Its lead over {', '.join(level)} could be chance."
 
+    def page(self) -> Page:
+        return comparison_page(
+            [self.summary],
+            {metric: sign_of(metric) for metric in self.metrics},
+            table=self.table,
+            tests=self.tests,
+            by_activity=self.by_activity,
+            by_domain=self.by_domain,
+            calibration=self.calibration,
+            losses=self.losses,
+        )
+
     def __repr__(self) -> str:
         shown = self.table[["model"]].copy()
         for metric in self.metrics:
             shown[metric] = format_reach(self.table[metric], self.table[f"{metric}_high"])
-        for name in ("p_t", "p_users"):
-            shown[name] = self.table[name].map(format_p)
+        shown["p"] = self.table["p_users"].map(format_p)
         shown["fit_seconds"] = self.table["fit_seconds"].map("{:.3g}".format)
         return f"{self.summary}\n\n{shown.to_string(index=False)}"
 
@@ -175,7 +187,7 @@ def comparison_of(
 
     table = table.sort_values(metrics[0], ascending=sign_of(metrics[0]) < 0, kind="stable")
     against_best = tests[0][tests[0]["against"] == table["model"].iloc[0]]
-    table = table.merge(against_best[["model", "p_t", "p_users"]], how="left", on="model")
+    table = table.merge(against_best[["model", "p_users"]], how="left", on="model")
     table["fit_seconds"] = table["model"].map(runs.groupby("model")["fit_seconds"].mean())
     figures = {"metric": str, "value": float, "low": float, "high": float, "users": int}
     return Comparison(

@@ -119,10 +119,6 @@ def format_reach(
     ]
 
 
-def format_p(p: float) -> str:
-    return "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
 @lru_cache(maxsize=2)
 def _times_drawn(units: int, seed: int) -> Floats:
     draws = np.random.default_rng(seed).integers(0, units, (_RESAMPLES, units))

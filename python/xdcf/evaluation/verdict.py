@@ -6,8 +6,9 @@ from typing import Final
 import numpy as np
 import pandas as pd
 
-from xdcf.display import Displayable
-from xdcf.evaluation.uncertainty import LEVEL, format_p, format_reach, holm
+from xdcf.evaluation.uncertainty import LEVEL, format_reach, holm
+from xdcf.report.page import Displayable, Page, format_p
+from xdcf.report.transfer import transfer_page
 
 NO_EFFECT: Final = "no clear effect"
 _COUNTS: Final = {"0": "no", "1-5": "1 to 5", "6-20": "6 to 20", "21+": "more than 20"}
@@ -69,6 +70,9 @@ class TransferReport(Displayable):
         if "ndcg" not in set(self.table["metric"]):
             lines.append("Lists were not scored, for want of a recommend method or of any like.")
         return "\n".join(lines)
+
+    def page(self) -> Page:
+        return transfer_page(self)
 
     def __repr__(self) -> str:
         table = self.table

@@ -1,20 +1,24 @@
 """Small plots, one panel each, so that a page can set them side by side or one under another."""
 
+from __future__ import annotations
+
 import base64
 import io
 import warnings
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import Any, Concatenate, Final, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, Final, ParamSpec
 
 import numpy as np
 import pandas as pd
-from matplotlib import style
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from xdcf.report.layout import Plot
+from xdcf.report.page import Plot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The most rows that a grid can show. Tables keep them all.
+MOST_ROWS: Final = 30
 
 _Options = ParamSpec("_Options")
 
@@ -42,6 +46,9 @@ def _plot(
 
     @wraps(draw)
     def image(title: str, /, *arguments: _Options.args, **options: _Options.kwargs) -> Plot:
+        from matplotlib import style
+        from matplotlib.figure import Figure
+
         with style.context(["default", _STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             figure = Figure((_WIDTH, 3), layout="constrained")
@@ -57,14 +64,14 @@ def _plot(
 
 
 @_plot
-def shares(axes: Axes, counts: "pd.Series[float]") -> None:
+def shares(axes: Axes, counts: pd.Series[float]) -> None:
     """The share of the ratings at each level."""
     _resize(axes, 2.3)
     levels = counts.index.to_numpy(float)
     axes.bar(levels, counts / max(counts.sum(), 1), 0.8 * np.diff(levels).min())
     if len(levels) <= 11:
         axes.set_xticks(levels, [f"{level:g}" for level in levels])
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter("{x:.0%}")
     axes.set(xlabel="rating", ylabel="share of ratings")
 
 
@@ -120,7 +127,7 @@ def intervals(
         axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(places)), _labels(places))
     axes.set(ylim=(len(places) - 0.5, -0.5), xlabel=labels[0], ylabel=labels[1])
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.locator_params("x", nbins=5)
     axes.grid(axis="x", color="#e6e9ed")
     _legend(axes, handles, [name for name, _ in parts])
 
@@ -142,7 +149,7 @@ def calibration(axes: Axes, bins: pd.DataFrame) -> None:
 def losses(axes: Axes, steps: pd.DataFrame) -> None:
     _resize(axes, 2.3)
     axes.plot(steps["step"], steps["loss"])
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.locator_params("x", nbins=6, integer=True)
     axes.set(xlabel="pass over the ratings", ylabel="training loss")
 
 
@@ -156,8 +163,7 @@ def _legend(axes: Axes, handles: list[Any], names: list[Any]) -> None:
 
 
 def _resize(axes: Axes, height: float, width: float = _WIDTH) -> None:
-    assert isinstance(axes.figure, Figure)
-    axes.figure.set_size_inches(width, height)
+    axes.figure.figure.set_size_inches(width, height)
 
 
 def _labels(names: Iterable[Any], longest: int = 20) -> list[str]:

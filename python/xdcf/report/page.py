@@ -1,0 +1,119 @@
+"""What a page is made of, and how it becomes HTML."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from xdcf.atomic_write import replacing
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    base64: str  # of an SVG image
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Card:
+    """Lists of names side by side, each under its heading. A name may be marked."""
+
+    title: str
+    lists: dict[str, list[tuple[str, bool]]]
+
+
+@dataclass(frozen=True)
+class Section:
+    """Left out of the page if it has nothing but its caption."""
+
+    title: str
+    caption: str
+    plots: Sequence[Plot] = ()
+    table: pd.DataFrame | None = None
+    cards: Sequence[Card] = ()
+
+    @property
+    def header(self) -> list[tuple[str, bool]]:
+        """Each column's name, and whether it holds text."""
+        assert self.table is not None
+        numeric = pd.api.types.is_numeric_dtype
+        return [
+            (str(name).replace("_", " "), not numeric(kind))
+            for name, kind in self.table.dtypes.items()
+        ]
+
+    @property
+    def rows(self) -> list[list[tuple[str, bool]]]:
+        assert self.table is not None
+        header = self.header
+        return [
+            [(_cell(name, value), text) for (name, text), value in zip(header, row, strict=True)]
+            for row in self.table.itertuples(index=False)
+        ]
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    lead: Sequence[str]
+    sections: Sequence[Section]
+    verdict: str = ""
+    byline: str = ""
+
+    def html(self, fragment: bool = False) -> str:
+        from jinja2 import Environment, PackageLoader, StrictUndefined
+
+        templates = Environment(
+            loader=PackageLoader("xdcf.report", "."),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        return templates.get_template("page.html").render(page=self, fragment=fragment)
+
+
+class Displayable(ABC):
+    """A result that draws itself, as a page or in a notebook."""
+
+    @abstractmethod
+    def page(self) -> Page:
+        """What to show, and in what order."""
+
+    def to_html(self, path: str | os.PathLike[str] | None = None, *, force: bool = False) -> str:
+        """One self-contained HTML page.
+
+        Args:
+            path: A file to write it to as well. It may be new, empty, or an earlier page.
+            force: Replace the file whatever it holds.
+        """
+        html = self.page().html()
+        if path is not None:
+            with replacing(Path(path), "page", force=force) as file:
+                file.write(html.encode())
+        return html
+
+    def _repr_html_(self) -> str:
+        return self.page().html(fragment=True)
+
+
+def format_p(p: float) -> str:
+    return "" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _cell(column: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if pd.isna(value):
+        return ""
+    if column == "p":
+        return format_p(value)
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    return f"{value:.2g}" if column == "density" else f"{value:.4f}"
