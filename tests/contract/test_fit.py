@@ -45,11 +45,24 @@ def test_settings_follow_scikit_learn(name):
         model.set_params(sede=7)
 
 
-def test_a_failed_fit_leaves_the_model_as_it_was(model, train, test):
+def test_a_fit_that_fails_half_way_leaves_the_model_as_it_was(model, train, test, monkeypatch):
+    def learn_and_run_out(self, rows, learn=type(model)._fit):
+        learn(self, rows)
+        raise MemoryError
+
     copy = pickle.loads(pickle.dumps(model))
-    with pytest.raises(xdcf.SettingError, match="seed must be"):
-        copy.set_params(seed=-1).fit(train)
+    monkeypatch.setattr(type(model), "_fit", learn_and_run_out)
+    with pytest.raises(xdcf.MemoryLimitError, match="ran out of memory"):
+        copy.fit(train.head(60).assign(user=lambda rows: "other " + rows.user))
     pd.testing.assert_series_equal(copy.predict(test), model.predict(test), check_exact=True)
+
+
+def test_a_fit_too_large_is_refused_before_it_starts(monkeypatch):
+    monkeypatch.setattr(xdcf.memory, "free_memory", lambda: 50_000_000)
+    monkeypatch.delattr(xdcf.MF, "_start")
+    codes = np.arange(30_000)
+    with pytest.raises(xdcf.MemoryLimitError, match="This fit of MF"):
+        xdcf.MF(factors=1024).fit({"user": codes, "item": codes % 9, "rating": codes % 5 + 1})
 
 
 @pytest.mark.parametrize("rows", [2, 7])

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 
 import xdcf
 from tests.safety.tiny import RATINGS, answers, fitted
-from xdcf.models import model_file
+from xdcf.models.storage import model_file
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and file modes")
 
@@ -75,9 +75,9 @@ def test_a_newer_file_asks_for_an_upgrade(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("place", ["", "absent/model.xdcf"])
 def test_a_path_that_can_be_no_file_is_refused(place, tmp_path):
-    with pytest.raises(xdcf.ModelFileError, match="Cannot save"):
+    with pytest.raises(xdcf.ModelFileError, match="Cannot write"):
         fitted("Biases").save(tmp_path / place)
-    with pytest.raises(xdcf.ModelFileError, match="no such file"):
+    with pytest.raises(xdcf.ModelFileError, match="no such file|it is a folder"):
         xdcf.load(tmp_path / place)
 
 

@@ -1,3 +1,4 @@
+from .abilities import Abilities as Abilities
 from .base import Model as Model
 from .bayes.bayescf import BayesCF as BayesCF
 from .classical.biases import Biases as Biases
@@ -7,7 +8,6 @@ from .classical.cfopm import CFOPM_1 as CFOPM_1
 from .classical.cfopm import CFOPM_2 as CFOPM_2
 from .classical.mf import MF as MF
 from .classical.pcc import PCC as PCC
-from .classical.popular import Popular as Popular
 from .neural.cdl import CDL as CDL
 from .neural.dhcd import CDN as CDN
 from .neural.dhcd import CFGCN as CFGCN
@@ -17,5 +17,9 @@ from .neural.lstm import WordLSTM as WordLSTM
 from .neural.ncf import NCF as NCF
 from .psychometric.cfmpm import CFMPM as CFMPM
 from .psychometric.tlmpm import TLMPM as TLMPM
+from .ranking.lists import Lists as Lists
+from .ranking.popular import Popular as Popular
+from .ranking.query import Query as Query
 from .rating_model import RatingModel as RatingModel
+from .recommender import Recommender as Recommender
 from .storage.loading import load as load

@@ -1,58 +1,75 @@
 """The contract that every model keeps: settings, ``fit``, IDs and ``save``."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from copy import copy
 from dataclasses import dataclass, replace
-from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Literal, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Self
 
 import numpy as np
 
-from xdcf.arrays import Array, Codes, Mask
-from xdcf.data.ids import IdColumn
 from xdcf.data.index import Index, Pairs
 from xdcf.data.reading.api import read
 from xdcf.data.table import Table
-from xdcf.errors import NotFittedError, UnknownIdError, UnsupportedError, warn
-from xdcf.models.fitted import Fitted, L
-from xdcf.models.settings import Rule, Settings, setting
-from xdcf.models.side_data import with_side_data
-from xdcf.models.storage.model_file import write_model_file
-from xdcf.models.storage.packing import pack, unpack
-from xdcf.models.training import Rows, Training
+from xdcf.errors import MemoryLimitError, NotFittedError, SettingError, UnsupportedError
+from xdcf.memory import require_memory
+from xdcf.models.abilities import Abilities
+from xdcf.models.settings import Settings, setting
+from xdcf.models.state.fitted import Fitted, L
+from xdcf.models.state.side_data import with_side_data
+from xdcf.models.state.unknown import Unknown as Unknown
+from xdcf.models.state.unknown import report_unknown as report_unknown
+from xdcf.models.storage.saving import register, save_fitted
+from xdcf.models.training import Training
 from xdcf.runtime import thread_count
 
-Unknown: TypeAlias = Literal["warn", "raise", "ignore"]
+_log = logging.getLogger(__name__)
 
-_UNKNOWN: Final = Rule(choices=get_args(Unknown))
-_OF_RATINGS: Final = "predicts no ratings; BayesCF and DHCD do"
-_OF_TEXT: Final = "has no model of text; DHCD, CFGCN, WordLSTM and CharLSTM have"
+_NO_RATINGS: Final = "predicts no ratings; BayesCF and DHCD do"
+_NO_LISTS: Final = "makes no lists; Ranker and BayesCF do"
+_NO_TEXT: Final = "has no model of text; DHCD, CFGCN, WordLSTM and CharLSTM have"
 _ABSENT: Final = {
-    **dict.fromkeys(["predict", "predict_proba", "predict_interval", "levels"], _OF_RATINGS),
-    **dict.fromkeys(["recommend", "similar_items", "fold_in"], _OF_RATINGS),
-    **dict.fromkeys(["generate", "perplexity"], _OF_TEXT),
+    **dict.fromkeys(["predict", "predict_proba", "predict_interval", "levels"], _NO_RATINGS),
+    **dict.fromkeys(["recommend", "query", "lists", "similar_items", "fold_in"], _NO_LISTS),
+    **dict.fromkeys(["generate", "perplexity"], _NO_TEXT),
 }
+_TOO_LARGE: Final = "Use smaller settings, such as fewer factors, or less data."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Model(Settings, ABC, Generic[L]):
-    """A model is a dataclass of its settings, and ``_fit``, which returns its ``learned_type``."""
+    """A model is a dataclass of its settings, and ``_fit``, which returns its ``learned_type``.
+
+    Settings:
+        seed: Fixes every random choice of a fit.
+        threads: By default ``OMP_NUM_THREADS``, or else the cores that the process may use.
+    """
 
     seed: int = setting(0, int, high=2**63 - 1)
     threads: int | None = setting(None, int, low=1, high=1024)
 
     learned_type: ClassVar[type]
-    reads_timestamps: ClassVar[bool] = False
-    reads_reviews: ClassVar[bool] = False
-    takes_features: ClassVar[bool] = False
-    # The parts that are built on first use and saved, with their types.
-    _cache_types: ClassVar[dict[str, Any]] = {}
+    abilities = Abilities()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for parent in cls.__bases__:
+            cls.abilities |= getattr(parent, "abilities", Abilities())
+        if getattr(cls, "reads_reviews", False):  # TRANSITIONAL
+            cls.abilities |= Abilities(writes_text=True)
+        if getattr(cls, "takes_features", False):  # TRANSITIONAL
+            cls.abilities |= Abilities(predicts_from_features=True)
+        register(cls)
 
     @abstractmethod
     def _fit(self, train: Training) -> L:
         """Learn from codes and stars, without changing ``self``."""
+
+    def _memory_needed(self, train: Training) -> int:
+        """About how many bytes ``_fit`` will take, so that too large a fit is refused at once."""
+        return 0
 
     def fit(
         self,
@@ -67,74 +84,59 @@ class Model(Settings, ABC, Generic[L]):
         The features are tables by ID of numbers, categories or embeddings. ``interactions`` are
         pairs without a rating, such as purchases: they shape lists, and count as seen.
         """
-        self._check_settings()
-        if not self.takes_features and (item_features is not None or user_features is not None):
-            raise UnsupportedError(f"{type(self).__name__} takes no features; BayesCF does.")
+        self.check_settings()
+        name, abilities = type(self).__name__, self.abilities
+        has_features = item_features is not None or user_features is not None
+        if has_features and not abilities.predicts_from_features:
+            raise UnsupportedError(f"{name} takes no features; BayesCF does.")
         ratings = read(ratings)
         ratings.require_scale()
         ratings, users, items, touched = with_side_data(
             ratings, user_features, item_features, interactions, self._threads
         )
-        train = Training.of(ratings, self._threads, self.reads_timestamps, self.reads_reviews)
-        learned = self._fit(replace(train, user_features=users, item_features=items))
+        train = Training.of(ratings, self._threads, abilities.writes_text)
+        train = replace(train, user_features=users, item_features=items)
+        require_memory(self._memory_needed(train), f"This fit of {name}", _TOO_LARGE)
+        _log.info("Fitting %r on %s ratings", self, f"{len(train):,}")
+        try:
+            learned = self._fit(train)
+        except MemoryLimitError:
+            raise
+        except MemoryError as error:
+            raise MemoryLimitError(f"This fit of {name} ran out of memory. {_TOO_LARGE}") from error
         taught = np.zeros(train.item_count, bool)
         taught[train.rows.item] = True
         self._state = Fitted(self.clone(), train.index, train.rows, learned, taught, touched)
         return self
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which ``xdcf.load`` opens. It holds who rated what."""
-        fitted = self._fitted
-        self._build_caches()
-        arrays: dict[str, Array] = {}
-        parts = {name: getattr(fitted, name) for name in self._part_types()}
-        description = {
-            "model": type(self).__name__,
-            "settings": {name: _plain(value) for name, value in fitted.recipe.get_params().items()},
-            **{name: pack(part, name, arrays) for name, part in (parts | fitted.caches).items()},
-        }
-        write_model_file(Path(path), description, arrays)
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the model to one file, which ``xdcf.load`` opens. It holds who rated what.
+
+        Args:
+            path: A new file, an empty one, or an earlier model.
+            force: Replace the file whatever it holds.
+        """
+        save_fitted(self._complete, Path(path), force)
+
+    @property
+    def index(self) -> Index:
+        """The users, items, domains and scales that the model's codes stand for."""
+        return self._fitted.index
 
     @property
     def domains(self) -> tuple[str, ...]:
         """The names of the domains that the model was fitted on."""
-        return self._fitted.index.domains
+        return self.index.domains
 
-    @classmethod
-    def _restore(cls, description: dict[str, Any], arrays: dict[str, Array]) -> Self:
-        saved = description["settings"].items()
-        model = cls().set_params(**{k: tuple(x) if isinstance(x, list) else x for k, x in saved})
-        model._check_settings()
-        parts = {
-            name: unpack(kind, description[name], name, arrays)
-            for name, kind in cls._part_types().items()
-        }
-        caches = {
-            name: unpack(kind, description[name], name, arrays)
-            for name, kind in cls._cache_types.items()
-            if name in description
-        }
-        model._state = Fitted(model.clone(), **parts, caches=caches)
-        return model
-
-    @classmethod
-    def _part_types(cls) -> dict[str, Any]:
-        return {
-            "index": Index,
-            "rows": Rows,
-            "learned": cls.learned_type,
-            "taught": Mask,
-            "interactions": Rows | None,
-        }
+    def _complete(self) -> Fitted[L]:
+        """The state, with every part built that would otherwise wait for its first use."""
+        return self._fitted
 
     def _over(self, fitted: Fitted[Any]) -> Self:
         """A model with these settings, that answers from another fit."""
         other = copy(self)
         other._state = fitted
         return other
-
-    def _build_caches(self) -> None:
-        """Build what an opened model should not have to."""
 
     @property
     def _fitted(self) -> Fitted[L]:
@@ -148,7 +150,7 @@ class Model(Settings, ABC, Generic[L]):
 
     def _encode(self, table: Table, unknown: Unknown) -> Pairs:
         """The codes of a table's rows, as the learned arrays know them."""
-        pairs = self._fitted.index.encode(table)
+        pairs = self.index.encode(table)
         report_unknown(
             unknown, {"user": (table.user, pairs.user), "item": (table.item, pairs.item)}
         )
@@ -163,31 +165,15 @@ class Model(Settings, ABC, Generic[L]):
             raise UnsupportedError(f"{type(self).__name__} {reason}.")
 
 
-def report_unknown(
-    unknown: Unknown,
-    roles: dict[str, tuple[IdColumn, Codes]],
-    outcome: str = "They get the model's prior.",
-) -> None:
-    """Warn once, or refuse, if any of these codes is unknown."""
-    _UNKNOWN.check("unknown", unknown)
-    found = []
-    for role, (column, codes) in roles.items():
-        if unknown != "ignore" and codes.min(initial=0) < 0:
-            names = np.unique(column.codes[codes < 0])
-            example = column.names[names[0]].as_py()
-            plural = "s such as" if len(names) > 1 else ","
-            rows = np.count_nonzero(codes < 0)
-            found.append(f"{len(names):,} unknown {role}{plural} {example!r} (rows: {rows:,})")
-    if found and unknown == "raise":
-        raise UnknownIdError(f'Found {" and ".join(found)}. unknown="warn" gives them the prior.')
-    if found:
-        warn(f"Found {' and '.join(found)}. {outcome}")
-
-
-def _plain(value: Any) -> Any:
-    """A setting as JSON. Data and models given as settings are not kept."""
-    if isinstance(value, tuple | list) or getattr(value, "ndim", None) == 1:
-        return [_plain(part) for part in value]
-    if isinstance(value, np.generic):
-        return value.item()
-    return value if isinstance(value, str | Real) else None
+def learned_from(source: Any, fresh: Model[L], taker: str) -> L:
+    """For a ``source`` setting: what a fitted model learned, or ``fresh`` learns from ratings."""
+    if not isinstance(source, Model):
+        return fresh.fit(source)._fitted.learned
+    if source.learned_type is not fresh.learned_type:
+        raise SettingError(
+            f"{taker}'s source must be ratings or a fitted {type(fresh).__name__}, not {source!r}."
+        )
+    try:
+        return source._fitted.learned
+    except NotFittedError:
+        raise NotFittedError(f"{taker}'s source is not fitted. Fit it first.") from None

@@ -1,34 +1,36 @@
 """The contract of every model of ratings: predictions, distributions, lists and new ratings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Codes, Doubles, Floats
-from xdcf.data.ids import IdColumn
 from xdcf.data.index import Pairs
-from xdcf.data.reading.api import read_ids, read_table
+from xdcf.data.reading.api import read_table
 from xdcf.errors import UnsupportedError
-from xdcf.models import folding, lists
-from xdcf.models.base import Model, Unknown, report_unknown
-from xdcf.models.exposure.factors import Seen
-from xdcf.models.exposure.model import Exposure
-from xdcf.models.exposure.tuning import fit_exposure, popularity_alone
-from xdcf.models.learned import Predictor
+from xdcf.models.abilities import Abilities
+from xdcf.models.base import Unknown, report_unknown
+from xdcf.models.learned import Folding, Predictor
 from xdcf.models.link import Link
-from xdcf.models.lists import Order, Request
+from xdcf.models.ranking import selection
+from xdcf.models.ranking.lists import Lists
+from xdcf.models.ranking.query import Order
+from xdcf.models.ranking.selection import Request
+from xdcf.models.recommender import Recommender
 from xdcf.models.settings import Rule
-from xdcf.models.training import Training
+from xdcf.models.state import folding
+from xdcf.models.state.fitted import Fitted
+from xdcf.models.training import Rows, Training
 
 P = TypeVar("P", bound=Predictor)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class RatingModel(Model[P]):
+class RatingModel(Recommender[P]):
     """A model that predicts ratings and recommends.
 
     ``history=`` holds ratings that count for one call, beside any that the model has for the same
@@ -36,8 +38,15 @@ class RatingModel(Model[P]):
     warning (``"warn"``), an error (``"raise"``) or nothing (``"ignore"``).
     """
 
-    lists_by_popularity: ClassVar[bool] = False
-    _cache_types: ClassVar[dict[str, Any]] = {"link": Link, "exposure": Exposure}
+    abilities = Abilities(predicts=True)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        learned = getattr(cls, "learned_type", Predictor)
+        cls.abilities |= Abilities(
+            folds_ratings=issubclass(learned, Folding),
+            own_chances=learned.distribution is not Predictor.distribution,
+        )
 
     @property
     def levels(self) -> Doubles:
@@ -91,95 +100,31 @@ class RatingModel(Model[P]):
         }
         return pd.DataFrame(ends, labels)
 
-    def recommend(
-        self,
-        users: Any = None,
-        k: int = 10,
-        *,
-        domain: str | None = None,
-        by: Order = "relevance",
-        allow: Any = None,
-        deny: Any = None,
-        exclude_seen: bool = True,
-        history: Any = None,
-        like: float | None = None,
-        explain: bool = False,
-        unknown: Unknown = "warn",
-    ) -> pd.DataFrame:
-        """The best ``k`` items for each of ``users``; by default all, or all in ``history``.
+    @property
+    def rated(self) -> Rows:
+        """The training ratings, by user."""
+        return self._fitted.rows
 
-        ``by="relevance"`` ranks by how likely the user is to pick an item up at all, times the
-        chance of a like: a rating of at least ``like``, by default any above the scale's middle.
-        ``by="rating"`` ranks by the expected rating; across different scales, ``score`` is that
-        rating with each scale stretched to 1 to 5. ``explain=True`` adds a generated review.
-        """
-        request = Request.of(self._fitted, k, domain, allow, deny, exclude_seen)
-        if by == "relevance":
-            self._build_caches()
-        index, model = self._fitted.index, self
-        past = None if history is None else folding.History(self._fitted, history, request.domain)
-        if users is None:
-            everyone = index.users if past is None else past.users
-            codes = np.arange(len(everyone), dtype=np.int32)
-            if domain is not None and not everyone.shared:
-                codes = codes[everyone.home == request.domain]
-            column, homes = everyone.column(codes), everyone.home[codes]
-        else:
-            column = read_ids(users, "user")
-            homes = np.full(len(column), request.domain, np.int16)
-        if users is not None or past is not None:
-            codes = index.users.find(column, homes, "user", "Pass domain=.")
-        if past is not None:
-            view, codes = past.view(column, homes, codes, self._threads)
-            model = self._over(view)
-        _report(unknown, {"user": (column, codes)}, past)
+    def expected_ratings(self, pairs: Pairs) -> Doubles:
+        """As ``predict``, for pairs in this model's codes."""
+        return self._ratings(self._fitted.as_learned(pairs))
 
-        items, scores = model._top_items(request, codes, by, like)
-        row, place = (items >= 0).nonzero()
-        pairs = request.pairs(model._fitted.index, codes[row], items[row, place])
-        ratings = model._ratings(model._fitted.as_learned(pairs))
-        score = scores[row, place].astype(float)
-        if by == "rating" and (domain is not None or len(set(index.scales)) == 1):
-            score = ratings.copy()
-        ranking = {"rank": place + 1, "score": score, "rating": ratings}
-        frame = lists.as_frame(index, {"user": column.ids(row)}, "item", pairs, ranking)
-        if explain:
-            frame["generated_review"] = model._explain(model._fitted.as_learned(pairs))
-        return frame
+    def level_chances(self, pairs: Pairs) -> Doubles:
+        """As ``predict_proba``, for pairs in this model's codes."""
+        return self._chances(self._fitted.as_learned(pairs))
 
-    def similar_items(
-        self,
-        items: Any,
-        k: int = 10,
-        *,
-        domain: str | None = None,
-        item_domain: str | None = None,
-        unknown: Unknown = "warn",
-    ) -> pd.DataFrame:
-        """For each of ``items``, the ``k`` others whose audience is most alike.
-
-        ``domain`` limits the answers, and ``item_domain`` places an ID that stands in several.
-        """
-        index, column = self._fitted.index, read_ids(items, "item")
-        request = Request.of(self._fitted, k, domain)
-        home = -1 if item_domain is None else index.domain_code(item_domain)
-        codes = index.items.find(
-            column, np.full(len(column), home, np.int16), "item", "Pass item_domain=."
-        )
-        report_unknown(unknown, {"item": (column, codes)}, "They get no list.")
-        if self.lists_by_popularity:
-            raise UnsupportedError(f"{type(self).__name__} does not tell items' audiences apart.")
-        found, scores = lists.by_similarity(self._exposure().items, request, codes, self._threads)
-        row, place = np.nonzero(found >= 0)
-        pairs = request.pairs(index, np.full(len(row), -1, np.int32), found[row, place])
-        ranking = {"rank": place + 1, "score": scores[row, place].astype(float)}
-        return lists.as_frame(index, {"item": column.ids(row)}, "similar_item", pairs, ranking)
-
-    def fold_in(self, ratings: Any) -> Self:
-        """A new model that also knows these ratings, their users and items, without a refit."""
-        folding.require_folding(self._fitted, "fold_in")
-        self._build_caches()
-        return self._over(folding.fold_in(self._fitted, ratings, self._threads))
+    def _annotated(self, lists: Lists) -> Lists:
+        query, entries = lists.query, (lists.items >= 0).nonzero()
+        pairs = Pairs(query.users[entries[0]], lists.items[entries], lists.domains[entries])
+        if query.ratings:
+            ratings = np.full(lists.items.shape, np.nan)
+            ratings[entries] = self.expected_ratings(pairs)
+            lists = replace(lists, ratings=ratings)
+            if query.by == "rating" and (query.domains or len(set(self.index.scales)) == 1):
+                lists = replace(lists, scores=ratings)
+        if query.explain:
+            lists = replace(lists, reviews=self._explain(self._fitted.as_learned(pairs)))
+        return lists
 
     def _refit(self, train: Training, learned: P) -> P:
         """Fit again on part of the rows. A model with a ``source`` reuses what it carried over."""
@@ -208,16 +153,17 @@ class RatingModel(Model[P]):
         if fitted.index.shared == "items":  # the user places the pair, and may be in history alone
             domain = fitted.index.domain_codes(table.domain, len(table))
         view, user = past.view(table.user, domain, codes.user, self._threads)
-        _report(unknown, {"user": (table.user, user), "item": (table.item, codes.item)}, past)
+        asked = {"user": (table.user, user), "item": (table.item, codes.item)}
+        report_unknown(unknown, asked | {"history item": (past.table.item, past.pairs.item)})
         return (
             self._over(view),
             Pairs(user, codes.item, view.index.place(user, codes.item, domain)),
             table.labels,
         )
 
-    def _build_caches(self) -> None:
+    def _complete(self) -> Fitted[P]:
         self._prepare_chances()
-        self._exposure()
+        return super()._complete()
 
     def _prepare_chances(self) -> None:
         if not self._fitted.learned.has_distribution:
@@ -247,15 +193,14 @@ class RatingModel(Model[P]):
         self, request: Request, users: Codes, by: Order, like: float | None
     ) -> tuple[Codes, Floats]:
         """Each user's list as a row of item codes, padded with -1, and their scores."""
-        lists.ORDERS.check("by", by)
-        return lists.in_own_domains(self._fitted, request, users, partial(self._rank, by, like))
+        return selection.in_own_domains(self._fitted, request, users, partial(self._rank, by, like))
 
     def _rank(
         self, by: Order, like: float | None, request: Request, users: Codes
     ) -> tuple[Codes, Floats]:
         fitted, threads = self._fitted, self._threads
         if by == "rating":
-            return lists.by_rating(fitted, request, users, threads)
+            return selection.by_rating(fitted, request, users, threads)
         learned, disliked = fitted.learned, fitted.index.highest_dislikes(like, request.domain)
 
         def chance_of_like(pairs: Pairs) -> Floats:
@@ -263,8 +208,8 @@ class RatingModel(Model[P]):
                 return learned.chance_above(pairs, disliked, threads)
             return self._link().chance_above(learned.score(pairs, threads), pairs.domain, disliked)
 
-        chance = None if self.lists_by_popularity else chance_of_like
-        return lists.by_relevance(fitted, request, users, self._exposure(), chance, threads)
+        chance = None if self.ranker_name != "Ranker" else chance_of_like
+        return selection.by_relevance(fitted, request, users, self._exposure(), chance, threads)
 
     def _link(self) -> Link:
         fitted = self._fitted
@@ -276,26 +221,3 @@ class RatingModel(Model[P]):
             return Link.fit(fitted.index, scores, held.levels(), pairs.domain)
 
         return fitted.learned.link or fitted.cached("link", build)
-
-    def _exposure(self) -> Exposure:
-        fitted = self._fitted
-
-        def build() -> Exposure:
-            seen = Seen.of(fitted.seen, fitted.index, self._threads)
-            return (
-                popularity_alone(seen)
-                if self.lists_by_popularity
-                else fit_exposure(seen, fitted.recipe.seed)
-            )
-
-        return fitted.cached("exposure", build)
-
-
-def _report(
-    unknown: Unknown, roles: dict[str, tuple[IdColumn, Codes]], past: folding.History | None
-) -> None:
-    if past is None or past.pairs.item.min(initial=0) >= 0:
-        report_unknown(unknown, roles)
-    else:
-        roles = roles | {"history item": (past.table.item, past.pairs.item)}
-        report_unknown(unknown, roles, "Such history is left out; other unknown IDs get the prior.")

@@ -77,6 +77,10 @@ class Settings:
     def rules(cls) -> dict[str, Rule]:
         return {each.name: each.metadata["rule"] for each in fields(cls) if each.metadata}
 
+    def check_settings(self) -> None:
+        """Raise ``SettingError`` for a setting that ``fit`` would refuse."""
+        self._check_settings()
+
     def _check_settings(self) -> None:
         for name, rule in self.rules().items():
             rule.check(name, getattr(self, name))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners, runs
+from xdcf.arrays import Array, Codes, Domains, Floats, Levels, Mask, Offsets, owners, runs
 from xdcf.data.index import Index, Pairs
 from xdcf.data.ratings import Ratings
 from xdcf.data.sparse import Sparse
@@ -87,15 +87,12 @@ class Training:
 
     index: Index
     rows: Rows
-    timestamp: Doubles | None = None
     review: pa.LargeStringArray | None = None
     user_features: Floats | None = None  # one row for each code
     item_features: Floats | None = None
 
     @classmethod
-    def of(
-        cls, ratings: Ratings, threads: int, timestamps: bool = False, reviews: bool = False
-    ) -> Self:
+    def of(cls, ratings: Ratings, threads: int, reviews: bool = False) -> Self:
         index = ratings.index
         starts, order = _sorted(ratings.pairs, len(index.users), index.shared == "both", threads)
         item, domain = np.empty(len(order), np.int32), np.empty(len(order), np.int16)
@@ -106,11 +103,10 @@ class Training:
             places = order[block].astype(np.intp)
             item[block], domain[block] = ratings.item[places], ratings.domain[places]
             stars[block] = index.to_stars(ratings.rating[places], domain[block])
-        timestamp, review = ratings.timestamp, ratings.review
+        review = ratings.review
         return cls(
             index,
             Rows(starts, item, domain, stars),
-            timestamp[order] if timestamps and timestamp is not None else None,
             review.take(order) if reviews and review is not None else None,
         )
 
@@ -155,7 +151,6 @@ class Training:
         return replace(
             self,
             rows=self.rows.take(keep),
-            timestamp=None if self.timestamp is None else self.timestamp[keep],
             review=None if self.review is None else self.review.filter(pa.array(keep)),
         )
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from xdcf.arrays import Floats
 from xdcf.data.index import Pairs
+from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.learned import Predictor
-from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
 from xdcf.models.training import Training

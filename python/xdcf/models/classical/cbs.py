@@ -12,11 +12,7 @@ from xdcf.models.classical.pcc import Centring, Deviations
 from xdcf.models.learned import Predictor
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
-from xdcf.models.storage.shapes import (
-    Sizes,
-    shaped,
-    within,
-)
+from xdcf.models.storage.shapes import Sizes, shaped, within
 from xdcf.models.training import Training
 
 MAX_CLUSTERS: Final = 256
@@ -92,6 +88,9 @@ class CBS(RatingModel[LearnedSmoothing]):
     rounds: int = setting(10, int, high=1000)
 
     learned_type = LearnedSmoothing
+
+    def _memory_needed(self, train: Training) -> int:
+        return 8 * self.neighbours * train.user_count + 32 * self.clusters * train.item_count
 
     def _fit(self, train: Training) -> LearnedSmoothing:
         threads, count = self._threads, self.clusters

@@ -15,10 +15,7 @@ from xdcf.models.classical.cbs import MAX_CLUSTERS, MAX_NEIGHBOURS, LearnedSmoot
 from xdcf.models.classical.pcc import Centring
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
-from xdcf.models.storage.shapes import (
-    Sizes,
-    shaped,
-)
+from xdcf.models.storage.shapes import Sizes, shaped
 from xdcf.models.training import Training
 
 
@@ -52,6 +49,9 @@ class CBT(RatingModel[LearnedCBT]):
     rounds: int = setting(10, int, low=1, high=1000)
 
     learned_type = LearnedCBT
+
+    def _memory_needed(self, train: Training) -> int:
+        return 8 * self.neighbours * train.user_count + 32 * len(train)
 
     def _fit(self, train: Training) -> LearnedCBT:
         rng = np.random.default_rng(self.seed)

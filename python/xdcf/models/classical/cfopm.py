@@ -9,16 +9,12 @@ from xdcf import _core
 from xdcf.arrays import Codes, Doubles, Floats, lookup
 from xdcf.data.index import Pairs
 from xdcf.data.scale import LOWEST_STARS, STAR_SPAN
+from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.classical.pcc import Deviations, PearsonNeighbours
 from xdcf.models.learned import Predictor
-from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
-from xdcf.models.storage.shapes import (
-    Sizes,
-    require,
-    shaped,
-)
+from xdcf.models.storage.shapes import Sizes, require, shaped
 from xdcf.models.training import Training
 
 # Made-up ratings of each level, which keep an unused level's threshold finite.

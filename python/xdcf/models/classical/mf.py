@@ -10,14 +10,11 @@ from xdcf import _core
 from xdcf.arrays import Array, Floats, aligned_zeros, counts_of
 from xdcf.data.index import Pairs
 from xdcf.errors import SettingError
+from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.learned import Predictor
-from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
-from xdcf.models.storage.shapes import (
-    Sizes,
-    shaped,
-)
+from xdcf.models.storage.shapes import Sizes, shaped
 from xdcf.models.training import Training
 from xdcf.runtime import progress
 
@@ -62,6 +59,9 @@ class MF(RatingModel[LearnedMF]):
         """The mean squared error during each epoch, with every scale stretched to run 1 to 5."""
         losses = self._fitted.learned.losses
         return pd.Series(losses, pd.RangeIndex(1, len(losses) + 1, name="epoch"), float, "loss")
+
+    def _memory_needed(self, train: Training) -> int:
+        return 4 * self.factors * (train.user_count + train.item_count) + 20 * len(train)
 
     def _fit(self, train: Training) -> LearnedMF:
         rows, threads, rng = train.rows, self._threads, np.random.default_rng(self.seed)

@@ -10,17 +10,11 @@ from xdcf import _core
 from xdcf.arrays import Codes, Floats, Offsets, group_means, lookup, owners
 from xdcf.data.index import Pairs
 from xdcf.data.sparse import Sparse
+from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.learned import Predictor
-from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
-from xdcf.models.storage.shapes import (
-    NOT_NEGATIVE,
-    Sizes,
-    shaped,
-    sorted_rows,
-    within,
-)
+from xdcf.models.storage.shapes import NOT_NEGATIVE, Sizes, shaped, sorted_rows, within
 from xdcf.models.training import Training
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from xdcf.arrays import Floats, counts_of
 from xdcf.data.scale import STAR_SPAN, Scale
-from xdcf.models.offsets import ShrunkOffsets
+from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.psychometric import thresholds as curves
 from xdcf.models.psychometric.descent import descend, resting_rows
 from xdcf.models.psychometric.parameters import Parameters
@@ -87,6 +87,9 @@ class Psychometric(RatingModel[Parameters]):
     @abstractmethod
     def _frozen_thresholds(self, level_count: int) -> Floats | None:
         """The thresholds to hold still, or None to learn them."""
+
+    def _memory_needed(self, train: Training) -> int:
+        return 4 * self.dimensions * (2 * train.user_count + train.item_count) + 20 * len(train)
 
     def _fit(self, train: Training) -> Parameters:
         frozen = self._frozen_thresholds(int(train.index.level_counts.max()))

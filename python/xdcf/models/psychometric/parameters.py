@@ -8,17 +8,10 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Codes, Floats, lookup
 from xdcf.data.index import Index, Pairs
+from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.learned import Folding
-from xdcf.models.offsets import ShrunkOffsets
 from xdcf.models.psychometric.schedule import DECAY, Schedule
-from xdcf.models.storage.shapes import (
-    MAX_FACTORS,
-    NOT_NEGATIVE,
-    Sizes,
-    require,
-    shaped,
-    within,
-)
+from xdcf.models.storage.shapes import MAX_FACTORS, NOT_NEGATIVE, Sizes, require, shaped, within
 from xdcf.models.training import Groups
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from xdcf.arrays import Floats
 from xdcf.errors import SettingError
+from xdcf.models.base import learned_from
 from xdcf.models.psychometric.base import Psychometric
 from xdcf.models.psychometric.cfmpm import CFMPM
 from xdcf.models.psychometric.thresholds import resample
-from xdcf.models.sources import learned_from
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -13,7 +13,7 @@ from xdcf.models.storage.shapes import Sizes, require, shaped, sorted_rows, with
 
 if TYPE_CHECKING:
     from xdcf.data.ids import Entities
-    from xdcf.models.fitted import Fitted
+    from xdcf.models.state.fitted import Fitted
     from xdcf.models.training import Rows
 
 

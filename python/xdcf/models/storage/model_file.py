@@ -1,7 +1,6 @@
 """The model file: safetensors, with a JSON description and a checksum in its metadata."""
 
 import json
-import os
 import zlib
 from pathlib import Path
 from typing import Any, Final
@@ -9,11 +8,19 @@ from typing import Any, Final
 from xdcf.arrays import Array
 from xdcf.atomic_write import draft_of, is_special
 from xdcf.errors import ModelFileError
+from xdcf.file_kinds import Kind
 
 FORMAT_VERSION: Final = 1
 
 
-def write_model_file(path: Path, description: dict[str, Any], arrays: dict[str, Array]) -> None:
+def write_model_file(
+    path: Path,
+    description: dict[str, Any],
+    arrays: dict[str, Array],
+    kind: Kind | None = None,
+    *,
+    force: bool = False,
+) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
@@ -25,27 +32,29 @@ def write_model_file(path: Path, description: dict[str, Any], arrays: dict[str, 
         "checksum": _checksum(text, arrays),
     }
     if is_special(path):
-        raise ModelFileError(f"Cannot save to {path}: it is a folder or a device. Name a file.")
+        raise ModelFileError(f"Cannot write {path}: it is a folder or a device. Name a file.")
     try:
-        with draft_of(path) as draft:
+        with draft_of(path, kind, force=force) as draft:
             save_file(arrays, draft, metadata)
-    except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", error)
-        raise ModelFileError(f"Cannot save to {path}: {cause}. Nothing was replaced.") from error
+    except SafetensorError as error:
+        raise ModelFileError(f"Cannot write {path}: {error}. Nothing was replaced.") from error
 
 
 def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     from safetensors import SafetensorError, safe_open
 
-    if not os.path.isfile(path):
-        raise ModelFileError(f"Cannot open {path}: there is no such file.")
+    if is_special(path):
+        raise ModelFileError(f"Cannot open {path}: it is a folder or a device, not a file.")
     try:
+        path.open("rb").close()  # safetensors calls every file that it cannot open missing
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             _require_known_format(path, metadata)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except FileNotFoundError:
+        raise ModelFileError(f"Cannot open {path}: there is no such file.") from None
     except OSError as error:
-        raise ModelFileError(f"Cannot open {path}: {error}.") from error
+        raise ModelFileError(f"Cannot open {path}: {error.strerror or error}.") from error
     except (SafetensorError, TypeError, AttributeError) as error:
         raise ModelFileError(
             f"{path} is not an xdcf model file, or it is cut short or damaged ({error})."

@@ -35,6 +35,11 @@ class Fitted(Generic[L]):
         with self._lock:
             return Fitted, tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
+    def parts(self) -> dict[str, Any]:
+        """What a model file holds, by name."""
+        names = ("index", "rows", "learned", "taught", "interactions")
+        return {name: getattr(self, name) for name in names} | self.caches
+
     def cached(self, name: str, build: Callable[[], _Part]) -> _Part:
         if name not in self.caches:
             with self._lock:

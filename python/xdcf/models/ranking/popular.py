@@ -7,7 +7,7 @@ import numpy as np
 
 from xdcf.arrays import group_means
 from xdcf.models.classical.biases import LearnedBiases
-from xdcf.models.offsets import ShrunkOffsets
+from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
 from xdcf.models.training import Training
@@ -23,7 +23,7 @@ class Popular(RatingModel[LearnedBiases]):
     shrink: float = setting(4.0, search=(0.5, 50))
 
     learned_type = LearnedBiases
-    lists_by_popularity: ClassVar[bool] = True
+    ranker_name: ClassVar[str] = "Popular"
 
     def _fit(self, train: Training) -> LearnedBiases:
         rows, means = train.rows, train.domain_means()

@@ -14,8 +14,8 @@ from xdcf.data.table import Table
 from xdcf.data.widening import Newcomers, widen
 from xdcf.errors import UnsupportedError
 from xdcf.models.exposure.factors import Seen
-from xdcf.models.fitted import Fitted
 from xdcf.models.learned import Folding
+from xdcf.models.state.fitted import Fitted
 from xdcf.models.training import Groups, Rows
 
 

@@ -1,0 +1,1 @@
+"""What a fitted model holds, and how it changes: new events, and users to forget."""
