@@ -1,0 +1,266 @@
+"""What is known about items, or users, as terms and vectors that models can learn from."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Final, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from xdcf.arrays import Array, Codes, Floats, Mask, lookup, starts_of
+from xdcf.data.catalogue.column import Column, Encoded
+from xdcf.data.catalogue.kinds import is_numeric, kind_of, named_columns
+from xdcf.data.sparse import Sparse
+from xdcf.errors import DataError, warn
+
+logger = logging.getLogger(__name__)
+
+# The name of the column that is made of an item's reviews.
+REVIEWS: Final = "(reviews)"
+# So much of an item's reviews describes it. The bounds keep the cost in step with the items.
+_MOST_REVIEWS: Final = 20
+_LONGEST_REVIEW: Final = 1000
+# All numbers together count half as much as a category: items are less alike by price than by kind.
+_NUMBERS_SHARE: Final = 0.5
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """One row for each code of the items, or of the users.
+
+    Text, tags, categories and binned numbers are ``terms``, weighted by TF-IDF. Each input column
+    has a fixed share of a row, and rows have unit length or are empty.
+    """
+
+    role: Literal["user", "item"]
+    columns: tuple[Column, ...]  # the encoder
+    terms: Sparse
+    dense: Floats  # numbers and dates, standardised; 0 where missing
+    vectors: Floats  # embeddings, centred, each with a mean squared length near 1; 0 where missing
+    stored: NDArray[np.uint8]  # ``table`` in Arrow's stream format
+
+    @classmethod
+    def of(
+        cls,
+        role: Literal["user", "item"],
+        table: pa.Table | None,
+        row_of: Array,
+        reviews: tuple[Codes, pa.Array] | None = None,
+    ) -> Self:
+        """Fit an encoder, and encode every row with it.
+
+        Args:
+            role: Whom the rows describe. Only items keep their raw columns.
+            table: The columns of features, without the IDs.
+            row_of: For each code, its row of ``table``, or -1.
+            reviews: The code and the text of each review.
+        """
+        given = {} if table is None else _by_code(table, row_of)
+        fitted = []
+        for name, values in given.items():
+            with _naming(role, name):
+                fitted.append(Column.fit(name, kind_of(name, values), values))
+        if reviews is not None:
+            fitted.append(Column.fit(REVIEWS, "text", _joined_reviews(*reviews, len(row_of))))
+        columns = tuple(column for column, _ in fitted)
+        catalogue = cls._assembled(role, columns, [part for _, part in fitted], given)
+        logger.info("The %s features: %s", role, "; ".join(catalogue.summary()))
+        return catalogue
+
+    def extended(
+        self, table: pa.Table | None, row_of: Array, reviews: tuple[Codes, pa.Array] | None = None
+    ) -> Self:
+        """Encode new or changed rows with the saved encoder. The arguments are those of ``of``.
+
+        Columns that ``table`` lacks keep their values. Reviews describe only items that had none.
+        """
+        changed = np.flatnonzero(row_of >= 0)
+        given = {} if table is None else _by_code(table, row_of[changed])
+        self._require_known(list(given))
+        parts, raw = [], dict(zip(self.table.column_names, self.table.columns, strict=True))
+        for column, part in zip(self.columns, self._parts(), strict=True):
+            if column.name == REVIEWS and reviews is not None:
+                bare = np.flatnonzero(np.diff(part.terms.indptr) == 0)
+                texts = _joined_reviews(*reviews, len(self)).take(bare)
+                part = _with_rows(part, bare, column.encode(texts))
+            elif column.name in given:
+                with _naming(self.role, column.name):
+                    values = given[column.name]
+                    part = _with_rows(part, changed, column.encode(values))
+                    if column.name in raw:
+                        raw[column.name] = _with_cells(raw[column.name], changed, values)
+            parts.append(part)
+        return self._assembled(self.role, self.columns, parts, raw)
+
+    def renumbered(self, codes: Array) -> Self:
+        """Row ``r`` of the result is row ``codes[r]`` of this one, or empty where that is -1."""
+        return replace(
+            self,
+            terms=self.terms.rows(codes),
+            dense=lookup(self.dense, codes),
+            vectors=lookup(self.vectors, codes),
+            stored=_serialised(_by_code(self.table, codes)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    @cached_property
+    def term_columns(self) -> Codes:
+        """For each term, the place in ``columns`` of the column that it came from."""
+        counts = [column.term_count for column in self.columns]
+        return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+
+    @cached_property
+    def embedding(self) -> Floats:
+        """``vectors`` with rows of unit length, for cosines."""
+        lengths = np.linalg.norm(self.vectors, axis=1, keepdims=True)
+        return self.vectors / np.maximum(lengths, np.float32(1e-30))
+
+    @cached_property
+    def described(self) -> Mask:
+        """Whether anything is known about each row."""
+        return (self.terms.counts() > 0) | self.dense.any(axis=1) | self.vectors.any(axis=1)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """The items' columns as they were given, but for embeddings: one row for each code."""
+        table = pa.ipc.open_stream(pa.py_buffer(self.stored)).read_all()
+        table.validate(full=True)
+        return table
+
+    def column(self, name: str) -> pa.Array:
+        """One column of ``table``."""
+        if name not in self.table.column_names:
+            raise DataError(
+                f"The catalogue has no column {name!r}. It has {self.table.column_names[:20]}."
+            )
+        return self.table[name].combine_chunks()
+
+    def summary(self) -> tuple[str, ...]:
+        """How each column was taken, such as ``"genres: tags"``."""
+        return tuple(map(str, self.columns))
+
+    def check_shapes(self, sizes: Any) -> None:
+        rows = {"user": sizes.users, "item": sizes.items}[self.role]
+        if not all(column.is_consistent() for column in self.columns):
+            raise ValueError("a catalogue's encoder has the wrong shape")
+        self.terms.to_scipy().check_format()
+        found = len(self), self.terms.column_count, self.dense.shape, self.vectors.shape
+        widths = [sum(c.width for c in self.columns if _is_vector(c) == v) for v in (False, True)]
+        wanted = rows, len(self.term_columns), (rows, widths[0]), (rows, widths[1])
+        if found != wanted or (self.table.num_columns and len(self.table) != rows):
+            raise ValueError("a catalogue has the wrong shape")
+
+    @classmethod
+    def _assembled(
+        cls,
+        role: Literal["user", "item"],
+        columns: tuple[Column, ...],
+        parts: Sequence[Encoded],
+        raw: dict[str, pa.Array],
+    ) -> Self:
+        from scipy.sparse import hstack
+
+        binned = max(sum(len(column.knots) > 0 for column in columns), 1)
+        weights = [(_NUMBERS_SHARE / binned) ** 0.5 if len(c.knots) else c.weight for c in columns]
+        pairs = list(zip(columns, parts, strict=True))
+        blocks = [_scaled(part.terms, weight) for part, weight in zip(parts, weights, strict=True)]
+        terms = Sparse.from_scipy(_scaled(hstack(blocks, format="csr"), 1))
+        nothing = np.zeros((len(terms), 0), np.float32)
+        dense = np.hstack([nothing, *(part.numbers for c, part in pairs if not _is_vector(c))])
+        vectors = np.hstack([nothing, *(part.numbers for c, part in pairs if _is_vector(c))])
+        shown = [c.name for c in columns if role == "item" and c.name in raw and not _is_vector(c)]
+        return cls(role, columns, terms, dense, vectors, _serialised({n: raw[n] for n in shown}))
+
+    def _parts(self) -> Iterator[Encoded]:
+        """Each column's share of the rows."""
+        terms, taken = self.terms.to_scipy(), {False: 0, True: 0}
+        starts = starts_of(np.array([column.term_count for column in self.columns]))
+        for column, start in zip(self.columns, starts, strict=False):
+            side = _is_vector(column)
+            numbers = (self.vectors if side else self.dense)[:, taken[side] :][:, : column.width]
+            taken[side] += column.width
+            yield Encoded(terms[:, start : start + column.term_count], numbers)
+
+    def _require_known(self, names: list[str]) -> None:
+        known = [column.name for column in self.columns if column.name != REVIEWS]
+        if unknown := [name for name in names if name not in known]:
+            message = (
+                f"{self.role}_features has the columns {unknown[:10]}, but the model was fitted "
+                f"with {known[:20]}. Rename them, or fit again to use them."
+            )
+            if unknown == names:
+                raise DataError(message)
+            warn(message)
+
+
+def _is_vector(column: Column) -> bool:
+    return column.kind == "embedding"
+
+
+def _by_code(table: pa.Table, row_of: Array) -> dict[str, pa.Array]:
+    rows = pa.array(row_of, mask=row_of < 0)
+    return {name: values.take(rows) for name, values in named_columns(table).items()}
+
+
+@contextmanager
+def _naming(role: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, ValueError) as error:
+        raise DataError(f"{role}_features, column {name!r}: {error}.") from error
+
+
+def _joined_reviews(codes: Codes, texts: pa.Array, row_count: int) -> pa.Array:
+    """For each code, its first reviews as one text."""
+    written = np.flatnonzero(pc.binary_length(texts).fill_null(0).to_numpy())
+    order = written[np.argsort(codes[written], kind="stable")]
+    counts = np.bincount(codes[order], minlength=row_count)
+    order = order[np.arange(len(order)) - starts_of(counts)[codes[order]] < _MOST_REVIEWS]
+    texts = pc.utf8_slice_codeunits(texts.take(order), 0, _LONGEST_REVIEW)
+    lists = pa.LargeListArray.from_arrays(starts_of(np.minimum(counts, _MOST_REVIEWS)), texts)
+    return pc.binary_join(lists, pa.scalar(" | ", texts.type))
+
+
+def _scaled(matrix: Any, length: float) -> Any:
+    """A SciPy matrix whose rows have this length, unless they are empty."""
+    lengths = np.sqrt(matrix.power(2).sum(axis=1))
+    matrix.data *= np.repeat(length / np.maximum(lengths, 1e-30), np.diff(matrix.indptr))
+    return matrix
+
+
+def _replacing(count: int, rows: Array) -> Array:
+    """Among old rows followed by new ones, the places that put the new ones at ``rows``."""
+    places = np.arange(count)
+    places[rows] = count + np.arange(len(rows))
+    return places
+
+
+def _with_rows(old: Encoded, rows: Array, new: Encoded) -> Encoded:
+    from scipy.sparse import vstack
+
+    places = _replacing(len(old.numbers), rows)
+    terms = vstack([old.terms, new.terms], format="csr")[places]
+    return Encoded(terms, np.vstack([old.numbers, new.numbers])[places])
+
+
+def _with_cells(old: pa.ChunkedArray, rows: Array, new: pa.Array) -> pa.Array:
+    try:
+        new = new.cast(old.type)
+    except pa.ArrowException:  # such as a price of 9.5 after whole ones
+        kind = pa.float64() if is_numeric(old.type) and is_numeric(new.type) else pa.large_string()
+        old, new = old.cast(kind), new.cast(kind)
+    return pa.concat_arrays([*old.chunks, new]).take(_replacing(len(old), rows))
+
+
+def _serialised(columns: dict[str, pa.Array]) -> NDArray[np.uint8]:
+    table, sink = pa.table(columns), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return np.frombuffer(sink.getvalue(), np.uint8)

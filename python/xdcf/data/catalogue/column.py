@@ -1,0 +1,183 @@
+"""How one column of a catalogue becomes terms and numbers."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Final, NamedTuple, Self, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from xdcf.arrays import UNKNOWN, Array, Doubles, Floats
+from xdcf.data.catalogue.counting import Counts, Hashes, count_terms
+from xdcf.data.catalogue.kinds import Kind, as_days, as_numbers, as_vectors
+
+# A number is also shared between the two nearest of this many quantiles, so that near values
+# have terms in common. The outer two clip it: one price of a million must not flatten the rest.
+_QUANTILES: Final = np.linspace(0.005, 0.995, 8)
+# A wider embedding gives way to its principal components, found from at most this many rows.
+_WIDEST: Final = 128
+_COMPONENT_ROWS: Final = 20_000
+# Both powers were chosen on items held out of the training rows of MovieLens 1M and CiteULike.
+_IDF_POWER: Final = 0.75
+# Long texts have small cosines, so a column's weight is its terms per row to this power.
+_RICHNESS_POWER: Final = 0.25
+
+
+class Encoded(NamedTuple):
+    """A column's share of each row: a SciPy matrix of terms, and numbers."""
+
+    terms: Any
+    numbers: Floats
+
+
+@dataclass(frozen=True)
+class Column:
+    """The saved encoder of one column. The fields of other kinds are empty."""
+
+    name: str
+    kind: Kind
+    # Text and labels: the terms in rising order, and the inverse document frequency of each.
+    hashes: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
+    idf: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    weight: float = 1.0  # the length of its terms in a row, before the row is scaled
+    # Numbers and dates: their distinct quantiles.
+    knots: Doubles = field(default_factory=lambda: np.zeros(0))
+    # Numbers, dates and embeddings become (values - centre) @ projection.
+    centre: Doubles = field(default_factory=lambda: np.zeros(0))
+    projection: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+
+    @classmethod
+    def fit(cls, name: str, kind: Kind, values: pa.Array) -> tuple[Self, Encoded]:
+        """The encoder that these values call for, and what it makes of them."""
+        column = cls(name, kind)
+        if kind in ("text", "tags", "category"):
+            return column._fit_terms(count_terms(values, kind))
+        if kind == "other":
+            return column, column.missing(len(values))
+        numbers = column._parse(values)
+        column = column._fit_numbers(numbers)
+        return column, column._of_numbers(numbers)
+
+    def encode(self, values: pa.Array) -> Encoded:
+        """New rows. Terms that the encoder lacks are left out."""
+        if not self.is_used or values.null_count == len(values):
+            return self.missing(len(values))
+        if self.width:
+            return self._of_numbers(self._parse(values))
+        counts = count_terms(values, self.kind)
+        hashes = counts.hashes(np.arange(len(counts.terms)))
+        places = np.searchsorted(self.hashes, hashes)
+        known = self.hashes.take(places, mode="clip") == hashes
+        return self._of_counts(counts, np.where(known, places, UNKNOWN))
+
+    def missing(self, rows: int) -> Encoded:
+        """Rows without a value: no terms, and every number at its mean."""
+        from scipy.sparse import csr_array
+
+        terms = csr_array((rows, self.term_count), dtype=np.float32)
+        return Encoded(terms, np.zeros((rows, self.width), np.float32))
+
+    @property
+    def term_count(self) -> int:
+        return len(self.hashes) + len(self.knots)
+
+    @property
+    def width(self) -> int:
+        """How many numbers it gives each row."""
+        return self.projection.shape[1]
+
+    @property
+    def is_used(self) -> bool:
+        return self.term_count + self.width > 0
+
+    def __str__(self) -> str:
+        if not self.is_used:
+            return f"{self.name}: not used, since it tells nothing about which rows are alike"
+        detail = {
+            "text": f", {self.term_count:,} words",
+            "embedding": f", {len(self.centre):,} wide",
+        }
+        return f"{self.name}: {self.kind}{detail.get(self.kind, '')}"
+
+    def is_consistent(self) -> bool:
+        """Whether the arrays, as read from a file, have the shapes that the kind calls for."""
+        vectors = self.hashes, self.idf, self.knots, self.centre
+        if any(each.ndim != 1 for each in vectors) or self.projection.ndim != 2:
+            return False
+        counted, binned = self.kind in ("text", "tags", "category"), self.kind in ("number", "date")
+        return (
+            self.kind in get_args(Kind)
+            and len(self.idf) == len(self.hashes) == counted * self.term_count
+            and len(self.projection) == len(self.centre) >= self.width
+            and (len(self.knots) > 1 and len(self.centre) == 1) == (binned and self.is_used)
+            and not (counted and self.width)
+        )
+
+    def _fit_terms(self, counts: Counts) -> tuple[Self, Encoded]:
+        row_count = counts.matrix.shape[0]
+        holders = np.bincount(counts.matrix.indices, minlength=len(counts.terms))
+        kept = np.flatnonzero((holders > 1) & (holders < row_count))
+        hashes, first = np.unique(counts.hashes(kept), return_index=True)
+        kept = kept[first]
+        idf = np.log(row_count / holders[kept]) ** _IDF_POWER
+        richness = max(
+            holders[kept].sum() / max(np.count_nonzero(np.diff(counts.matrix.indptr)), 1), 1
+        )
+        weight = float(richness**_RICHNESS_POWER)
+        column = replace(self, hashes=hashes, idf=idf.astype(np.float32), weight=weight)
+        places = np.full(len(holders), UNKNOWN, np.int32)
+        places[kept] = np.arange(len(kept))
+        return column, column._of_counts(counts, places)
+
+    def _of_counts(self, counts: Counts, places: Array) -> Encoded:
+        from scipy.sparse import csr_array
+
+        # One product picks the known terms, puts them in their places and weighs them.
+        known = np.flatnonzero(places >= 0).astype(np.int32)
+        entries = self.idf[places[known]], (known, places[known].astype(np.int32))
+        matrix = counts.matrix
+        matrix.data = np.copysign(np.log1p(np.abs(matrix.data)), matrix.data)
+        terms = matrix @ csr_array(entries, (len(places), self.term_count))
+        return Encoded(terms, np.zeros((terms.shape[0], 0), np.float32))
+
+    def _parse(self, values: pa.Array) -> Array:
+        if self.kind == "embedding":
+            return as_vectors(values)
+        return (as_days if self.kind == "date" else as_numbers)(values)[:, None]
+
+    def _fit_numbers(self, numbers: Array) -> Self:
+        known = numbers[~np.isnan(numbers).any(axis=1)]
+        if not known.size or (known == known[0]).all():
+            return self
+        knots = self.knots
+        if self.kind != "embedding":
+            knots = np.unique(np.quantile(known, _QUANTILES, method="nearest"))
+            knots = knots if len(knots) > 1 else np.array([known.min(), known.max()])
+            known = known.clip(knots[0], knots[-1])
+        centre = known.mean(axis=0, dtype=np.float64)
+        axes = np.eye(len(centre))
+        if len(centre) > _WIDEST:
+            sample = known[:: -(-len(known) // _COMPONENT_ROWS)] - centre
+            axes = np.linalg.eigh(sample.T @ sample)[1][:, : -_WIDEST - 1 : -1]
+        projection = axes / np.sqrt(known.var(axis=0, dtype=np.float64).sum())
+        return replace(self, knots=knots, centre=centre, projection=projection.astype(np.float32))
+
+    def _of_numbers(self, numbers: Array) -> Encoded:
+        if not self.is_used:
+            return self.missing(len(numbers))
+        if numbers.shape[1] != len(self.centre):
+            raise ValueError(f"its embeddings are {numbers.shape[1]} wide, not {len(self.centre)}")
+        terms = self.missing(len(numbers)).terms
+        if len(self.knots):
+            numbers = numbers.clip(self.knots[0], self.knots[-1])
+            terms = self._bins(numbers[:, 0])
+        centred = np.nan_to_num(numbers - self.centre.astype(numbers.dtype), copy=False)
+        return Encoded(terms, centred.astype(np.float32, copy=False) @ self.projection)
+
+    def _bins(self, numbers: Doubles) -> Any:
+        from scipy.sparse import csr_array
+
+        position = np.interp(numbers, self.knots, np.arange(len(self.knots)))
+        shares = np.fmax(1 - np.abs(position[:, None] - np.arange(len(self.knots))), 0)
+        if self.knots.tolist() == [0, 1]:  # a flag: only those that have it are alike
+            shares[:, 0] = 0
+        return csr_array(shares.astype(np.float32))
