@@ -46,7 +46,9 @@ def test_settings_follow_scikit_learn(name):
 
 
 def test_a_fit_that_fails_half_way_leaves_the_model_as_it_was(model, train, test, monkeypatch):
-    def learn_and_run_out(self, rows, learn=type(model)._fit):
+    learn = type(model)._fit
+
+    def learn_and_run_out(self, rows):
         learn(self, rows)
         raise MemoryError
 

@@ -77,7 +77,7 @@ def test_a_newer_file_asks_for_an_upgrade(tmp_path, monkeypatch):
 def test_a_path_that_can_be_no_file_is_refused(place, tmp_path):
     with pytest.raises(xdcf.ModelFileError, match="Cannot write"):
         fitted("Biases").save(tmp_path / place)
-    with pytest.raises(xdcf.ModelFileError, match="no such file|it is a folder"):
+    with pytest.raises(xdcf.ModelFileError, match=r"no such file|it is a folder"):
         xdcf.load(tmp_path / place)
 
 

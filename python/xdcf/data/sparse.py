@@ -50,6 +50,12 @@ class Sparse:
         """How many entries each row has."""
         return np.diff(self.starts)
 
+    def holds(self, rows: Array, columns: Array) -> Mask:
+        """Whether each of these cells is an entry. A row's columns may be in any order."""
+        keys = np.sort(owners(self.starts).astype(np.int64) << 32 | self.columns)
+        asked = rows.astype(np.int64) << 32 | columns
+        return (np.append(keys, -1)[np.searchsorted(keys, asked)] == asked) & (asked >= 0)
+
     def distinct(self) -> Self:
         """Without the repeats of a column, in rows whose columns are sorted."""
         first = np.ones(len(self.columns) + 1, bool)

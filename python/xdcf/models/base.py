@@ -58,7 +58,7 @@ class Model(Settings, ABC, Generic[L]):
         for parent in cls.__bases__:
             cls.abilities |= getattr(parent, "abilities", Abilities())
         if getattr(cls, "reads_reviews", False):  # TRANSITIONAL
-            cls.abilities |= Abilities(writes_text=True)
+            cls.abilities |= Abilities(reads_reviews=True, writes_text=hasattr(cls, "generate"))
         if getattr(cls, "takes_features", False):  # TRANSITIONAL
             cls.abilities |= Abilities(predicts_from_features=True)
         register(cls)
@@ -94,7 +94,7 @@ class Model(Settings, ABC, Generic[L]):
         ratings, users, items, touched = with_side_data(
             ratings, user_features, item_features, interactions, self._threads
         )
-        train = Training.of(ratings, self._threads, abilities.writes_text)
+        train = Training.of(ratings, self._threads, abilities.reads_reviews)
         train = replace(train, user_features=users, item_features=items)
         require_memory(self._memory_needed(train), f"This fit of {name}", _TOO_LARGE)
         _log.info("Fitting %r on %s ratings", self, f"{len(train):,}")
