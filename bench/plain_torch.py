@@ -21,6 +21,6 @@ class PlainDHCD(xdcf.DHCD):
 
 
 class FullSoftmax:
-    def costs(self, features, weights, bias, targets, luck):
+    def costs(self, features, weights, bias, targets, offset):
         logits = functional.linear(features, weights, bias)
         return functional.cross_entropy(logits, torch.tensor(targets).long(), reduction="none")

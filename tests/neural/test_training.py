@@ -27,7 +27,7 @@ def test_data_without_reviews_points_to_other_models(name):
 
 
 def test_a_vocabulary_cut_that_leaves_nothing_says_so():
-    with pytest.raises(xdcf.DataError, match="No word stands 50 times"):
+    with pytest.raises(xdcf.DataError, match="No word occurs 50 times"):
         xdcf.DHCD.as_published().fit(TRAIN.head(20))
 
 
@@ -117,6 +117,34 @@ def test_a_checkpoint_never_replaces_another_file(tmp_path):
         with pytest.raises(xdcf.ModelFileError, match=name):
             model.set_params(checkpoint=tmp_path / name).fit(TRAIN)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+def test_a_checkpoint_may_start_as_an_empty_file_and_is_not_replaced_by_a_model(tmp_path):
+    (tmp_path / "fit").touch()
+    model = xdcf.CDN(threads=1, epochs=1, checkpoint=tmp_path / "fit").fit(TRAIN)
+    with pytest.raises(xdcf.ModelFileError, match="holds a checkpoint"):
+        model.save(tmp_path / "fit")
+
+
+def test_a_fit_too_large_for_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("xdcf.memory.free_memory", lambda: 10**9)
+    with pytest.raises(xdcf.MemoryLimitError, match=r"needs about 1\d\.\d+ GB.*Lower factors"):
+        xdcf.CDN(layers=(4096,) * 24).fit(TRAIN)
+    monkeypatch.setattr(Trainer, "epoch", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(xdcf.MemoryLimitError, match="ran out of memory"):
+        xdcf.CDN().fit(TRAIN)
+
+
+def test_only_fixed_word_vectors_need_gensim(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+    for model in [xdcf.CDL(threads=1, epochs=1), xdcf.CharLSTM(**TINY, tie_words=False)]:
+        model.fit(TRAIN)
+    assert not caplog.messages
+    losses = xdcf.WordLSTM(**TINY | {"epochs": 5}).fit(TRAIN).review_losses(TEST)
+    assert losses.loss.sum() < 0.6 * losses.unigram_loss.sum()
+    assert "start at random" in caplog.text
+    with pytest.raises(xdcf.MissingExtraError, match="pip install gensim"):
+        xdcf.DHCD.as_published(min_count=2).fit(TRAIN)
 
 
 def test_a_fit_follows_its_seed_and_leaves_the_global_state_alone():

@@ -16,11 +16,11 @@ _ENDING: Final = (
     "io|co|ly|tv|eu|uk|de|fr|nl|ch|pl|se|ru|cn|jp|kr|br|au|nz|ca)"
 )
 _DIGIT: Final = r"\p{Nd}"
-_GAP: Final = r"[\s\x{A0}().\-/\x{2010}-\x{2015}\x{30FC}\x{FF08}\x{FF09}\x{FF0D}]{0,3}"
+_GAP: Final = r"[\s\x{A0}().\-/\x{200B}-\x{2015}\x{30FC}\x{FF08}\x{FF09}\x{FF0D}]{0,3}"
 _KINDS: Final = {
     "link": rf"(?:\b[a-z]+://|\bwww\.|{_DOTTED}\.[a-z]{{2,}}/)[!-~]*[\w/]",
-    "e-mail address": rf"{_DOTTED}{_AT}{_NAME}(?:{_DOT}{_NAME})*{_DOT}[a-z]{{2,}}",
-    "address spelled out": rf"(?:{_DOTTED} at )?{_DOTTED}(?:{_DOT}{_ENDING}\b)+",
+    "e-mail address": rf"{_DOTTED}{_AT}{_NAME}(?:{_DOT}{_NAME})*(?:{_DOT}| \. )[a-z]{{2,}}",
+    "address spelled out": rf"(?:{_DOTTED} at )?{_DOTTED}(?:{_DOT}{_ENDING}\b| \. (?:com|org)\b)+",
     "handle": rf"(?:{_DOTTED})?[@\x{{FF20}}][a-z_][\w.]*\w",
     "phone number": rf"[+(]*\w*{_DIGIT}(?:{_GAP}{_DIGIT}){{6,}}\w*|\b1[- ]8\d\d-[\w-]{{7,}}",
     "long number": rf"\w*{_DIGIT}{{6,}}\w*",

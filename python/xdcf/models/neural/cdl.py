@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
 
+from xdcf.models.abilities import Abilities
 from xdcf.models.neural.learned import LearnedRatings
 from xdcf.models.neural.rating_model import NeuralRatingModel
 from xdcf.models.neural.vocabulary import MAX_WORDS, learn_reviews
 from xdcf.models.settings import setting
 from xdcf.models.training import Training
 
+# The words in an item's bag. The autoencoder's cost grows with them.
 _BAG_WORDS: Final = 2000
 
 
@@ -18,6 +20,14 @@ class CDL(NeuralRatingModel):
 
     The code is the middle of a denoising autoencoder of the item's bag of words. The loss adds
     ``content_weight`` × its squared error, and ``anchor`` × ‖v_i − code‖².
+
+    Settings:
+        hidden_size: The width of the autoencoder's outer layers.
+        noise: The share of an item's words that are dropped from its input.
+        content_weight: The weight of the autoencoder's loss.
+        anchor: How strongly an item's vector is drawn toward its code.
+        min_count: How often a word must occur to be known.
+        max_words: The words and marks that are read of each review.
     """
 
     layers: tuple[int, ...] = ()
@@ -29,7 +39,7 @@ class CDL(NeuralRatingModel):
     min_count: int | None = setting(None, int, low=1)
     max_words: int = setting(100, int, low=1, high=MAX_WORDS)
 
-    reads_reviews = True
+    abilities = Abilities(reads_reviews=True)
     _published: ClassVar[dict[str, Any]] = {"layers": (), "hidden_size": 64}
 
     def _fit(self, train: Training) -> LearnedRatings:

@@ -18,7 +18,11 @@ from xdcf.models.training import Training
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CrossDomainModel(NeuralRatingModel):
-    """Networks that know each row's domain."""
+    """Networks that know each row's domain.
+
+    Settings:
+        separate_networks: A network for each domain, not one with a few weights for each.
+    """
 
     separate_networks: bool = setting(False, bool)
 
@@ -29,7 +33,13 @@ class CrossDomainModel(NeuralRatingModel):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class JointModel(TextModel[LearnedRatings], NeuralRatingModel):
-    """Ratings and reviews from the same user and item vectors."""
+    """Ratings and reviews from the same user and item vectors.
+
+    Settings:
+        rating_weight: The weight of the ratings' loss.
+        review_weight: The weight of the reviews' loss.
+        follow_rating: Show the LSTM the rating, so that a text's tone follows it.
+    """
 
     rating_weight: float = setting(1.0, search=(0.1, 10))
     review_weight: float = setting(1.0)
@@ -43,7 +53,7 @@ class JointModel(TextModel[LearnedRatings], NeuralRatingModel):
             learned, writer=Writer(fit.shape, task.network.own, vocabulary, best["review"])
         )
 
-    def _mood(self, pairs: Pairs) -> Floats:
+    def _stars_to_follow(self, pairs: Pairs) -> Floats:
         # The nearest level, since the network has only read reviews that had one.
         index = self._fitted.index
         levels = index.to_levels(self._fitted.learned.score(pairs, self._threads), pairs.domain)
@@ -53,7 +63,9 @@ class JointModel(TextModel[LearnedRatings], NeuralRatingModel):
     def _explain(self, pairs: Pairs) -> list[str]:
         recipe = self._fitted.recipe
         decoding = Decoding(recipe.max_words, recipe.seed)
-        return self._writer.write(pairs, self._mood(pairs), decoding, self.device, self._threads)
+        return self._writer.write(
+            pairs, self._stars_to_follow(pairs), decoding, self.device, self._threads
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

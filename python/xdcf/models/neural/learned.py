@@ -1,22 +1,19 @@
-"""What the neural models keep from a fit: weights as arrays, and how to answer from them."""
+"""What the neural models keep from a fit: weights as arrays, and how to predict from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from xdcf.arrays import Doubles, Floats
+import numpy as np
+
+from xdcf.arrays import Codes, Doubles, Floats
 from xdcf.data.index import Pairs
 from xdcf.models.learned import Learned, Predictor
 from xdcf.models.neural.prior import Prior
 from xdcf.models.neural.shapes import Decoding, RatingShape, ReviewShape, Shape
 from xdcf.models.neural.symbols import Characters, Words
 from xdcf.models.neural.vocabulary import MAX_WORDS, Corpus, Vocabulary
-from xdcf.models.storage.shapes import (
-    Sizes,
-    require,
-    shaped,
-    within,
-)
+from xdcf.models.storage.shapes import Sizes, require, shaped, within
 
 if TYPE_CHECKING:
     from xdcf.models.neural.engine.rating_network import RatingNetwork
@@ -54,12 +51,16 @@ class Writer(Learned):
         from xdcf.models.neural.engine.layers import Vectors, restore
         from xdcf.models.neural.engine.review_network import ReviewNetwork
 
-        if device not in self._networks:
+        # By the device found, not the one named: a forked child cannot use its parent's GPU.
+        place = choose_device(device, required=False)
+        if str(place) not in self._networks:
             vectors = Vectors(self.shape) if self.shape.factors else None
             blank = ReviewNetwork(self.shape, self.own, vectors)
-            place = choose_device(device, required=False)
-            self._networks[device] = restore(blank, self.weights, place)
-        return self._networks[device]
+            self._networks[str(place)] = restore(blank, self.weights, place)
+        return self._networks[str(place)]
+
+    def keep_users(self, users: Codes) -> Self:
+        return replace(self, **_of_users(self, users)) if self.shape.factors else self
 
     @cached_property
     def symbols(self) -> Words:
@@ -83,6 +84,9 @@ class LearnedText(Learned):
     writer: Writer
     losses: dict[str, tuple[float, ...]]
 
+    def keep_users(self, users: Codes) -> Self:
+        return self
+
     def check_shapes(self, sizes: Sizes) -> None:
         _check_curves(self.losses)
 
@@ -105,6 +109,10 @@ class LearnedRatings(Predictor):
         with using_threads(threads):
             return self.prior.score(pairs) + self.trust * self.network.corrections(pairs)
 
+    def keep_users(self, users: Codes) -> Self:
+        prior, writer = self.prior.keep_users(users), self.writer and self.writer.keep_users(users)
+        return replace(self, prior=prior, writer=writer, **_of_users(self, users))
+
     @cached_property
     def network(self) -> "RatingNetwork":
         """On the CPU: it is too small to repay the copies to a GPU and back."""
@@ -120,6 +128,13 @@ class LearnedRatings(Predictor):
         require(self.shape.factors > 0, "the network has no factors")
         _check_curves(self.losses)
         _ = self.network  # torch holds each weight to its shape
+
+
+def _of_users(part: Writer | LearnedRatings, users: Codes) -> dict[str, Any]:
+    """The shape and weights of a network of only these users, and the unknown one in row 0."""
+    rows = np.append(0, users + 1)
+    weights = {k: x[rows] if k.endswith(".users") else x for k, x in part.weights.items()}
+    return {"shape": replace(part.shape, users=len(users)), "weights": weights}
 
 
 def _check_layers(count: int, weights: dict[str, Any]) -> None:

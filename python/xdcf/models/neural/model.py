@@ -52,7 +52,20 @@ _PUBLISHED: dict[str, Any] = {
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NeuralModel(Model[N]):
-    """A model that is trained with torch. ``docs/neural.md`` describes the settings."""
+    """A model that is trained with torch. For a setting, ``None`` follows the data.
+
+    Settings:
+        epochs: The most passes over the training rows.
+        batch_size: The ratings, or the reviews of mean length, in one step.
+        learning_rate: Adam's.
+        anneal: Warm the learning rate up, and then let it fall to 0.
+        patience: Stop when no task has improved on held-out rows for this many epochs. ``None``
+            holds no rows out.
+        network_l2: The penalty on the weight matrices.
+        device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+        checkpoint: A file that is written after each epoch, and from which the same fit resumes.
+        distributed: Under torchrun, share the fit with the job's other processes.
+    """
 
     epochs: int | None = setting(None, int, low=1, high=100_000)
     batch_size: int | None = setting(None, int, low=1, high=2**20)
@@ -69,7 +82,7 @@ class NeuralModel(Model[N]):
 
     def __post_init__(self) -> None:
         try:
-            installed = all(map(find_spec, ["torch", "gensim", "regex"]))
+            installed = all(map(find_spec, ["torch", "regex"]))
         except ImportError:
             installed = False
         if not installed:
@@ -77,7 +90,11 @@ class NeuralModel(Model[N]):
 
     @classmethod
     def as_published(cls, **settings: Any) -> Self:
-        """The architecture and settings of the DHCD paper. Keywords override them."""
+        """The architecture and settings of the DHCD paper.
+
+        Args:
+            **settings: Those that should differ from the paper's.
+        """
         model = cls()
         own = {name: value for name, value in _PUBLISHED.items() if name in model.get_params()}
         return model.set_params(**own | cls._published | settings)

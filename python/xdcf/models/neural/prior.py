@@ -5,26 +5,25 @@ from typing import Final, Self
 
 import numpy as np
 
-from xdcf.arrays import Floats, lookup
+from xdcf.arrays import Codes, Floats, lookup
 from xdcf.data.index import Pairs
-from xdcf.models.offsets import ShrunkOffsets
-from xdcf.models.storage.shapes import (
-    Sizes,
-    shaped,
-)
+from xdcf.models.classical.offsets import ShrunkOffsets
+from xdcf.models.storage.shapes import Sizes, shaped
 from xdcf.models.training import Training
 
+# The cross-validation of the offsets, and the regression on them.
 _FOLDS: Final = 10
 _ROUNDS: Final = 10
 _TERMS: Final = 10
 _RIDGE: Final = 100.0
+_HALF_EVIDENCE: Final = 8  # ratings
 
 
 @dataclass(frozen=True)
 class Prior:
     """Offsets, plus a regression on their products and on the counts behind them.
 
-    The regression bends the sum near the ends of the scale, and corrects the shrinkage.
+    The regression flattens the sum near the ends of the scale, and corrects the shrinkage.
     """
 
     offsets: ShrunkOffsets
@@ -48,27 +47,35 @@ class Prior:
             kept = train.take(~held) if folds > 1 else train
             rest = blank.continued(kept, threads, _ROUNDS)
             scores[held] = rest.score(pairs.take(held))
-            terms[held] = cls._unbent(kept, rest)._terms(pairs.take(held))
+            terms[held] = cls._without_regression(kept, rest)._terms(pairs.take(held))
         moments = np.einsum("ri,rj->ij", terms, terms, dtype=np.float64) + _RIDGE * np.eye(_TERMS)
-        pulls = np.einsum("ri,r->i", terms, train.rows.stars - scores, dtype=np.float64)
-        slopes = np.linalg.solve(moments, pulls).astype(np.float32)
-        return replace(cls._unbent(train, offsets), slopes=slopes), scores + terms @ slopes
+        targets = np.einsum("ri,r->i", terms, train.rows.stars - scores, dtype=np.float64)
+        slopes = np.linalg.solve(moments, targets).astype(np.float32)
+        return replace(
+            cls._without_regression(train, offsets), slopes=slopes
+        ), scores + terms @ slopes
 
     @classmethod
     def of_means(cls, train: Training) -> Self:
         users, items = (np.zeros(n, np.float32) for n in (train.user_count, train.item_count))
-        return cls._unbent(train, ShrunkOffsets(train.domain_means(), users, items, 1.0, 1.0))
+        return cls._without_regression(
+            train, ShrunkOffsets(train.domain_means(), users, items, 1.0, 1.0)
+        )
+
+    def keep_users(self, users: Codes) -> Self:
+        offsets = self.offsets.take(users, None)
+        return replace(self, offsets=offsets, user_evidence=self.user_evidence[users])
 
     def score(self, pairs: Pairs) -> Floats:
         return self.offsets.score(pairs) + self._terms(pairs) @ self.slopes
 
     @classmethod
-    def _unbent(cls, train: Training, offsets: ShrunkOffsets) -> Self:
+    def _without_regression(cls, train: Training, offsets: ShrunkOffsets) -> Self:
         counts = (
             np.diff(train.rows.starts),
             np.bincount(train.rows.item, minlength=train.item_count),
         )
-        user, item = ((count / (count + 8)).astype(np.float32) for count in counts)
+        user, item = ((count / (count + _HALF_EVIDENCE)).astype(np.float32) for count in counts)
         return cls(offsets, user, item, np.zeros(_TERMS, np.float32))
 
     def _terms(self, pairs: Pairs) -> Floats:
@@ -80,4 +87,4 @@ class Prior:
         return np.stack(straight + products, axis=1)
 
     def check_shapes(self, sizes: Sizes) -> None:
-        shaped(self, user_evidence=sizes.users, item_evidence=sizes.items, slopes=10)
+        shaped(self, user_evidence=sizes.users, item_evidence=sizes.items, slopes=_TERMS)

@@ -8,6 +8,7 @@ import numpy as np
 from xdcf.arrays import Floats
 from xdcf.data.index import Pairs
 from xdcf.errors import SettingError
+from xdcf.models.abilities import Abilities
 from xdcf.models.link import Link
 from xdcf.models.neural.learned import LearnedRatings
 from xdcf.models.neural.model import NeuralModel
@@ -20,14 +21,25 @@ from xdcf.models.training import Training
 if TYPE_CHECKING:
     from xdcf.models.neural.engine.fit import Fit
 
+# Tuned, with the other defaults, on the data of bench/test_neural.py.
 _EPOCHS: Final = 12
-_STEPS: Final = 100  # in an epoch, unless the batches would be very small or very large
+_STEPS: Final = 100  # in an epoch, while the batches stay in the range below
+_BATCH_SIZES: Final = (32, 8192)
+# With fewer held-out rows, the link is fitted on the prior's cross-validated scores.
 _ROWS_FOR_A_LINK: Final = 100
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]):
-    """User and item vectors under ReLU layers, pooled over the domains."""
+    """User and item vectors under ReLU layers, pooled over the domains.
+
+    Settings:
+        factors: The size of the user and item vectors.
+        layers: The width of each ReLU layer. With none, the rating is the vectors' product.
+        offsets: Let the network correct shrunk user and item offsets, not only the mean.
+        product: Add a product of second vectors, which only the ratings train.
+        l2: The penalty on the vectors. By default, from the noise and the ratings for each ID.
+    """
 
     factors: int = setting(48, int, low=1, high=1024, search=[8, 20, 48])
     layers: tuple[int, ...] = (64, 32, 16, 8)
@@ -36,6 +48,7 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
     l2: float | None = setting(None, search=(1, 100))
 
     learned_type = LearnedRatings
+    abilities = Abilities(own_chances=True)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -61,8 +74,8 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
         from xdcf.models.neural.engine.rating_task import RatingTask
 
         train, pairs = fit.train, fit.pairs
-        prior, unseen = Prior.fit(train, self.seed, self._threads)
-        start = unseen
+        prior, out_of_fold = Prior.fit(train, self.seed, self._threads)
+        start = out_of_fold
         if not self.offsets:
             prior = Prior.of_means(train)
             start = prior.score(pairs)
@@ -75,9 +88,9 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
             kept,
             held,
             weight,
-            _suitable_l2(pairs, train.rows.stars - unseen) if self.l2 is None else self.l2,
-            self.batch_size or min(max(len(kept) // _STEPS, 32), 8192),
-            sceptical=self.offsets,
+            _default_l2(pairs, train.rows.stars - out_of_fold) if self.l2 is None else self.l2,
+            self.batch_size or int(np.clip(len(kept) // _STEPS, *_BATCH_SIZES)),
+            calibrated=self.offsets,
         )
         state = fit.run(epochs)
 
@@ -86,14 +99,14 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
             corrections = task.held_corrections(learned.network)
         trust = task.trust(corrections)
         # The link needs scores of rows that were not fitted. The offsets have them for every row.
-        rows, scores = np.arange(len(train)), unseen
+        rows, scores = np.arange(len(train)), out_of_fold
         if len(held) >= _ROWS_FOR_A_LINK:
             rows, scores = held, start[held] + trust * corrections
         link = Link.fit(train.index, scores, train.levels()[rows], pairs.domain[rows])
         return replace(learned, trust=trust, link=link), state.best
 
 
-def _suitable_l2(pairs: Pairs, residuals: Floats) -> float:
+def _default_l2(pairs: Pairs, residuals: Floats) -> float:
     """About half the largest singular value that the residuals would have if they were all noise.
 
     A product of vectors keeps only the patterns whose singular values exceed its penalty.

@@ -7,10 +7,7 @@ import numpy as np
 from xdcf.arrays import Domains
 from xdcf.models.neural.vocabulary import MAX_WORDS
 from xdcf.models.settings import Rule
-from xdcf.models.storage.shapes import (
-    Sizes,
-    require,
-)
+from xdcf.models.storage.shapes import Sizes, require
 
 
 @dataclass(frozen=True)
@@ -63,6 +60,8 @@ class ReviewShape:
 
 @dataclass(frozen=True)
 class Decoding:
+    """The arguments of ``generate`` that steer the choice of words."""
+
     max_words: int
     seed: int
     temperature: float = 0.7  # 0 is greedy

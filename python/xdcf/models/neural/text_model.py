@@ -10,26 +10,45 @@ from xdcf.arrays import Doubles, Floats, owners
 from xdcf.data.index import Pairs
 from xdcf.data.reading.api import read_table
 from xdcf.errors import DataError, UnsupportedError
-from xdcf.models.base import Unknown
+from xdcf.models.abilities import Abilities
 from xdcf.models.neural.learned import Writer
 from xdcf.models.neural.model import N, NeuralModel
 from xdcf.models.neural.shapes import Decoding, ReviewShape
 from xdcf.models.neural.symbols import Characters, Words
 from xdcf.models.neural.vocabulary import MAX_WORDS, Corpus, Vocabulary, learn_reviews
 from xdcf.models.settings import Rule, setting
+from xdcf.models.state.unknown import Unknown
 
 if TYPE_CHECKING:
     from xdcf.models.neural.engine.fit import Fit
     from xdcf.models.neural.engine.review_task import ReviewTask
 
 _FEWEST_TO_VALIDATE: Final = 5
+# Tuned on Amazon reviews. A small corpus gets more dropout; a large one gets a
+# wider LSTM, and a second vector for each word.
 _SMALL_CORPUS: Final = 200_000  # tokens
 _LARGE_CORPUS: Final = 1_000_000
+_DROPOUT, _SMALL_DROPOUT = 0.1, 0.2
+_HIDDEN_SIZE, _LARGE_HIDDEN_SIZE = 96, 128
+_BATCH_SIZES: Final = (8, 32)
+_FEWEST_STEPS: Final = 300
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TextModel(NeuralModel[N]):
-    """A model that writes reviews."""
+    """A model that writes reviews.
+
+    Settings:
+        word_size: The size of the word vectors.
+        hidden_size: The LSTM's width.
+        lstm_layers: The LSTM's depth.
+        tie_words: Train the word vectors, and use them in the softmax too.
+        dropout: The share of units dropped in training. Above 0, rare IDs are also hidden.
+        min_count: How often a word must occur to be known.
+        max_words: The words and marks that are read of each review.
+        softmax_samples: Negative samples for each word in training. ``None`` is the full softmax.
+        precision: Of the softmax. ``"auto"`` is bfloat16 on a GPU that has it, else float32.
+    """
 
     word_size: int = setting(64, int, low=1, high=2048)
     hidden_size: int | None = setting(None, int, low=1, high=4096)
@@ -41,7 +60,7 @@ class TextModel(NeuralModel[N]):
     softmax_samples: int | None = setting(256, int, low=16, optional=True)
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
 
-    reads_reviews = True
+    abilities = Abilities(reads_reviews=True, writes_text=True)
     _reads_characters: ClassVar[bool] = False
 
     @property
@@ -61,10 +80,17 @@ class TextModel(NeuralModel[N]):
         guidance: float = Decoding.guidance,
         unknown: Unknown = "warn",
     ) -> "pd.Series[str]":
-        """A review for each pair. ``temperature=0`` is greedy: always the likeliest word.
+        """An invented review for each pair. ``xdcf.quotes`` gives real sentences instead.
 
-        The text of a model of ratings follows its predicted rating, or ``rating`` if that is given.
-        ``guidance`` exaggerates an unusual rating's effect on the choice of words.
+        Args:
+            pairs: A table or file of users and items.
+            temperature: 0 always takes the likeliest word; higher is more varied.
+            top_p: Draw from the likeliest words that hold this share of the chance.
+            max_words: The most words and marks in a text. By default, the model's setting.
+            seed: The same rows and seed give the same texts. By default, the model's.
+            rating: The rating that the text should follow. By default, the predicted one.
+            guidance: How far to exaggerate the words of an unusual rating; 0 for not at all.
+            unknown: Whether to ``"warn"`` of new IDs, ``"raise"`` or ``"ignore"`` them.
         """
         recipe = self._fitted.recipe
         decoding = Decoding(
@@ -76,7 +102,7 @@ class TextModel(NeuralModel[N]):
         )
         table = read_table(pairs, rated=False)
         codes = self._encode(table, unknown if self._writer.shape.factors else "ignore")
-        stars = self._mood(codes) if rating is None else self._given_mood(codes, rating)
+        stars = self._stars_to_follow(codes) if rating is None else self._given_stars(codes, rating)
         texts = self._writer.write(codes, stars, decoding, self.device, self._threads)
         return pd.Series(texts, table.labels, dtype=str, name="generated_review")
 
@@ -85,6 +111,10 @@ class TextModel(NeuralModel[N]):
 
         ``loss`` is this model's, and ``unigram_loss`` that of the training words' plain shares.
         The rating is never read. A row without a review has no words.
+
+        Args:
+            ratings: A table or file of users, items and reviews.
+            unknown: Whether to ``"warn"`` of new IDs, ``"raise"`` or ``"ignore"`` them.
         """
         table, writer = read_table(ratings, rated=False), self._writer
         if table.review is None:
@@ -104,7 +134,10 @@ class TextModel(NeuralModel[N]):
     ) -> float:
         """exp of the mean over reviews of each review's mean −log p (the paper's equation 5).
 
-        ``per="symbol"`` divides a character model's loss by characters instead of words.
+        Args:
+            ratings: A table or file of users, items and reviews.
+            per: ``"symbol"`` divides a character model's loss by characters, not by words.
+            unknown: Whether to ``"warn"`` of new IDs, ``"raise"`` or ``"ignore"`` them.
         """
         Rule(choices=("word", "symbol")).check("per", per)
         rows = self.review_losses(ratings, unknown=unknown)
@@ -119,11 +152,11 @@ class TextModel(NeuralModel[N]):
         assert writer is not None
         return writer
 
-    def _mood(self, pairs: Pairs) -> Floats | None:
+    def _stars_to_follow(self, pairs: Pairs) -> Floats | None:
         """The stars that each pair's text should follow."""
         return None
 
-    def _given_mood(self, pairs: Pairs, rating: float) -> Floats:
+    def _given_stars(self, pairs: Pairs, rating: float) -> Floats:
         if not self._writer.own.follows_rating:
             raise UnsupportedError(f"The text of {self!r} follows no rating; DHCD's does.")
         Rule(low=-np.inf).check("rating", rating)
@@ -147,12 +180,11 @@ class TextModel(NeuralModel[N]):
         if not _FEWEST_TO_VALIDATE <= held.sum() < written.sum():
             held[:] = False
         small, large = len(words.codes) < _SMALL_CORPUS, len(words.codes) >= _LARGE_CORPUS
-        suitable_dropout = 0.2 if small else 0.1
         own = ReviewShape(
             len(symbols.counts),
             self._reads_characters,
             self.word_size,
-            self.hidden_size or (128 if large else 96),
+            self.hidden_size or (_LARGE_HIDDEN_SIZE if large else _HIDDEN_SIZE),
             self.lstm_layers,
             self.tie_words,
             large and self.tie_words and fit.shape.factors > 0,
@@ -168,21 +200,23 @@ class TextModel(NeuralModel[N]):
             np.flatnonzero(written & ~held),
             np.flatnonzero(held),
             weight,
-            self.batch_size or min(max(int(written.sum()) // 32, 8), 32),
-            suitable_dropout if self.dropout is None else self.dropout,
+            self.batch_size or int(np.clip(written.sum() // 32, *_BATCH_SIZES)),
+            (_SMALL_DROPOUT if small else _DROPOUT) if self.dropout is None else self.dropout,
             self.softmax_samples,
             self.precision,
             self.seed,
         )
-        # A large corpus gives enough steps in a few passes, and a small one needs many.
-        epochs = min(max(round(1150 / len(words.codes) ** 0.4), 2), 20)
-        epochs = max(epochs, min(300 * task.batch_size // len(task.kept), 60))
-        return task, vocabulary, epochs
+        return task, vocabulary, _default_epochs(len(words.codes), len(task.kept), task.batch_size)
+
+
+def _default_epochs(tokens: int, reviews: int, batch_size: int) -> int:
+    """From 2 for a large corpus to 20 for a small one, or up to 60 for enough steps."""
+    epochs = min(max(round(1150 / tokens**0.4), 2), 20)  # 6 for 500,000 tokens
+    return max(epochs, min(_FEWEST_STEPS * batch_size // reviews, 60))
 
 
 def _unigram_costs(vocabulary: Vocabulary, corpus: Corpus) -> Doubles:
-    counts = np.maximum(vocabulary.counts, 1)  # a marker may never have stood in training
+    counts = np.maximum(vocabulary.counts, 1)  # a marker may never have occurred in training
     costs = -np.log(counts / counts.sum())
-    return np.bincount(owners(corpus.starts), costs[corpus.codes], len(corpus.lengths)).astype(
-        float
-    )
+    totals = np.bincount(owners(corpus.starts), costs[corpus.codes], len(corpus.lengths))
+    return totals.astype(float)

@@ -1,6 +1,5 @@
 """The words that a model of text knows, and reviews as their codes."""
 
-import math
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Offsets, runs, starts_of
-from xdcf.errors import DataError
+from xdcf.errors import DataError, column_option
 
 END: Final = 0  # also the input that starts a review
 UNKNOWN_WORD: Final = 1
@@ -19,6 +18,9 @@ MAX_WORDS: Final = 2000
 _MARKERS: Final = ("</s>", "<unk>")  # the tokeniser can produce neither
 _MOST_WORDS: Final = 50_000
 _BLOCK: Final = 4096
+# By default a word must occur √tokens / 150 times, but at least 2 and at most the paper's 50.
+_MIN_COUNT_DIVISOR: Final = 150
+_MIN_COUNT_RANGE: Final = (2, 50)
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,13 @@ class Corpus:
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """Words by falling count, after the two markers. Each stands in its commonest letter case."""
+    """Words by falling count, after the two markers. Each is in its commonest letter case."""
 
     words: pa.LargeStringArray
     counts: Offsets
     max_words: int
     capitalised: bool  # whether most reviews open with a capital
+    screened: bool = False  # whether contact details were left out, which xdcf 0.1 did not do
 
     def __len__(self) -> int:
         return len(self.words)
@@ -76,7 +79,7 @@ def learn_reviews(
     if not len(corpus.codes):
         raise DataError(
             f"{model} learns from review text, and these ratings have none. Name the text's column "
-            "with read(..., review=), or use CDN or BayesCF, which need only ratings."
+            f"with {column_option('review')}, or use CDN or BayesCF, which need only ratings."
         )
     form_counts = np.bincount(corpus.codes, minlength=len(forms))
     totals: dict[str, int] = defaultdict(int)
@@ -87,10 +90,13 @@ def learn_reviews(
         commonest.setdefault(word, forms[code])
     highest = max(totals.values())
     if min_count is None:
-        min_count = min(max(round(math.sqrt(len(corpus.codes)) / 150), 2), 50, highest)
+        min_count = min(
+            np.clip(round(len(corpus.codes) ** 0.5 / _MIN_COUNT_DIVISOR), *_MIN_COUNT_RANGE),
+            highest,
+        )
     if highest < min_count:
         raise DataError(
-            f"No word stands {min_count} times in the reviews; the commonest stands "
+            f"No word occurs {min_count} times in the reviews; the commonest occurs "
             f"{highest} times. Lower min_count, or leave it to follow the data."
         )
     ranked = sorted(totals, key=totals.__getitem__, reverse=True)[:_MOST_WORDS]
@@ -100,8 +106,8 @@ def learn_reviews(
     case = np.array([form[0].isupper() - form[0].islower() for form in forms])
     encoded = _recode(corpus, forms, _codes_of(words))
     counts = np.bincount(encoded.codes, minlength=len(words)).astype(np.int64)
-    capitalised = bool(case[first].sum() > 0)
-    return Vocabulary(pa.array(words, pa.large_string()), counts, max_words, capitalised), encoded
+    capitalised, text = bool(case[first].sum() > 0), pa.array(words, pa.large_string())
+    return Vocabulary(text, counts, max_words, capitalised, screened=True), encoded
 
 
 def _codes_of(words: list[str]) -> dict[str, int]:
@@ -110,13 +116,12 @@ def _codes_of(words: list[str]) -> dict[str, int]:
 
 def _scan(reviews: pa.LargeStringArray, max_words: int) -> tuple[list[str], Corpus]:
     """Every distinct token as it was written, and the reviews as codes of those."""
-    from xdcf.models.neural.tokens import tokenise
+    from xdcf.models.neural.tokens import tokenise_screened
 
     code_of: dict[str, int] = defaultdict(lambda: len(code_of), {_MARKERS[END]: END})
     codes, lengths = array("i"), array("q")
     for start in range(0, len(reviews), _BLOCK):
-        for review in reviews.slice(start, _BLOCK).to_pylist():
-            tokens = tokenise(review or "", max_words + 1)
+        for tokens in tokenise_screened(reviews.slice(start, _BLOCK).to_pylist(), max_words + 1):
             if len(tokens) > max_words:
                 tokens.pop()
             elif tokens:

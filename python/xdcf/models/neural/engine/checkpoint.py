@@ -1,5 +1,6 @@
 """A fit between two epochs, in the same safe format as a model file."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -21,8 +22,8 @@ class Checkpoint:
 
     @classmethod
     def open(cls, path: Path | None, fingerprint: str) -> Self:
-        """The fit so far, which is nothing if there is no such file yet."""
-        if path is None or not path.exists():
+        """The fit so far, which is nothing if the file is missing or empty."""
+        if path is None or not os.path.isfile(path) or not path.stat().st_size:
             return cls(fingerprint)
         description, arrays = read_model_file(path)
         saved = description.get("checkpoint")
@@ -37,4 +38,5 @@ class Checkpoint:
     def write(self, path: Path) -> None:
         arrays: dict[str, Array] = {}
         saved = pack(self, "checkpoint", arrays)
-        write_model_file(path, {"model": "training checkpoint", "checkpoint": saved}, arrays)
+        description = {"model": "training checkpoint", "checkpoint": saved}
+        write_model_file(path, description, arrays, "checkpoint")

@@ -1,6 +1,7 @@
 """CDL's term: a denoising autoencoder of each item's words, whose code anchors its vector."""
 
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,10 @@ from xdcf.models.neural.engine.device import to_tensor
 from xdcf.models.neural.engine.layers import Vectors, linear
 from xdcf.models.neural.engine.task import Task
 from xdcf.models.neural.vocabulary import Corpus
+
+# An epoch has as many steps as that of the ratings, while the batches stay in this range.
+_STEPS: Final = 100
+_BATCH_SIZES: Final = (16, 512)
 
 
 def item_words(corpus: Corpus, item: Codes, items: int, most: int) -> sparse.csr_array:
@@ -45,16 +50,17 @@ class ContentTask(Task):
     anchor: float
     noise: float
 
-    answers = False
+    is_saved = False
 
     def __post_init__(self) -> None:
         self._items = np.flatnonzero(np.diff(self.bags.indptr)).astype(np.int32)
         self.size = max(len(self._items), 1)
+        self._batch_size = int(np.clip(self.size // _STEPS, *_BATCH_SIZES))
+        self.step_floats = 4 * self._batch_size * self.bags.shape[1]
 
     def batches(self, rng: np.random.Generator, processes: int) -> list[Array]:
         branch = np.zeros(self.bags.shape[0], np.int16)
-        size = min(max(self.size // 100, 16), 512)
-        return batches_of(rng.permutation(self._items), branch, None, size * processes)
+        return batches_of(rng.permutation(self._items), branch, None, self._batch_size * processes)
 
     def loss(self, rows: Array, rng: np.random.Generator) -> tuple[Tensor, Tensor | float]:
         network, clean = self.network, self.bags[rows]

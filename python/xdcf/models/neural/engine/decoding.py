@@ -1,5 +1,6 @@
 """Writing reviews, one symbol at a time for a batch of rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -15,13 +16,14 @@ from xdcf.models.neural.engine.device import to_tensor
 from xdcf.models.neural.engine.review_network import ReviewNetwork
 from xdcf.models.neural.shapes import Decoding
 from xdcf.models.neural.symbols import Words
-from xdcf.models.neural.tokens import join, whole_sentences
+from xdcf.models.neural.tokens import join, screen_written, whole_sentences
 from xdcf.models.neural.vocabulary import END, UNKNOWN_WORD
 from xdcf.runtime import progress
 
-_CELLS: Final = 1 << 20
-# In log chance. With no bound, guidance would put a telling word even where none fits.
-_MOST_PUSH: Final = 2.0
+# A batch has about this many logits, which stay in the cache.
+_LOGITS: Final = 1 << 20
+# The most that guidance adds to a log chance. Unbounded, it would force words where none fits.
+_MOST_GUIDANCE: Final = 2.0
 
 
 @dataclass(frozen=True)
@@ -32,25 +34,25 @@ class Decoder:
 
     @torch.no_grad()
     def write(self, pairs: Pairs, stars: Floats | None) -> list[str]:
-        """A text for each pair, in the mood of its stars."""
-        texts = [""] * len(pairs.user)
+        """A text for each pair, whose tone follows its stars."""
+        texts: list[Sequence[str]] = [()] * len(pairs.user)
         rng = np.random.default_rng(self.decoding.seed)
         branch = self.network.shape.branch(pairs.domain)
-        size = min(max(_CELLS // self.network.own.symbols, 32), 512)
+        size = min(max(_LOGITS // self.network.own.symbols, 32), 512)
         for rows in progress(batches_of(np.arange(len(texts)), branch, None, size), "Writing"):
             written = self._batch(pairs.take(rows), None if stars is None else stars[rows], rng)
             for row, codes in zip(rows, written, strict=True):
                 tokens = self.symbols.tokens(codes[codes > END])
-                shown = tokens if END in codes else whole_sentences(tokens)
-                texts[row] = join(shown, self.symbols.vocabulary.capitalised)
-        return texts
+                texts[row] = tokens if END in codes else whole_sentences(tokens)
+        words = self.symbols.vocabulary
+        return [join(text, words.capitalised) for text in screen_written(texts, words.screened)]
 
     def _batch(self, pairs: Pairs, stars: Floats | None, rng: np.random.Generator) -> Codes:
         """Each row's symbols, and then −1. A row leaves the batch when it has finished."""
         network, decoding = self.network, self.decoding
         branch, device = network.branch(pairs), network.words.device
         # Guidance runs each row twice, with its rating and without, and widens the difference.
-        # It grows with the rating's distance from the usual one, whose words come unaided.
+        # It grows with the rating's distance from the mean rating, whose words need no help.
         strength = np.zeros((len(pairs.user), 1))
         if stars is not None and network.own.follows_rating:
             distance = np.abs(stars[:, None] - network.own.usual_stars)
@@ -68,8 +70,8 @@ class Decoder:
             logits = functional.linear(features, *weights)
             if guided:
                 rated, unrated = logits.log_softmax(dim=1).chunk(2)
-                push = to_tensor(strength[active], device) * (rated - unrated)
-                logits = rated + push.clamp(-_MOST_PUSH, _MOST_PUSH)
+                shift = to_tensor(strength[active], device) * (rated - unrated)
+                logits = rated + shift.clamp(-_MOST_GUIDANCE, _MOST_GUIDANCE)
             logits[:, UNKNOWN_WORD] = -torch.inf
             if step == 0:  # no empty texts, nor a character model's lone space
                 logits[:, self.symbols.never_first] = -torch.inf
@@ -89,7 +91,7 @@ class Decoder:
 
 
 def repeats(written: Codes, longest: int) -> tuple[Array, Codes]:
-    """The rows and next symbols that would say again a run of more than ``longest`` symbols."""
+    """The rows and next symbols that would repeat a run of more than ``longest`` symbols."""
     if written.shape[1] <= longest:
         return np.zeros(0, np.int32), np.zeros(0, np.int32)
     row, place = np.nonzero(written[:, longest - 1 : -1] == written[:, -1:])

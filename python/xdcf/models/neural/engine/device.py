@@ -1,5 +1,6 @@
 """Where torch computes, on how many threads, and at what precision."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -34,18 +35,26 @@ def using_threads(count: int) -> Iterator[None]:
 
 
 def choose_device(name: str, *, required: bool) -> torch.device:
-    """The device that a setting names. Unless it is ``required``, the CPU stands in for it."""
+    """The device that a setting names. Unless it is ``required``, the CPU replaces a missing GPU.
+
+    Under torchrun, the processes of a machine take its GPUs in turn.
+    """
     if name == "cpu":
         return torch.device("cpu")
+    cause = "torch sees no CUDA devices"
     if torch.cuda.is_available():
-        index = int(name.partition(":")[2] or torch.cuda.current_device())
-        if index < torch.cuda.device_count():
-            return torch.device("cuda", index)
+        try:
+            index = torch.cuda.current_device()
+        except RuntimeError as error:  # as in a child that was forked after CUDA was used
+            cause = f"CUDA cannot start ({error})"
+        else:
+            count = torch.cuda.device_count()
+            index = int(name.partition(":")[2] or int(os.environ.get("LOCAL_RANK", index)) % count)
+            if index < count:
+                return torch.device("cuda", index)
+            cause = f"torch sees {count} CUDA devices"
     if required and name != "auto":
-        raise SettingError(
-            f"device={name!r} was asked for, but torch sees {torch.cuda.device_count()} CUDA "
-            'devices. Use device="auto" or "cpu".'
-        )
+        raise SettingError(f'device={name!r} was asked for, but {cause}. Use "auto" or "cpu".')
     return torch.device("cpu")
 
 

@@ -4,7 +4,7 @@ No part touches torch's global random state. Each is built without values, and i
 initialised from a generator or given saved weights.
 """
 
-from typing import TypeVar
+from typing import Final, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,9 @@ from xdcf.models.neural.shapes import Shape
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
+# Of the user and item vectors: small, so that a fit starts near the prior.
+_START_DEVIATION: Final = 0.03
+
 
 def blank(*size: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(size, device="meta"))
@@ -27,7 +30,7 @@ def linear(inputs: int, outputs: int) -> nn.Linear:
 
 
 class Vectors(nn.Module):
-    """The user and item embeddings, v_u and v_i. Row 0 stays zero and stands for an unknown ID.
+    """The user and item embeddings, v_u and v_i. Row 0 stays zero and serves an unknown ID.
 
     Their gradients are sparse, so a step costs the same however many users and items there are.
     """
@@ -53,7 +56,7 @@ def initialise(network: nn.Module, seed: int) -> None:
         for module in network.modules():
             for name, weight in module.named_parameters(recurse=False):
                 if isinstance(module, Vectors):
-                    weight.normal_(0, 0.03, generator=generator)[0] = 0
+                    weight.normal_(0, _START_DEVIATION, generator=generator)[0] = 0
                 elif name.startswith("weight"):
                     bound = (3 / weight.shape[1]) ** 0.5
                     weight.uniform_(-bound, bound, generator=generator)
@@ -66,7 +69,7 @@ def weights_of(network: nn.Module) -> dict[str, Floats]:
 
 
 def restore(network: _Module, weights: dict[str, Floats], device: torch.device) -> _Module:
-    """A blank network with saved weights in it, ready to answer."""
+    """A blank network with saved weights in it, ready to predict."""
     tensors = {name: torch.tensor(value) for name, value in weights.items()}
     network.load_state_dict(tensors, assign=True)
     return network.to(device).requires_grad_(False).eval()

@@ -1,8 +1,8 @@
 """The processes that share one fit: those that torchrun started, or this one alone."""
 
 import atexit
-import os
-from dataclasses import dataclass
+import socket
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import torch
@@ -17,19 +17,23 @@ class Processes:
 
     rank: int = 0
     count: int = 1
+    uses_nccl: bool = False
 
     @classmethod
     def join(cls, device: torch.device) -> Self:
         """The caller's process group, which is started here under torchrun if there is none."""
         if not distributed.is_available():
             return cls()
+        has_nccl = device.type == "cuda" and distributed.is_nccl_available()
         if not distributed.is_initialized():
             if not distributed.is_torchelastic_launched():
                 return cls()
-            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-            distributed.init_process_group(backend)
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
             atexit.register(_leave)
-        return cls(distributed.get_rank(), distributed.get_world_size())
+        processes = cls(distributed.get_rank(), distributed.get_world_size())
+        # NCCL refuses two processes on one GPU. They then add their gradients on the CPU.
+        gpus = processes.gather((socket.gethostname(), device.index) if has_nccl else None)
+        return replace(processes, uses_nccl=len(set(gpus) - {None}) == processes.count)
 
     def gather(self, value: _Value) -> list[_Value]:
         """Every process's value, by rank."""
@@ -52,6 +56,7 @@ class Processes:
         gradients = [weight.grad for weight in dense if weight.grad is not None]
         if gradients:
             flat = torch.cat([gradient.flatten() for gradient in gradients])
+            flat = flat if self.uses_nccl else flat.cpu()
             distributed.all_reduce(flat)
             sums = flat.split_with_sizes([gradient.numel() for gradient in gradients])
             for gradient, total in zip(gradients, sums, strict=True):
@@ -62,13 +67,6 @@ class Processes:
                 rows = weight.grad.coalesce().cpu()
                 distributed.all_reduce(rows)
                 weight.grad = rows.to(weight.device)
-
-
-def own_device(name: str) -> str:
-    """Under torchrun, each process on a machine takes the GPU of its local rank."""
-    if name in ("auto", "cuda") and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
-        return f"cuda:{os.environ['LOCAL_RANK']}"
-    return name
 
 
 def _leave() -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from xdcf.arrays import Floats
 from xdcf.data.index import Pairs
+from xdcf.models.neural.engine.batches import batches_of
 from xdcf.models.neural.engine.device import to_tensor
 from xdcf.models.neural.engine.layers import Vectors, blank, linear
 from xdcf.models.neural.shapes import RatingShape, Shape
@@ -28,7 +29,7 @@ class RatingNetwork(nn.Module):
             for _ in range(shape.branches if own.layers else 0)
         )
         self.tastes = Vectors(shape) if own.product else None
-        # A domain shifts the first layer, the output's weights, and every item's taste vector.
+        # A domain shifts the first layer, the output's weights, and the product's item vectors.
         self._domain_sizes = [sizes[1], sizes[-2], shape.factors]
         self.domains = (
             blank(shape.domains, sum(self._domain_sizes)) if shape.marks_domains else None
@@ -38,10 +39,10 @@ class RatingNetwork(nn.Module):
         """The corrections for rows of one branch, and the user and item vectors that were used."""
         user, item = self.vectors(pairs)
         used = [(user, item)]
-        first = last = leaning = user.new_zeros(1)
+        first = last = shift = user.new_zeros(1)
         if self.domains is not None:
             rows = self.domains.index_select(0, to_tensor(pairs.domain, user.device))
-            first, last, leaning = rows.split_with_sizes(self._domain_sizes, dim=1)
+            first, last, shift = rows.split_with_sizes(self._domain_sizes, dim=1)
         if self.own.layers:
             entry, *middle, output = self.towers[self.shape.branch(pairs.domain)[0]].children()
             hidden = (entry(torch.cat([user, item], dim=1)) + first).relu()
@@ -51,19 +52,17 @@ class RatingNetwork(nn.Module):
         else:
             correction = (user * item).sum(dim=1)
         if self.tastes is not None:
-            taste, trait = self.tastes(pairs)
-            used.append((taste, trait))
-            correction = correction + (taste * (trait + leaning)).sum(dim=1)
+            user_factors, item_factors = self.tastes(pairs)
+            used.append((user_factors, item_factors))
+            correction = correction + (user_factors * (item_factors + shift)).sum(dim=1)
         return correction, used
 
     @torch.no_grad()
     def corrections(self, pairs: Pairs) -> Floats:
         """The corrections for any rows."""
         result = np.empty(len(pairs.user), np.float32)
-        branch = self.shape.branch(pairs.domain)
-        order = np.argsort(branch, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(branch[order])) + 1):
-            for start in range(0, len(rows), _BLOCK):
-                block = rows[start : start + _BLOCK]
-                result[block] = self(pairs.take(block))[0].cpu().numpy()
+        for rows in batches_of(
+            np.arange(len(result)), self.shape.branch(pairs.domain), None, _BLOCK
+        ):
+            result[rows] = self(pairs.take(rows))[0].cpu().numpy()
         return result

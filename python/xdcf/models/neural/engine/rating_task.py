@@ -1,4 +1,4 @@
-"""L_r: the squared error of the ratings."""
+"""The squared error of the ratings: L_r in the paper."""
 
 from dataclasses import dataclass
 
@@ -23,17 +23,19 @@ class RatingTask(Task):
     weight: float
     l2: float
     batch_size: int
-    sceptical: bool  # whether to scale the corrections down to what held-out rows bear out
+    calibrated: bool  # whether to scale the corrections down to fit the held-out rows
 
     def __post_init__(self) -> None:
         self.size = len(self.kept)
+        width = 6 * self.network.shape.factors + sum(self.network.own.layers)
+        self.step_floats = 3 * min(self.batch_size, self.size) * width
         # Each row pays its share of its vectors' penalty, so an epoch pays l2 · ‖v‖² once for each.
         self._shares = [
             self.l2 / np.maximum(np.bincount(codes[self.kept], minlength=codes.max() + 1), 1)
             for codes in self.pairs[:2]
         ]
 
-    def start(self) -> None:
+    def initialise(self) -> None:
         for tower in self.network.towers:
             *hidden, output = tower.children()
             # Start near the prior, and with every ReLU alive.
@@ -68,8 +70,8 @@ class RatingTask(Task):
         return network.corrections(self.pairs.take(self.held))
 
     def trust(self, corrections: Floats) -> float:
-        """The share of the network's corrections that the held-out rows bear out."""
-        if not (len(self.held) and self.sceptical):
+        """The factor, from 0 to 1, by which the corrections best fit the held-out rows."""
+        if not (len(self.held) and self.calibrated):
             return 1.0
         slope = corrections @ self.residuals[self.held] / (corrections @ corrections + 0.5)
         return float(np.clip(slope, 0, 1))

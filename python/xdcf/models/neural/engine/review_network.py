@@ -15,6 +15,7 @@ from xdcf.models.neural.shapes import ReviewShape, Shape
 
 State: TypeAlias = tuple[Tensor, Tensor]
 
+# The widths of a domain's vector, and of the terms 1, r and r² of a rating, in the context.
 _DOMAIN_SIZE: Final = 8
 _RATING_SIZE: Final = 3
 
@@ -46,8 +47,8 @@ class ReviewNetwork(nn.Module):
         if self.domains is not None:
             parts.append(self.domains.index_select(0, to_tensor(pairs.domain, device)))
         if self.own.follows_rating:
-            mood = np.full(len(pairs.user), np.nan) if stars is None else (stars - 3) / 2
-            terms = np.stack([0 * mood + 0.5, 1.5 * mood, mood**2 - 0.5], axis=1)
+            tone = np.full(len(pairs.user), np.nan) if stars is None else (stars - 3) / 2
+            terms = np.stack([0 * tone + 0.5, 1.5 * tone, tone**2 - 0.5], axis=1)
             parts.append(to_tensor(np.nan_to_num(terms), device))
         return torch.cat(parts, dim=1)
 
@@ -67,23 +68,23 @@ class ReviewNetwork(nn.Module):
     ) -> tuple[Tensor, State]:
         """The softmax's input after each of ``symbols`` (steps × rows). ``masks`` drop units."""
         inputs = functional.embedding(symbols, self.words)
-        into, out_of = masks or (None, None)
+        input_mask, output_mask = masks or (None, None)
         if branch.steering is None:
-            inputs = inputs if into is None else inputs * into
+            inputs = inputs if input_mask is None else inputs * input_mask
             inputs = torch.cat([inputs, context.expand(len(symbols), -1, -1)], dim=2)
             hidden, after = branch.lstm(inputs, state)
-            hidden = hidden if out_of is None else hidden * out_of
+            hidden = hidden if output_mask is None else hidden * output_mask
             return branch.output(hidden) if self.own.tied else hidden, after
         steering = branch.steering(context).split_with_sizes(branch.steering_sizes, dim=1)
-        before, behind, word_gain, hidden_gain, memory = steering
+        word_shift, output_shift, word_gain, hidden_gain, memory = steering
         word_gain, hidden_gain = 1 + (word_gain / 2).tanh(), 1 + (hidden_gain / 2).tanh()
         if masks is not None:
             word_gain, hidden_gain = word_gain * masks[0], hidden_gain * masks[1]
         if state is None:
             memory = memory.expand(self.own.layers, -1, -1).contiguous()
             state = memory.tanh(), memory
-        hidden, after = branch.lstm(torch.addcmul(before, inputs, word_gain), state)
-        features = branch.output(hidden * hidden_gain) + behind
+        hidden, after = branch.lstm(torch.addcmul(word_shift, inputs, word_gain), state)
+        features = branch.output(hidden * hidden_gain) + output_shift
         if self.styles is not None:
             user = context[:, : self.shape.factors].expand(len(symbols), -1, -1)
             features = torch.cat([features, user], dim=2)

@@ -1,4 +1,4 @@
-"""L_s: the negative log-likelihood of the reviews."""
+"""The negative log-likelihood of the reviews: L_s in the paper."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,14 +15,20 @@ from xdcf.models.neural.engine.device import softmax_precision, to_tensor
 from xdcf.models.neural.engine.review_network import ReviewNetwork
 from xdcf.models.neural.engine.softmax import SampledSoftmax, exact_costs
 from xdcf.models.neural.engine.task import LEARNING_RATE, Task
-from xdcf.models.neural.engine.word_vectors import word_vectors
+from xdcf.models.neural.engine.word_vectors import can_use_word2vec, word_vectors
 from xdcf.models.neural.vocabulary import Corpus
 from xdcf.runtime import progress
 
 # The share of reviews that are learned without their rating, as perplexity will read them.
 _RATING_WITHHELD: Final = 0.4
+# Symbols in a batch that is only scored, and in all of one validation.
 _SCORING_STEPS: Final = 4096
 _VALIDATION_STEPS: Final = 25_000
+# A batch of fewer symbols has a noisy gradient, and so a lower rate.
+_FULL_RATE_STEPS: Final = 2000
+# An ID with n reviews is hidden with a chance of 0.01 + 0.8 / n, and a user's with n² for n.
+_ALWAYS_HIDDEN: Final = 0.01
+_HIDDEN_IF_RARE: Final = 0.8
 
 
 @dataclass(eq=False)
@@ -45,20 +51,25 @@ class ReviewTask(Task):
         self._lengths = self.corpus.lengths
         self.size = int(self._lengths[self.kept].sum())
         self._softmax = SampledSoftmax(self.counts, self.softmax_samples)
+        own, steps = self.network.own, self.size * min(self.batch_size / len(self.kept), 1)
+        rivals = min(own.symbols, self.softmax_samples or own.symbols)
+        self.step_floats = int(
+            steps * (12 * own.layers * own.hidden_size + 6 * own.word_size + 2 * rivals)
+        )
+        self._uses_word2vec = not own.characters and can_use_word2vec(required=not own.tied)
         self._id_counts = [np.bincount(codes[self.kept]) for codes in self.pairs[:2]]
         held = np.random.default_rng(self.seed).permutation(self.held)
         self.held = held[np.cumsum(self._lengths[held]) - self._lengths[held] < _VALIDATION_STEPS]
 
     @property
     def learning_rate(self) -> float:
-        # A batch of few words has a noisy gradient.
         words = self.batch_size * self.size / len(self.kept)
-        return LEARNING_RATE * min(max(words / 2000, 0.4), 1) ** 0.5
+        return LEARNING_RATE * min(max(words / _FULL_RATE_STEPS, 0.4), 1) ** 0.5
 
-    def start(self) -> None:
+    def initialise(self) -> None:
         own, words = self.network.own, self.network.words
         vectors: Array
-        if own.characters:
+        if not self._uses_word2vec:
             vectors = np.random.default_rng(self.seed).normal(0, 0.2, words.shape)
         else:
             read = self.corpus.take(self.kept)
@@ -102,7 +113,11 @@ class ReviewTask(Task):
         """Hide rare IDs often. It teaches the prior, and stops an ID from memorising a review."""
         # Users are hidden less, or their own words would be credited to the items and the domain.
         user, item = (
-            np.where(rng.random(len(codes)) < 0.01 + 0.8 / counts[codes] ** power, -1, codes)
+            np.where(
+                rng.random(len(codes)) < _ALWAYS_HIDDEN + _HIDDEN_IF_RARE / counts[codes] ** power,
+                -1,
+                codes,
+            )
             for codes, counts, power in zip(pairs[:2], self._id_counts, (2, 1), strict=True)
         )
         return Pairs(user, item, pairs.domain)

@@ -11,14 +11,14 @@ from xdcf.arrays import Array, Codes, Doubles
 from xdcf.models.neural.engine.device import to_tensor
 
 # Exact costs are worked out for this many logits at a time, which stay in the cache.
-_CELLS: Final = 1 << 20
-# The targets that share one sample. More would make each rare word's gradient come in lumps.
+_LOGITS: Final = 1 << 20
+# The targets that share one sample. More would make each rare word's gradient noisier.
 _GROUP: Final = 256
 
 
 def exact_costs(features: Tensor, weights: Tensor, bias: Tensor, targets: Codes) -> Tensor:
     """−log p of each target."""
-    step = max(_CELLS // len(bias), 64)
+    step = max(_LOGITS // len(bias), 64)
     blocks = zip(features.split(step), to_tensor(targets, bias.device).split(step), strict=True)  # type: ignore[no-untyped-call]
     return torch.cat(
         [
@@ -48,9 +48,9 @@ class SampledSoftmax:
             self._samples = samples
 
     def costs(
-        self, features: Tensor, weights: Tensor, bias: Tensor, targets: Codes, luck: float
+        self, features: Tensor, weights: Tensor, bias: Tensor, targets: Codes, offset: float
     ) -> Tensor:
-        """An estimate of −log p of each target. ``luck``, from 0 to 1, chooses the sample."""
+        """An estimate of −log p of each target. ``offset``, from 0 to 1, chooses the sample."""
         if self._chances is None:
             return exact_costs(features, weights, bias, targets)
         device, count = bias.device, len(targets)
@@ -60,25 +60,25 @@ class SampledSoftmax:
         grouped = np.pad(targets, (0, spare)).reshape(groups, -1)
         # Evenly spaced points on the chances laid end to end draw each word at most once a group,
         # and the groups' points interleave, so that together they cover the vocabulary evenly.
-        points = np.arange(self._samples) + (luck + np.arange(groups)[:, None] / groups) % 1
+        points = np.arange(self._samples) + (offset + np.arange(groups)[:, None] / groups) % 1
         drawn = np.searchsorted(self._ends[:-1], points, "right")
         needed = to_tensor(np.concatenate([drawn.ravel(), grouped.ravel()]), device)
         sizes = [drawn.size, grouped.size]
         vectors = weights.index_select(0, needed).split_with_sizes(sizes)
         biases = bias.index_select(0, needed).split_with_sizes(sizes)
-        stand_for = to_tensor(-np.log(self._chances[drawn.ravel()]), device)
-        rivals = torch.baddbmm(
-            (biases[0] + stand_for).view(groups, 1, -1),
+        log_weights = to_tensor(-np.log(self._chances[drawn.ravel()]), device)
+        negatives = torch.baddbmm(
+            (biases[0] + log_weights).view(groups, 1, -1),
             features.view(*grouped.shape, -1),
             vectors[0].view(*drawn.shape, -1).mT,
         ).float()
         with torch.no_grad():
-            # A target is not its own rival.
-            rivals[tuple(to_tensor(axis, device) for axis in _hits(drawn, grouped))] = -30
-            highest = rivals.amax(dim=2, keepdim=True)
-            rivals -= highest
+            # A target is not its own negative sample.
+            negatives[tuple(to_tensor(axis, device) for axis in _hits(drawn, grouped))] = -30
+            highest = negatives.amax(dim=2, keepdim=True)
+            negatives -= highest
         # torch's logsumexp would take every exp again on the way back.
-        log_totals = rivals.exp_().sum(dim=2).log() + highest[..., 0]
+        log_totals = negatives.exp_().sum(dim=2).log() + highest[..., 0]
         own = (features * vectors[1]).sum(dim=1) + biases[1]
         margin = (log_totals.flatten() - own)[:count]
         trained = functional.softplus(margin + to_tensor(np.log(self._chances[targets]), device))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from xdcf.arrays import Array
 
+# Tuned, with the other defaults, on the data of bench/test_neural.py.
 LEARNING_RATE: Final = 0.016
 
 
@@ -17,16 +18,17 @@ class Task(ABC):
     network: nn.Module
     weight: float  # the term's λ
     size: int  # how many ratings, words or items the loss sums over in one epoch
+    step_floats: int  # about how many numbers one step holds, beside the weights
 
-    # Whether the fitted model answers with this network, or it only guides the others.
-    answers: ClassVar[bool] = True
+    # Whether the fitted model keeps this network, or it only helps to train the others.
+    is_saved: ClassVar[bool] = True
 
     @property
     def learning_rate(self) -> float:
         """The rate that suits this task's network."""
         return LEARNING_RATE
 
-    def start(self) -> None:
+    def initialise(self) -> None:
         """Replace any random starting weights with better ones."""
         return
 

@@ -1,5 +1,6 @@
-"""word2vec, from gensim."""
+"""word2vec, from gensim, which is optional."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,7 +8,10 @@ from itertools import pairwise
 import numpy as np
 
 from xdcf.arrays import Floats
+from xdcf.errors import MissingExtraError
 from xdcf.models.neural.vocabulary import Corpus
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,21 @@ class _Sentences:
     def __iter__(self) -> Iterator[list[int]]:
         for start, stop in pairwise(self.corpus.starts):
             yield self.corpus.codes[start:stop].tolist()
+
+
+def can_use_word2vec(required: bool) -> bool:
+    """Whether gensim is installed. Vectors that are trained further can start without it."""
+    try:
+        import gensim  # noqa: F401
+    except ImportError as error:
+        if required:
+            raise MissingExtraError(
+                "tie_words=False takes its word vectors from gensim, which is not installed. "
+                "Run pip install gensim, or use tie_words=True."
+            ) from error
+        logger.warning("gensim is not installed, so the word vectors start at random.")
+        return False
+    return True
 
 
 def word_vectors(corpus: Corpus, words: int, size: int, seed: int, as_start: bool) -> Floats:
