@@ -7,7 +7,9 @@ void bind_dense(py::module_&);
 void bind_data(py::module_&);
 void bind_exposure(py::module_&);
 void bind_psychometric(py::module_&);
+void bind_ranker(py::module_&);
 void bind_ranking(py::module_&);
+void bind_signals(py::module_&);
 void bind_reading(py::module_&);
 }  // namespace xdcf::bindings
 
@@ -21,6 +23,8 @@ PYBIND11_MODULE(kernels, module) {
   bind_reading(module);
   bind_exposure(module);
   bind_psychometric(module);
+  bind_ranker(module);
   bind_ranking(module);
+  bind_signals(module);
   bind_classical(module);
 }

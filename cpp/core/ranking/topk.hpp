@@ -46,6 +46,10 @@ class Leaders {
   std::vector<Entry> entries_;
 };
 
+// Appends the places of the `count` highest positive scores, in no order; among equals, the first.
+// The scores are padded with zeros to a whole number of vectors.
+void select_best(Span<const float> scores, Offset count, std::vector<Code>& places);
+
 // The best columns of each row of `scores`. A score of minus infinity or NaN is never chosen.
 void top_k(Matrix<const float> scores, Matrix<Code> columns, Matrix<float> best,
            const Workers& workers);

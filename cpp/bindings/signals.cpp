@@ -1,0 +1,110 @@
+// Fitting the ranker's signals: factors and links.
+#include "bindings/sparse.hpp"
+
+namespace xdcf::bindings {
+namespace {
+
+using namespace ranking;
+
+Selection selection_of(const py::object& owner) {
+  Selection selection{span_field<float>(owner, "column_weights"),
+                      span_field<Code>(owner, "most"),
+                      {},
+                      owner.attr("square").cast<bool>(),
+                      owner.attr("budget").cast<Offset>()};
+  require_within(selection.most, 0, INT32_MAX);
+  require(selection.budget > 0, "the budget must be positive");
+  if (!owner.attr("domains").is_none()) {
+    selection.domains = span_field<Domain>(owner, "domains", selection.most.size);
+    require(selection.most.size == selection.column_weights.size, "domains need a square table");
+  }
+  return selection;
+}
+
+py::tuple joined(const std::vector<Links>& chunks, Offset rows) {
+  Offset total = 0;
+  for (const Links& chunk : chunks) total += chunk.columns.size();
+  In<Offset> starts(rows + 1);
+  In<Code> columns(total);
+  In<float> values(total);
+  Offset* start = starts.mutable_data();
+  *start = 0;
+  for (const Links& chunk : chunks) {
+    std::copy(chunk.columns.begin(), chunk.columns.end(), columns.mutable_data() + *start);
+    std::copy(chunk.values.begin(), chunk.values.end(), values.mutable_data() + *start);
+    for (const Offset count : chunk.counts) start[1] = start[0] + count, ++start;
+  }
+  return py::make_tuple(starts, columns, values);
+}
+
+}  // namespace
+
+void bind_signals(py::module_& module) {
+  module.def("solve_users", [](py::object owner, py::object by_user, int threads) {
+    const Als als = als_of(owner);
+    const Sparse seen = weighted_field(by_user, -1, als.items.rows).pattern;
+    In<float> users({seen.rows(), als.items.cols});
+    const auto out = out_matrix<float>(users);
+    run(threads, [&](auto& workers) { solve_users(als, seen, out, workers); });
+    return users;
+  });
+
+  module.def("sum_over_users", [](py::object by_item, In<float> users, In<float> at, float base,
+                                  float slope, int threads) {
+    const auto factors = padded(matrix(users)), point = matrix(at, -1, factors.cols);
+    const Sparse seen = weighted_field(by_item, point.rows, factors.rows).pattern;
+    In<float> sums({point.rows, point.cols});
+    const auto out = out_matrix<float>(sums);
+    run(threads,
+        [&](auto& workers) { sum_over_users(seen, factors, point, base, slope, out, workers); });
+    return sums;
+  });
+
+  module.def("step_items", [](py::object owner, In<float> sums, bool first, int threads) {
+    const auto given = padded(matrix(sums));
+    require(given.cols <= kMaxRank, "there are too many factors");
+    const auto grams = matrix_field<float>(owner, "grams", -1, given.cols * given.cols);
+    const auto state = [&](const char* name) {
+      return out_matrix<float>(owner.attr(name), given.rows, given.cols);
+    };
+    const ItemDescent descent{span_field<std::uint8_t>(owner, "groups", given.rows),
+                              grams,
+                              owner.attr("ridge").cast<float>(),
+                              span_field<float>(owner, "loads", given.rows),
+                              matrix_field<float>(owner, "strengths", grams.rows, given.cols),
+                              state("factors"),
+                              state("residuals"),
+                              state("directions")};
+    require_within(descent.groups, 0, grams.rows);
+    run(threads, [&](auto& workers) { step_items(descent, given, first, workers); });
+  });
+
+  module.def("top_products", [](py::object left, py::object right, py::object owner, int threads) {
+    const Selection selection = selection_of(owner);
+    const Weighted second = weighted_field(right, -1, selection.column_weights.size);
+    const Weighted first = weighted_field(left, selection.most.size, second.pattern.rows());
+    return joined(
+        run(threads,
+            [&](auto& workers) { return top_products(first, second, selection, workers); }),
+        selection.most.size);
+  });
+
+  module.def("top_transitions", [](In<Offset> starts, In<Code> items, In<double> times, int steps,
+                                   float decay, float backward, float seconds, py::object owner,
+                                   int threads) {
+    const Selection selection = selection_of(owner);
+    const Offset count = selection.most.size;
+    const Sparse by_user = sparse(starts, items, count);
+    const auto when = span(times, by_user.columns.size);
+    require(count == selection.column_weights.size && when.size <= UINT32_MAX && steps > 0,
+            "the table of transitions has the wrong size");
+    const Window window{steps, decay, backward, seconds};
+    return joined(run(threads,
+                      [&](auto& workers) {
+                        return top_transitions(by_user, when, window, selection, workers);
+                      }),
+                  count);
+  });
+}
+
+}  // namespace xdcf::bindings

@@ -1,0 +1,50 @@
+// Tables of each item's strongest links to other items.
+#pragma once
+
+#include <vector>
+
+#include "core/base/parallel.hpp"
+
+namespace xdcf::ranking {
+
+// A sparse matrix of positive values. Without values, every entry is 1.
+struct Weighted {
+  Sparse pattern;
+  Span<const float> values;
+
+  float value(Offset entry) const { return values.size ? values[entry] : 1; }
+};
+
+// Which of a row's sums are kept.
+struct Selection {
+  Span<const float> column_weights;  // each sum is multiplied by its column's
+  Span<const Code> most;             // by row
+  // By item. If given, a row keeps its most within its own domain, and as many in the others.
+  Span<const Domain> domains;
+  bool square;    // rows and columns are the same things, and none is linked to itself
+  Offset budget;  // a row that would take more additions than this uses a spread of its entries
+};
+
+// Consecutive rows, each with its strongest link first.
+struct Links {
+  std::vector<Offset> counts;
+  std::vector<Code> columns;
+  std::vector<float> values;
+};
+
+// The largest entries in each row of left * right.
+std::vector<Links> top_products(Weighted left, Weighted right, const Selection& selection,
+                                const Workers& workers);
+
+// How an event counts for one that is some steps from it.
+struct Window {
+  int steps;
+  float decay, backward;  // the factor for each step, and for coming before
+  float seconds;          // an event this far away in time counts half as much extra
+};
+
+// For each item, those that most often follow it in these users' events.
+std::vector<Links> top_transitions(Sparse by_user, Span<const double> times, Window window,
+                                   const Selection& selection, const Workers& workers);
+
+}  // namespace xdcf::ranking

@@ -1,0 +1,198 @@
+#include "core/ranking/scorer.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/base/eight.hpp"
+#include "core/base/random.hpp"
+#include "core/ranking/evidence.hpp"
+
+namespace xdcf::ranking {
+namespace {
+
+// The head has at least this many items, and four for each candidate.
+constexpr Offset kHeadSize = 2048;
+
+// A short vector says little, so it is not stretched all the way to length 1.
+std::vector<float> inverse_lengths(Matrix<const float> factors) {
+  std::vector<float> squares(factors.rows);
+  for (Offset row = 0; row < factors.rows; ++row)
+    squares[row] = dot8(factors[row], factors[row], factors.cols);
+  const float mean = std::accumulate(squares.begin(), squares.end(), 0.0) / (factors.rows + 1);
+  for (float& square : squares) square = 1 / std::sqrt(square + 0.02f * mean + 1e-12f);
+  return squares;
+}
+
+// Adds the slots that stand for all that is not a candidate, and how many items each stands for.
+void sample_rest(Evidence& evidence, Span<const Code> far, Random& random, std::vector<Code>& slots,
+                 float* stands_for) {
+  // Near ones are drawn by their score, at even steps through the running total.
+  const std::vector<float>& scores = evidence.shortlist_scores;
+  const double step = std::accumulate(scores.begin(), scores.end(), 0.0) / kNearRows;
+  double total = 0, next = step * random.uniform();
+  for (Code slot = 0, drawn = 0; slot < Code(scores.size()) && drawn < kNearRows; ++slot) {
+    if (!((total += scores[slot]) > next)) continue;
+    *stands_for++ = std::max<float>(step / scores[slot], 1);
+    slots.push_back(slot);
+    next += step * (std::floor((total - next) / step) + 1);
+    ++drawn;
+  }
+  for (int draw = 0; draw < kFarRows && far.size > 0; ++draw) {
+    const Code item = far[random.below(far.size)];
+    if (evidence.slot_of(item) >= 0) continue;
+    *stands_for++ = float(far.size) / kFarRows;
+    slots.push_back(evidence.slot_for(item));
+  }
+}
+
+}  // namespace
+
+Scorer::Scorer(Signals signals)
+    : signals_(std::move(signals)),
+      popularity_(signals_.members.size),
+      inverse_lengths_(inverse_lengths(signals_.als.items)),
+      inverse_content_lengths_(inverse_lengths(signals_.content_factors)),
+      leading_rank_(std::min<int>(kLeadingRank, signals_.als.items.cols)) {
+  std::vector<std::pair<float, Code>> order;
+  for (Code item = 0; item < signals_.members.size; ++item) {
+    popularity_[item] = std::max(0.0f, signals_.item_columns[item][kPopularity]);
+    if (signals_.members[item]) order.push_back({-popularity_[item], item});
+  }
+  std::sort(order.begin(), order.end());
+  leading_.reserve(order.size() * leading_rank_);
+  for (const auto& [negated, item] : order) {
+    by_popularity_.push_back(item);
+    const bool is_new =
+        signals_.content_factors.cols > 0 && signals_.item_columns[item][kLogCount] == 0;
+    const float* factors = is_new ? signals_.content_factors[item] : signals_.als.items[item];
+    leading_.insert(leading_.end(), factors, factors + leading_rank_);
+  }
+}
+
+Scorer::~Scorer() = default;
+
+std::vector<Code> Scorer::most_popular(const Query& query, Offset most) const {
+  std::vector<Code> places;
+  for (std::size_t at = 0; at < by_popularity_.size() && Offset(places.size()) < most; ++at) {
+    if (query.allowed.size == 0 || query.allowed[by_popularity_[at]]) places.push_back(at);
+  }
+  return places;
+}
+
+template <class Work>
+void Scorer::for_each_user(const Query& query, const Workers& workers, Work work) const {
+  const std::vector<Code> head =
+      most_popular(query, query.allow.rows() > 0 ? 0 : std::max(kHeadSize, 4 * query.depth));
+  std::vector<std::unique_ptr<Evidence>> busy(workers.threads());
+  const Offset grain = std::clamp<Offset>(2048 / query.depth, 1, 8);
+  workers.parallel_for(query.histories.size, grain, [&](Offset begin, Offset end, int worker) {
+    std::unique_ptr<Evidence>& evidence = busy[worker];
+    if (!evidence) {
+      if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+        evidence = std::move(idle_.back());
+        idle_.pop_back();
+      }
+      if (!evidence) evidence = std::make_unique<Evidence>(*this);
+      evidence->begin(query, span_of(head));
+    }
+    for (Offset row = begin; row < end; ++row) {
+      evidence->gather(row);
+      evidence->choose_candidates(row);
+      work(*evidence, row);
+    }
+  });
+  for (std::unique_ptr<Evidence>& evidence : busy) {
+    if (!evidence) continue;
+    evidence->end();
+    const std::lock_guard lock(mutex_);
+    idle_.push_back(std::move(evidence));
+  }
+}
+
+void Scorer::top(const Query& query, const Blend& blend, Matrix<const float> limits,
+                 const Lists& lists, const Workers& workers) const {
+  for_each_user(query, workers, [&](Evidence& evidence, Offset user) {
+    const std::vector<Code>& slots = evidence.candidates;
+    const Matrix<float> features = evidence.describe(slots);
+    for (Offset row = 0; row < features.rows; ++row) {
+      for (Offset at = 0; at < features.cols; at += 8) {
+        const Eight low = load8(limits[0] + at), high = load8(limits[1] + at);
+        const Eight value = load8(features[row] + at), raised = value > low ? value : low;
+        store(features[row] + at, raised < high ? raised : high);
+      }
+    }
+    evidence.units.resize(features.rows * kUnits);
+    evidence.outputs.resize(features.rows);
+    blend.apply(features, evidence.units.data(), evidence.outputs.data());
+
+    std::vector<Code>& rows = evidence.listed;
+    rows.resize(features.rows);
+    std::iota(rows.begin(), rows.end(), 0);
+    for (float& output : evidence.outputs) output = std::max(-80.0f, output);
+    const Offset length = std::min(lists.items.cols, features.rows);
+    std::partial_sort(rows.begin(), rows.begin() + length, rows.end(), [&](Code a, Code b) {
+      const float left = evidence.outputs[a], right = evidence.outputs[b];
+      return left > right ||
+             (left == right && evidence.item_at(slots[a]) < evidence.item_at(slots[b]));
+    });
+    for (Offset place = 0; place < lists.items.cols; ++place) {
+      const bool filled = place < length;
+      lists.items[user][place] = filled ? evidence.item_at(slots[rows[place]]) : -1;
+      lists.scores[user][place] = filled ? 1 / (1 + std::exp(-evidence.outputs[rows[place]])) : 0;
+    }
+    if (lists.because.cols == 0) return;
+    std::fill_n(lists.reasons[user], lists.reasons.cols, kPopular);
+    std::fill_n(lists.because[user], lists.because.cols, -1);
+    evidence.explain(blend, {rows.data(), length}, lists.reasons[user], lists.because[user]);
+  });
+}
+
+void Scorer::write_examples(const Query& query, Sparse wanted, std::uint64_t seed,
+                            const Examples& examples, const Workers& workers) const {
+  std::vector<Code> allowed = most_popular(query, by_popularity_.size());
+  for (Code& place : allowed) place = by_popularity_[place];
+  const Offset rows = examples.wanted.cols;
+  for_each_user(query, workers, [&](Evidence& evidence, Offset user) {
+    float *stands_for = examples.stands_for[user], *answers = examples.wanted[user];
+    std::fill_n(stands_for, rows, 0.0f);
+    std::fill_n(answers, rows, 0.0f);
+    const auto write = [&](const std::vector<Code>& slots, Offset first, Offset end) {
+      const Matrix<float> features = evidence.describe(slots);
+      float* out = examples.features[user * rows + first];
+      std::fill(std::copy_n(features.data, features.rows * features.cols, out),
+                out + (end - first) * features.cols, 0.0f);
+    };
+    const std::vector<Code>& candidates = evidence.candidates;
+    std::vector<float>& scores = evidence.shortlist_scores;
+    std::fill_n(stands_for, candidates.size(), 1.0f);
+    write(candidates, 0, examples.candidates);
+
+    Random random(seed, user);
+    std::vector<Code> rest;
+    for (const Code item : wanted[user]) {
+      const Code slot = evidence.slot_for(item);
+      const Offset row = std::find(candidates.begin(), candidates.end(), slot) - candidates.begin();
+      if (row < Offset(candidates.size())) {
+        answers[row] = 1;
+      } else {
+        rest.push_back(slot);
+      }
+    }
+    for (const std::vector<Code>& taken : {candidates, rest}) {
+      for (const Code slot : taken) {
+        if (slot < Code(scores.size())) scores[slot] = 0;
+      }
+    }
+    random.shuffle(rest.data(), rest.size());
+    const float each = std::max(1.0f, float(rest.size()) / kWantedRows);
+    rest.resize(std::min<Offset>(rest.size(), kWantedRows));
+    for (float* column : {stands_for, answers})
+      std::fill_n(column + examples.candidates, rest.size(), each);
+    sample_rest(evidence, span_of(allowed), random, rest,
+                stands_for + examples.candidates + rest.size());
+    write(rest, examples.candidates, rows);
+  });
+}
+
+}  // namespace xdcf::ranking
