@@ -24,14 +24,19 @@ void bind_dense(py::module_& module) {
     return result;
   });
 
-  module.def("sum_rows", [](In<Offset> starts, In<Code> columns, In<float> b, int threads) {
-    const auto right = padded(matrix(b));
-    const Sparse pattern = sparse(starts, columns, right.rows);
-    In<float> result({pattern.rows(), right.cols});
-    const auto out = out_matrix<float>(result);
-    run(threads, [&](auto& workers) { sum_rows(pattern, right, out, workers); });
-    return result;
-  });
+  module.def(
+      "sum_rows",
+      [](In<Offset> starts, In<Code> columns, In<float> b, int threads, py::object weights) {
+        const auto right = padded(matrix(b));
+        const auto by_entry =
+            weights.is_none() ? Span<const float>{} : span(exactly<float>(weights), columns.size());
+        const Sparse pattern = sparse(starts, columns, right.rows);
+        In<float> result({pattern.rows(), right.cols});
+        const auto out = out_matrix<float>(result);
+        run(threads, [&](auto& workers) { sum_rows(pattern, by_entry, right, out, workers); });
+        return result;
+      },
+      py::arg(), py::arg(), py::arg(), py::arg(), py::arg() = py::none());
 }
 
 }  // namespace xdcf::bindings

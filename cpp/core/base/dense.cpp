@@ -55,14 +55,16 @@ void cross_product(Matrix<const float> a, Matrix<const float> b, Matrix<double> 
   }
 }
 
-void sum_rows(Sparse pattern, Matrix<const float> b, Matrix<float> out, const Workers& workers) {
+void sum_rows(Sparse pattern, Span<const float> weights, Matrix<const float> b, Matrix<float> out,
+              const Workers& workers) {
   workers.parallel_for(pattern.rows(), 128, [&](Offset begin, Offset end, int) {
     for (Offset row = begin; row < end; ++row) {
       std::fill_n(out[row], b.cols, 0.0f);
       const Span<const Code> columns = pattern[row];
       for (Offset at = 0; at < columns.size; ++at) {
         prefetch_row(b[columns[std::min(at + 8, columns.size - 1)]], b.cols);
-        add_scaled(out[row], 1, b[columns[at]], b.cols);
+        add_scaled(out[row], weights.size ? weights[pattern.starts[row] + at] : 1, b[columns[at]],
+                   b.cols);
       }
     }
   });

@@ -16,7 +16,8 @@ void product(Matrix<const float> a, Matrix<const float> b, Matrix<float> out,
 void cross_product(Matrix<const float> a, Matrix<const float> b, Matrix<double> out,
                    const Workers& workers);
 
-// out = S b, for a sparse S of ones. The width of b is a multiple of kRowUnit.
-void sum_rows(Sparse pattern, Matrix<const float> b, Matrix<float> out, const Workers& workers);
+// out = S b, for a sparse S of these weights, or of ones. The width of b is a multiple of kRowUnit.
+void sum_rows(Sparse pattern, Span<const float> weights, Matrix<const float> b, Matrix<float> out,
+              const Workers& workers);
 
 }  // namespace xdcf

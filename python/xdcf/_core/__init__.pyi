@@ -6,8 +6,10 @@ from .data import *  # noqa: F403
 from .dense import *  # noqa: F403
 from .exposure import *  # noqa: F403
 from .psychometric import *  # noqa: F403
+from .ranker import *  # noqa: F403
 from .ranking import *  # noqa: F403
 from .reading import *  # noqa: F403
+from .signals import *  # noqa: F403
 
 available: list[str]
 isa: str

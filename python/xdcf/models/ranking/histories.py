@@ -77,7 +77,7 @@ class Histories:
         places = np.flatnonzero(keep)
         return self.at(np.searchsorted(places, self.starts), places)
 
-    def at(self, starts: Offsets, places: Array) -> Self:
+    def at(self, starts: Offsets, places: Array | slice) -> Self:
         """The events at these places, divided into histories by ``starts``."""
         columns = (getattr(self, each.name) for each in fields(self)[1:])
         return type(self)(starts, *(None if x is None else x[places] for x in columns))  # type: ignore[arg-type]

@@ -1,0 +1,216 @@
+"""Fitting a ranking: signals without the held-out events, the blend on those, then all again."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Literal, TypeAlias
+
+from xdcf.arrays import Codes, Domains, Mask
+from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.data.index import Index
+from xdcf.models.ranking.blend import fit_blend, fixed_blend
+from xdcf.models.ranking.census import Census
+from xdcf.models.ranking.histories import Histories
+from xdcf.models.ranking.holdout import ALL_ITEMS, NEW_ITEMS, Holdout, Method
+from xdcf.models.ranking.ranking import Ranking, item_domains
+from xdcf.models.ranking.related import related_items
+from xdcf.models.ranking.scorer import Scorer, Signals
+from xdcf.models.ranking.shards import Shard, Shards
+from xdcf.models.ranking.signals import SIGNALS
+from xdcf.models.ranking.signals.base import Signal, SignalData
+from xdcf.runtime import progress, serial_blas
+
+HoldoutSetting: TypeAlias = Literal["auto"] | Method
+
+_log = logging.getLogger(__name__)
+
+
+def fit_ranking(
+    histories: Histories,
+    index: Index,
+    *,
+    target: int | None = None,
+    holdout: HoldoutSetting = "auto",
+    signals: Sequence[str] | None = None,
+    items: Catalogue | None = None,
+    users: Catalogue | None = None,
+    guests: Histories | None = None,
+    seed: int = 0,
+    threads: int = 1,
+) -> Ranking:
+    """Learn a ranking in this process.
+
+    Args:
+        histories: The events of the users of ``index``.
+        index: What the codes stand for.
+        target: The code of the kind of event to predict, or None for all kinds.
+        holdout: What the blend learns to predict. Without times, it is always ``"random"``.
+        signals: Names from ``SIGNALS``, or None for all. One alone is not blended.
+        items, users: Their features, if any.
+        guests: Events of no known user, in any number of rows.
+        seed: Of every random choice.
+        threads: How many to use. The result does not depend on it.
+    """
+    shards = _local(histories, index, users, guests, threads)
+    return Recipe(target, holdout, signals, items, seed, threads).fit(shards, item_domains(index))
+
+
+def update_ranking(
+    ranking: Ranking,
+    histories: Histories,
+    index: Index,
+    old_items: Codes,
+    *,
+    items: Catalogue | None = None,
+    catalogue_changed: bool = False,
+    users: Catalogue | None = None,
+    guests: Histories | None = None,
+    seed: int = 0,
+    threads: int = 1,
+) -> Ranking:
+    """The same blend over signals that know the latest events and items.
+
+    ``histories`` holds all events, old and new. ``old_items`` has the old code of each item of
+    ``index``, or -1. The other arguments are those of ``fit_ranking``.
+    """
+    shards, scorers = _local(histories, index, users, guests, threads), []
+    now = max((x.time.max() for x in (histories, guests) if x and x.time is not None), default=0)
+    with serial_blas():
+        for scorer in ranking.renumbered(old_items, index).scorers:
+            old = scorer.signals
+            previous = {
+                name: x
+                for name, x in old.fitted.items()
+                if name != "content" or not catalogue_changed
+            }
+            data = SignalData(
+                _among(shards, old.members),
+                old.traits,
+                len(histories),
+                max(float(now), old.now),
+                old.members,
+                old.domains,
+                items,
+                seed,
+                threads,
+                previous=previous,
+                is_update=True,
+            )
+            scorers.append(
+                replace(scorer, signals=_fit_signals(data, list(old.fitted), old.fitted))
+            )
+    return replace(ranking, scorers=tuple(scorers))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of ``fit_ranking``, for events that may be anywhere."""
+
+    target: int | None
+    holdout: HoldoutSetting
+    signals: Sequence[str] | None
+    items: Catalogue | None
+    seed: int
+    threads: int
+
+    def fit(self, shards: Shards[Shard], domains: Domains) -> Ranking:
+        with serial_blas():
+            fitted = [
+                self._fit_scorer(_among(shards, members), members, domains)
+                for members in related_items(shards, domains, self.seed)
+            ]
+        return Ranking(tuple(scorer for scorer, _ in fitted), fitted[0][1])
+
+    def _fit_scorer(
+        self, shards: Shards[Shard], members: Mask, domains: Domains
+    ) -> tuple[Scorer, str]:
+        census = Census.of(shards, self.target, domains)
+        method = _method(self.holdout, census)
+        traits = replace(census.traits, follows_trends=method == "time" and census.traits.has_dates)
+        whole = SignalData(
+            shards,
+            traits,
+            census.events,
+            census.now,
+            members,
+            domains,
+            self.items,
+            self.seed,
+            self.threads,
+        )
+        names = list(SIGNALS if self.signals is None else self.signals)
+        if len(set(names)) == 1:
+            return _alone(whole, names[0]), "none"
+
+        described = (
+            None if self.items is None or "content" not in names else self.items.described & members
+        )
+        holdout = Holdout.of(method, census, domains, described, len(shards), self.seed)
+        split, now = shards.map(holdout.split), holdout.cut if method == "time" else census.now
+        kept = replace(whole, shards=split.map(itemgetter(0)), now=now, fitted={})
+        signals, cases = _fit_signals(kept, names), split.total(itemgetter(1))
+        # An item that only held-out events name would give them away by being there at all.
+        known = kept.item_users > 0 if described is None else (kept.item_users > 0) | described
+        scopes = {ALL_ITEMS: known, NEW_ITEMS: holdout.new_items}
+        scopes |= {each.scope: known & (domains == each.scope) for each in cases if each.scope >= 0}
+        del split, kept
+        started = time.perf_counter()
+        blend = fit_blend(signals, cases, scopes, self.seed, self.threads)
+        _log.info("Learned the blend by %s in %.2f s", method, time.perf_counter() - started)
+        whole = replace(whole, previous=signals.fitted)
+        return Scorer(_fit_signals(whole, list(signals.fitted)), blend), method
+
+
+def _method(setting: HoldoutSetting, census: Census) -> Method:
+    if not census.traits.has_order:
+        return "random"
+    if setting == "auto" and census.times[0] == census.times[-1]:
+        return "random"
+    return setting if setting != "auto" else "time" if census.traits.has_dates else "last"
+
+
+def _fit_signals(
+    data: SignalData, names: Sequence[str], usual: dict[str, Signal] | None = None
+) -> Signals:
+    """``usual`` has what stays in place of a signal that the data no longer supports."""
+    for name in progress([x for x in SIGNALS if x in (*names, "popularity")], "Fitting the ranker"):
+        started = time.perf_counter()
+        if signal := SIGNALS[name](data) or (usual or {}).get(name):
+            data.fitted[name] = signal
+            _log.info("Fitted the signal %s in %.2f s", name, time.perf_counter() - started)
+    return Signals(data.fitted, data.members, data.domains, data.traits, data.now)
+
+
+def _alone(data: SignalData, name: str) -> Scorer:
+    """One method's own order. Popularity only fills the list where it says nothing."""
+    signals = _fit_signals(data, [name])
+    if name == "history":  # even where nobody buys again
+        signals.fitted[name] = Signal(own_history=True)
+    return Scorer(signals, fixed_blend(signals, signals.usual_mix(popularity=1e-4)))
+
+
+def _local(
+    histories: Histories,
+    index: Index,
+    users: Catalogue | None,
+    guests: Histories | None,
+    threads: int,
+) -> Shards[Shard]:
+    return Shards(
+        [
+            Shard(
+                histories,
+                len(index.items),
+                threads,
+                0,
+                None if users is None else users.terms,
+                guests,
+            )
+        ]
+    )
+
+
+def _among(shards: Shards[Shard], members: Mask) -> Shards[Shard]:
+    return shards if members.all() else shards.map(Shard.among, members)

@@ -1,0 +1,161 @@
+"""A fitted ranking. It holds nothing of any user: a list follows from the items and a history."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Final, Self
+
+import numpy as np
+
+from xdcf import _core
+from xdcf.arrays import Codes, Domains, Floats, Mask, lookup, owners
+from xdcf.data.index import Index
+from xdcf.data.sparse import Sparse
+from xdcf.models.ranking.histories import Histories
+from xdcf.models.ranking.scorer import Asked, Scorer, Top
+from xdcf.models.ranking.similarity import directions, similarities
+from xdcf.models.storage.shapes import Sizes, require
+
+# By code: ``Reason`` of scorer.hpp, and one more.
+REASONS: Final = ("popular", "similar", "bought before", "viewed before", "new and similar")
+_SIMILAR: Final = REASONS.index("similar")
+
+# Items are compared in blocks of about this many cells, never as one items × items matrix.
+_BLOCK_CELLS: Final = 1 << 18
+# Made-up events, spread as everyone's are, in a user's shares of unrelated domains.
+_SHARE_PRIOR: Final = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """One scorer for each set of related domains, which is usually one in all."""
+
+    scorers: tuple[Scorer, ...]
+    holdout: str  # how the first one's blend was taught; "none" if it is a fixed one
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"scorers": self.scorers, "holdout": self.holdout}
+
+    @property
+    def now(self) -> float:
+        """The time of the latest event, or 0 if there are no times."""
+        return max(scorer.signals.now for scorer in self.scorers)
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """The names of the signals that the data could support."""
+        return tuple({name: 0 for scorer in self.scorers for name in scorer.signals.fitted})
+
+    def top(
+        self,
+        histories: Histories,
+        users: Codes,
+        k: int,
+        *,
+        allowed: Mask | None = None,
+        allow: Sparse | None = None,
+        deny: Sparse | None = None,
+        profiles: Sparse | None = None,
+        exclude_seen: bool = True,
+        reasons: bool = False,
+        threads: int = 1,
+    ) -> Top:
+        """The best ``k`` items for each user, with their chances.
+
+        Args:
+            histories: The events that ``users`` refers to.
+            users: Codes of ``histories``; -1 has no events.
+            k: The length of a list. It is padded with -1 only where too few items are allowed.
+            allowed: By item, whether any list may have it.
+            allow, deny: A row for each of ``users``: the only items to list, and those not to.
+            profiles: A row for each of ``users``: the terms of their features.
+            exclude_seen: Leave out the items that the user has an event of the target kind with.
+            reasons: Also give each entry's place in ``REASONS``, and the item that did most for it.
+            threads: How many to use. The result does not depend on it.
+        """
+        asked = Asked(histories, users, exclude_seen, allowed, allow, deny, profiles)
+        if len(self.scorers) == 1:
+            top = self.scorers[0].top(asked, k, reasons, threads)
+        else:
+            top = self._merged(asked, k, reasons, threads)
+        if reasons:
+            is_new = (top.reason == _SIMILAR) & (self._item_users[top.items] == 0)
+            top.reason[is_new] = len(REASONS) - 1
+        return top
+
+    def similar(
+        self, items: Codes, k: int, allowed: Mask | None, threads: int
+    ) -> tuple[Codes, Floats]:
+        """For each item the ``k`` others most like it, padded with -1, and their scores up to 1.
+
+        An unknown item gets none, and so does one with no events and no description.
+        """
+        found, scores = np.full((len(items), k), -1, np.int32), np.zeros((len(items), k), "f4")
+        for scorer, units in zip(self.scorers, self._directions, strict=True):
+            members = scorer.signals.members
+            rows = np.flatnonzero(lookup(members, items))
+            # One pass over the items' factors serves eight as cheaply as one.
+            step, length = max(_BLOCK_CELLS // len(members), 8), min(k, len(members))
+            for start in range(0, len(rows) if k else 0, step):
+                block = rows[start : start + step]
+                cells = similarities(scorer.signals, units, items[block], threads)
+                cells[~cells.any(axis=1)] = cells[np.arange(len(block)), items[block]] = -np.inf
+                cells[:, ~members if allowed is None else ~(members & allowed)] = -np.inf
+                found[block, :length], scores[block, :length] = _core.top_k(cells, length, threads)
+        return found, scores
+
+    def renumbered(self, old_items: Codes, index: Index) -> Self:
+        """For the items of ``index``, given the old code of each, or -1 for a new one."""
+        domains, scorers = item_domains(index), []
+        new_items = np.full(len(self.scorers[0].signals.members), -1, np.int32)
+        new_items[old_items[old_items >= 0]] = np.flatnonzero(old_items >= 0)
+        # A new item goes where its domain is, and a new domain with the largest.
+        homes = np.zeros(domains.max() + 1, np.int16)
+        for place, scorer in enumerate(self.scorers):
+            homes[domains[lookup(scorer.signals.members, old_items)]] = place
+        for place, scorer in enumerate(self.scorers):
+            fitted = {
+                name: x.renumbered(old_items, new_items)
+                for name, x in scorer.signals.fitted.items()
+            }
+            signals = replace(
+                scorer.signals, fitted=fitted, members=homes[domains] == place, domains=domains
+            )
+            scorers.append(replace(scorer, signals=signals))
+        return replace(self, scorers=tuple(scorers))
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        require(self.scorers, "the ranker has no scorer")
+        for scorer in self.scorers:
+            scorer.check_shapes(sizes)
+        owned = np.sum([scorer.signals.members for scorer in self.scorers], axis=0)
+        require((owned == 1).all(), "each item needs one scorer")
+
+    def _merged(self, asked: Asked, k: int, reasons: bool, threads: int) -> Top:
+        """Each scorer's chances, times its share of the user's events."""
+        events = asked.histories.renumbered(asked.users)
+        tops, total = [], max(self._item_users.sum(), 1)
+        for scorer in self.scorers:
+            members = scorer.signals.members
+            top = scorer.top(asked, k, reasons, threads)
+            own = np.bincount(owners(events.starts), members[events.item], events.user_count)
+            usual = (scorer.signals.item_users.sum() + 1) / total
+            top.scores[:] *= ((own + _SHARE_PRIOR * usual) / (events.counts() + _SHARE_PRIOR))[
+                :, None
+            ]
+            tops.append(top)
+        joined = Top(*(np.hstack(parts) for parts in zip(*tops, strict=True)))
+        order = np.argsort(np.where(joined.items < 0, 1, -joined.scores), axis=1, kind="stable")
+        return Top._make(np.take_along_axis(x, order[:, : min(k, x.shape[1])], 1) for x in joined)
+
+    @cached_property
+    def _item_users(self) -> Floats:
+        return np.sum([scorer.signals.item_users for scorer in self.scorers], axis=0)
+
+    @cached_property
+    def _directions(self) -> list[Floats]:
+        return [directions(scorer.signals) for scorer in self.scorers]
+
+
+def item_domains(index: Index) -> Domains:
+    """Each item's domain. Items that the domains share are ranked as one domain."""
+    return np.zeros(len(index.items), np.int16) if index.items.shared else index.items.home

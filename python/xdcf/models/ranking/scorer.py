@@ -1,0 +1,186 @@
+"""The fitted signals of some related domains, and their blend."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from xdcf import _core
+from xdcf.arrays import Codes, Domains, Floats, Levels, Mask, embed, padded
+from xdcf.data.sparse import Sparse
+from xdcf.models.ranking.census import Traits
+from xdcf.models.ranking.histories import Histories
+from xdcf.models.ranking.signals.base import Factors, Signal, Table
+from xdcf.models.storage.shapes import NOT_NEGATIVE, Sizes, require, shaped, within
+
+# The last four lanes, as in signals.hpp, and their shares in the score that picks candidates.
+_OTHER_SHARES: Final = {"als": 1.0, "content": 0.3, "popularity": 0.2, "history": 1.5}
+# The blend sees at least this many items that are new to the user, and two for each place.
+DEPTH: Final = 96
+_MOST_TERMS: Final = 2**26
+
+
+class Asked(NamedTuple):
+    """Whose lists are wanted, and what may be in them. A sparse part has a row for each user."""
+
+    histories: Histories
+    users: Codes  # -1 has no history
+    exclude_seen: bool = True
+    allowed: Mask | None = None
+    allow: Sparse | None = None
+    deny: Sparse | None = None
+    profiles: Sparse | None = None
+
+
+class Top(NamedTuple):
+    """A row for each user, padded with the item -1. The last two have no columns unless asked."""
+
+    items: Codes
+    scores: Floats
+    reason: Levels
+    because: Codes
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    mix: Floats  # by lane: the weights of the score that picks candidates
+    weights: Floats  # as in blend.hpp
+    limits: Floats  # the least and the greatest of each feature
+
+
+class _Parts(NamedTuple):
+    """As ``Signals`` in signals.hpp."""
+
+    members: Levels
+    domains: Domains
+    item_columns: Floats
+    tables: list[tuple[Sparse, int, int, bool]]
+    weightings: Floats
+    als: Factors | None
+    content_factors: Floats | None
+    terms: Sparse | None
+    kind_weights: Floats
+    uses_own_history: bool
+    has_order: bool
+    now: float
+    span: float
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    """All that turns a history and an item into features."""
+
+    fitted: dict[str, Signal]
+    members: Mask  # the items that it lists, and takes notice of in a history
+    domains: Domains  # by item
+    traits: Traits
+    now: float
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def part(self, name: str) -> Any:
+        """That field of the signal that has it, or None."""
+        values = (getattr(signal, name) for signal in self.fitted.values())
+        return next((value for value in values if value is not None), None)
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for signal in self.fitted.values() for table in signal.tables]
+
+    @property
+    def lanes(self) -> int:
+        return padded(sum(len(table.weightings) for table in self.tables) + len(_OTHER_SHARES))
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return 2 * self.lanes + _core.FIXED_FEATURES + self._item_columns.shape[1]
+
+    def usual_mix(self, **changed: float) -> Floats:
+        """The shares that the lanes start with."""
+        shares = [each.share for table in self.tables for each in table.weightings]
+        others = [
+            share * (name in self.fitted) for name, share in (_OTHER_SHARES | changed).items()
+        ]
+        unused = [0.0] * (self.lanes - len(shares) - len(others))
+        return np.array(shares + unused + others, np.float32)
+
+    @cached_property
+    def item_users(self) -> Floats:
+        """How many users each item has."""
+        return np.expm1(self._item_columns[:, 1].clip(0, 30))
+
+    @cached_property
+    def _item_columns(self) -> Floats:
+        columns = np.hstack([x.columns for x in self.fitted.values() if x.columns is not None])
+        return embed(columns, len(columns), padded(columns.shape[1]))
+
+    @cached_property
+    def native(self) -> _core.Scorer:
+        tables = []
+        weightings: list[tuple[float, ...]] = []
+        for table in self.tables:
+            tables.append((table.links, len(weightings), len(table.weightings), table.by_profile))
+            weightings += [
+                (1, w.per_event, w.per_span / self.traits.span, w.by_liking)
+                for w in table.weightings
+            ]
+        parts = _Parts(
+            self.members.view(np.uint8),
+            self.domains,
+            self._item_columns,
+            tables,
+            embed(np.reshape(weightings, (-1, 4)).T, 4, self.lanes),
+            self.part("als"),
+            self.part("content_factors"),
+            self.part("terms"),
+            self.traits.kind_weights,
+            any(signal.own_history for signal in self.fitted.values()),
+            self.traits.has_order,
+            self.now,
+            self.traits.span,
+        )
+        return _core.Scorer(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    signals: Signals
+    blend: Blend
+
+    def top(self, asked: Asked, k: int, reasons: bool, threads: int, depth: int = DEPTH) -> Top:
+        blend, depth = self.blend, max(depth, 2 * k)
+        return Top(
+            *self.signals.native.top(
+                asked,
+                blend.mix,
+                depth,
+                depth // 2,
+                blend.weights,
+                blend.limits,
+                k,
+                reasons,
+                threads,
+            )
+        )
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        signals, terms = self.signals, self.signals.part("terms")
+        shaped(signals, members=sizes.items)
+        require(next(iter(signals.fitted)) == "popularity", "the ranker lacks popularity")
+        require(terms is None or 0 <= terms.column_count <= _MOST_TERMS, "there are too many terms")
+        for signal in signals.fitted.values():
+            rows = [len(x) for x in (signal.columns, signal.content_factors) if x is not None]
+            require(set(rows) <= {sizes.items}, "a signal is for other items")
+            require(
+                all(x.links.column_count == sizes.items for x in signal.tables),
+                "links lead nowhere",
+            )
+        width = signals.width
+        shaped(
+            self.blend, mix=signals.lanes, weights=(width + 1, _core.BLEND_UNITS), limits=(2, width)
+        )
+        within(self.blend, mix=NOT_NEGATIVE)
+        _ = signals.native  # the core checks the rest

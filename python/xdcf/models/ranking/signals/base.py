@@ -1,0 +1,183 @@
+"""What a signal is fitted on, and what it leaves behind."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Final, Self
+
+import numpy as np
+
+from xdcf import _core
+from xdcf.arrays import Array, Codes, Domains, Floats, Levels, Mask, lookup, owners, starts_of
+from xdcf.data.sparse import Sparse
+from xdcf.models.ranking.census import Traits
+from xdcf.models.ranking.shards import Shard, Shards
+
+if TYPE_CHECKING:
+    from xdcf.data.catalogue.catalogue import Catalogue
+
+# A shard keeps this many times the links that will be kept, since their sums may change the order.
+_SHARD_SURPLUS: Final = 3
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """How the events of a history count when they vote. Each weighting is a lane of the core."""
+
+    share: float  # in the score that picks candidates, until held-out events say otherwise
+    per_event: float = 0.0  # the rate of decay for each later event
+    per_span: float = 0.0  # and for each span of all events
+    by_liking: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Each item's links to other items, strongest first."""
+
+    links: Sparse
+    weightings: tuple[Weighting, ...]
+    by_profile: bool = False  # the rows are the terms of users' profiles instead
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """As ``Als`` in als.hpp."""
+
+    items: Floats
+    groups: Levels
+    grams: Floats
+    confidence: float
+    ridge: float
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """Any of the things that the core can score with."""
+
+    tables: tuple[Table, ...] = ()
+    columns: Floats | None = None  # a row for each item
+    als: Factors | None = None
+    content_factors: Floats | None = None
+    terms: Sparse | None = None
+    own_history: bool = False
+
+    def renumbered(self, old_items: Codes, new_items: Codes) -> Self:
+        """For other items: ``old_items`` has each one's old code, and ``new_items`` the reverse.
+
+        Either is -1 where there is none.
+        """
+
+        def moved(table: Table) -> Table:
+            links = table.links if table.by_profile else table.links.rows(old_items)
+            links = replace(links, columns=new_items[links.columns], column_count=len(old_items))
+            return replace(
+                table, links=links.take(links.columns >= 0) if new_items.min() < 0 else links
+            )
+
+        columns, content_factors = (
+            None if rows is None else lookup(rows, old_items)
+            for rows in (self.columns, self.content_factors)
+        )
+        als = self.als and replace(
+            self.als,
+            items=lookup(self.als.items, old_items),
+            groups=lookup(self.als.groups, old_items),
+        )
+        terms = self.terms and self.terms.rows(old_items)
+        return type(self)(
+            tuple(map(moved, self.tables)), columns, als, content_factors, terms, self.own_history
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class SignalData:
+    """The events and catalogues of one fit."""
+
+    shards: Shards[Shard]
+    traits: Traits
+    event_count: int  # held out or not, so that both fits choose alike
+    now: float
+    members: Mask
+    domains: Domains
+    items: "Catalogue | None"
+    seed: int
+    threads: int
+    fitted: dict[str, Signal] = field(default_factory=dict)  # the signals before this one
+    previous: dict[str, Signal] = field(default_factory=dict)  # an earlier fit, to start from
+    is_update: bool = False  # ``previous`` lacks only the latest events
+
+    @cached_property
+    def item_users(self) -> Floats:
+        """How many users each item has."""
+        return self.shards.total(_item_users).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """As in links.hpp."""
+
+    column_weights: Array  # of float32
+    most: Codes
+    budget: int
+    domains: Domains | None = None
+    square: bool = True
+
+    def for_shards(self, count: int) -> "Selection":
+        return self if count == 1 else replace(self, most=self.most * np.int32(_SHARD_SURPLUS))
+
+    def of_product(self, left: Sparse, right: Sparse, threads: int) -> Sparse:
+        """The strongest entries in each row of ``left @ right``."""
+        return self.links(_core.top_products(left, right, self, threads))
+
+    def links(self, arrays: "tuple[np.ndarray, np.ndarray, np.ndarray]") -> Sparse:
+        starts, columns, values = arrays
+        return Sparse(starts, columns, len(self.column_weights), values)
+
+    def of_sum(self, *tables: Sparse) -> Sparse:
+        """The strongest entries of the sum of tables whose columns have been weighted already."""
+        rows, parts = len(self.most), [table.arrays for table in tables]
+        stacked = Sparse(
+            starts_of(np.concatenate([table.counts() for table in tables])),
+            np.concatenate([part[1] for part in parts]),
+            len(self.column_weights),
+            np.concatenate([part[2] for part in parts]),
+        )
+        picks = np.arange(len(stacked), dtype=np.int32).reshape(-1, rows).T.ravel()
+        each = Sparse(np.arange(rows + 1) * len(tables), picks, len(stacked))
+        plain = replace(self, column_weights=np.ones_like(self.column_weights), budget=2**40)
+        return plain.of_product(each, stacked, 1)
+
+
+def summed_links(
+    data: SignalData, selection: Selection, find: object, *arguments: object
+) -> Sparse:
+    """The links that ``find(shard, selection, *arguments)`` gives, over all shards."""
+    wide = selection.for_shards(len(data.shards))
+    links = data.shards.total(find, wide, *arguments, add=wide.of_sum)  # type: ignore[arg-type]
+    return links if wide is selection else selection.of_sum(links)
+
+
+def normalised(links: Sparse, row_weights: Array | None = None) -> Sparse:
+    """With each row multiplied by its weight, and all so that the mean link weighs about 1."""
+    values = links.arrays[2]
+    if row_weights is not None:
+        values = values * np.repeat(row_weights, links.counts())
+    sample = values[:: len(values) // 20_000 + 1]
+    return replace(links, values=values / np.float32(sample.mean() if len(sample) else 1))
+
+
+def leading(links: Sparse, most: int) -> Sparse:
+    """The first entries of each row."""
+    counts = np.minimum(links.counts(), most)
+    starts = starts_of(counts)
+    places = np.repeat(links.starts[:-1] - starts[:-1], counts) + np.arange(starts[-1])
+    return Sparse(starts, links.columns[places], links.column_count, links.arrays[2][places])
+
+
+def within_and_across(links: Sparse, domains: Domains) -> tuple[Sparse, Sparse]:
+    """The links between items of one domain, and those between two."""
+    within = domains[owners(links.starts)] == domains[links.columns]
+    return links.take(within), links.take(~within)
+
+
+def _item_users(shard: Shard) -> np.ndarray:
+    return shard.by_item.counts()

@@ -1,0 +1,78 @@
+"""Items that share users, by a walk from item to user to item (RP3β; Paudel et al., 2016).
+
+Links within a domain and across domains vote apart, so the blend can trust each as it deserves. A
+second step along the links reaches items that share no user.
+"""
+
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from xdcf.data.sparse import Sparse
+from xdcf.models.ranking.shards import Shard
+from xdcf.models.ranking.signals.base import (
+    Selection,
+    Signal,
+    SignalData,
+    Table,
+    Weighting,
+    leading,
+    normalised,
+    summed_links,
+    within_and_across,
+)
+
+# These were chosen on validation rows of the tasks in docs/ranker.md.
+_LINKS: Final = 100
+_SECOND_LINKS: Final = 50
+_FOLLOWED: Final = 25  # of each item's links, in the second step
+# A link is divided by these powers of the counts of its user, its source and its target.
+_USER_POWER: Final = 0.5
+_SOURCE_POWER: Final = 0.75
+_TARGET_POWER: Final = 0.4
+_RECENT: Final = Weighting(0.3, per_event=0.05, per_span=5)
+
+# The additions that all rows together may take for each event, and the least for one row.
+_BUDGET_AN_EVENT: Final = 1500
+_LEAST_BUDGET: Final = 20_000
+
+
+def fit(data: SignalData) -> Signal:
+    users, traits, shards = np.maximum(data.item_users, 1), data.traits, len(data.shards)
+    budget = _BUDGET_AN_EVENT * min(data.event_count, 3_000_000) // int(data.members.sum())
+    # An item that few have seen has few links worth their space.
+    most = np.minimum(_LINKS, 12 * users**2).astype(np.int32)
+    domains = data.domains if data.traits.has_domains else None
+    selection = Selection(
+        users**-_TARGET_POWER, most, max(budget // shards, _LEAST_BUDGET), domains
+    )
+    links = normalised(summed_links(data, selection, _walk), users**-_SOURCE_POWER)
+
+    weightings = (Weighting(1),) + (_RECENT,) * traits.has_order
+    liked = (Weighting(0.1, by_liking=True),) * traits.has_stars
+    tables = [Table(links, weightings + liked)]
+    if data.traits.has_domains:
+        within, across = within_and_across(links, data.domains)
+        tables = [
+            Table(normalised(within), weightings + liked),
+            Table(normalised(across), _less(weightings)),
+        ]
+    if _SECOND_LINKS:
+        second = replace(
+            selection, column_weights=np.ones_like(users), most=np.minimum(most, _SECOND_LINKS)
+        )
+        first = leading(links, _FOLLOWED)
+        twice = second.of_product(first, first, data.threads)
+        tables.append(Table(normalised(twice), _less(weightings[-1:])))
+    return Signal(tuple(tables))
+
+
+def _walk(shard: Shard, selection: Selection) -> Sparse:
+    weights = np.maximum(shard.by_user.counts(), 1).astype(np.float32) ** -_USER_POWER
+    by_item = replace(shard.by_item, values=weights[shard.by_item.columns])
+    return selection.of_product(by_item, shard.by_user, shard.threads)
+
+
+def _less(weightings: tuple[Weighting, ...]) -> tuple[Weighting, ...]:
+    return tuple(replace(each, share=each.share / 3) for each in weightings)
