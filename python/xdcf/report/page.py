@@ -90,6 +90,7 @@ class Displayable(ABC):
         """One self-contained HTML page.
 
         Args:
+        Args:
             path: A file to write it to as well. It may be new, empty, or an earlier page.
             force: Replace the file whatever it holds.
         """
