@@ -32,12 +32,12 @@ class Cut:
     def __repr__(self) -> str:
         return f"<Cut: {self.method}>"
 
-    def keep(self, events: _Events) -> Mask:
+    def keep(self, events: Table | _Events) -> Mask:
         """Which of these events a model may train on without learning about the test rows.
 
         Where time cannot tell, an event is dropped if a test row has its user and item.
         """
-        table = events.to_table()
+        table = events if isinstance(events, Table) else events.to_table()
         pairs = recoded(table, self.index)
         leaks = among(pairs, self.held)
         if self.times is not None and table.timestamp is not None:
@@ -47,7 +47,7 @@ class Cut:
             side = 0 if self.method == "new_users" else 1
             inside = (pairs.domain == self.domain) | (self.domain == NO_DOMAIN)
             leaks |= np.isin(pairs[side], self.held[side]) & (inside | (pairs.domain == NO_DOMAIN))
-        return ~leaks if self.earlier is None else ~leaks & self.earlier.keep(events)
+        return ~leaks if self.earlier is None else ~leaks & self.earlier.keep(table)
 
     def _deadlines(self, pairs: Pairs, times: Doubles) -> Doubles:
         """When each row's user stops training."""
