@@ -175,7 +175,7 @@ def test_amazon_files_are_told_apart_by_their_ids(read):
 
 
 def test_ids_that_look_numeric_for_many_blocks(read, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(text, "PIECE_CHARACTERS", 256)
     body = "".join(f"{user},1,{user % 5 + 1}\n" for user in range(300)) + "007,1,2\nx,1,3\n"
     users = read("user,item,rating\n" + body).to_pandas().user.tolist()
     assert users == [*map(str, range(300)), "007", "x"]
@@ -196,7 +196,7 @@ def test_reviews_survive_any_block_boundary(reviews, separator):
     writer.writerow(["user", "review", "item", "rating"])
     writer.writerows([f"u{row}", review, "i", row % 5 + 1] for row, review in enumerate(reviews))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "BLOCK_BYTES", 96)
+        patch.setattr(text, "PIECE_CHARACTERS", 96)
         ratings = xdcf.read(io.BytesIO(buffer.getvalue().encode()))
     assert ratings.review.to_pylist() == [review or None for review in reviews]
 

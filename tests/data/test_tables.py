@@ -9,8 +9,8 @@ from scipy import sparse
 
 import xdcf
 from tests.simulate import simulate
-from xdcf.data.reading.api import read_ids, read_table
-from xdcf.data.reading.features import read_features
+from xdcf.data.reading.api import read_table
+from xdcf.data.reading.side_tables import read_features, read_ids
 
 FRAME = pd.DataFrame({"user": [0, 0, 2], "item": [1, 3, 1], "rating": [5.0, 1.0, 3.0]})
 
@@ -49,7 +49,7 @@ def test_ids_are_text():
         "1.5",
     ]
     assert names(read_ids(np.array([2**64 - 1], np.uint64), "user")) == [str(2**64 - 1)]
-    assert not read_ids(np.array([2**64 - 1], np.uint64), "user").integer
+    assert read_ids(np.array([2**64 - 1], np.uint64), "user").values()[0] == 2**64 - 1
     assert names(read_ids("ann", "user")) == names(read_ids({"ann"}, "user")) == ["ann"]
     assert names(read_ids(pl.Series(["a", "b"], dtype=pl.Categorical), "user")) == ["a", "b"]
     assert len(read_ids([], "user")) == 0
@@ -64,9 +64,9 @@ def test_read_table_keeps_every_row_and_the_index():
     frame = FRAME.iloc[[0, 0, 2]].set_axis(["p", "q", "r"])
     table = read_table(frame)
     assert (table.rating.tolist(), table.labels.tolist()) == ([5, 5, 3], ["p", "q", "r"])
-    assert len(read_table(frame[:0])) == len(read_table([], rated=False)) == 0
-    assert read_table([("ann", "x")], rated=False).rating is None
-    assert np.isnan(read_table(frame.assign(date="02/04/2024"), rated=False).timestamp).all()
+    assert len(read_table(frame[:0])) == len(read_table([], "pairs")) == 0
+    assert read_table([("ann", "x")], "pairs").rating is None
+    assert np.isnan(read_table(frame.assign(date="02/04/2024"), "pairs").timestamp).all()
     with pytest.raises(xdcf.DataError, match=r"row 2 \(index q\): the rating is missing"):
         read_table(frame.assign(rating=[1, np.nan, 2]))
 

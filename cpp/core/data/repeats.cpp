@@ -65,18 +65,4 @@ void mark_possible_repeats(Span<const Code> user, Span<const Code> item, Span<bo
   });
 }
 
-template <class T>
-Offset keep_rows(Span<T> values, Span<const bool> keep) {
-  Offset kept = 0;
-  for (Offset row = 0; row < values.size; ++row) {
-    values[kept] = values[row];
-    kept += reinterpret_cast<const std::uint8_t&>(keep[row]) != 0;  // NumPy allows any byte
-  }
-  return kept;
-}
-
-template Offset keep_rows(Span<Domain>, Span<const bool>);
-template Offset keep_rows(Span<Code>, Span<const bool>);
-template Offset keep_rows(Span<double>, Span<const bool>);
-
 }  // namespace xdcf

@@ -1,13 +1,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from xdcf.arrays import Codes, Doubles, Offsets
+from xdcf.arrays import Codes, Offsets
 
-def split_plain_rows(
-    block: bytes, separator: str, quoted: bool, kinds: str, /
-) -> tuple[int, list[Doubles | tuple[Offsets, NDArray[np.uint8]] | None]] | None: ...
 def mark_possible_repeats(user: Codes, item: Codes, threads: int, /) -> NDArray[np.bool_]: ...
-def keep_rows(values: NDArray[np.generic], keep: NDArray[np.bool_], /) -> int: ...
 
 class IdCoder:
     def encode(self, starts: Offsets, text: NDArray[np.uint8], /) -> Codes: ...

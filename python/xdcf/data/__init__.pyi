@@ -1,7 +1,10 @@
 from . import datasets as datasets
 from . import split as split
 from .description import Description as Description
+from .events import Events as Events
 from .ratings import Ratings as Ratings
 from .reading.api import combine as combine
 from .reading.api import read as read
+from .reading.api import read_events as read_events
+from .reading.source import Source as Source
 from .scale import Scale as Scale

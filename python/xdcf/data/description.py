@@ -1,16 +1,21 @@
 """A data set in figures."""
 
 from dataclasses import dataclass
-from typing import Final
+from typing import TYPE_CHECKING, Final, Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from xdcf.arrays import Doubles
-from xdcf.data.index import Index, Pairs
+from xdcf.arrays import Array, Codes, Domains, Doubles
+from xdcf.data.ids import Entities
+from xdcf.data.index import Index
 from xdcf.data.overlap import overlap
-from xdcf.display import Displayable
+from xdcf.data.repeats import find_repeats
+from xdcf.report.description import description_page
+from xdcf.report.page import Displayable, Page
+
+if TYPE_CHECKING:
+    from xdcf.data.events import Events
 
 _SHARING: Final = {
     "users": "Users are shared; items belong to their domain.",
@@ -18,105 +23,143 @@ _SHARING: Final = {
     "both": "Users and items are shared.",
     "none": "Users and items belong to their domain; nothing is shared.",
 }
-_BLOCK: Final = 1 << 20
+# Rows are counted in blocks, since the temporary arrays would outweigh the data.
+_BLOCK_ROWS: Final = 1 << 20
+# In seconds this is 1973. Smaller timestamps are counters, which order the rows and are no dates.
+_EARLIEST_DATE: Final = 1e8
+_MOST_DOMAINS_COMPARED: Final = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Description(Displayable):
-    """What ``Ratings.describe`` finds. Every frame has one row for each domain."""
+    """What ``describe`` finds. Every frame has one row for each domain."""
 
     summary: str
-    table: pd.DataFrame  # sizes, scale, mean, share of likes, density, shared users or items
-    levels: pd.DataFrame  # the number of ratings at each level; NaN off the domain's scale
+    table: pd.DataFrame  # sizes, repeats, scale, mean, share of likes, density, shared IDs
+    levels: pd.DataFrame | None  # the number of ratings at each level; NaN off the domain's scale
+    kinds: pd.DataFrame | None  # the number of events of each kind
     shared_users: pd.DataFrame | None  # in common with each domain; None if they are not shared
     shared_items: pd.DataFrame | None
     notes: tuple[str, ...]
 
+    def page(self) -> Page:
+        """The same figures, to be drawn."""
+        text = [self.summary, *self.notes]
+        return description_page(text, self.table, self.levels, self.shared_users, self.shared_items)
+
     def __repr__(self) -> str:
-        named = self.table["domain"].any()
+        named = bool(self.table["domain"].any())
         table = self.table if named else self.table.drop(columns="domain")
-        levels = self.levels.rename(columns="{:g}".format)
         parts = [
             self.summary,
-            table.to_string(index=False, float_format="{:.3g}".format),
-            "Ratings at each level:\n"
-            + levels.to_string(index=bool(named), na_rep="", float_format="{:.0f}".format),
+            table.to_string(index=False, na_rep="", float_format="{:.3g}".format),
         ]
+        levels = None if self.levels is None else self.levels.rename(columns="{:g}".format)
+        for title, frame in [
+            ("Ratings at each level", levels),
+            ("Events of each kind", self.kinds),
+        ]:
+            if frame is not None:
+                counts = frame.to_string(index=named, na_rep="", float_format="{:.0f}".format)
+                parts.append(f"{title}:\n{counts}")
         for role, frame in [("Users", self.shared_users), ("Items", self.shared_items)]:
-            if frame is not None and 2 < len(frame) <= 8:
+            if frame is not None and 2 < len(frame) <= _MOST_DOMAINS_COMPARED:
                 parts.append(f"{role} in common:\n{frame.to_string()}")
         return "\n\n".join(filter(None, [*parts, "\n".join(self.notes)]))
 
 
-def describe(
-    index: Index,
-    pairs: Pairs,
-    rating: Doubles,
-    timestamp: Doubles | None,
-    review: pa.LargeStringArray | None,
-    notes: tuple[str, ...],
-) -> Description:
-    names, count = list(index.domains), len(index.domains)
-    widest = int(index.level_counts.max())
-    cells, sums, likes = np.zeros(count * widest), np.zeros(count), np.zeros(count)
-    for start in range(0, len(rating), _BLOCK):
-        values, domain = rating[start : start + _BLOCK], pairs.domain[start : start + _BLOCK]
-        level = index.to_levels(index.to_stars(values, domain), domain)
-        cells += np.bincount(domain.astype(np.intp) * widest + level, minlength=len(cells))
-        sums += np.bincount(domain, values, count)
-        likes += np.bincount(domain, index.is_like(values, domain), count)
-    by_level = cells.reshape(count, widest)
-    rows = by_level.sum(axis=1)
-    levels = pd.DataFrame(
-        [dict(zip(s.levels, n, strict=False)) for s, n in zip(index.scales, by_level, strict=True)],
-        names,
-        index.levels,
-    )
-
-    users = overlap(index.users, pairs.user, pairs.domain, count)
-    items = overlap(index.items, pairs.item, pairs.domain, count)
-    with np.errstate(invalid="ignore"):  # a split may leave a domain without rows
-        table = pd.DataFrame(
-            {
-                "domain": names,
-                "ratings": rows.astype(np.int64),
-                "users": users.diagonal(),
-                "items": items.diagonal(),
-                "scale": [str(scale) for scale in index.scales],
-                "mean": sums / rows,
-                "likes": likes / rows,
-                "density": rows / users.diagonal() / items.diagonal(),
-            }
-        )
-
+def describe(events: "Events", unit: Literal["events", "ratings"]) -> Description:
+    """The figures of a data set whose rows are called ``unit``."""
+    index, names, count = events.index, list(events.domains), len(events.domains)
     summary = [
-        f"{len(rating):,} ratings by {len(index.users):,} users of {len(index.items):,} items"
+        f"{len(events):,} {unit} by {len(index.users):,} users of {len(index.items):,} items"
     ]
     summary[0] += f", in {count} domains. {_SHARING[index.shared]}" if count > 1 else "."
-    common: list[pd.DataFrame | None] = []
-    for role, entities, codes, matrix in [
-        ("users", index.users, pairs.user, users),
-        ("items", index.items, pairs.item, items),
-    ]:
-        common.append(pd.DataFrame(matrix, names, names) if entities.shared and count > 1 else None)
-        if common[-1] is not None:
-            several = np.zeros(len(entities), bool)
-            several[codes[entities.home[codes] != pairs.domain]] = True
-            alone = np.bincount(entities.home[~several], minlength=count)
-            table[f"shared_{role}"] = matrix.diagonal() - alone
-            summary.append(f"{several.sum():,} {role} stand in more than one domain.")
-    if timestamp is not None:
-        summary.append(_period(timestamp))
-    if review is not None:
-        summary.append(f"{len(review) - review.null_count:,} have a review.")
-    return Description(" ".join(filter(None, summary)), table, levels, common[0], common[1], notes)
+    known = events.user >= 0
+    sides = {
+        "users": (index.users, events.user[known], events.domain[known]),
+        "items": (index.items, events.item, events.domain),
+    }
+    common = {role: overlap(*side, count) for role, side in sides.items()}
+    table = pd.DataFrame({"domain": names, unit: np.bincount(events.domain, minlength=count)})
+    table["users"], table["items"] = (matrix.diagonal() for matrix in common.values())
+
+    repeats, levels, kinds = np.zeros(count), None, None
+    if unit == "events":
+        found = find_repeats(events.pairs)
+        repeats = np.bincount(events.domain[found.rows[found.starts]], found.sizes - 1, count)
+        table["repeats"] = repeats / table[unit]
+        summary.append(f"{found.count / max(len(events), 1):.1%} repeat an earlier user and item.")
+    if events.rating is not None and index.rated.any():
+        figures, levels = _rating_figures(index, events.rating, events.domain)
+        table = table.assign(**figures)
+    if events.kind is not None:
+        cells = _counts(events.domain, events.kind, count, len(events.kinds))
+        kinds = pd.DataFrame(cells, names, list(events.kinds))
+    table["density"] = (table[unit] - repeats) / table["users"] / table["items"]
+
+    shared = {}
+    for role, side in sides.items():
+        if side[0].shared and count > 1:
+            shared[role], alone = pd.DataFrame(common[role], names, names), _alone(*side, count)
+            table[f"shared_{role}"] = common[role].diagonal() - alone
+            summary.append(f"{len(side[0]) - alone.sum():,} {role} appear in more than one domain.")
+    if events.timestamp is not None:
+        summary.append(_period(events.timestamp))
+    if events.review is not None:
+        summary.append(f"{len(events) - events.review.null_count:,} have a review.")
+    text = " ".join(filter(None, summary))
+    return Description(
+        text, table, levels, kinds, shared.get("users"), shared.get("items"), events.notes
+    )
+
+
+def _rating_figures(
+    index: Index, rating: Doubles, domains: Domains
+) -> tuple[dict[str, Array], pd.DataFrame]:
+    """Each domain's number of ratings, scale, mean and share of likes, and its counts by level."""
+    count, widest = len(index.domains), int(index.level_counts.max())
+    cells, sums, likes = np.zeros((count, widest)), np.zeros(count), np.zeros(count)
+    for start in range(0, len(rating), _BLOCK_ROWS):
+        values, domain = (each[start : start + _BLOCK_ROWS] for each in (rating, domains))
+        values, domain = values[~np.isnan(values)], domain[~np.isnan(values)]
+        level = index.to_levels(index.to_stars(values, domain), domain)
+        cells += _counts(domain, level, count, widest)
+        sums += np.bincount(domain, values, count)
+        likes += np.bincount(domain, index.is_like(values, domain), count)
+    scales, rows = index.scale_by_domain.values(), cells.sum(axis=1)
+    by_level = [
+        dict(zip(scale.levels, counts, strict=False)) if scale else {}
+        for scale, counts in zip(scales, cells, strict=True)
+    ]
+    with np.errstate(invalid="ignore"):  # a domain may have no ratings
+        figures = {
+            "ratings": rows.astype(np.int64),
+            "scale": np.array([str(scale or "") for scale in scales]),
+            "mean": sums / rows,
+            "likes": likes / rows,
+        }
+    return figures, pd.DataFrame(by_level, list(index.domains), index.levels)
+
+
+def _counts(domain: Domains, code: Array, domain_count: int, width: int) -> Array:
+    """How many rows each domain has of each code."""
+    cells = np.bincount(domain.astype(np.intp) * width + code, minlength=domain_count * width)
+    return cells.reshape(domain_count, width)
+
+
+def _alone(entities: Entities, codes: Codes, domain: Domains, domain_count: int) -> Array:
+    """How many of each domain's users or items appear in no other."""
+    several = np.zeros(len(entities), bool)
+    several[codes[entities.home[codes] != domain]] = True
+    return np.bincount(entities.home[~several], minlength=domain_count)
 
 
 def _period(timestamp: Doubles) -> str:
     first, last = (extreme.reduce(timestamp, initial=np.nan) for extreme in (np.fmin, np.fmax))
     if np.isnan(first):
         return ""
-    if last < 1e8:  # counters or day numbers, which order the rows and are no dates
+    if last < _EARLIEST_DATE:
         return f"Timestamps run from {first:.10g} to {last:.10g}."
     days = [np.datetime64(int(moment // 86400), "D") for moment in (first, last)]
-    return f"Rated from {days[0]} to {days[1]}."
+    return f"They run from {days[0]} to {days[1]}."

@@ -1,8 +1,11 @@
 """Text IDs and their integer codes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cache, cached_property
 from typing import Any, Final, Self
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -25,33 +28,86 @@ from xdcf.arrays import (
 from xdcf.errors import DataError
 
 NO_DOMAIN: Final = -1
+# The name of the user in a guest's row. It is never given a code.
+GUEST: Final = ""
+
+# Every ID is kept as text. Beside "text" and "integer", which Arrow holds, these are the types
+# in which a caller may have given them, each with the way back from the text.
+_FROM_TEXT: Final[dict[str, Callable[[str], Any]]] = {
+    "big integer": int,
+    "float": float,
+    "decimal": Decimal,
+    "uuid": UUID,
+    "bytes": lambda name: name.encode().decode("unicode_escape").encode("latin-1"),
+}
+_WHOLE: Final = "0|-?[1-9][0-9]"
+_SPELLINGS: Final = {
+    "integer": f"^({_WHOLE}{{0,17}})$",
+    "big integer": f"^({_WHOLE}*)$",
+    "float": rf"^({_WHOLE}{{0,14}})(\.[0-9]*[1-9])?$",
+    "decimal": rf"^({_WHOLE}*)(\.[0-9]*[1-9])?$",
+    "uuid": "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$",
+    "bytes": r"^([^\\]|\\\\|\\x[89a-f][0-9a-f])*$",
+}
 
 
 @dataclass(frozen=True)
 class IdColumn:
     """One column of IDs: row ``r`` holds ``names[codes[r]]``.
 
-    The names are distinct, in any order, of Arrow's ``large_string`` type. ``integer`` says that
-    the caller's column held whole numbers, so that results can give them back as such.
+    The names are distinct, in any order, of Arrow's ``large_string`` type. ``id_type`` is what the
+    caller's column held, so that results can give the IDs back as they came.
     """
 
     names: pa.LargeStringArray
     codes: Codes
-    integer: bool = False
+    id_type: str = "text"
+
+    @classmethod
+    def of(cls, names: Sequence[str], codes: Array) -> "IdColumn":
+        return cls(pa.array(names, pa.large_string()), codes.astype(np.int32, copy=False))
+
+    @classmethod
+    def repeated(cls, name: str, rows: int) -> "IdColumn":
+        return cls.of([name], np.zeros(rows, np.int32))
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def ids(self, rows: Array | slice) -> pa.Array:
-        """The IDs in these rows, in the type that the caller gave them."""
+    def ids(self, rows: Array | slice = slice(None)) -> pa.Array:
+        """The IDs in these rows as Arrow integers, or else as text."""
         codes = self.codes[rows]
-        if self.integer and len(codes) > len(self.names):
-            return self.names.cast(pa.int64()).take(codes)
-        text = self.names.take(codes)
-        return text.cast(pa.int64()) if self.integer else text
+        if self.id_type != "integer":
+            return self.names.take(codes)
+        if len(codes) > len(self.names):
+            return _as_integers(self.names).take(codes)
+        return _as_integers(self.names.take(codes))
+
+    def values(self, rows: Array | slice = slice(None)) -> Any:
+        """The IDs in these rows as a column for pandas, in the type that the caller gave them."""
+        ids = self.ids(rows)
+        if self.id_type not in _FROM_TEXT:
+            return as_column(ids)
+        distinct, restore = ids.dictionary_encode(), _FROM_TEXT[self.id_type]
+        values = [restore(name) if name else None for name in distinct.dictionary.to_pylist()]
+        return pd.Series(values).to_numpy()[distinct.indices.to_numpy()]
 
     def take(self, rows: Array) -> "IdColumn":
-        return IdColumn(self.names, self.codes[rows], self.integer)
+        return IdColumn(self.names, self.codes[rows], self.id_type)
+
+    def used_names(self) -> list[str]:
+        """The names that some row has."""
+        return list(self.names.filter(counts_of(self.codes, len(self.names)) > 0).to_pylist())
+
+    def places_in(self, names: Sequence[str], dtype: type) -> Array:
+        """Each row's place among ``names``, which must hold its name."""
+        places = pc.index_in(self.names, pa.array(names, pa.large_string())).fill_null(0)
+        return places.to_numpy().astype(dtype)[self.codes]
+
+    def renamed(self, names: pa.LargeStringArray) -> "IdColumn":
+        """The column with each name replaced. Some of the new ones may be equal."""
+        merged = names.dictionary_encode()
+        return IdColumn(merged.dictionary, merged.indices.to_numpy()[self.codes], self.id_type)
 
 
 @dataclass(frozen=True)
@@ -63,9 +119,15 @@ class Entities:
 
     names: pa.LargeStringArray  # distinct and sorted
     name: Codes  # each entity's place in ``names``
-    home: Domains  # the domain where each entity has most ratings
+    home: Domains  # the domain where each entity has most rows
     shared: bool
-    integer: bool
+    id_type: str = "text"
+    integer: bool = False  # format 1's word for id_type="integer"
+
+    def __post_init__(self) -> None:
+        if self.integer:
+            object.__setattr__(self, "id_type", "integer")
+            object.__setattr__(self, "integer", False)
 
     def __len__(self) -> int:
         return len(self.name)
@@ -74,43 +136,72 @@ class Entities:
     def encode(
         cls, column: IdColumn, domain: Domains, domain_count: int, shared: bool
     ) -> tuple[Self, Codes]:
-        """The entities that stand in these rows, and each row's code."""
+        """The entities that appear in these rows, and each row's code. A guest's is -1."""
         order = pc.sort_indices(column.names).to_numpy()
         used = counts_of(column.codes, len(order)) > 0
+        if len(order) and column.names[order[0]].as_py() == GUEST:
+            order = order[1:]
         order = order[used[order]]
-        rank = np.zeros(len(used), np.int32)
+        rank = np.full(len(used), UNKNOWN, np.int32)
         rank[order] = np.arange(len(order), dtype=np.int32)
         names, codes = column.names.take(order), _core.renumber(column.codes, rank)
         name = np.arange(len(names), dtype=np.int32)
-        if domain_count == 1:
-            return cls(names, name, np.zeros(len(name), np.int16), shared, column.integer), codes
+        if shared or domain_count == 1:
+            home = _busiest_domains(codes, len(name), domain, domain_count)
+            return cls(names, name, home, shared, column.id_type), codes
+        name, home, _, codes = _by_domain(codes, domain, domain_count)
+        return cls(names, name, home, shared, column.id_type), codes
 
-        keys, places, counts = _distinct(codes.astype(np.int64) * domain_count + domain)
-        owner, home = (keys // domain_count).astype(np.int32), (keys % domain_count).astype("i2")
-        if not shared:
-            return cls(names, owner, home, shared, column.integer), places
-        busiest = np.lexsort((-counts, owner))[np.searchsorted(owner, name)]
-        return cls(names, name, home[busiest], shared, column.integer), codes
+    def used_by(self, codes: Codes, domain: Domains, domain_count: int) -> tuple[Self, Codes]:
+        """Only the entities that appear in these rows, and each row's new code."""
+        entities, moved = self.narrowed(counts_of(codes + 1, len(self) + 1)[1:] > 0)
+        codes = _core.renumber(codes + 1, np.insert(moved, 0, UNKNOWN))
+        home = _busiest_domains(codes, len(entities), domain, domain_count)
+        return replace(entities, home=home), codes
+
+    def narrowed(self, keep: Mask) -> tuple[Self, Codes]:
+        """Only some of the entities, and the new code of each old one, or -1."""
+        named = np.zeros(len(self.names), bool)
+        named[self.name[keep]] = True
+        name, names = _renumbering(named)[self.name[keep]], self.names.filter(named)
+        return replace(self, names=names, name=name, home=self.home[keep]), _renumbering(keep)
+
+    def typed_as(self, id_type: str) -> Self:
+        """With this type if every ID is one as it is written, as 7 and 1.5 are but 007 is not."""
+        if id_type in (self.id_type, "text"):
+            return replace(self, id_type=id_type)
+        fits = pc.all(pc.match_substring_regex(self.names, _SPELLINGS[id_type])).as_py()
+        return replace(self, id_type=id_type) if fits else self
 
     @cached_property
     def largest_domain(self) -> np.int16:
         """The domain that is home to most of them."""
         return np.int16(np.bincount(self.home).argmax())
 
-    def column(self, codes: Codes) -> IdColumn:
-        """The IDs of these entities."""
-        return IdColumn(self.names, self.name[codes], self.integer)
+    def column(self, codes: Array | None = None) -> IdColumn:
+        """The IDs of these entities, or of all. The code -1 is a guest."""
+        if codes is None or codes.min(initial=0) >= 0:
+            name = self.name if codes is None else self.name[codes]
+            return IdColumn(self.names, name, self.id_type)
+        names = pa.concat_arrays([self.names, pa.array([GUEST], pa.large_string())])
+        return IdColumn(names, np.append(self.name, np.int32(len(self.names)))[codes], self.id_type)
 
     def ids(self, codes: Array | None = None) -> pa.Array:
-        """The IDs of these entities, or of all, in the type that the caller gave them."""
-        return IdColumn(self.names, self.name, self.integer).ids(
-            slice(None) if codes is None else codes
-        )
+        """The IDs of these entities, or of all, as Arrow integers or else as text."""
+        return self.column(codes).ids()
+
+    def values(self, codes: Array | None = None) -> Any:
+        """The same as a column for pandas, in the type that the caller gave them."""
+        column = self.column(codes)
+        if column.names is self.names:
+            return column.values()
+        known = pd.array(self.values())
+        return known.take(codes, allow_fill=True)
 
     def find(
         self, column: IdColumn, domain: Domains, role: str, advice: str = "Add a domain column."
     ) -> Codes:
-        """Each row's code, or ``UNKNOWN``. A row needs a domain only if its ID stands in two."""
+        """Each row's code, or ``UNKNOWN``. A row needs a domain only if its ID appears in two."""
         name = self._places(column.names)[column.codes]
         if self.shared:
             return name
@@ -124,7 +215,7 @@ class Entities:
         if ambiguous.any():
             example = column.names[column.codes[ambiguous.argmax()]].as_py()
             raise DataError(
-                f"The {role} {example!r} stands in several domains, so its domain must be given "
+                f"The {role} {example!r} appears in several domains, so its domain must be given "
                 f"({ambiguous.sum()} such rows). {advice}"
             )
         wanted = _keys(name, domain)
@@ -133,7 +224,7 @@ class Entities:
         return np.where(known, codes, UNKNOWN).astype(np.int32)
 
     def has(self, column: IdColumn) -> Mask:
-        """Whether each row's ID stands in any domain."""
+        """Whether each row's ID appears in any domain."""
         return (self._places(column.names) >= 0)[column.codes]
 
     def find_everywhere(self, names: pa.LargeStringArray) -> tuple[Offsets, Offsets]:
@@ -182,17 +273,53 @@ def concatenate(columns: list[IdColumn]) -> IdColumn:
     merged = pa.concat_arrays([column.names for column in columns]).dictionary_encode()
     places = np.split(merged.indices.to_numpy(), np.cumsum([len(c.names) for c in columns]))
     codes = [place[column.codes] for place, column in zip(places, columns, strict=False)]
-    integer = all(column.integer for column in columns)
-    return IdColumn(merged.dictionary, np.concatenate(codes), integer)
+    id_type = common_type({column.id_type for column in columns if len(column)})
+    return IdColumn(merged.dictionary, np.concatenate(codes), id_type)
+
+
+def common_type(id_types: set[str]) -> str:
+    """The type in which IDs of all these types can be given back."""
+    if len(id_types) > 1:
+        id_types = id_types - {"integer"}
+        if not id_types <= {"big integer", "float", "decimal"}:
+            return "text"
+    return next(iter(id_types)) if len(id_types) == 1 else "text"
+
+
+def _as_integers(names: pa.LargeStringArray) -> pa.Int64Array:
+    try:
+        return names.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return pc.if_else(pc.equal(names, GUEST), None, names).cast(pa.int64())
 
 
 def _keys(name: Codes, domain: Domains) -> Offsets:
     return (name.astype(np.int64) << 16) + domain
 
 
-def _distinct(keys: Offsets) -> tuple[Offsets, Codes, Offsets]:
-    """As ``np.unique`` with the inverse and the counts, but hashing the rows, not sorting them."""
-    encoded = pa.array(keys).dictionary_encode()
-    distinct, rank = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
-    places = rank.astype(np.int32)[encoded.indices.to_numpy()]
-    return distinct, places, np.bincount(places, minlength=len(distinct))
+def _renumbering(keep: Mask) -> Codes:
+    """The new code of each entry once the others are gone, and -1 for those."""
+    return np.where(keep, np.cumsum(keep, dtype=np.int32) - 1, UNKNOWN)
+
+
+def _busiest_domains(codes: Codes, count: int, domain: Domains, domain_count: int) -> Domains:
+    if domain_count == 1:
+        return np.zeros(count, np.int16)
+    owner, home, rows, _ = _by_domain(codes, domain, domain_count)
+    return home[np.lexsort((-rows, owner))[np.searchsorted(owner, np.arange(count))]]
+
+
+def _by_domain(
+    codes: Codes, domain: Domains, domain_count: int
+) -> tuple[Codes, Domains, Offsets, Codes]:
+    """The distinct (code, domain) pairs in order, the rows of each, and each row's pair.
+
+    The rows are hashed, which is quicker than the sort in ``np.unique``. Guests are left out.
+    """
+    encoded = pa.array(codes.astype(np.int64) * domain_count + domain).dictionary_encode()
+    keys, rank = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+    places, known = _core.renumber(encoded.indices.to_numpy(), rank.astype(np.int32)), keys >= 0
+    owner, home = np.divmod(keys[known], domain_count)
+    rows = counts_of(places, len(keys))[known]
+    places = places if known.all() else _renumbering(known)[places]
+    return owner.astype(np.int32), home.astype(np.int16), rows, places

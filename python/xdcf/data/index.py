@@ -1,8 +1,9 @@
 """What the codes of a data set stand for: its users, items, domains and scales."""
 
 import math
+from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias
 
@@ -14,7 +15,7 @@ from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, lo
 from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS, STAR_SPAN, Scale
 from xdcf.data.table import Table
-from xdcf.errors import DataError
+from xdcf.errors import DataError, option
 
 Sharing: TypeAlias = Literal["users", "items", "both", "none"]
 
@@ -51,6 +52,38 @@ class Index:
     items: Entities
     domains: tuple[str, ...]  # sorted
     scales: tuple[Scale, ...]  # one for each domain
+    unrated: tuple[str, ...] = ()  # the domains with no ratings, whose scales only fill their place
+
+    @classmethod
+    def of(cls, users: Entities, items: Entities, scales: Mapping[str, Scale | None]) -> Self:
+        """``scales`` names every domain, and has None for one with no ratings."""
+        domains = tuple(sorted(scales))
+        # Another domain's scale adds no level to those that predictions are spread over.
+        filler = next(filter(None, map(scales.get, domains)), Scale(LOWEST_STARS, HIGHEST_STARS))
+        unrated = tuple(name for name in domains if scales[name] is None)
+        return cls(
+            users, items, domains, tuple(scales[name] or filler for name in domains), unrated
+        )
+
+    @cached_property
+    def rated(self) -> Mask:
+        """Whether each domain has ratings."""
+        return ~np.isin(self.domains, self.unrated)
+
+    @property
+    def scale_by_domain(self) -> dict[str, Scale | None]:
+        """Each domain's scale, or None if it has no ratings."""
+        return dict(zip(self.domains, self.scales, strict=True)) | dict.fromkeys(self.unrated)
+
+    def narrowed(
+        self, users: Mask | None = None, items: Mask | None = None
+    ) -> tuple[Self, Codes, Codes]:
+        """Only these users and items, by default all, and each old one's new code, or -1."""
+        (kept_users, user), (kept_items, item) = (
+            side.narrowed(np.ones(len(side), bool) if keep is None else keep)
+            for side, keep in [(self.users, users), (self.items, items)]
+        )
+        return replace(self, users=kept_users, items=kept_items), user, item
 
     @property
     def shared(self) -> Sharing:
@@ -93,7 +126,7 @@ class Index:
     def labels(self, role: Literal["user", "item"]) -> "pd.Index[Any]":
         """The ID of each code, under its domain where the domains do not share it."""
         entities = self.users if role == "user" else self.items
-        ids = pd.Index(entities.ids().to_pandas(), name=role)
+        ids = pd.Index(entities.values(), name=role)
         if entities.shared or len(self.domains) == 1:
             return ids
         return pd.MultiIndex.from_arrays(
@@ -106,7 +139,7 @@ class Index:
         if str(name) in self.domains:
             return self.domains.index(str(name))
         if not self.has_domains:
-            raise DataError(f"There is no domain {str(name)!r}: these ratings name no domains.")
+            raise DataError(f"There is no domain {str(name)!r}: this data names no domains.")
         known = ", ".join(map(repr, self.domains[:12])) + (", ..." * (len(self.domains) > 12))
         raise DataError(f"There is no domain {str(name)!r}. The domains are {known}.")
 
@@ -122,7 +155,7 @@ class Index:
     def encode(self, table: Table, usual: int = NO_DOMAIN) -> Pairs:
         """The codes of a table's rows.
 
-        If they name no domain, they are in ``usual``, but for items that stand only elsewhere.
+        If they name no domain, they are in ``usual``, but for items that appear only elsewhere.
         """
         domain = self.domain_codes(table.domain, len(table))
         if table.domain is None and usual != NO_DOMAIN:
@@ -192,7 +225,7 @@ class Index:
             raise DataError(
                 f"{what}, row {row + 1}: the rating {ratings[row]:g} is off the model's scale, "
                 f"{self.scales[domain[row]]} ({off.sum()} such rows). Fix them, or fit on ratings "
-                "read with a scale= that holds them."
+                f"read with a {option('scale')} that holds them."
             )
 
     def _ends(self, domain: Domains) -> tuple[Array, Array]:

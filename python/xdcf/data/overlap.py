@@ -1,4 +1,4 @@
-"""Which users and items stand in which domains."""
+"""Which users and items appear in which domains."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from xdcf.arrays import Codes, Domains, Offsets
 from xdcf.data.ids import Entities
 from xdcf.data.index import Index, Pairs
-from xdcf.errors import DataError, warn
+from xdcf.errors import DataError, advice, column_option, option, warn
 
 
 def overlap(entities: Entities, codes: Codes, domain: Domains, domain_count: int) -> Offsets:
@@ -36,23 +36,23 @@ def check_overlap(index: Index, pairs: Pairs, declared: bool) -> list[str]:
         if len(index.domains) == 1 or not entities.shared:
             continue
         homes = entities.home[codes]
-        away = homes != pairs.domain
+        away = (homes != pairs.domain) & (codes >= 0)
         linked = np.zeros(len(index.domains), bool)
         linked[homes[away]] = linked[pairs.domain[away]] = True
         if linked.all():
             continue
         if linked.any():
             alone = [name for name, link in zip(index.domains, linked, strict=True) if not link]
-            note = f"No {role} of {', '.join(map(repr, alone[:5]))} stands in another domain."
+            note = f"No {role} of {', '.join(map(repr, alone[:5]))} appears in another domain."
         else:
             note = f"The domains share no {role}s."
         swapped = _swap_hint(index, role)
         notes.append(note + swapped)
         if declared and not linked.any():
-            advice = swapped or f" Check that the {role} IDs are written the same way in each."
+            hint = swapped or f" Check that the {role} IDs are written the same way in each."
             raise DataError(
-                f'{note[:-1]}, although shared="{index.shared}" says that they do.{advice} '
-                'If they have nothing in common, pass shared="none".'
+                f"{note[:-1]}, although {option('shared', index.shared)} says that they do.{hint} "
+                f"If they have nothing in common, pass {option('shared', 'none')}."
             )
         if declared:
             warn(notes[-1])
@@ -60,7 +60,7 @@ def check_overlap(index: Index, pairs: Pairs, declared: bool) -> list[str]:
 
 
 def _swap_hint(index: Index, role: str) -> str:
-    """Names the likely cause, where the IDs that should overlap stand in the other column."""
+    """Names the likely cause, where the IDs that should overlap appear in the other column."""
     users, items = index.users, index.items
     other, name = (items, "items") if role == "user" else (users, "users")
     twice = len(other) - len(other.names)
@@ -68,12 +68,13 @@ def _swap_hint(index: Index, role: str) -> str:
     item_home = items.home[np.searchsorted(items.name, as_item)]
     crossed = np.count_nonzero((as_item >= 0) & (item_home != users.home))
     if twice >= max(0.05 * len(other.names), 1):
-        found = f'{twice:,} "{name}" stand in several domains'
+        found = f'{twice:,} "{name}" appear in several domains'
     elif crossed >= max(0.05 * min(len(users.names), len(items.names)), 1):
         found = f"{crossed:,} IDs are users in one domain and items in another"
     else:
         return ""
     return (
         f" But {found}, so the user and item columns may be swapped, as in a file with no header "
-        "that has the item first. Read such a file with user=1, item=0."
+        f"that has the item first. Read such a file with {column_option('user', 1)}"
+        f"{advice(',', '')} {column_option('item', 0)}."
     )

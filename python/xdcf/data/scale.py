@@ -8,7 +8,7 @@ from typing import Final
 import numpy as np
 
 from xdcf.arrays import Doubles
-from xdcf.errors import SettingError
+from xdcf.errors import SettingError, advice, option
 
 MAX_LEVELS: Final = 32
 CONTINUOUS_LEVELS: Final = 21
@@ -43,7 +43,7 @@ class Scale:
         if round(steps) >= MAX_LEVELS:
             raise SettingError(
                 f"The scale {self} has {round(steps) + 1} levels, and the limit is {MAX_LEVELS}. "
-                "Use step=None to treat it as continuous."
+                f"Use {advice('step=None', 'the step none')} to treat it as continuous."
             )
 
     def __str__(self) -> str:
@@ -70,6 +70,6 @@ class Scale:
             return (self.low + self.high) / 2 + 1e-6 * (self.high - self.low)
         if not (isinstance(like, Real) and self.low < like <= self.high):
             raise SettingError(
-                f"like={like!r} must lie on the scale {self}, above its lowest level."
+                f"{option('like', like)} must lie on the scale {self}, above its lowest level."
             )
         return like - 1e-6 * (self.high - self.low)

@@ -1,26 +1,82 @@
 """Rows as the caller gave them: columns found and typed, but nothing dropped or inferred."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from xdcf.arrays import Doubles
-from xdcf.data.ids import IdColumn
+from xdcf.arrays import Array, Doubles, Floats
+from xdcf.data.ids import IdColumn, concatenate
+
+# The kind of an event whose row names none, among others that do.
+OTHER_KIND: Final = "other"
+# Each column, and what it holds for the rows of a table that lacks it.
+_FILLERS: Final[dict[str, Any]] = {
+    "user": "",
+    "item": "",
+    "domain": "",
+    "rating": np.float64("nan"),
+    "timestamp": np.float64("nan"),
+    "review": None,
+    "kind": OTHER_KIND,
+    "quantity": np.float32(1),
+}
+COLUMNS: Final = tuple(_FILLERS)
 
 
 @dataclass(frozen=True)
 class Table:
-    """The columns that xdcf uses, one entry a row."""
+    """The columns that xdcf uses, one entry a row. A guest's user ID is ``GUEST``."""
 
     user: IdColumn
     item: IdColumn
     domain: IdColumn | None = None
-    rating: Doubles | None = None
+    rating: Doubles | None = None  # NaN for an event that has none
     timestamp: Doubles | None = None  # seconds since 1970; NaN where missing
     review: pa.LargeStringArray | None = None  # null where missing
+    kind: IdColumn | None = None
+    quantity: Floats | None = None
     labels: "pd.Index[Any] | None" = None  # the index of the caller's DataFrame
 
     def __len__(self) -> int:
         return len(self.user)
+
+    def take(self, rows: Array) -> Self:
+        """These rows, by mask or position."""
+        return replace(self, **take_columns(self, (*COLUMNS, "labels"), rows))
+
+    @classmethod
+    def stack(cls, tables: Sequence[Self]) -> Self:
+        """The rows of several tables, one after another."""
+        if len(tables) == 1:
+            return tables[0]
+        columns: dict[str, Any] = {}
+        for name in COLUMNS:
+            if any(getattr(table, name) is not None for table in tables):
+                columns[name] = _joined([table._filled(name) for table in tables])
+        return cls(**columns)
+
+    def _filled(self, name: str) -> Any:
+        column, filler = getattr(self, name), _FILLERS[name]
+        if column is not None:
+            return column
+        if filler is None:
+            return pa.nulls(len(self), pa.large_string())
+        repeat = IdColumn.repeated if isinstance(filler, str) else np.repeat
+        return repeat(filler, len(self))
+
+
+def take_columns(owner: object, names: Sequence[str], rows: Array) -> dict[str, Any]:
+    """Some rows, by mask or position, of those of the named columns that ``owner`` has."""
+    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+    columns = {name: getattr(owner, name) for name in names}
+    return {name: column.take(rows) for name, column in columns.items() if column is not None}
+
+
+def _joined(parts: list[Any]) -> Any:
+    if isinstance(parts[0], IdColumn):
+        return concatenate(parts)
+    return pa.concat_arrays(parts) if isinstance(parts[0], pa.Array) else np.concatenate(parts)

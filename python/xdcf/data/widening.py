@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
-import pyarrow as pa
 
 from xdcf.arrays import Codes, Domains
-from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn, concatenate
+from xdcf.data.ids import GUEST, NO_DOMAIN, Entities, IdColumn, concatenate
 from xdcf.data.index import MAX_DOMAINS, Index
 from xdcf.data.table import Table
 from xdcf.errors import DataError
@@ -31,35 +30,36 @@ class Newcomers:
             sides = [(index.users, pairs.user), (index.items, pairs.item)]
             placed = [codes >= 0 for side, codes in sides if not side.shared]
             if not placed or np.any(placed, axis=0).all():
-                domain = IdColumn(
-                    pa.array(index.domains, pa.large_string()), pairs.domain.astype("i4")
-                )
+                domain = IdColumn.of(index.domains, pairs.domain)
         return [cls("user", table.user, domain, what), cls("item", table.item, domain, what)]
 
 
 def widen(index: Index, newcomers: list[Newcomers]) -> tuple[Index, Codes, Codes, Domains]:
     """The wider index, and the new code of each old user, item and domain. Their order stays.
 
-    A new domain takes the scale of the one with most items.
+    A new domain has no ratings.
     """
-    scales = dict(zip(index.domains, index.scales, strict=True))
-    usual = index.scales[index.items.largest_domain]
+    scales = index.scale_by_domain
     for each in newcomers:
         if each.domain is not None and index.has_domains:
-            used = each.domain.names.take(np.unique(each.domain.codes))
-            scales = dict.fromkeys(used.to_pylist(), usual) | scales
+            scales = dict.fromkeys(each.domain.used_names()) | scales
     if len(scales) > MAX_DOMAINS:
         raise DataError(f"There are {len(scales):,} domains, and the limit is {MAX_DOMAINS:,}.")
     names = tuple(sorted(scales))
     moved = np.array([names.index(name) for name in index.domains], np.int16)
-    wider = replace(index, domains=names, scales=tuple(scales[name] for name in names))
+    # A new domain's items are scored, where they have features, on the largest domain's scale.
+    usual = index.scales[index.items.largest_domain]
+    filled = dict.fromkeys(names, usual) | dict(zip(index.domains, index.scales, strict=True))
+    unrated = tuple(name for name in names if scales[name] is None)
+    wider = replace(index, domains=names, scales=tuple(filled.values()), unrated=unrated)
 
     def join(role: str, old: Entities) -> tuple[Entities, Codes]:
-        columns, homes = [old.column(np.arange(len(old), dtype=np.int32))], [moved[old.home]]
+        columns, homes = [old.column()], [moved[old.home]]
         for each in (each for each in newcomers if each.role == role):
             domain = wider.domain_codes(each.domain, len(each.ids))
             known = old.has(each.ids)
             new = ~known if old.shared else ~known | (domain != NO_DOMAIN)
+            new &= each.ids.codes != each.ids.names.index(GUEST).as_py()
             unplaced = new & (domain == NO_DOMAIN)
             if unplaced.any() and not old.shared and len(index.domains) > 1:
                 example = each.ids.names[each.ids.codes[unplaced.argmax()]].as_py()
@@ -72,15 +72,7 @@ def widen(index: Index, newcomers: list[Newcomers]) -> tuple[Index, Codes, Codes
         joined, codes = Entities.encode(
             concatenate(columns), np.concatenate(homes), len(names), old.shared
         )
-        integer = old.integer and _are_integers(joined.names)
-        return replace(joined, integer=integer), codes[: len(old)]
+        return joined.typed_as(old.id_type), codes[: len(old)]
 
     (users, user), (items, item) = join("user", index.users), join("item", index.items)
     return replace(wider, users=users, items=items), user, item, moved
-
-
-def _are_integers(names: pa.LargeStringArray) -> bool:
-    try:
-        return bool(names.cast(pa.int64()).cast(pa.large_string()).equals(names))
-    except pa.ArrowInvalid:
-        return False

@@ -1,203 +1,148 @@
-"""From tables and files to ``Ratings``."""
+"""From tables and files to ``Ratings`` and ``Events``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Real
-from typing import Any, Final, Literal, get_args
+from typing import Any, Literal, cast
 
-import numpy as np
-import pyarrow as pa
-
-from xdcf.data.ids import IdColumn
+from xdcf.data.events import Events
 from xdcf.data.index import Sharing
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading.collecting import Form, collect
-from xdcf.data.reading.columns import USUAL_NAMES, Column, Wanted
-from xdcf.data.reading.faults import Faults
-from xdcf.data.reading.formats.sheet import Sheet
-from xdcf.data.reading.formats.tables import to_arrow
-from xdcf.data.reading.id_values import Ids
-from xdcf.data.reading.preparing import Part, Policy, only, prepare, skip_unrated
-from xdcf.data.reading.repeats import Duplicates
-from xdcf.data.reading.scaling import Likes, Scales
-from xdcf.data.reading.values import TEXT
+from xdcf.data.reading.prepare import Duplicates, Policy, as_domain, prepare
+from xdcf.data.reading.rating_checks import Likes, Scales
+from xdcf.data.reading.rows import Holds, read_parts
+from xdcf.data.reading.side_tables import read_ids as read_ids
+from xdcf.data.reading.source import Source, as_sources, require_choice
 from xdcf.data.table import Table
-from xdcf.errors import DataError, SettingError, warn
-
-_OPTIONAL: Final = ("timestamp", "domain", "review")
-_RATED: Final = Form(Wanted(("user", "item", "rating"), _OPTIONAL))
-_PAIRS: Final = Form(Wanted(("user", "item"), _OPTIONAL))
+from xdcf.errors import SettingError, option, warn
 
 
 def read(
     source: Any,
     *,
-    user: Column = None,
-    item: Column = None,
-    rating: Column = None,
-    timestamp: Column = None,
-    domain: Column = None,
-    review: Column = None,
     scale: Scales = None,
     like: Likes = None,
     shared: Sharing | None = None,
     duplicates: Duplicates | None = None,
-    missing: float | Sequence[float] | None = None,
-    invalid: Literal["raise", "drop"] = "raise",
-    encoding: str | None = None,
-    date_format: str | None = None,
-    sheet: str | None = None,
+    **options: Any,
 ) -> Ratings:
-    """Read ratings from a file, a glob, a pandas, Polars or Arrow table, or a SciPy matrix.
+    """Read ratings.
 
     Args:
-        user, item, rating, timestamp, domain, review: A column's name, or its number from 0, where
-            it has no usual name. ``False`` ignores one of the last three.
+        source: A file, a folder, a glob, a pandas, Polars or Arrow table, a SciPy matrix, a
+            ``Source``, or a list of files or tables.
         scale: ``(low, high)``, ``(low, high, step)``, a ``Scale``, or a dict of them by domain.
         like: The lowest rating that is a like, or a dict of them by domain.
         shared: What one ID means in two domains: the same ``"users"`` (the default), ``"items"``,
             ``"both"`` or ``"none"``.
         duplicates: Of a pair's ratings keep the ``"last"``, the ``"first"`` or the ``"mean"``, or
             ``"raise"``. By default the last, with a warning.
-        missing: The value or values that mean "not rated". Their rows are left out.
-        invalid: ``"drop"`` leaves out the rows that would be errors.
-        encoding: That of a text file, if it is not UTF-8.
-        date_format: That of the dates, as for ``strptime``, where day and month are unclear.
-        sheet: The name of a workbook's sheet.
+        **options: How the source is written, as ``Source`` describes: the columns ``user``,
+            ``item``, ``rating``, ``timestamp``, ``domain`` and ``review``, and ``encoding``,
+            ``date_format``, ``sheet``, ``quoted``, ``missing`` and ``invalid``.
     """
-    policy = _policy(scale, like, shared, duplicates, invalid)
-    if isinstance(source, Ratings) and policy == Policy() and missing is None:
-        return source
-    if isinstance(source, Ratings):
-        policy = replace(policy, shared=shared or source.index.shared, checks_overlap=bool(shared))
-    columns = {"user": user, "item": item, "rating": rating}
-    columns |= {"timestamp": timestamp, "domain": domain, "review": review}
-    form = _form(_RATED.wanted, missing, encoding, date_format, sheet, **columns)
-    return prepare({None: _part(source, form)}, policy)
+    return cast(Ratings, _read(source, "ratings", Policy(scale, like, shared, duplicates), options))
+
+
+def read_events(
+    source: Any,
+    *,
+    scale: Scales = None,
+    like: Likes = None,
+    shared: Sharing | None = None,
+    **options: Any,
+) -> Events:
+    """Read purchases, clicks or other events. They need only a user and an item.
+
+    Repeats are kept, returns are left out, and a row with no user is a guest's.
+
+    Args:
+        source, shared: As in ``read``.
+        scale, like: As in ``read``, for the rows that have a rating.
+        **options: As in ``read``, and the columns ``event`` and ``quantity``, and ``guests``.
+    """
+    options.pop("duplicates", None)  # it applies to ratings alone
+    return _read(source, "events", Policy(scale, like, shared), options)
+
+
+def read_ratings_or_events(source: Any, **options: Any) -> Events:
+    """``Ratings`` if the source holds ratings, and else ``Events``.
+
+    A source with no rating column is refused if another column looks like stars.
+
+    Args:
+        source, **options: As in ``read`` and ``read_events``.
+    """
+    return _read(source, None, _pop_policy(options), options)
 
 
 def combine(
     sources: Mapping[str, Any],
     *,
     shared: Sharing | None = None,
-    scale: Scales = None,
-    like: Likes = None,
-    duplicates: Duplicates | None = None,
-    invalid: Literal["raise", "drop"] = "raise",
+    holds: Literal["ratings", "events"] | None = None,
     **options: Any,
-) -> Ratings:
-    """Join tables or files, each one domain. ``shared`` is required; all else is as in ``read``.
+) -> Any:
+    """Join tables or files, each one domain, as ``Ratings`` or, if any has none, as ``Events``.
 
-    Where the sources need different options, ``read`` each first.
+    Args:
+        sources: What ``read`` takes, by the name of its domain. One that needs options of its own
+            can be a ``Source``, or be read first.
+        shared: As in ``read``, but required.
+        holds: ``"ratings"`` or ``"events"``, to insist on one.
+        **options: As in ``read`` and ``read_events``.
     """
     if not isinstance(sources, Mapping) or not sources:
         raise SettingError('combine takes a dict of sources by domain, as in {"books": frame}.')
     if shared is None:
         raise SettingError(
-            'Say what the domains have in common: shared="users" if one user ID is one person in '
-            'all of them, or else "items", "both" or "none".'
+            f"Say what the domains have in common: {option('shared', 'users')} if one user ID is "
+            'one person in all of them, or else "items", "both" or "none".'
         )
+    require_choice("holds", holds, ("ratings", "events"))
     names = [str(name) for name in sources]
     if "" in names or len(set(names)) < len(names):
         raise SettingError(f"Each domain needs a name of its own, which {names} do not give.")
-    policy, form = (
-        _policy(scale, like, shared, duplicates, invalid),
-        _form(_RATED.wanted, **options),
-    )
-    parts: dict[str | None, Part] = {
-        name: _part(source, replace(form, table_name=f"The table {name!r}"))
-        for name, source in zip(names, sources.values(), strict=True)
-    }
-    return prepare(parts, policy)
+    policy = replace(_pop_policy(options), shared=shared)
+    named: list[Source] = []
+    for name, data in zip(names, sources.values(), strict=True):
+        named += [replace(source, label=name) for source in as_sources(data, **options)]
+    parts, held = read_parts(named, holds, options)
+    for part in parts:
+        as_domain(part, str(part.source.label))
+    del part
+    return prepare(parts, held, policy)
 
 
-def read_table(source: Any, *, rated: bool = True, **options: Any) -> Table:
-    """Every row of anything that ``read`` takes. ``rated=False`` reads pairs.
+def read_table(source: Any, holds: Holds = "ratings", **options: Any) -> Table:
+    """The rows of a source as they are, with no scale inferred and no repeat left out.
 
-    The options are those of ``read`` that say how the source is written. Only ``missing=`` and
-    ``invalid=`` leave rows out.
+    Args:
+        source: As in ``read``.
+        holds: ``"ratings"``, ``"events"``, or ``"pairs"`` of a user and an item.
+        **options: Those of ``Source``.
     """
-    if isinstance(source, Ratings):
+    if options.pop("rated", True) is False:
+        holds = "pairs"
+    if isinstance(source, Ratings) and not options:
         return source.to_table()
-    if isinstance(source, Table):
+    tables = []
+    for part in read_parts(as_sources(source, **options), holds, options)[0]:
+        keep = part.faults.settle(drop=False)
+        tables.append(part.table if keep is None else part.table.take(keep))
+        if len(part.table) - len(tables[-1]) > part.returns:
+            warn(" ".join(part.faults.notes))
+    return Table.stack([table for table in tables if len(table)] or tables[:1])
+
+
+def _read(source: Any, holds: Holds | None, policy: Policy, options: dict[str, Any]) -> Events:
+    sources = as_sources(source, **options)
+    plain = policy == Policy() and all(value in (None, "raise") for value in options.values())
+    # Ratings of one level say no more than that there was an event, so they are read again.
+    one_level = holds == "events" and not getattr(source, "has_scale", True)
+    if plain and not one_level and isinstance(source, Ratings if holds == "ratings" else Events):
         return source
-    usual = _RATED if rated else _PAIRS
-    drop = options.pop("invalid", None) == "drop"
-    form = _form(usual.wanted, **options) if options else usual
-    table, faults = collect(source, form)
-    keep = faults.settle(drop, advise=False)
-    if form.missing:
-        skip_unrated(table, form.missing, faults)
-        keep = faults.settle(drop)
-    if keep is None:
-        return table
-    warn(" ".join(faults.notes))
-    return only(table, keep)
+    return prepare(*read_parts(sources, holds, options), policy)
 
 
-def read_ids(values: Any, role: str) -> IdColumn:
-    """One ID, or a sequence of them, as a column."""
-    one = values[0] if type(values) is list and len(values) == 1 else values
-    if (type(one) is str and one.isprintable() and one) or (type(one) is int and abs(one) < 2**63):
-        # A server's usual call, in which nothing can be at fault.
-        return IdColumn(pa.array([str(one)], TEXT), np.zeros(1, np.int32), type(one) is int)
-    if isinstance(values, Ratings | Mapping) or len(getattr(values, "shape", ())) > 1:
-        raise DataError(
-            f"Give one {role} or a list of them, not a whole {type(values).__name__}. "
-            "Pick the column that holds the IDs."
-        )
-    if isinstance(values, str | bytes) or not np.iterable(values):
-        values = [values]
-    elif not hasattr(values, "__getitem__"):
-        values = list(values)
-    array, faults = to_arrow(values), Faults()
-    faults.extend(
-        Sheet(f"The list of {role}s", (), lambda _: (), unit="entry"), range(1, len(array) + 1)
-    )
-    ids = Ids(role, faults)
-    ids.add(array, 0, typed=True)
-    column = ids.finish()
-    faults.settle(drop=False, advise=False)
-    return column
-
-
-def _part(source: Any, form: Form) -> Part:
-    if not isinstance(source, Ratings):
-        return Part(*collect(source, form), form.missing, {})
-    faults = Faults(notes=list(source.notes))
-    faults.extend(Sheet("The ratings", (), lambda _: ()), range(1, len(source) + 1))
-    scales = source.scales if source.has_scale and not form.missing else {}
-    return Part(source.to_table(np.arange(len(source))), faults, form.missing, scales)
-
-
-def _form(
-    wanted: Wanted,
-    /,
-    missing: Any = None,
-    encoding: str | None = None,
-    date_format: str | None = None,
-    sheet: str | None = None,
-    **columns: Column,
-) -> Form:
-    for name in columns.keys() - USUAL_NAMES.keys():
-        raise SettingError(f"There is no option {name}= for reading.")
-    codes = [] if missing is None else list(missing) if np.iterable(missing) else [missing]
-    if not all(isinstance(code, Real) for code in codes):
-        raise SettingError(f"missing= takes a number or a list of numbers, not {missing!r}.")
-    given = tuple((role, column) for role, column in columns.items() if column is not None)
-    return Form(
-        replace(wanted, given=given), encoding, sheet, date_format, tuple(map(float, codes))
-    )
-
-
-def _policy(scale: Scales, like: Likes, shared: Any, duplicates: Any, invalid: Any) -> Policy:
-    for name, value, choices in [
-        ("shared", shared, get_args(Sharing)),
-        ("duplicates", duplicates, get_args(Duplicates)),
-        ("invalid", invalid, ("raise", "drop")),
-    ]:
-        if value is not None and not (isinstance(value, str) and value in choices):
-            raise SettingError(
-                f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}."
-            )
-    return Policy(scale, like, shared or "users", shared is not None, duplicates, invalid == "drop")
+def _pop_policy(options: dict[str, Any]) -> Policy:
+    return Policy(*(options.pop(name, None) for name in ("scale", "like", "shared", "duplicates")))

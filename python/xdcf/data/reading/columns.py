@@ -1,14 +1,15 @@
 """Which column holds what: by its name, or by its place where there is no header."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from string import digits
 from typing import Final, TypeAlias
 
-from xdcf.data.reading.formats.sheet import Row, Sheet
-from xdcf.errors import DataError, SettingError
+import pyarrow as pa
+
+from xdcf.data.reading.formats.block import Block, Origin, Row, is_number
+from xdcf.errors import DataError, SettingError, advice, column_option
 
 # A name, a place counted from 0, False to leave the role out, or None to look for a usual name.
 Column: TypeAlias = str | int | None
@@ -17,31 +18,48 @@ Column: TypeAlias = str | int | None
 USUAL_NAMES: Final = {
     "user": (
         "user",
+        "userpseudoid",  # Google Analytics fills it in every row, and user_id only after a login
         "userid useridx",
         "reviewerid customerid memberid clientid raterid uid",
+        "customeruserid customeruser visitorid buyerid shopperid householdid",
         "users customer reviewer member rater username",
+        "visitor buyer shopper email customeremail billingemail",
+        "sessionid",
     ),
     "item": (
         "item",
-        "itemid itemidx",
-        "movieid bookid productid businessid animeid gameid songid trackid recipeid isbn asin iid",
-        "parentasin sku",
+        "itemid itemidx itemsitemid",
+        "movieid bookid productid businessid animeid gameid songid trackid recipeid isbn iid",
+        "parentasin",  # Amazon's product, of which an asin is one size or colour
+        "asin stockcode articleid artistid videoid",
+        "sku lineitemsku productsku itemsku variantsku productcode itemcode",
         "items movie book product song track game",
+        "lineitemname productname itemname",
     ),
     "rating": (
         "rating",
         "overall stars starrating bookrating movierating userrating reviewscore ratings",
-        "score",
+        "score myrating yourrating",
     ),
     "timestamp": (
         "timestamp",
-        "unixreviewtime unixtimestamp unixtime",
+        "unixreviewtime unixtimestamp unixtime eventtimestamp transactiontimestamp",
         "datetime ratedat createdat reviewdate ratingdate",
+        "eventtime",
         "date",
         "time ts",
+        "invoicedate orderdate purchasedate transactiondate eventdate orderedat purchasedat tdat",
+        "datecreated ordertime",
     ),
     "domain": ("domain", "domainid domainname"),
     "review": ("review", "reviewtext reviewbody", "text", "comment"),
+    "event": (
+        "event",
+        "eventtype eventname",
+        "behaviortype behaviourtype interactiontype actiontype",
+        "behavior behaviour interaction action kind",
+    ),
+    "quantity": ("quantity", "qty lineitemquantity productqty itemquantity itemsquantity"),
 }
 _TIERS: Final = {
     name: (role, tier)
@@ -50,11 +68,16 @@ _TIERS: Final = {
     for name in names.split()
 }
 
-_AMAZON_USER: Final = re.compile(r"A[0-9A-Z]{8,30}")
-_AMAZON_ITEM: Final = re.compile(r"B[0-9A-Z]{9}|\d{9}[\dX]")
-_NUMBER: Final = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
-_LARGE: Final = re.compile(r"[1-9]\d{3,}(\.0)?")
-_TIME: Final = re.compile(r"\d{8,19}(\.\d*)?|\d\.\d+[eE]\+?\d+|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}.*|")
+_AMAZON_USER: Final = r"A[0-9A-Z]{8,30}"
+_AMAZON_ITEM: Final = r"B[0-9A-Z]{9}|\d{9}[\dX]"
+_LARGE: Final = r"[1-9]\d{3,}(\.0)?"
+_TIME: Final = r"\d{8,19}(\.\d*)?|\d\.\d+[eE]\+?\d+|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}.*"
+_WORD: Final = r"[A-Za-z_ -]+"
+# Names and cells of a column that may hold stars. Such counters are small whole numbers too.
+_NOT_STARS: Final = re.compile(
+    r"(id|dow|day|hour|week|month|number|order|position|rank|count|size|price|fold)s?$|^days"
+)
+_STARS: Final = re.compile(r"(\d\d?([.,]\d+)?)( ?(stars?|/ ?\d+|out of \d+.*))?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -65,117 +88,185 @@ class Wanted:
     optional: tuple[str, ...] = ()
     given: tuple[tuple[str, Column], ...] = ()
 
-    def __post_init__(self) -> None:
-        for role, column in self.given:
-            if column is True or not isinstance(column, str | int):
-                raise SettingError(f"{role}= takes a column's name or number, not {column!r}.")
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return self.required + self.optional
 
     def score(self, row: Row) -> int:
-        """How many roles this row names, or 0 if they are too few for it to be a header."""
+        """How many roles this row would name, as a header."""
         given = {_plain(column): role for role, column in self.given if isinstance(column, str)}
-        names = {_plain(cell) for cell in row if len(cell) < 100}
-        roles = {
-            given.get(name) or _TIERS.get(name, ("",))[0] for name in names if name.strip(digits)
-        }
-        count = len(roles & {*self.required, *self.optional})
-        return count if count >= min(len(self.required), 2) else 0
+        if len(self.required) == 1:
+            given["id"] = self.required[0]
+        names = {_plain(cell) for cell in row if len(cell) < 100 and not cell.isdigit()}
+        roles = {given.get(name) or _TIERS.get(name, ("",))[0] for name in names if name}
+        return len(roles & set(self.roles))
 
-    def find(self, sheet: Sheet) -> tuple[dict[str, int], str | None]:
-        """The place of each role's column, and a note if their order had to be assumed."""
-        found = dict(_by_name(self, sheet.header, sheet.name))
-        missing = [role for role in self.required if role not in found]
-        if not missing:
-            return found, None
-        if sheet.sample is None:
-            names = ", ".join(map(repr, sheet.header[:20])) + ", ..." * (len(sheet.header) > 20)
-            raise DataError(
-                f"{sheet.name} has no {missing[0]} column; its columns are {names or 'none'}. "
-                f"Rename one to {missing[0]!r}, or name it with {missing[0]}= in read."
+    def chosen(self, header: Row) -> dict[str, list[int]]:
+        """For each role whose column the user gave, the places in ``header`` that match."""
+        found = {}
+        for role, column in self.given:
+            name = _plain(column) if isinstance(column, str) else ""
+            found[role] = (
+                [at for at, each in enumerate(header) if each == column]
+                or [at for at, each in enumerate(header) if name and _plain(each) == name]
+                or [at for at in range(len(header)) if str(at) == str(column)]
             )
-        order = _by_place(
-            sheet, set(found.values()), [*dict(self.given)], "rating" in self.required
-        )
-        found |= {role: at for role, at in order.items() if role in self.required + self.optional}
+        return {role: places for role, places in found.items() if places}
+
+    def find(self, block: Block) -> tuple[dict[str, int]]:
+        return (self.places(block),)
+
+    def places_in(self, header: Row, name: str) -> dict[str, int]:
+        """The place of each role's column in a table of which only the header is at hand."""
+        return self.places(Block(Origin(name), tuple(header), lambda _: pa.nulls(0), range(0)))
+
+    def places(self, block: Block) -> dict[str, int]:
+        """The place of each role's column."""
+        found = dict(_by_name(self, block.header, block.name))
+        if block.unnamed and not found.keys() >= set(self.required):
+            found |= _by_place(self, block, found)
         for role in self.required:
             if role not in found:
-                raise DataError(f"{sheet.name} has too few columns: there is none for the {role}.")
-        taken = ", ".join(sorted(found, key=found.__getitem__))
-        return found, f"{sheet.name} has no header. Its columns were taken as {taken}."
+                raise DataError(_no_column(self, role, block))
+        return found
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip()) is not None
+def looks_like_stars(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column holds three or more levels, in whole or half steps, up to 4 to 10."""
+    matches = [_STARS.fullmatch(cell) for cell in set(cells) if cell.lower() not in ("", "na")]
+    values = {float(match[1].replace(",", ".")) for match in matches if match}
+    if _NOT_STARS.search(_plain(name)) or not all(matches) or any(x % 0.5 for x in values):
+        return False
+    return (len(values) > 2 and 4 <= max(values) <= 10) or values == {1, 5}
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first names, for a message."""
+    return ", ".join(f"{name!r:.40}" for name in names[:20]) + ", ..." * (len(names) > 20) or "none"
 
 
 def _plain(name: str) -> str:
     """Without case, punctuation, a unit in brackets, or a type as in ``user_id:token``."""
-    return re.sub(r"(?<=\w)\s*[(\[].*|:(token|float)$|[\W_]", "", name.strip().casefold())
+    return re.sub(r"(?<=\w)\s*[(\[].*|:(token|float)$|[\W_]", "", name[:200].strip().casefold())
 
 
 @lru_cache(maxsize=64)
 def _by_name(wanted: Wanted, header: tuple[str, ...], source: str) -> dict[str, int]:
-    given, plain = dict(wanted.given), [_plain(name) for name in header]
-    found: dict[str, int] = {}
-    for role, column in wanted.given:
-        if column is False:
-            continue
-        places = [at for at, name in enumerate(header) if name == column]
-        if isinstance(column, str) and _plain(column):
-            places = places or [at for at, name in enumerate(plain) if name == _plain(column)]
-        places = places or [at for at in range(len(header)) if str(at) == str(column)]
-        if not places:
-            names = ", ".join(map(repr, header[:20]))
-            raise DataError(f"{source} has no column {column!r} for {role}=. It has {names}.")
-        if places[0] in found.values():
-            raise SettingError(f"The column {column!r} is named for two roles.")
-        found[role] = _only(places, role, header, source)
+    def only(role: str, places: list[int]) -> int:
+        if len(places) > 1:
+            first, second = header[places[0]], header[places[1]]
+            choice = column_option(role, places[0] if first == second else first)
+            raise DataError(
+                f"{source}: both {first!r} and {second!r} could be the {role} column. Drop one, or "
+                f"choose as in {choice}."
+            )
+        return places[0]
 
-    for role in wanted.required + wanted.optional:
-        tiers = {
-            at: _TIERS[name][1]
-            for at, name in enumerate(plain)
-            if _TIERS.get(name, ("",))[0] == role and at not in found.values()
+    found = {role: only(role, places) for role, places in wanted.chosen(header).items()}
+    if len(set(found.values())) < len(found):
+        raise SettingError(f"One column of {source} is named for two roles.")
+    ignored = {role for role, column in wanted.given if column is False}
+    plain = {at: _plain(name) for at, name in enumerate(header) if at not in found.values()}
+    for role in (role for role in wanted.roles if role not in found and role not in ignored):
+        usual = {at: _TIERS[name] for at, name in plain.items() if name in _TIERS}
+        tiers: dict[int, float] = {
+            at: tier for at, (its_role, tier) in usual.items() if its_role == role
         }
-        if tiers and role not in given:
-            best = [at for at, tier in tiers.items() if tier == min(tiers.values())]
-            found[role] = _only(best, role, header, source)
+        if wanted.required == (role,):
+            # In a table of this role alone, "id" is surer than an e-mail address or a product's
+            # name. pandas writes its index as a first column with no name.
+            weakest = _TIERS["email" if role == "user" else "productname"][1]
+            tiers |= {at: weakest - 0.5 for at, name in plain.items() if name == "id"}
+            tiers |= {0: weakest} if plain.get(0) == "" and not tiers else {}
+        if tiers:
+            best = min(tiers.values())
+            found[role] = only(role, [at for at, tier in tiers.items() if tier == best])
     return found
 
 
-def _only(places: list[int], role: str, header: tuple[str, ...], source: str) -> int:
-    if len(places) > 1:
-        raise DataError(
-            f"{source}: both {header[places[0]]!r} and {header[places[1]]!r} could be the {role} "
-            f"column. Drop one, or choose with {role}= in read."
-        )
-    return places[0]
-
-
-def _by_place(sheet: Sheet, taken: set[int], settled: Sequence[str], rated: bool) -> dict[str, int]:
+def _by_place(wanted: Wanted, block: Block, found: dict[str, int]) -> dict[str, int]:
     """User, item, rating and timestamp, in that order, over the columns that are still free."""
-    assert sheet.sample is not None
-    rows = sheet.sample
+    free = [at for at in block.unnamed if at not in found.values()]
+    if len(wanted.required) == 1:
+        return {wanted.required[0]: 0} if block.unnamed == free == [0] else {}
 
-    def mostly(at: int, test: Callable[[str], object]) -> bool:
-        return sum(bool(test(row[at].strip())) for row in rows if at < len(row)) >= 0.8 * len(rows)
+    def mostly(at: int, pattern: str) -> bool:
+        cells = block.sample(at)
+        return sum(bool(re.fullmatch(pattern, cell)) for cell in cells) >= 0.8 * len(cells)
 
-    free = [at for at in range(len(sheet.header)) if at not in taken]
-    roles = [role for role in ("user", "item", "rating", "timestamp") if role not in settled]
+    roles = [role for role in ("user", "item", "rating", "timestamp") if role not in found]
+    if "rating" not in wanted.required and roles[:3] == ["user", "item", "rating"] and free[2:]:
+        if mostly(free[2], _TIME):
+            roles.remove("rating")
+        elif mostly(free[2], _WORD):
+            roles[2] = "event"
     order = dict(zip(roles, free, strict=False))
+    ignored = {role for role, column in wanted.given if column is False}
+    order = {role: at for role, at in order.items() if role not in ignored}
     # Amazon's rating files of 2018 put the item first; those of 2014, the user.
-    if rows and roles[:2] == ["user", "item"] and len(free) > 1:
-        user, item = free[:2]
-        if mostly(user, _AMAZON_ITEM.fullmatch) and mostly(item, _AMAZON_USER.fullmatch):
-            order |= {"user": item, "item": user}
-    surplus = len(free) > len(order) or (
-        "timestamp" in order and not mostly(order["timestamp"], _TIME.fullmatch)
-    )
-    # A third column of large numbers holds times or IDs.
-    surplus |= rated and "rating" in order and mostly(order["rating"], _LARGE.fullmatch)
-    if surplus and rows:
-        raise DataError(
-            f"{sheet.name} has no header, and its {len(sheet.header)} columns are not just user, "
-            f"item, rating and timestamp: it starts with {list(rows[0])!r:.200}. Add a header, or "
-            "give each column's number, from 0, as in user=0, item=1, rating=4."
+    both = roles[:2] == ["user", "item"] and len(free) > 1
+    if both and mostly(free[0], _AMAZON_ITEM) and mostly(free[1], _AMAZON_USER):
+        order |= {"user": free[1], "item": free[0]}
+    odd_time = "timestamp" in order and not mostly(order["timestamp"], f"{_TIME}|")
+    odd_rating = "rating" in order and "rating" in wanted.roles and mostly(order["rating"], _LARGE)
+    if len(block) and (len(free) > len(roles) or odd_time or odd_rating):
+        first = [block.sample(at)[0] for at in block.unnamed[:20]]
+        places = {"user": 0, "item": 1, "rating": len(block.unnamed) - 1}
+        numbers = advice(", ", " ").join(
+            column_option(role, places[role]) for role in wanted.required
         )
-    return order
+        raise DataError(
+            f"{block.name} has no header, and its {len(block.unnamed)} columns are not just user, "
+            f"item, rating and timestamp: it starts with {first!r:.200}. Add a header, or give "
+            f"each column's number, from 0, as in {numbers}.{_wide_advice(block)}"
+        )
+    return {role: at for role, at in order.items() if role in wanted.roles}
+
+
+def _no_column(wanted: Wanted, role: str, block: Block) -> str:
+    """Says which column is missing, and what to do in each layout that may be the cause."""
+    name, given = block.name, dict(wanted.given).get(role)
+    if given not in (None, False):
+        return no_such_column(name, block.header, role, given)
+    if block.unnamed and len(wanted.required) > 1:
+        text = f"{name} has too few columns: there is none for the {role}."
+    elif block.unnamed:
+        text = f"{name} has several columns and no header. Add one that names the {role} column."
+    else:
+        choice = column_option(role)
+        choice = advice(
+            f"xdcf.Source(..., {choice})" if len(wanted.required) == 1 else choice, choice
+        )
+        text = (
+            f"{name} has no {role} column; its columns are {listed(block.header)}. Rename one to "
+            f"{role!r}, or name it with {choice}."
+        )
+    if len(wanted.required) == 1:
+        return text
+    if role == "rating":
+        events = advice("read them with read_events", "pass --model Ranker")
+        return f"{text} If the rows are purchases or clicks, {events}."
+    if role == "user" and not _wide_advice(block):
+        return (
+            f"{text} If the rows are all one person's, add a user column with one name in every "
+            'row, as pandas does with frame.assign(user="me").'
+        )
+    return text + _wide_advice(block)
+
+
+def no_such_column(name: str, header: Row, role: str, column: Column) -> str:
+    return f"{name} has no column {column!r} for {column_option(role)}. It has {listed(header)}."
+
+
+def _wide_advice(block: Block) -> str:
+    """Advice for a table that has a row for each user and a column for each item."""
+    others = range(1, min(len(block.header), 20))
+    named = Wanted(("item", "rating")).score(block.header)
+    cells = [cell for at in others for cell in block.sample(at) if cell.lower() not in ("", "na")]
+    if named or len(others) < 3 or not all(is_number(x) and len(x) < 8 for x in cells):
+        return ""
+    return (
+        " It looks like a wide table, with a column for each item, where xdcf needs one row for "
+        "each rating. Reshape it with pandas: frame.melt(frame.columns[0], var_name='item', "
+        "value_name='rating').dropna().set_axis(['user', 'item', 'rating'], axis=1)."
+    )

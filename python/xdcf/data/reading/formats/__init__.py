@@ -1,1 +1,1 @@
-"""Files and tables of any form, opened as sheets of raw columns."""
+"""Each format of file or table, as blocks of raw columns. ``files.read_blocks`` is the way in."""

@@ -1,176 +1,177 @@
-"""CSV and its relatives.
+"""CSV and its relatives, as people and programs really write them."""
 
-Each block of lines goes to the quickest parser that is sure of it: the native core if it is plain,
-Arrow if each line is one row, and else Python's ``csv``, which can say what is wrong and where.
-"""
-
-import csv
-import io
+import re
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, Final
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
+from xdcf.arrays import Mask
 from xdcf.data.reading.columns import Wanted
-from xdcf.data.reading.formats.layout import (
-    SAMPLE_ROWS,
-    Layout,
-    gather,
-    known_layout,
-    unknown_layout,
-    usual_width,
-)
-from xdcf.data.reading.formats.plain import UNIT, split_plain
-from xdcf.data.reading.formats.sheet import Chunk, Picks, Row, Sheet, numbered
-from xdcf.data.reading.formats.text import MAX_LINE_BYTES, decode
-from xdcf.errors import DataError
+from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row, is_number
+from xdcf.data.reading.formats.header import Layout, known_layout, unknown_layout, usual_width
+from xdcf.data.reading.formats.splitting import UNIT, Dialect, Rows, split
+from xdcf.data.reading.formats.text import MAX_LINE_CHARACTERS, Piece
+from xdcf.errors import DataError, advice, option
+from xdcf.file_kinds import are_result_columns
 
 # In order of precedence: a comma may be decimal, and a space may be part of a name.
 _SEPARATORS: Final = ("::", "\t", ";", ",", "|", " ")
-_SAMPLE_BYTES: Final = 1 << 16
+MAX_COLUMNS: Final = 20_000
+# In our own results, an apostrophe keeps a spreadsheet from running such a cell as a formula.
+_DISARMED: Final = "^'('*(\\s*[=+\\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]))"
 
 
-@dataclass(frozen=True)
-class Dialect:
-    separator: str
-    padded: bool = False  # spaces follow each separator
+def read_delimited(
+    pieces: Iterator[Piece], origin: Origin, wanted: Wanted, quoted: bool | None
+) -> Iterator[Block]:
+    """``quoted`` is the option of that name."""
+    first = next(pieces)
+    dialect, layout, sample, sample_lines = _find_layout(first, origin, wanted, quoted is not False)
+    header, body = layout.header, sample[layout.start :]
+    last_title_line = sample_lines[layout.start - 1] if layout.start else 0
+    # Where every row ends with a separator, Arrow is quicker if it expects that.
+    spare = not any("".join(row[len(header) :]).strip() for row in body)
+    width = max(len(header), usual_width(body) if spare else 0)
+    row_pattern = None if quoted else _row_pattern(body, dialect, len(header))
+    ours = are_result_columns(header)
 
-    @property
-    def quoted(self) -> bool:
-        return self.separator != "::"
-
-    @property
-    def character(self) -> str:
-        return self.separator if self.quoted else UNIT
-
-    def split(self, lines: list[str], strict: bool = False) -> Any:
-        return csv.reader(
-            lines if self.quoted else (line.replace("::", UNIT) for line in lines),
-            delimiter=self.character,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-            skipinitialspace=self.padded,
-            strict=strict,
-        )
-
-
-def open_delimited(blocks: Iterator[bytes], name: str, wanted: Wanted) -> Sheet:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    first = next(blocks)
-    head = first[: first.find(b"\n", _SAMPLE_BYTES) + 1 or None]
-    lines = _lines(decode(head, name, 1))
-    dialect, layout = _find_layout(lines, wanted)
-    reader = dialect.split(lines)
-    for _ in islice(reader, layout.start):
-        pass
-    skipped = reader.line_num
-    example: Row = next(reader, [])
-    body = chain([first[len("".join(lines[:skipped]).encode()) :]], blocks)
-
-    def read(picks: Picks) -> Iterator[Chunk]:
-        line, width = skipped + 1, len(layout.header)
-        separator = None if dialect.padded else dialect.separator
-        whole = _whole_records(body) if dialect.quoted else body
-        for block, columns in split_plain(whole, separator, width, picks, example):
-            count = len(next(iter(columns.values()))) if columns else block.count(b"\n")
-            numbers = range(line, line + count)
-            if columns:
-                yield Chunk(columns, numbers)
-            else:
-                yield _split_regular(block, dialect, width, picks, numbers) or gather(
-                    _records(block, dialect, name, line), width, picks
-                )
-            line = numbers.stop
-
-    return Sheet(name, layout.header, read, layout.sample, False, "line", notes=layout.notes(name))
+    notes, held = layout.notes(origin.name), None
+    for piece in chain([first], pieces):
+        piece = piece if held is None else Piece(held.text + piece.text, held.first_line)
+        rows = split(piece, dialect, width)
+        held = rows.unfinished
+        if row_pattern and len(rows.inner_lines):
+            _require_no_swallowed_rows(piece, rows, row_pattern, origin)
+        if held is not None and len(held.text) > MAX_LINE_CHARACTERS:
+            break
+        columns, lines, malformed = _filled_rows(rows, len(header), rows.lines > last_title_line)
+        if ours:
+            columns = [pc.replace_substring_regex(each, _DISARMED, r"\1") for each in columns]
+        elif dialect.padded:
+            columns = [pc.utf8_ltrim(each, " ") for each in columns]
+        if len(lines) and lines[-1] - lines[0] == len(lines) - 1:
+            lines = range(lines[0], lines[-1] + 1)
+        lines_read = piece.first_line + len(piece.text) if not len(lines) else int(lines[-1])
+        yield Block(origin, header, columns.__getitem__, lines, ours, malformed, notes, lines_read)
+        notes = ()
+    if held is not None:
+        raise _stray_quote(origin, held.first_line, "is opened and not closed")
 
 
-def _find_layout(lines: list[str], wanted: Wanted) -> tuple[Dialect, Layout]:
-    samples: dict[Dialect, list[Row]] = {}
+def _find_layout(
+    first: Piece, origin: Origin, wanted: Wanted, quoted: bool
+) -> tuple[Dialect, Layout, list[Row], list[int]]:
+    """The dialect and the layout, with the first rows and their lines."""
+    starts = first.filled_lines()[1]
+    head = first._replace(
+        text=first.text[: starts[SAMPLE_ROWS] if len(starts) > SAMPLE_ROWS else None]
+    )
+    lines = head.text.decode().split("\n")
+    samples: dict[Dialect, tuple[list[Row], list[int]]] = {}
     for separator in _SEPARATORS:
-        split = [line for line in lines[:SAMPLE_ROWS] if separator in line]
-        spaced = all(line.partition(separator)[2].startswith(" ") for line in split[-5:])
-        dialect = Dialect(separator, separator == " " or (spaced and bool(split)))
-        samples[dialect] = list(islice(dialect.split(lines), SAMPLE_ROWS))
-
-    def fit(dialect: Dialect) -> int:
-        """The fields that most rows split into, counted up to the three of a rating."""
-        return min(usual_width(samples[dialect]), 3)
-
-    # Spaces stand in titles, dates and reviews, so they separate only if nothing else does.
-    others = [dialect for dialect in samples if dialect.separator != " " and fit(dialect) > 1]
-    ranked = sorted(others or samples, key=fit, reverse=True)
-    for dialect in ranked:
-        if layout := known_layout(samples[dialect], wanted):
-            return dialect, layout
-    return ranked[0], unknown_layout(samples[ranked[0]])
-
-
-def _whole_records(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Move the end of each block back to a line end that is outside quotes."""
-    held = b""
-    for block in blocks:
-        block = held + block
-        cut = len(block)
-        inside = b'"' in block and np.count_nonzero(np.frombuffer(block, "u1") == ord('"')) % 2 == 1
-        while inside:
-            start = block.rfind(b"\n", 0, block.rfind(b'"', 0, cut)) + 1
-            inside, cut = block.count(b'"', start, cut) % 2 == 0, start
-        # With no such line end, the quote is a stray, such as an inch mark.
-        cut = cut or len(block)
-        yield block[:cut]
-        held = block[cut:]
-    if held:
-        yield held
+        # Spaces occur in titles, dates and reviews, so they separate only if nothing else does.
+        if separator == " " and (
+            len(wanted.required) == 1 or any(usual_width(rows) > 1 for rows, _ in samples.values())
+        ):
+            break
+        if having := [line for line in lines if separator in line]:
+            padded = all(line.partition(separator)[2].startswith(" ") for line in having[-5:])
+            dialect = Dialect(separator, quoted and separator != "::", padded)
+            width = max(line.count(separator) for line in having) + 1
+            if width > MAX_COLUMNS:
+                raise DataError(f"{origin.name} has over {MAX_COLUMNS:,} columns, the limit.")
+            samples[dialect] = _sample(head, dialect, width)
+    whole_lines = Dialect(UNIT, quoted)
+    samples = {
+        each: found for each, found in samples.items() if max(map(len, found[0]), default=0) > 1
+    }
+    ranked = sorted(samples, key=lambda each: min(usual_width(samples[each][0]), 3), reverse=True)
+    splitting = [each for each in ranked if usual_width(samples[each][0]) > 1]
+    if not splitting:
+        samples[whole_lines] = _sample(head, whole_lines, 1)
+    for dialect in splitting or [*ranked, whole_lines]:
+        if layout := known_layout(samples[dialect][0], wanted):
+            return dialect, layout, *samples[dialect]
+    dialect = splitting[0] if splitting else whole_lines
+    if not samples[dialect][0]:
+        raise _stray_quote(origin, first.first_line, "is opened and not closed")
+    return dialect, unknown_layout(samples[dialect][0]), *samples[dialect]
 
 
-def _split_regular(
-    block: bytes, dialect: Dialect, width: int, picks: Picks, lines: range
-) -> Chunk | None:
-    """The block's rows, if every line is one whole row."""
-    if dialect.padded:
-        return None
-    names = [str(at) for at in picks.values()]
-    with suppress(pa.ArrowInvalid):
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(block if dialect.quoted else block.replace(b"::", UNIT.encode())),
-            pyarrow.csv.ReadOptions(column_names=numbered(width)),
-            pyarrow.csv.ParseOptions(
-                delimiter=dialect.character, quote_char='"' if dialect.quoted else False
-            ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=names, column_types=dict.fromkeys(names, pa.string())
-            ),
+def _sample(head: Piece, dialect: Dialect, width: int) -> tuple[list[Row], list[int]]:
+    """Each row with the fields that it has, and its line."""
+    rows = split(head, dialect, width)
+    cells = zip(*(column.to_pylist() for column in rows.columns), strict=True)
+    return [row[: rows.widths.get(at)] for at, row in enumerate(cells)], rows.lines.tolist()
+
+
+def _filled_rows(rows: Rows, width: int, keep: Mask) -> tuple[list[pa.Array], Any, dict[int, str]]:
+    """The header's columns without the empty rows, their lines, and the malformed rows."""
+    widths = {
+        at: count for at, count in rows.widths.items() if not width <= count <= len(rows.columns)
+    }
+    for at, column in enumerate(rows.columns[width:], width + 1):
+        widths |= dict.fromkeys(np.flatnonzero(~_are_blank(column)).tolist(), at)
+    blank = np.flatnonzero(_are_blank(rows.columns[0]))
+    for column in rows.columns[1:] if len(blank) else ():
+        blank = blank[_are_blank(column.take(blank))]
+    keep[[at for at in blank.tolist() if widths.get(at, 0) <= width] if widths else blank] = False
+    columns = rows.columns[:width]
+    places = np.cumsum(keep) - 1 if widths else keep
+    malformed = {
+        int(places[at]): f"there are {count} fields, where {width} are expected"
+        for at, count in sorted(widths.items())
+        if keep[at]
+    }
+    if keep.all():
+        return columns, rows.lines, malformed
+    return [column.filter(keep) for column in columns], rows.lines[keep], malformed
+
+
+def _are_blank(column: pa.Array) -> Mask:
+    blank = pc.or_(pc.equal(pc.binary_length(column), 0), pc.ascii_is_space(column))
+    return blank.to_numpy(zero_copy_only=False)
+
+
+def _row_pattern(body: list[Row], dialect: Dialect, width: int) -> str:
+    """Matches a line that looks like the sample's rows, with numbers and words in their places."""
+    separator = f"\\x{ord(dialect.character):02x}"
+    fields = []
+    for at in range(width):
+        cells = [row[at].strip() for row in body if len(row) > at]
+        if all(map(is_number, cells)):
+            fields.append(r' *"?[-+.,\deE]+"? *')
+        elif all(re.fullmatch(r"\S+", cell) for cell in cells):
+            fields.append(rf" *[^{separator}\s]+ *")
+        else:
+            fields.append(".*")
+    return f"^{separator.join(fields)}{separator}*$" if width > 1 else "."
+
+
+def _require_no_swallowed_rows(piece: Piece, rows: Rows, pattern: str, origin: Origin) -> None:
+    """Two stray quotes make valid CSV, in which all the rows between them are one field."""
+    lines = piece.filled_lines()[0][rows.inner_lines]
+    texts = pc.split_pattern(pa.array([piece.text], pa.large_binary()), b"\n").flatten()
+    swallowed = pc.match_substring_regex(texts.take(lines - piece.first_line), pattern)
+    if swallowed.true_count:
+        line = lines[pc.index(swallowed, True).as_py()]
+        begins = np.append(rows.lines, rows.unfinished.first_line if rows.unfinished else line)
+        trust = advice(option("quoted", True), "--quoted")
+        raise _stray_quote(
+            origin,
+            begins[begins < line].max(),
+            f"runs on into line {line}, which looks like a row of its own",
+            f" If that line does belong to the field, pass {trust}.",
         )
-        columns = {key: table[str(at)].combine_chunks() for key, at in picks.items()}
-        blank = pc.any(pc.equal(pc.utf8_trim_whitespace(table[names[0]]), "")).as_py()
-        if len(table) == len(lines) and not blank:
-            return Chunk(columns, lines)
-    return None
 
 
-def _records(block: bytes, dialect: Dialect, name: str, first: int) -> Iterator[tuple[int, Row]]:
-    lines = _lines(decode(block, name, first))
-    reader, start = dialect.split(lines), 0
-    for row in reader:
-        end = reader.line_num
-        # An unmatched quote would swallow the rows that follow it, so it is never tolerated.
-        if end > start + 1 or (row[-1:] and row[-1].endswith("\n")):
-            try:
-                next(dialect.split(lines[start:end], strict=True))
-            except csv.Error:
-                raise DataError(
-                    f"{name}, line {first + start}: a quote is opened and not closed. Put the "
-                    "whole field in quotes, and double any quotes inside it."
-                ) from None
-        yield first + start, row
-        start = end
-
-
-def _lines(text: str) -> list[str]:
-    return io.StringIO(text, newline="\n").readlines()
+def _stray_quote(origin: Origin, line: int, problem: str, more: str = "") -> DataError:
+    return DataError(
+        f"{origin.place(line)}: a quote {problem}. Put the whole field in quotes and double any "
+        f"inside it, or pass {advice('quoted=False', '--no-quoted')} if the file quotes no "
+        f"fields.{more}"
+    )

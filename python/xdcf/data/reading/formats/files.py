@@ -1,7 +1,6 @@
-"""Paths, globs, folders, archives and streams. A file's first bytes tell its format."""
+"""Any source as blocks. A file's first bytes tell its format, whatever its name."""
 
 import bz2
-import glob
 import gzip
 import io
 import lzma
@@ -10,8 +9,9 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Final
@@ -20,18 +20,35 @@ from xml.etree.ElementTree import ParseError
 import pyarrow as pa
 
 from xdcf.data.reading.columns import Wanted
-from xdcf.data.reading.formats.delimited import open_delimited
-from xdcf.data.reading.formats.json_records import open_json
-from xdcf.data.reading.formats.sheet import Chunk, Picks, Sheet
-from xdcf.data.reading.formats.tables import open_table, to_arrow
-from xdcf.data.reading.formats.text import blocks
+from xdcf.data.reading.formats.block import Block, Origin, empty_block
+from xdcf.data.reading.formats.delimited import read_delimited
+from xdcf.data.reading.formats.folders import find_files, is_hidden
+from xdcf.data.reading.formats.json_records import is_json, read_json
+from xdcf.data.reading.formats.tables import table_block, to_arrow
+from xdcf.data.reading.formats.text import read_pieces
+from xdcf.data.reading.source import Source
 from xdcf.errors import DataError, XdcfError
+from xdcf.file_kinds import kind_of
 
 _DECOMPRESSORS: Final[dict[bytes, Callable[[IO[bytes]], Any]]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+}
+_PASS_IT: Final = "and pass the result or save it as CSV"
+# Formats that xdcf does not read, by their first bytes, each with a step that works.
+_FOREIGN: Final = {
+    rb"\xd0\xcf\x11\xe0": "in Excel's old format, or locked. Save it as xlsx or CSV",
+    rb"%%MatrixMarket": f"in Matrix Market format. Read it with scipy.io.mmread, {_PASS_IT}",
+    rb"(\xef\xbb\xbf)?[\s[]*\{\s*u?'": (
+        "not JSON: its records are Python's, in single quotes. Read each line with "
+        f"ast.literal_eval, {_PASS_IT}"
+    ),
+    rb"SQLite format 3": f"an SQLite database. Query it with pandas.read_sql, {_PASS_IT}",
+    rb"\x93NUMPY": f"a NumPy file. Read it with numpy.load, {_PASS_IT}",
+    rb"ORC[\x00-\x1f]": f"an ORC file. Read it with pandas.read_orc, {_PASS_IT}",
+    rb"(?i)\s*<(\?xml|!doctype|html)": "a web page or XML. Save the table itself as CSV",
 }
 # What the libraries under the readers raise for a damaged file.
 _DAMAGE: Final = (
@@ -47,144 +64,171 @@ _DAMAGE: Final = (
     zlib.error,
 )
 _BATCH_ROWS: Final = 1 << 20
+_MOST_LAYERS: Final = 3
+# Excel writes up to 1,048,576 empty rows below a table. Far more would only take time.
+_MOST_UNUSABLE_LINES: Final = 1_100_000
+_LINES_PER_ROW: Final = 100
 
 
-def expand(source: str | os.PathLike[str]) -> list[Path]:
-    """The files that a path, a folder or a glob stands for."""
-    path = Path(os.path.expanduser(source))
-    if os.path.isdir(path):
-        found = [file for file in path.rglob("*") if not _is_hidden(file.relative_to(path).parts)]
-    elif os.path.exists(path):
-        return [path]
+def read_blocks(source: Source, wanted: Wanted) -> Iterator[Block]:
+    """The blocks of a table in memory, or of each file in turn."""
+    data = source.data
+    parts = data if isinstance(data, list | tuple) and data else [data]
+    if all(isinstance(part, str | os.PathLike) for part in parts):
+        files = find_files(parts)
+        for file, partitions in files:
+            with _reporting_damage(str(file)):
+                own = len(files) > 1 and file not in map(Path, parts) and kind_of(file)
+            if own:
+                yield empty_block(Origin(str(file)), f"Skipped {file}, which xdcf wrote.")
+            else:
+                blocks = _read_file(file, source, wanted)
+                yield from (_with_partitions(block, partitions) for block in blocks)
+    elif all(isinstance(part, str | os.PathLike) or hasattr(part, "read") for part in parts):
+        for part in parts:
+            is_open = hasattr(part, "read")
+            yield from (
+                _read_file(part, source, wanted)
+                if is_open
+                else read_blocks(replace(source, data=part), wanted)
+            )
     else:
-        found = [Path(match) for match in glob.glob(str(path), recursive=True)]
-    files = sorted(filter(Path.is_file, found), key=_in_natural_order)
-    if not files:
-        raise DataError(f"Cannot read {os.fspath(source)[:300]}: there is no such file.")
-    return files
+        name = "The table" if source.label is None else f"The table {source.label!r}"
+        yield table_block(data, name, wanted)
+
+
+def _read_file(file: Any, source: Source, wanted: Wanted) -> Iterator[Block]:
+    name, rows = str(file if isinstance(file, Path) else getattr(file, "name", "The file")), 0
+    with _reporting_damage(name), ExitStack() as stack:
+        stream = stack.enter_context(file.open("rb")) if isinstance(file, Path) else file
+        if isinstance(stream, io.TextIOBase):
+            stream, source = io.BytesIO(stream.read().encode()), replace(source, encoding=None)
+        for block in _read_stream(stream, name, source, wanted, stack):
+            rows += len(block) - len(block.malformed)
+            if block.lines_read > _MOST_UNUSABLE_LINES + _LINES_PER_ROW * rows:
+                raise DataError(
+                    f"{name} has over {_MOST_UNUSABLE_LINES:,} lines that are empty or no rows, "
+                    "which is the limit. Remove them."
+                )
+            yield replace(block, column=partial(_guarded, block.column, name))
+
+
+def _read_stream(
+    stream: Any, name: str, source: Source, wanted: Wanted, stack: ExitStack
+) -> Iterator[Block]:
+    for _ in range(_MOST_LAYERS + 1):
+        if not hasattr(stream, "peek"):
+            stream = io.BufferedReader(stream)
+            stack.callback(stream.detach)  # or it would close the caller's file
+        magic = stream.peek(64)[:64]
+        if magic.startswith((b"PAR1", b"PK\x03\x04", b"ARROW1")) and not stream.seekable():
+            stream = io.BytesIO(stream.read())
+        if decompress := _matching(_DECOMPRESSORS, magic):
+            stream = stack.enter_context(decompress(stream))
+        elif magic.startswith(b"PK\x03\x04"):
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            if "xl/workbook.xml" in archive.namelist():
+                from xdcf.data.reading.formats.workbook import read_workbook
+
+                return iter([read_workbook(stream, archive, name, wanted, source.sheet)])
+            member = _choose_member(archive, name)
+            stream, name = stack.enter_context(archive.open(member)), f"{name}/{member}"
+        else:
+            break
+    else:
+        raise DataError(f"{name} is packed more than {_MOST_LAYERS} times over. Unpack it first.")
+
+    origin = Origin(name, is_file=True)
+    if foreign := _matching(_FOREIGN, magic):
+        raise DataError(f"{name} is {foreign}.")
+    if magic.startswith(b"PAR1"):
+        return _read_parquet(stream, origin)
+    if magic.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        table = (pa.ipc.open_file if magic[0] != 0xFF else pa.ipc.open_stream)(stream).read_all()
+        table.validate(full=True)
+        return iter([replace(table_block(table, name, wanted), origin=origin)])
+    pieces = stack.enter_context(closing(read_pieces(stream, name, source.encoding)))
+    first = next(pieces, None)
+    if first is None or (first.text.isspace() and next(pieces, None) is None):
+        return iter([empty_block(origin)])
+    if first.text.isspace():
+        raise DataError(f"{name} begins with a million empty characters, the limit. Remove them.")
+    if is_json(first.text):
+        return read_json(chain([first], pieces), name)
+    return read_delimited(
+        chain([first], pieces), replace(origin, unit="line"), wanted, source.quoted
+    )
+
+
+def _read_parquet(stream: IO[bytes], origin: Origin) -> Iterator[Block]:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+    header = tuple(file.schema_arrow.names)
+
+    def column(groups: list[int], at: int) -> pa.Array:
+        values = file.read_row_groups(groups, [header[at]], use_threads=False).column(0)
+        values.validate(full=True)  # the reader does not check that text is UTF-8
+        return to_arrow(values)
+
+    groups, first, end = [], 1, 1
+    for group in range(file.num_row_groups):
+        groups.append(group)
+        end += file.metadata.row_group(group).num_rows
+        if end - first >= _BATCH_ROWS // 2 or group == file.num_row_groups - 1:
+            yield Block(origin, header, partial(column, groups), range(first, end))
+            groups, first = [], end
+    yield empty_block(origin)
+
+
+def _with_partitions(block: Block, partitions: dict[str, str | None]) -> Block:
+    added = {key: value for key, value in partitions.items() if key not in block.header}
+    width, values = len(block.header), list(added.values())
+
+    def column(at: int) -> pa.Array:
+        if at < width:
+            return block.column(at)
+        return pa.repeat(pa.scalar(values[at - width], pa.large_string()), len(block))
+
+    return replace(block, header=(*block.header, *added), column=column) if added else block
+
+
+def _choose_member(archive: zipfile.ZipFile, name: str) -> str:
+    """An archive's only table, or the only one that is named for ratings or events."""
+    files = [each for each in archive.infolist() if not each.is_dir()]
+    if any(each.flag_bits & 1 for each in files):
+        raise DataError(f"{name} is locked with a password. Unpack it first.")
+    members = [each.filename for each in files if not is_hidden(each.filename.split("/"))]
+    choice = members
+    for pattern in (r"^(?!readme|license|.*\.(sh|pl|py|html|md|pdf)$)", r"rating|^u\.data$|event"):
+        if len(choice) > 1:
+            choice = [x for x in choice if re.search(pattern, PurePosixPath(x).name.lower())]
+    if len(choice) != 1:
+        raise DataError(
+            f"{name} holds {len(members)} files: {members[:8]}. Unpack the one to read."
+        )
+    return choice[0]
+
+
+def _matching(by_signature: dict[bytes, Any], magic: bytes) -> Any:
+    return next((each for start, each in by_signature.items() if re.match(start, magic)), None)
+
+
+def _guarded(column: Callable[[int], pa.Array], name: str, at: int) -> pa.Array:
+    with _reporting_damage(name):
+        return column(at)
 
 
 @contextmanager
-def open_file(
-    source: Any, wanted: Wanted, encoding: str | None, sheet: str | None
-) -> Iterator[Sheet]:
-    """A path or an open file as a sheet. Damage that shows while it is read is reported too."""
-    name = str(source if isinstance(source, Path) else getattr(source, "name", "The file"))
+def _reporting_damage(name: str) -> Iterator[None]:
     try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
-            if isinstance(stream, io.TextIOBase):
-                stream, encoding = io.BytesIO(stream.read().encode()), None
-            opened = _open_stream(stream, name, wanted, encoding, sheet, stack)
-            yield _with_partitions(opened, source) if isinstance(source, Path) else opened
-    except XdcfError:
+        yield
+    except (XdcfError, MemoryError):
         raise
     except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise DataError(f"Cannot read {name}: {cause}.") from error
 
 
-def _open_stream(
-    stream: Any,
-    name: str,
-    wanted: Wanted,
-    encoding: str | None,
-    sheet: str | None,
-    stack: ExitStack,
-) -> Sheet:
-    if not hasattr(stream, "peek"):
-        stream = io.BufferedReader(stream)
-        stack.callback(stream.detach)  # or it would close the caller's file
-    magic = stream.peek(8)[:8]
-    for signature, decompress in _DECOMPRESSORS.items():
-        if re.sub(rb"^BZh\d", b"BZh9", magic).startswith(signature):
-            inner = stack.enter_context(decompress(stream))
-            return _open_stream(inner, name, wanted, encoding, sheet, stack)
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):
-        raise DataError(f"{name} is in Excel's old format, or locked. Save it as xlsx or CSV.")
-    if magic.startswith((b"PAR1", b"PK\x03\x04", b"ARROW1")) and not stream.seekable():
-        stream = io.BytesIO(stream.read())
-    if magic.startswith(b"PAR1"):
-        return _open_parquet(stream, name)
-    if magic.startswith(b"ARROW1"):
-        return replace(open_table(pa.ipc.open_file(stream).read_all()), name=name)
-    if magic.startswith(b"PK\x03\x04"):
-        archive = stack.enter_context(zipfile.ZipFile(stream))
-        if "xl/workbook.xml" in archive.namelist():
-            from xdcf.data.reading.formats.workbook import open_workbook
-
-            return open_workbook(stream, name, wanted, sheet)
-        member = _choose_member(archive, name)
-        inner = stack.enter_context(archive.open(member))
-        return _open_stream(inner, f"{name}/{member}", wanted, encoding, sheet, stack)
-
-    text = blocks(stream, name, encoding)
-    first = next(text, b"")
-    if not first or first.isspace():
-        raise DataError(f"{name} is empty: it has no rows.")
-    if re.match(rb'([`#/].*\n)?\s*(\{\s*["}]|\[\s*[]{])', first):
-        return open_json(chain([first], text), name)
-    return open_delimited(chain([first], text), name, wanted)
-
-
-def _open_parquet(stream: IO[bytes], name: str) -> Sheet:
-    import pyarrow.parquet
-
-    file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
-    header = tuple(file.schema_arrow.names)
-
-    def read(picks: Picks) -> Iterator[Chunk]:
-        row, names = 1, [header[at] for at in picks.values()]
-        for batch in file.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
-            batch.validate(full=True)  # the reader does not check that text is UTF-8
-            columns = {key: batch[header[at]] for key, at in picks.items()}
-            yield Chunk(columns, range(row, row + len(batch)))
-            row += len(batch)
-
-    return Sheet(name, header, read)
-
-
-def _with_partitions(sheet: Sheet, path: Path) -> Sheet:
-    """Spark and Arrow move a column into folder names, as in ``domain=books/part-0.parquet``."""
-    from urllib.parse import unquote
-
-    folders = dict(part.split("=", 1) for part in path.parts[:-1] if "=" in part)
-    extra = {key: unquote(value) for key, value in folders.items() if key not in sheet.header}
-    if not extra or not sheet.typed:
-        return sheet
-    width, values = len(sheet.header), list(extra.values())
-
-    def read(picks: Picks) -> Iterator[Chunk]:
-        for chunk in sheet.read({key: at for key, at in picks.items() if at < width}):
-            added = {
-                key: to_arrow([values[at - width]] * len(chunk.lines))
-                for key, at in picks.items()
-                if at >= width
-            }
-            yield replace(chunk, columns=chunk.columns | added)
-
-    return replace(sheet, header=(*sheet.header, *extra), read=read)
-
-
-def _choose_member(archive: zipfile.ZipFile, name: str) -> str:
-    """An archive's only file, or the only one that is named for ratings."""
-    files = [each for each in archive.infolist() if not each.is_dir()]
-    if any(each.flag_bits & 1 for each in files):
-        raise DataError(f"{name} is locked with a password. Unpack it first.")
-    members = [each.filename for each in files if not _is_hidden(each.filename.split("/"))]
-    named = [
-        each for each in members if re.search(r"(?i)rating|^u\.data$", PurePosixPath(each).name)
-    ]
-    for choice in (members, named):
-        if len(choice) == 1:
-            return choice[0]
-    raise DataError(f"{name} holds {len(members)} files: {members[:8]}. Unpack the one to read.")
-
-
-def _is_hidden(parts: Any) -> bool:
-    return any(part.startswith((".", "_")) for part in parts)
-
-
-def _in_natural_order(path: Path) -> list[Any]:
-    """So that part-10 follows part-9, since a later row replaces an earlier one."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(path)))]
+def expand(source: Any) -> list[Path]:
+    return [file for file, _ in find_files([source])]

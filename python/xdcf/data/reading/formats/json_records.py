@@ -1,49 +1,81 @@
-"""JSON Lines, and JSON documents that hold a list of records."""
+"""JSON Lines, and JSON documents that hold a list of records.
+
+Python's parser reads them. Arrow's refuses a field that is a number in one record and text in the
+next, as IDs and prices often are.
+"""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any, Final
 
-import pyarrow as pa
-import pyarrow.json
+import numpy as np
 
-from xdcf.data.reading.formats.sheet import Chunk, Picks, Sheet
+from xdcf.data.reading.formats.block import Block, Origin
 from xdcf.data.reading.formats.tables import to_arrow
-from xdcf.data.reading.formats.text import decode
+from xdcf.data.reading.formats.text import Piece
 from xdcf.errors import DataError
+from xdcf.memory import require_memory
 
-_SAMPLE_BYTES: Final = 1 << 20
-# Whole numbers are read as doubles only where rounding them does no harm.
-_MEASURES: Final = ("rating", "timestamp")
-
-
-def open_json(blocks: Iterator[bytes], name: str) -> Sheet:
-    first = next(blocks)
-    if not _is_record(first.lstrip().partition(b"\n")[0]):
-        return _open_document(decode(b"".join([first, *blocks]), name, 1), name)
-    sample = _parse_lines(first[: first.find(b"\n", _SAMPLE_BYTES) + 1 or None], name, 1)[0]
-    header = _keys(sample)
-
-    def read(picks: Picks) -> Iterator[Chunk]:
-        line, fields = 1, []
-        for key, at in picks.items():
-            example = next((r[header[at]] for r in sample if r.get(header[at]) is not None), "")
-            measure = key in _MEASURES and not isinstance(example, str)
-            fields.append((header[at], pa.float64() if measure else to_arrow([example]).type))
-        for block in chain([first], blocks):
-            lines = range(line, line + block.count(b"\n"))
-            yield _parse_regular(block, pa.schema(fields), picks, lines) or _chunk(
-                *_parse_lines(block, name, line), header, picks
-            )
-            line = lines.stop
-
-    return Sheet(name, header, read, typed=False, unit="line")
+# Python's objects take about this many times the room of their JSON.
+_BYTES_PER_CHARACTER: Final = 6
+_decode: Final = json.JSONDecoder().decode
 
 
-def _open_document(text: str, name: str) -> Sheet:
-    document = _parse(text, name)
+def is_json(start: bytes) -> bool:
+    """Whether a file begins with records, perhaps under one line of comment."""
+    return re.match(rb'([`#/].*\n)?\s*(\{\s*["}]|\[\s*[]{])', start) is not None
+
+
+def read_json(pieces: Iterator[Piece], name: str) -> Iterator[Block]:
+    """The header grows as later records bring new fields."""
+    first = next(pieces)
+    if not _is_record(first.text.lstrip().partition(b"\n")[0]):
+        records = _document_records([piece.text for piece in chain([first], pieces)], name)
+        origin = Origin(name, "record", is_file=True)
+        yield _block(origin, _keys(records), records, range(1, len(records) + 1))
+        return
+    header: tuple[str, ...] = ()
+    for piece in chain([first], pieces):
+        records, lines, malformed = [], [], {}
+        for line, text in enumerate(piece.text.decode().split("\n"), piece.first_line):
+            if not text or text.isspace():
+                continue
+            try:
+                record = _decode(text)
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                malformed[len(records)], record = "the line is not one whole JSON record", {}
+            records.append(record)
+            lines.append(line)
+        header = _keys([dict.fromkeys(header), *records])
+        origin = Origin(name, "line", is_file=True)
+        yield _block(origin, header, records, np.array(lines), malformed=malformed, lines_read=line)
+
+
+def _block(
+    origin: Origin, header: tuple[str, ...], records: list[Any], lines: Any, **more: Any
+) -> Block:
+    def column(at: int) -> Any:
+        name = header[at]
+        return to_arrow([record.get(name) for record in records])
+
+    return Block(origin, header, column, lines, typed=False, **more)
+
+
+def _document_records(pieces: list[bytes], name: str) -> list[dict[str, Any]]:
+    size = _BYTES_PER_CHARACTER * sum(map(len, pieces))
+    require_memory(size, f"The JSON document {name}", "Save it with one record a line.")
+    try:
+        document = _decode(b"".join(pieces).decode())
+    except json.JSONDecodeError as error:
+        line = error.lineno
+        raise DataError(f"{name}, line {line}: this is not valid JSON ({error.msg}).") from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{name} cannot be read as JSON: {error}.") from None
     if isinstance(document, dict):
         parts = list(document.values())
         lists = [part for part in parts if part and _are_records(part)]
@@ -54,77 +86,20 @@ def _open_document(text: str, name: str) -> Sheet:
                 {key: part.get(row) for key, part in document.items()} for row in _keys(parts)
             ]
     if not _are_records(document):
-        raise DataError(f"{name} is JSON, but not a list of records or one record a line.")
-    header, numbers = _keys(document), range(1, len(document) + 1)
-    return Sheet(
-        name,
-        header,
-        lambda picks: [_chunk(document, numbers, {}, header, picks)],
-        typed=False,
-        unit="record",
-    )
-
-
-def _parse_regular(block: bytes, schema: pa.Schema, picks: Picks, lines: range) -> Chunk | None:
-    """The block's records, if every line is one, with the types of the first."""
-    options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-    with suppress(pa.ArrowException):
-        table = pyarrow.json.read_json(pa.BufferReader(block), parse_options=options)
-        table.validate(full=True)
-        if len(table) == len(lines):
-            columns = [table[name].combine_chunks() for name in schema.names]
-            return Chunk(dict(zip(picks, columns, strict=True)), lines)
-    return None
-
-
-def _parse_lines(
-    block: bytes, name: str, first: int
-) -> tuple[list[dict[str, Any]], list[int], dict[int, str]]:
-    records: list[dict[str, Any]] = []
-    lines, malformed = [], {}
-    for line, text in enumerate(decode(block, name, first).split("\n"), first):
-        if not text.strip():
-            continue
-        record = None
-        with suppress(ValueError, RecursionError):
-            record = json.loads(text)
-        if not isinstance(record, dict):
-            malformed[len(records)], record = "the line is not one whole JSON record", {}
-        records.append(record)
-        lines.append(line)
-    return records, lines, malformed
-
-
-def _chunk(
-    records: list[dict[str, Any]],
-    lines: Sequence[int],
-    malformed: dict[int, str],
-    header: tuple[str, ...],
-    picks: Picks,
-) -> Chunk:
-    columns = {
-        key: to_arrow([each.get(header[at]) for each in records]) for key, at in picks.items()
-    }
-    return Chunk(columns, lines, malformed)
-
-
-def _parse(text: str, name: str) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        line = error.lineno
-        raise DataError(f"{name}, line {line}: this is not valid JSON ({error.msg}).") from None
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{name} cannot be read as JSON: {error}.") from None
+        raise DataError(
+            f"{name} is JSON, but not a list of records or one record a line. Load it yourself, as "
+            "with pandas.read_json, and pass the table or save it as CSV."
+        )
+    return list(document)
 
 
 def _is_record(line: bytes) -> bool:
     """Whether a line is a record, and not a whole document or the start of one."""
     with suppress(ValueError, RecursionError):
-        record = json.loads(line.decode(errors="replace"))
-        if isinstance(record, dict):
-            flat = [value for value in record.values() if not isinstance(value, dict | list)]
-            return len(flat) > 1 or (bool(flat) and not any(map(_are_records, record.values())))
+        if line.startswith(b"{"):
+            values = _decode(line.decode()).values()
+            flat = [value for value in values if not isinstance(value, dict | list)]
+            return len(flat) > 1 or (bool(flat) and not any(map(_are_records, values)))
     return False
 
 

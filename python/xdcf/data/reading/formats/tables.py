@@ -2,73 +2,95 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Final
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from xdcf.data.reading.formats.sheet import Chunk, Picks, Sheet, numbered
+from xdcf.data.reading.columns import Wanted
+from xdcf.data.reading.formats.block import Block, Origin, numbered
 from xdcf.errors import DataError
 
-NAME: Final = "The table"
-_SAMPLE_ROWS: Final = 50
+# The names of a table's columns, the way to each by its place, and the number of rows.
+Columns: TypeAlias = tuple[Sequence[Any], Callable[[int], Any], int]
 
 
-def open_table(source: Any) -> Sheet:
-    if isinstance(source, pd.DataFrame):
-        return _open_frame(source)
+def table_block(source: Any, name: str, wanted: Wanted) -> Block:
+    """A whole table as one block."""
+    labels = None
     if isinstance(source, pd.Series) and source.index.nlevels > 1:
-        return _open_frame(source.to_frame(source.name or "rating"))
-    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source):
+        source = source.to_frame(source.name or "rating")
+    if isinstance(source, pd.DataFrame):
+        labels = source.index
+    elif is_sparse(source):
         cells = source.tocoo()
-        return open_table({"user": cells.row, "item": cells.col, "rating": cells.data})
-    if hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a lazy Polars frame
+        role = "quantity" if "quantity" in wanted.roles and _are_counts(cells.data) else "rating"
+        source = {"user": cells.row, "item": cells.col, role: cells.data}
+    elif hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a lazy Polars frame
         source = source.collect()
-    if hasattr(source, "to_arrow"):
-        source = source.to_arrow()
-    if hasattr(source, "__arrow_c_stream__") and not isinstance(
-        source, pd.Series | pa.ChunkedArray
-    ):
-        table = pa.table(source)
-        return _sheet(table.column_names, table.column, len(table))
-    if isinstance(source, np.ndarray) and source.dtype.names:
-        return _open_columns({name: source[name] for name in source.dtype.names})
-    if isinstance(source, np.ndarray) and source.ndim == 2:
-        return _sheet(numbered(source.shape[1]), lambda at: source[:, at], len(source))
-    if isinstance(source, Mapping):
-        return _open_columns(source)
-    if isinstance(source, Iterable) and not isinstance(source, bytes | np.ndarray | pd.Series):
-        return _open_rows(list(source))
-    raise DataError(
-        f"Cannot read a table from {type(source).__name__}. Give a path, a pandas, Polars or Arrow "
-        "table, a SciPy sparse matrix, or a list of rows."
-    )
+    names, column, rows = _columns(source, name)
+    converted = cache(lambda at: to_arrow(column(at)))
+    return Block(Origin(name, labels=labels), tuple(map(str, names)), converted, range(1, rows + 1))
+
+
+def is_sparse(source: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(source))
 
 
 def to_arrow(values: Any) -> pa.Array:
-    """Any column as one Arrow array. Values of mixed types become text."""
+    """Any column as one Arrow array of a plain type. Values of mixed types become text."""
     if isinstance(values, pd.Series | pd.Index):
-        values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
-    if hasattr(values, "to_arrow"):
-        values = values.to_arrow()
+        plain = isinstance(values.dtype, np.dtype | pd.SparseDtype)
+        values = values.to_numpy() if plain else values.array
+    elif hasattr(values, "to_arrow"):
+        # Arrow has no type for these of Polars, whose objects it would take for their addresses.
+        foreign = str(values.dtype) in ("Object", "Int128", "UInt128")
+        values = values.to_list() if foreign else values.to_arrow()
     if not isinstance(values, pa.Array | pa.ChunkedArray):
-        try:
-            array = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-            array = None
-        # Arrow would turn text among bytes into bytes, and it refuses most other mixtures.
-        if array is None or pa.types.is_binary(array.type):
-            array = pa.array([_as_text(value) for value in values], pa.large_string())
-        values = array
+        values = _converted(values)
     if isinstance(values, pa.ChunkedArray):
-        if values.num_chunks == 1:
-            return values.chunk(0)
-        if pa.types.is_string(values.type):  # together they may outgrow 32-bit offsets
-            values = values.cast(pa.large_string())
-        return values.combine_chunks()
-    return values
+        chunks = [_plain(chunk) for chunk in values.chunks] or [pa.nulls(0)]
+        return chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks).combine_chunks()
+    return _plain(values)
+
+
+def _converted(values: Any) -> pa.Array:
+    failures = pa.ArrowException, OverflowError, TypeError, UnicodeError
+    with suppress(*failures):
+        array = pa.array(values, from_pandas=True)
+        # Arrow would turn text among bytes into bytes.
+        if array.type != pa.binary() or not any(isinstance(value, str) for value in values):
+            return array
+    if all(type(value) is int for value in values):
+        for kind in (pa.uint64(), pa.decimal256(76)):
+            with suppress(*failures):
+                return pa.array(values, kind)
+    if isinstance(values, pd.Categorical):
+        return to_arrow(np.asarray(values))
+    return pa.array([_as_text(value) for value in values], pa.large_string())
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    """Without the layouts that Arrow's functions do not all take. Text may then outgrow 2 GB."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return pa.DictionaryArray.from_arrays(array.indices, _plain(array.dictionary), safe=False)
+    if pa.types.is_run_end_encoded(kind):
+        return _plain(pc.run_end_decode(array))
+    if kind in (pa.string(), pa.string_view()):
+        return array.cast(pa.large_string())
+    return array.cast(pa.large_binary()) if kind == pa.binary_view() else array
+
+
+def _are_counts(values: Any) -> bool:
+    """Whether a matrix counts events: mostly ones, and either no more or far more than stars."""
+    if not len(values) or values.min() < 1 or (values % 1).any():
+        return False
+    return bool(3 * np.count_nonzero(values == 1) > len(values) and not 1 < values.max() <= 10)
 
 
 def _as_text(value: Any) -> str | None:
@@ -80,7 +102,33 @@ def _as_text(value: Any) -> str | None:
     return text.decode(errors="backslashreplace")
 
 
-def _open_frame(frame: pd.DataFrame) -> Sheet:
+def _columns(source: Any, name: str) -> Columns:
+    if isinstance(source, pd.DataFrame):
+        return _frame_columns(source)
+    if hasattr(source, "to_series"):  # Polars
+        return source.columns, source.to_series, len(source)
+    if hasattr(source, "to_arrow"):
+        source = source.to_arrow()
+    if hasattr(source, "__arrow_c_stream__") and not isinstance(
+        source, pd.Series | pa.ChunkedArray
+    ):
+        table = pa.table(source)
+        return table.column_names, table.column, len(table)
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        source = {field: source[field] for field in source.dtype.names}
+    if isinstance(source, np.ndarray) and source.ndim == 2:
+        return numbered(source.shape[1]), lambda at: source[:, at], len(source)
+    if isinstance(source, Mapping):
+        return _dict_columns(source)
+    if isinstance(source, Iterable) and not isinstance(source, bytes | np.ndarray | pd.Series):
+        return _row_columns(list(source), name)
+    raise DataError(
+        f"Cannot read a table from {type(source).__name__}. Give a path, a pandas, Polars or Arrow "
+        "table, a SciPy sparse matrix, or a list of rows."
+    )
+
+
+def _frame_columns(frame: pd.DataFrame) -> Columns:
     names, index = frame.columns.tolist(), frame.index
     # Named levels of the index count as columns, after the real ones.
     levels: list[Any] = [name for name in index.names if name is not None and name not in names]
@@ -90,10 +138,10 @@ def _open_frame(frame: pd.DataFrame) -> Sheet:
             return index.get_level_values(levels[at - len(names)])
         return frame[names[at]] if names.count(names[at]) == 1 else frame.iloc[:, at]
 
-    return _sheet(names + levels, column, len(index), index)
+    return names + levels, column, len(index)
 
 
-def _open_columns(columns: Mapping[Any, Any]) -> Sheet:
+def _dict_columns(columns: Mapping[Any, Any]) -> Columns:
     values = list(columns.values())
     for name, column in columns.items():
         if not hasattr(column, "__len__") or isinstance(column, str | pd.DataFrame | pa.Table):
@@ -103,36 +151,18 @@ def _open_columns(columns: Mapping[Any, Any]) -> Sheet:
             )
     if len({len(column) for column in values}) > 1:
         raise DataError("The table's columns differ in length.")
-    return _sheet(list(columns), values.__getitem__, len(values[0]) if values else 0)
+    return list(columns), values.__getitem__, len(values[0]) if values else 0
 
 
-def _open_rows(rows: list[Any]) -> Sheet:
-    if not rows:
-        return replace(_sheet(numbered(3), lambda at: [], 0), sample=[])
+def _row_columns(rows: list[Any], name: str) -> Columns:
     if all(isinstance(row, Mapping) for row in rows):
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        return _sheet(names, lambda at: [row.get(names[at]) for row in rows], len(rows))
+        names = list(dict.fromkeys(key for row in rows for key in row))
+        return names, lambda at: [row.get(names[at]) for row in rows], len(rows)
     for number, row in enumerate(rows, 1):
         if not isinstance(row, tuple | list | np.ndarray) or len(row) != len(rows[0]):
             raise DataError(
-                f"{NAME}, row {number}: {row!r:.80} is not a row like the others. Give a list "
+                f"{name}, row {number}: {row!r:.80} is not a row like the others. Give a list "
                 "of tuples, as in [(user, item, rating), ...]."
             )
-    names = list(getattr(rows[0], "_fields", numbered(len(rows[0]))))
-    return _sheet(names, lambda at: [row[at] for row in rows], len(rows))
-
-
-def _sheet(
-    names: Sequence[Any],
-    column: Callable[[int], Any],
-    rows: int,
-    labels: "pd.Index[Any] | None" = None,
-) -> Sheet:
-    def read(picks: Picks) -> list[Chunk]:
-        return [Chunk({key: to_arrow(column(at)) for key, at in picks.items()}, range(1, rows + 1))]
-
-    header, sample = tuple(map(str, names)), None
-    if header[:1] == ("0",) and header == numbered(len(header)):
-        firsts = [to_arrow(column(at))[:_SAMPLE_ROWS].to_pylist() for at in range(len(header))]
-        sample = [[_as_text(cell) or "" for cell in row] for row in zip(*firsts, strict=True)]
-    return Sheet(NAME, header, read, sample, labels=labels)
+    fields = getattr(rows[0], "_fields", numbered(len(rows[0])))
+    return fields, lambda at: [row[at] for row in rows], len(rows)

@@ -1,55 +1,69 @@
-"""A text file as blocks of whole lines."""
+"""A text file as pieces of whole lines."""
 
-import codecs
-from collections.abc import Iterator
-from typing import IO, Final
+import io
+from collections.abc import Generator
+from typing import IO, Final, NamedTuple
 
-from xdcf.errors import DataError
+import numpy as np
 
-BLOCK_BYTES: Final = 2 << 20
-MAX_LINE_BYTES: Final = 1 << 30
+from xdcf.arrays import Array
+from xdcf.errors import DataError, advice, option
 
-_ADVICE: Final = (
-    'Name its encoding, such as encoding="utf-16" or encoding="latin-1", or save it as UTF-8.'
-)
-
-
-def blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
-    """UTF-8 without a byte-order mark, in which every line ends with one line feed."""
-    pieces: Iterator[bytes] = iter(
-        lambda: stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES), b""
-    )
-    if encoding is not None:
-        pieces = _transcoded(pieces, name, encoding)
-    held = next(pieces, b"").removeprefix(codecs.BOM_UTF8)
-    if b"\0" in held[:16]:
-        raise DataError(f"{name} is not {encoding or 'UTF-8'} text. {_ADVICE}")
-    for piece in pieces:
-        # A final carriage return may be the first half of a line end.
-        cut = held.rfind(b"\n") + 1 or held.rfind(b"\r", 0, -1) + 1
-        if cut:
-            yield _with_line_feeds(held[:cut])
-        held = held[cut:] + piece
-        if len(held) > MAX_LINE_BYTES:
-            raise DataError(f"{name} has a line of over {MAX_LINE_BYTES:,} bytes, the limit.")
-    if held:
-        yield _with_line_feeds(held if held.endswith(b"\n") else held + b"\n")
+# Small enough to stay in the cache while it is split and converted.
+PIECE_CHARACTERS: Final = 1 << 20
+MAX_LINE_CHARACTERS: Final = 1 << 26
+# A JSON document is often one line.
+_MAX_JSON_CHARACTERS: Final = 1 << 30
 
 
-def decode(block: bytes, name: str, first_line: int) -> str:
+class Piece(NamedTuple):
+    """Whole lines in UTF-8, each ended by one line feed."""
+
+    text: bytes
+    first_line: int
+
+    def filled_lines(self) -> tuple[Array, Array]:
+        """The number of each line that is not empty, and where it starts."""
+        ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
+        starts = np.append(0, ends[:-1] + 1)
+        filled = np.flatnonzero(ends > starts)
+        return filled + self.first_line, starts[filled]
+
+
+def read_pieces(stream: IO[bytes], name: str, encoding: str | None) -> Generator[Piece, None, None]:
+    """Any line ends, and a byte-order mark, are allowed."""
+    file, line, longest = None, 1, MAX_LINE_CHARACTERS
     try:
-        return block.decode()
-    except UnicodeDecodeError as error:
-        line = first_line + block.count(b"\n", 0, error.start)
-        raise DataError(f"{name}, line {line}: the text is not UTF-8. {_ADVICE}") from None
-
-
-def _with_line_feeds(block: bytes) -> bytes:
-    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
-
-
-def _transcoded(pieces: Iterator[bytes], name: str, encoding: str) -> Iterator[bytes]:
-    try:
-        yield from map(str.encode, codecs.iterdecode(pieces, encoding))
+        # Bad bytes pass as surrogates, so that the error can name their line.
+        file = io.TextIOWrapper(stream, encoding or "utf-8", "surrogateescape")
+        text = file.read(PIECE_CHARACTERS).removeprefix("\ufeff")
+        if "\0" in text[:16]:
+            raise DataError(f"{name} is not {encoding or 'UTF-8'} text. {_advice(name, 'utf-16')}")
+        if text.lstrip().startswith(("{", "[")):
+            longest = _MAX_JSON_CHARACTERS
+        while text:
+            rest = file.readline(longest)
+            if len(rest) == longest:
+                line += text.count("\n")
+                raise DataError(f"{name}, line {line}: a line may have {longest:,} characters.")
+            text += rest if (rest or text).endswith("\n") else rest + "\n"
+            yield Piece(utf8 := text.encode(), line)
+            line += np.count_nonzero(np.frombuffer(utf8, np.uint8) == ord("\n"))
+            text = file.read(PIECE_CHARACTERS)
+    except UnicodeEncodeError as error:
+        line += error.object.count("\n", 0, error.start)
+        raise DataError(
+            f"{name}, line {line}: the text is not {encoding or 'UTF-8'}. "
+            + _advice(name, "latin-1")
+        ) from None
     except (UnicodeError, LookupError) as error:
         raise DataError(f"{name} cannot be read as {encoding}: {error}.") from None
+    finally:
+        if file is not None and not stream.closed:
+            file.detach()  # or it would close the caller's file
+
+
+def _advice(name: str, encoding: str) -> str:
+    python = f"{option('encoding', encoding)} in read or xdcf.Source"
+    command = option("encoding", f"{name}={encoding}")
+    return f"Name its encoding, such as {advice(python, command)}, or save it as UTF-8."

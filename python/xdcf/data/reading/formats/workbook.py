@@ -2,42 +2,73 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import IO, Any
+from typing import IO, Any, Final
+from zipfile import ZipFile
 
+import numpy as np
 import openpyxl
+import pyarrow as pa
 
 from xdcf.data.reading.columns import Wanted
-from xdcf.data.reading.formats.layout import SAMPLE_ROWS, gather, known_layout, unknown_layout
-from xdcf.data.reading.formats.sheet import Chunk, Picks, Row, Sheet
-from xdcf.errors import DataError
+from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row
+from xdcf.data.reading.formats.header import known_layout, unknown_layout
+from xdcf.errors import DataError, option
+
+# Each cell takes microseconds, so these bound the time that a small file can take. Real workbooks
+# are packed 5 to 20 times, and a full sheet has 1,048,576 rows.
+_MOST_PACKING: Final = 100
+_ALWAYS_UNPACKED_BYTES: Final = 1 << 24
+_MOST_EMPTY_CELLS: Final = 1_100_000
+_EMPTY_PER_FILLED_CELL: Final = 20
 
 
-def open_workbook(stream: IO[bytes], name: str, wanted: Wanted, sheet: str | None) -> Sheet:
+def read_workbook(
+    stream: IO[bytes], archive: ZipFile, name: str, wanted: Wanted, sheet: str | None
+) -> Block:
     """The worksheet that is asked for, or else the only one that has the wanted columns."""
+    packed = sum(each.compress_size for each in archive.infolist())
+    unpacked = sum(each.file_size for each in archive.infolist())
+    if unpacked > _ALWAYS_UNPACKED_BYTES + _MOST_PACKING * packed:
+        raise _too_empty(name)
     book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-    samples = {tab.title: list(islice(_rows(tab), SAMPLE_ROWS)) for tab in book.worksheets}
-    filled = [title for title, rows in samples.items() if any(map(any, rows))]
+    samples = {tab.title: list(islice(_rows(tab, name), SAMPLE_ROWS)) for tab in book.worksheets}
+    filled = [title for title, rows in samples.items() if any(rows)]
     fitting = [title for title in filled if known_layout(samples[title], wanted)] or filled
     if not filled:
         raise DataError(f"{name} is empty.")
-    if sheet not in filled and (sheet is not None or len(fitting) > 1):
-        raise DataError(f"{name} has the sheets {filled}. Choose one of them with sheet=.")
-    title = sheet or fitting[0]
+    # A name given for a whole call need not fit a workbook that has only one sheet.
+    if sheet not in filled and len(fitting if sheet is None else filled) > 1:
+        choice = option("sheet", fitting[0])
+        raise DataError(f"{name} has the sheets {filled}. Choose one of them, as in {choice}.")
+    title = sheet if sheet in filled else fitting[0]
     layout = known_layout(samples[title], wanted) or unknown_layout(samples[title])
-    width = len(layout.header)
+    # Cells beside the table are remarks: unlike a line of text, a row cannot be split wrongly.
+    numbered = islice(enumerate(_rows(book[title], name), 1), layout.start, None)
+    rows = {line: row for line, row in numbered if "".join(row[: len(layout.header)]).strip()}
 
-    def read(picks: Picks) -> Iterator[Chunk]:
-        # Cells beside the table are remarks: unlike a line of text, a row cannot be split wrongly.
-        rows = ([*row, *[""] * width][:width] for row in _rows(book[title]))
-        yield gather(islice(enumerate(rows, 1), layout.start, None), width, picks)
+    def column(at: int) -> pa.Array:
+        return pa.array([row[at] if at < len(row) else "" for row in rows.values()], pa.string())
 
-    return Sheet(name, layout.header, read, layout.sample, typed=False, notes=layout.notes(name))
+    origin, lines = Origin(name, is_file=True), np.array(list(rows))
+    return Block(origin, layout.header, column, lines, typed=False, notes=layout.notes(name))
 
 
-def _rows(tab: Any) -> Iterator[Row]:
+def _rows(tab: Any, name: str) -> Iterator[Row]:
     tab.reset_dimensions()  # some programs record a wrong size, which would cut the rows short
+    room = _MOST_EMPTY_CELLS
     for row in tab.iter_rows(values_only=True):
-        yield [_text(cell) for cell in row]
+        filled = len(row) - row.count(None)
+        room += _EMPTY_PER_FILLED_CELL * filled - max(len(row) - filled, 1)
+        if room < 0:
+            raise _too_empty(name)
+        yield [_text(cell) for cell in row] if filled else []
+
+
+def _too_empty(name: str) -> DataError:
+    return DataError(
+        f"{name} is mostly empty cells, past the limit of {_MOST_EMPTY_CELLS:,}. Delete its empty "
+        "rows and columns, or save the sheet as CSV."
+    )
 
 
 def _text(cell: Any) -> str:

@@ -14,7 +14,14 @@ from xdcf.data.scale import MAX_LEVELS, Scale
 _USUAL: Final = (Scale(1, 5), Scale(1, 10))
 # Ratings are within this share of a step from their level. It allows for single precision.
 _SLACK: Final = 1e-3
-_MANY: Final = 30
+# The scales against which a rating may be a stray, narrowest first.
+_COMMON: Final = (Scale(0, 5, 0.5), Scale(0, 10, 0.5), Scale(-10, 10, None), Scale(0, 100, None))
+# Values off a scale are few while they are under both shares: of all the rows, and of those at the
+# scale's top. A level that is really in use, such as the 6 of 1 to 6, passes one of them easily.
+_FEW_OF_ALL: Final = 0.02
+_FEW_OF_TOP: Final = 0.125
+# A value this many times a scale's top is a code or a slip, however many rows have it.
+_FAR: Final = 3
 # Every continuous domain has ends of its own, and trying them all would take quadratic time.
 _MOST_CANDIDATES: Final = 20
 
@@ -78,16 +85,24 @@ def infer_scales(
 
 
 def find_strays(histogram: Histogram) -> Mask:
-    """Values that stand apart from the scale of the others, such as 55 or -1 among 1 to 5."""
-    keep = np.ones(len(histogram.values), bool)
-    while np.count_nonzero(keep) > 1:
-        rest = histogram.where(keep)
-        rules = _beyond_a_gap, _negative_code, _over_the_top, _between_levels
-        strays = next((found for rule in rules if (found := rule(rest)) is not None), None)
-        if strays is None:
+    """Values such as 0, 3.7, 55 or -1 among 1 to 5.
+
+    They are off a common scale that the other ratings evidently use, and either few or far from it.
+    """
+    values, counts, rows = histogram.values, histogram.counts, histogram.rows
+    half_stars = np.isin(values, [1.5, 2.5, 3.5, 4.5]).any()
+    # One negative number below ratings that start above zero counts as far: it means "not rated".
+    code = (values < 0) & (np.count_nonzero(values <= 0) == 1) & (-_FAR * values < values[-1:])
+    for scale in (Scale(0.5 if half_stars else 1, 5, 0.5), *_COMMON):
+        on = on_scale(values, scale)
+        if on.all():
             break
-        keep[keep] = ~strays
-    return ~keep
+        at_top = histogram.between(scale.high, scale.high)
+        signs = [at_top > 0, 2 * counts[on].sum() > rows, 2 * on.sum() > len(values)]
+        near = counts[~on & ~code & (np.abs(values) <= _FAR * scale.high)].sum()
+        if sum(signs) >= 2 and near <= min(max(_FEW_OF_ALL * rows, 1), _FEW_OF_TOP * at_top):
+            return ~on
+    return np.zeros(len(values), bool)
 
 
 def has_zero_spike(histogram: Histogram) -> bool:
@@ -156,59 +171,6 @@ def _may_be_on(histogram: Histogram, scale: Scale) -> bool:
     # People lean to high ratings, so an unused low level is weak evidence.
     unused = min(0.01 * below + 0.05 * between + 0.1 * above, 0.5)
     return bool((1 - unused) ** histogram.rows > 0.01)
-
-
-def _beyond_a_gap(histogram: Histogram) -> Mask | None:
-    """Past a gap twice as wide as all the rest, unless the ends are those of a usual scale."""
-    values, rows = histogram.values, histogram.rows
-    low, high = values[0], values[-1]
-    if -10 <= low == -high or (low >= 0 and high <= 10):
-        return None
-    at = int(np.diff(values).argmax())
-    under, over = values[at], values[at + 1]
-    gap, most_are_under = (over - under) * (1 - _SLACK), 2 * histogram.between(low, under) >= rows
-    # A few rows can leave any gap, so they must also look like stars beside a far larger number.
-    stars = (
-        low >= 0 and under <= 10 and over > 3 * under > 0 and _on_grid(values[: at + 1], 0.5).all()
-    )
-    if gap > 2 * (under - low) and (stars or (rows >= _MANY and at > 0)):
-        return values > under if most_are_under or under == 5 else None
-    percent = low >= 0 and high <= 100
-    far = rows >= _MANY or (under < -3 * high and over >= 0)
-    return (
-        values <= under
-        if gap > 2 * (high - over) > 0 and far and not (most_are_under or percent)
-        else None
-    )
-
-
-def _negative_code(histogram: Histogram) -> Mask | None:
-    """One negative whole number, apart from a positive scale or rare beside it."""
-    values = histogram.values
-    low, high = values[0], values[-1]
-    if not (low < 0 <= values[1] and low % 1 == 0 and high > -3 * low):
-        return None
-    rare = 20 * histogram.counts[0] * high < histogram.rows and high in (5, 10, 100)
-    return values < 0 if values[1] >= 0.5 or rare else None
-
-
-def _over_the_top(histogram: Histogram) -> Mask | None:
-    """A few values above a well-used 5, 10 or 100."""
-    values = histogram.values
-    for top in (5, 10, 100):
-        at_top, over = histogram.between(top, top), values > top
-        if over.any() and at_top >= max(0.02 * histogram.rows, 8):
-            apart = values[over][0] - top > 1.5 * max(np.median(np.diff(values)), 1)
-            if histogram.counts[over].sum() * (5 if apart else 100) <= at_top:
-                return over
-    return None
-
-
-def _between_levels(histogram: Histogram) -> Mask | None:
-    """A rare value between the levels, which would make the whole scale continuous."""
-    between = ~_on_grid(histogram.values, 0.5)
-    rare = 0 < 200 * histogram.counts[between].sum() < histogram.rows
-    return between if rare and np.ptp(histogram.values) <= 10 and (~between).sum() > 2 else None
 
 
 def _on_grid(offsets: Doubles, step: float) -> Mask:

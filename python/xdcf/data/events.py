@@ -1,0 +1,180 @@
+"""Events ready for a model: purchases, clicks or ratings, with their IDs as codes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Final, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, lookup
+from xdcf.data.cut import Cut
+from xdcf.data.description import Description, describe
+from xdcf.data.ids import Entities, IdColumn
+from xdcf.data.index import Index, Pairs, Sharing
+from xdcf.data.repeats import find_repeats
+from xdcf.data.scale import Scale
+from xdcf.data.table import COLUMNS, Table, take_columns
+from xdcf.errors import DataError, column_option
+from xdcf.thread_map import thread_map
+
+MAX_KINDS: Final = 255
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Events:
+    """Rows of events in the order they were read, repeats included. ``read_events`` makes them."""
+
+    index: Index
+    user: Codes  # -1 for a guest
+    item: Codes
+    domain: Domains
+    rating: Doubles | None = None  # NaN where a row has none
+    timestamp: Doubles | None = None  # seconds since 1970; NaN where missing
+    review: pa.LargeStringArray | None = None
+    kind: Levels | None = None  # each row's place in ``kinds``
+    kinds: tuple[str, ...] = ()  # sorted
+    quantity: Floats | None = None
+    returns: int = 0  # rows that were left out for a negative quantity
+    notes: tuple[str, ...] = ()  # what reading assumed or left out
+    sources: tuple[str, ...] = ()  # the names of the files, without their folders
+    cut: Cut | None = None  # how a training part was made
+
+    @classmethod
+    def from_table(cls, table: Table, scales: Mapping[str, Scale | None], shared: Sharing) -> Self:
+        """Encode every row of a table.
+
+        ``scales`` names every domain, even one with no rows, and has None for one with no ratings.
+        """
+        domains = tuple(sorted(scales))
+        domain = np.zeros(len(table), np.int16)
+        if table.domain is not None:
+            domain = table.domain.places_in(domains, np.int16)
+        encoders = [
+            partial(Entities.encode, ids, domain, len(domains), shared in (role, "both"))
+            for role, ids in [("users", table.user), ("items", table.item)]
+        ]
+        # Several domains take much scratch memory, which is better not needed twice at once.
+        (users, user), (items, item) = thread_map(encoders, len(table) if len(domains) == 1 else 0)
+        return cls(
+            Index.of(users, items, scales),
+            user,
+            item,
+            domain,
+            table.rating,
+            table.timestamp,
+            table.review,
+            *encode_kinds(table.kind),
+            table.quantity,
+        )
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def __repr__(self) -> str:
+        index, name = self.index, type(self).__name__
+        text = (
+            f"{len(self):,} {name.lower()}, {len(index.users):,} users, {len(index.items):,} items"
+        )
+        if len(index.domains) > 1:
+            text += f", {len(index.domains)} domains, shared={index.shared!r}"
+        elif not index.unrated:
+            text += f", scale {index.scales[0]}"
+        return f"<{name}: {text}>"
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        """The names of the domains, sorted."""
+        return self.index.domains
+
+    @property
+    def scales(self) -> dict[str, Scale]:
+        """The scale of each domain that has ratings."""
+        return {name: scale for name, scale in self.index.scale_by_domain.items() if scale}
+
+    @property
+    def pairs(self) -> Pairs:
+        """Each row's user, item and domain, as codes."""
+        return Pairs(self.user, self.item, self.domain)
+
+    @cached_property
+    def repeat_share(self) -> float:
+        """The share of the rows that repeat the user and item of an earlier row."""
+        return find_repeats(self.pairs).count / max(len(self), 1)
+
+    def describe(self) -> Description:
+        """Sizes, kinds, repeats, scales and overlap, and what reading assumed or left out."""
+        return describe(self, "events")
+
+    def take(self, rows: Array) -> Self:
+        """These ``rows``, by mask or position. Domains and kinds stay; IDs with no row go."""
+        return self._subset(take_columns(self, COLUMNS, rows), self.index.scale_by_domain)
+
+    def select(self, domains: Sequence[str]) -> Self:
+        """The rows of these ``domains`` alone."""
+        codes = np.unique([self.index.domain_code(name) for name in domains])
+        columns = take_columns(self, COLUMNS, np.isin(self.domain, codes))
+        columns["domain"] = np.searchsorted(codes, columns["domain"]).astype(np.int16)
+        names = [self.domains[code] for code in codes]
+        return self._subset(columns, {name: self.index.scale_by_domain[name] for name in names})
+
+    def without_guests(self) -> Self:
+        """The rows that belong to a known user."""
+        return self if self.user.min(initial=0) >= 0 else self.take(self.user >= 0)
+
+    def under(self, index: Index, users: Codes, items: Codes, domains: Domains) -> Self:
+        """The same rows under a wider ``index``, given the new code of each old one."""
+        user = lookup(users, self.user, -1)
+        return replace(
+            self, index=index, user=user, item=items[self.item], domain=domains[self.domain]
+        )
+
+    def to_table(self) -> Table:
+        """The rows with IDs in place of codes."""
+        return Table(
+            self.index.users.column(self.user),
+            self.index.items.column(self.item),
+            IdColumn.of(self.domains, self.domain) if self.index.has_domains else None,
+            self.rating,
+            self.timestamp,
+            self.review,
+            None if self.kind is None else IdColumn.of(self.kinds, self.kind),
+            self.quantity,
+        )
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The rows as a DataFrame, under the names that reading knows. A guest has no user."""
+        table, timestamp = self.to_table(), self.timestamp
+        whole = timestamp is not None and (timestamp == np.floor(timestamp)).all()
+        columns = {
+            "user": self.index.users.values(self.user),
+            "item": self.index.items.values(self.item),
+            "rating": self.rating,
+            "timestamp": np.asarray(timestamp, np.int64) if whole else timestamp,
+            "domain": None if table.domain is None else table.domain.values(),
+            "review": None if self.review is None else self.review.to_pandas(),
+            "event": None if table.kind is None else table.kind.values(),
+            "quantity": self.quantity,
+        }
+        return pd.DataFrame({name: each for name, each in columns.items() if each is not None})
+
+    def _subset(self, columns: dict[str, Any], scales: Mapping[str, Scale | None]) -> Self:
+        domain = columns["domain"]
+        users, columns["user"] = self.index.users.used_by(columns["user"], domain, len(scales))
+        items, columns["item"] = self.index.items.used_by(columns["item"], domain, len(scales))
+        return replace(self, index=Index.of(users, items, scales), returns=0, notes=(), **columns)
+
+
+def encode_kinds(column: IdColumn | None) -> tuple[Levels | None, tuple[str, ...]]:
+    """Each row's code, and the sorted names of the kinds."""
+    if column is None:
+        return None, ()
+    kinds = tuple(sorted(column.used_names()))
+    if len(kinds) > MAX_KINDS:
+        raise DataError(
+            f"There are {len(kinds):,} kinds of event, such as {kinds[0]!r}, and the limit is "
+            f"{MAX_KINDS}. Group them, or ignore the column with {column_option('event', False)}."
+        )
+    return column.places_in(kinds, np.uint8), kinds

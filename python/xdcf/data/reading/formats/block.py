@@ -1,0 +1,83 @@
+"""What every source becomes: blocks of rows, with the values as the source holds them."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, TypeAlias
+
+import pandas as pd
+import pyarrow as pa
+
+from xdcf.arrays import Array
+
+Row: TypeAlias = Sequence[str]
+
+SAMPLE_ROWS: Final = 200
+_NUMBER: Final = re.compile(r"[-+]?(\d+[.,])?\.?\d+([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A file or a table, as messages name it."""
+
+    name: str
+    unit: str = "row"
+    labels: "pd.Index[Any] | None" = None  # the index of the caller's DataFrame
+    is_file: bool = False
+
+    def place(self, line: int) -> str:
+        label = "" if self.labels is None else f" (index {self.labels[line - 1]})"
+        return f"{self.name}, {self.unit} {line}{label}"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of one file or table."""
+
+    origin: Origin
+    header: tuple[str, ...]  # a column with no name has its number
+    column: Callable[[int], pa.Array]  # by its place in the header; converted only when asked for
+    lines: range | Array  # each row's line or place in its source, counted from 1
+    typed: bool = True  # False where a person may have typed the cells, and every ID is text
+    malformed: dict[int, str] = field(default_factory=dict)  # rows that could not be split, and why
+    notes: tuple[str, ...] = ()
+    lines_read: int = 0  # of a text file so far, with the empty ones
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def unnamed(self) -> list[int]:
+        """The places of the columns that have no name, if the source has no header."""
+        places = [at for at, name in enumerate(self.header) if name == str(at)]
+        return places if places[:1] == [0] else []
+
+    def sample(self, at: int) -> list[str]:
+        """Cells from all over a column, as text, to guess its meaning from."""
+        column = self.column(at)
+        if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
+            return [str(column.type)]
+        rows = range(0, len(column), max(len(column) // SAMPLE_ROWS, 1))
+        cells = column.take(pa.array(rows, pa.int64())).to_pylist()
+        return ["" if cell is None or cell != cell else str(cell).strip() for cell in cells]
+
+    def table(self, without: Collection[int]) -> pa.Table:
+        """The columns that have a name, but for those at these places."""
+        places = [at for at, name in enumerate(self.header) if name and at not in without]
+        return pa.table([self.column(at) for at in places], [self.header[at] for at in places])
+
+
+def empty_block(origin: Origin, *notes: str) -> Block:
+    return Block(origin, (), pa.nulls, range(0), notes=notes)
+
+
+def numbered(width: int) -> tuple[str, ...]:
+    return tuple(map(str, range(width)))
+
+
+def is_number(cell: str) -> bool:
+    return len(cell) < 100 and _NUMBER.fullmatch(cell.strip()) is not None

@@ -1,0 +1,83 @@
+"""The files that paths, folders and globs stand for."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, Final
+from urllib.parse import unquote
+
+from xdcf.errors import DataError
+
+# Such a table keeps its deleted and replaced rows in old files. Its marker, name and reader:
+_VERSIONED_TABLES: Final = [
+    ("_delta_log", "a Delta", "deltalake.DeltaTable(path).to_pyarrow_table()"),
+    ("metadata/*.metadata.json", "an Iceberg", "PyIceberg's table.scan().to_arrow()"),
+    (".hoodie", "a Hudi", 'spark.read.format("hudi").load(path).toPandas()'),
+]
+_NULL_PARTITION: Final = "__HIVE_DEFAULT_PARTITION__"
+
+
+def find_files(paths: Sequence[Any]) -> list[tuple[Path, dict[str, str | None]]]:
+    """Each file, with the columns that Spark or Arrow moved into the names of its folders.
+
+    Only folders below the source count, as ``domain=books`` does in ``ratings/domain=books/``.
+    """
+    found = [_expand(path) for path in paths]
+    top = Path(os.path.commonpath([os.path.abspath(folder) for folder, _ in found]))
+    return [(file, _partitions(file, top)) for _, files in found for file in files]
+
+
+def is_hidden(parts: Sequence[str]) -> bool:
+    return any(part.startswith((".", "_")) for part in parts)
+
+
+def _expand(source: Any) -> tuple[Path, list[Path]]:
+    """The folder that holds all the files of a source, and those files."""
+    path = Path(os.path.expanduser(source))
+    try:
+        is_folder = stat.S_ISDIR(path.stat().st_mode)
+    except PermissionError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    except (OSError, ValueError):
+        folder = Path(*takewhile(lambda part: not re.search(r"[*?[]", part), path.parts))
+        found = [Path(match) for match in glob.glob(str(path), recursive=True)]
+    else:
+        if not is_folder:
+            return path.parent, [path]
+        folder, found = path, [path]
+
+    files = []
+    for match in found:
+        for parent, _, names in os.walk(match, onerror=_refuse) if match.is_dir() else ():
+            files += [Path(parent, name) for name in names]
+        files += [match] if match.is_file() else []
+    files = [file for file in set(files) if not is_hidden(file.relative_to(folder).parts)]
+    if not files:
+        raise DataError(f"Cannot read {os.fspath(source)[:300]}: there is no such file.")
+    for parent in {parent for file in files for parent in file.absolute().parents}:
+        for marker, kind, reader in _VERSIONED_TABLES:
+            if glob.glob(marker, root_dir=parent):
+                raise DataError(
+                    f"{parent} is {kind} table, whose files still hold its deleted rows. Read it "
+                    f"with {reader}, and pass the result or save it as Parquet."
+                )
+    return folder, sorted(files, key=_in_natural_order)
+
+
+def _refuse(error: OSError) -> None:
+    raise DataError(f"Cannot read {error.filename}: {error.strerror}.")
+
+
+def _partitions(file: Path, top: Path) -> dict[str, str | None]:
+    folders = Path(os.path.abspath(file)).parent.relative_to(top).parts
+    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+    return {key: None if value == _NULL_PARTITION else value for key, value in pairs}
+
+
+def _in_natural_order(path: Path) -> list[Any]:
+    """So that part-10 follows part-9, since a later row replaces an earlier one."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(path)))]

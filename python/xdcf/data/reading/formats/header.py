@@ -1,0 +1,95 @@
+"""Where the table begins among the first rows of a file, and whether it has a header."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from xdcf.data.reading.columns import Wanted
+from xdcf.data.reading.formats.block import Row, is_number, numbered
+
+_MOST_TITLE_ROWS: Final = 30
+# A list of IDs with no header could begin with one of these.
+_PLAIN_WORDS: Final = ("movie", "book", "song", "track", "game")
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: tuple[str, ...]
+    start: int  # the first row of data
+    titles: int = 0  # rows above the table that hold something
+
+    def notes(self, name: str) -> tuple[str, ...]:
+        return (f"{name}: skipped {self.titles} title row(s) above the table.",) * (self.titles > 0)
+
+
+def known_layout(rows: Sequence[Row], wanted: Wanted) -> Layout | None:
+    """The layout under a header that names the wanted columns, if there is one."""
+    rows = [_trimmed(row) for row in rows]
+    scores = [wanted.score(row) for row in rows[:_MOST_TITLE_ROWS]]
+    if max(scores, default=0) < min(len(wanted.required), 2):
+        return None
+    at = scores.index(max(scores))
+    header, above = rows[at], [row for row in rows[:at] if row]
+    below = [row for row in rows[at + 1 :] if row]
+    # A title can name the columns too, and so can a row of data, such as "7,Book,3.5".
+    if len(header) > 1 and below and max(map(len, below)) == 1 and len(wanted.required) > 1:
+        return None
+    if len(header) == 1 and (usual_width(below) > 1 or header[0].lower() in _PLAIN_WORDS):
+        return (
+            None
+            if not all(len(row) == 1 and _has_digit(row[0]) for row in below)
+            else Layout(header, at + 1)
+        )
+    full = [row for row in above if len(row) >= len(header) and all(row[1:])]
+    if any(scores[at] == 1 or any(map(is_number, row[2:])) for row in full):
+        return None
+    if len(wanted.required) > 1 and len(header) > 2 and is_number(header[2]):
+        return None
+    return Layout(header, at + 1, len(above))
+
+
+def unknown_layout(rows: Sequence[Row]) -> Layout:
+    """The layout of rows whose header, if they have one, uses names of their own."""
+    cells = [_trimmed(row) for row in rows]
+    at = next((at for at, row in enumerate(cells) if len(row) >= min(usual_width(cells), 2)), 0)
+    first, titles = cells[at], sum(map(bool, cells[:at]))
+    width = max(usual_width(cells), len(first) if len(first) <= len(rows[-1]) else 0)
+    rest = [row for row in cells[at + 1 :] if len(row) > 1]
+    # pandas writes the numbers of unnamed columns as a header, after an empty name for its index.
+    if first == ("", *numbered(width - 1)) and width in (4, 5):
+        return Layout(("", "user", "item", "rating", "timestamp")[:width], at + 1, titles)
+    counted = first == numbered(width) and rest and (width > 3 or not is_number(rest[0][0]))
+    if counted or (width > 1 and _is_header(first, rest)):
+        return Layout(first, at + 1, titles)
+    return Layout(numbered(width), at, titles)
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """The commonest number of cells in a row, and of equally common ones the largest."""
+    widths = Counter(len(row) for row in rows if row)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _is_header(first: Row, rest: Sequence[Row]) -> bool:
+    """A header holds no number, and has no digits where nearly all other rows have some."""
+    if not first[0] or (len(first) > 4 and Wanted(("user", "item")).score(first[:1])):
+        return True  # of a wide table, whose other columns may be named by numbers
+    if any(map(is_number, first)):
+        return False
+    if not rest:
+        return not any(map(_has_digit, first))
+    wordy = [at for at, cell in enumerate(first) if not _has_digit(cell)]
+    columns = [[row[at] for row in rest if at < len(row) and row[at]] for at in wordy]
+    return len(wordy) > 1 and any(sum(map(_has_digit, x)) > 0.9 * len(x) for x in columns)
+
+
+def _has_digit(cell: str) -> bool:
+    return any(map(str.isdigit, cell))
+
+
+def _trimmed(row: Row) -> tuple[str, ...]:
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return tuple(cells)

@@ -1,0 +1,148 @@
+"""From rows as they were read to ``Events`` or ``Ratings``: scales, codes, sharing and repeats."""
+
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+
+from xdcf.arrays import Mask
+from xdcf.data.events import Events
+from xdcf.data.ids import IdColumn
+from xdcf.data.index import MAX_DOMAINS, UNNAMED, Sharing
+from xdcf.data.overlap import check_overlap
+from xdcf.data.ratings import Ratings
+from xdcf.data.reading.faults import Faults
+from xdcf.data.reading.rating_checks import (
+    Likes,
+    Scales,
+    count_ratings,
+    declared_scales,
+    find_off_scale,
+    with_likes,
+)
+from xdcf.data.reading.rows import Holds, Part
+from xdcf.data.reading.scale_inference import infer_scales
+from xdcf.data.reading.source import require_choice
+from xdcf.data.repeats import find_repeats
+from xdcf.data.table import COLUMNS, Table, take_columns
+from xdcf.errors import DataError, column_option, option, warn
+
+Duplicates: TypeAlias = Literal["last", "first", "mean", "raise"]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What to make of the rows. These are the options of ``read`` of the same names."""
+
+    scale: Scales = None
+    like: Likes = None
+    shared: Sharing | None = None
+    duplicates: Duplicates | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("shared", self.shared, get_args(Sharing))
+        require_choice("duplicates", self.duplicates, get_args(Duplicates))
+
+
+def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
+    """Join the parts, as ratings or events. ``parts`` is emptied, so that its arrays are freed."""
+    faults, earlier = Faults(), parts[0].source.data
+    for part in parts:
+        faults.append(part.faults)
+    shared = policy.shared or (earlier.index.shared if isinstance(earlier, Events) else "users")
+    drop = all(part.source.invalid == "drop" for part in parts)
+    known = {name: scale for part in parts for name, scale in part.scales.items()}
+    returns, sources = sum(part.returns for part in parts), _file_names(parts)
+    table = Table.stack([part.table for part in parts if len(part.table)] or [parts[0].table])
+    del part, parts[:]
+    _require_domains(table)
+
+    keep = faults.settle(drop)
+    histograms = count_ratings(table, keep)
+    declared = known | declared_scales(policy.scale, histograms)
+    histograms = find_off_scale(table, keep, faults, histograms, declared)
+    keep = faults.settle(drop)
+    if keep is not None:
+        table = table.take(keep)
+    if not len(table):
+        names = ", ".join(origin.name for origin in faults.origins[:3])
+        raise DataError(" ".join([f"{names} has no rows of {holds}: it is empty.", *faults.notes]))
+    levels = {float(value) for each in histograms.values() for value in each.values[:2]}
+    has_scale = bool(declared) or len(levels) > 1
+    if holds == "events" and not has_scale:
+        faults.notes += [
+            f"Every rating is {level:g}, so the ratings are ignored." for level in levels
+        ]
+        table, histograms = replace(table, rating=None), {}
+    scales = infer_scales(
+        histograms, {name: declared[name] for name in declared.keys() & histograms}
+    )
+    domains = [UNNAMED] if table.domain is None else table.domain.used_names()
+    scale_by_domain = dict.fromkeys(domains) | with_likes(scales, policy.like)
+
+    events = (Ratings if holds == "ratings" else Events).from_table(table, scale_by_domain, shared)
+    del table
+    if not len(events.index.users):
+        raise DataError(f"No row has a user. Name another column with {column_option('user')}.")
+    faults.notes += check_overlap(events.index, events.pairs, policy.shared is not None)
+    if isinstance(events, Ratings):
+        events = replace(_once_a_pair(events, keep, faults, policy.duplicates), has_scale=has_scale)
+    return replace(
+        events, returns=returns, notes=tuple(dict.fromkeys(faults.notes)), sources=sources
+    )
+
+
+def as_domain(part: Part, name: str) -> None:
+    """Put all the rows of a part in one domain."""
+    table = part.table
+    if not len(table):
+        raise DataError(f"The source for {name!r} has no rows.")
+    if table.domain is not None and len(table.domain.used_names()) > 1:
+        raise DataError(
+            f"The source for {name!r} holds several domains of its own. Read it alone, or make it "
+            f"one domain with {column_option('domain', False)}."
+        )
+    part.table = replace(table, domain=IdColumn.repeated(name, len(table)))
+    part.scales = {name: next(iter(part.scales.values()))} if len(part.scales) == 1 else {}
+
+
+def _file_names(parts: list[Part]) -> tuple[str, ...]:
+    names: list[str] = []
+    for part in parts:
+        names += part.source.data.sources if isinstance(part.source.data, Events) else ()
+        names += [PurePath(origin.name).name for origin in part.faults.origins if origin.is_file]
+    return tuple(dict.fromkeys(names))
+
+
+def _require_domains(table: Table) -> None:
+    if table.domain is not None and len(table.domain.names) > MAX_DOMAINS:
+        raise DataError(
+            f"There are {len(table.domain.names):,} domains, and the limit is {MAX_DOMAINS:,}. "
+            f"Group them, or ignore the column with {column_option('domain', False)}."
+        )
+
+
+def _once_a_pair(
+    ratings: Ratings, kept: Mask | None, faults: Faults, policy: Duplicates | None
+) -> Ratings:
+    """One rating for each user and item. ``kept`` says which rows of the source these are."""
+    repeats = find_repeats(ratings.pairs)
+    if not repeats.count:
+        return ratings
+    if policy == "raise":
+        rows = repeats.rows[:2]
+        earlier, later = map(faults.place, rows if kept is None else np.flatnonzero(kept)[rows])
+        raise DataError(
+            f"{later} repeats the user and item of {earlier} ({repeats.count:,} such rows). Remove "
+            f'them, or choose with {option("duplicates", "last")}, "first" or "mean".'
+        )
+    if policy == "mean":
+        ratings = replace(ratings, rating=repeats.averaged(ratings.rating))
+    choice = {"first": "earliest", "mean": "mean"}.get(policy or "", "latest")
+    note = f"Found {repeats.count:,} repeated rating(s) of a user and item. The {choice} is kept."
+    faults.notes.append(note)
+    if policy is None:
+        warn(f"{note} Choose with {option('duplicates')}.")
+    keep = repeats.kept(len(ratings), ratings.timestamp, latest=policy != "first")
+    return replace(ratings, repeated=repeats.count, **take_columns(ratings, COLUMNS, keep))

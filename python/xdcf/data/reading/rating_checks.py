@@ -1,0 +1,160 @@
+"""Settles each domain's scale from the options and the ratings, and finds the rows off it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from xdcf.arrays import Array, Doubles, Mask
+from xdcf.data.index import UNNAMED
+from xdcf.data.reading.faults import Faults
+from xdcf.data.reading.scale_inference import (
+    Histogram,
+    find_step,
+    find_strays,
+    has_zero_spike,
+    on_scale,
+)
+from xdcf.data.scale import Scale
+from xdcf.data.table import Table
+from xdcf.errors import DataError, SettingError, option
+
+OneScale: TypeAlias = Scale | tuple[float, float] | tuple[float, float, float | None]
+Scales: TypeAlias = OneScale | Mapping[str, OneScale] | None
+Likes: TypeAlias = float | Mapping[str, float] | None
+
+# Squares and sums of ratings must stay finite.
+_LARGEST: Final = 1e100
+
+
+def count_ratings(table: Table, keep: Mask | None) -> dict[str, Histogram]:
+    """The histogram of each domain that has ratings."""
+    if table.rating is None:
+        return {}
+    names = [UNNAMED] if table.domain is None else table.domain.names.to_pylist()
+    columns = {"rating": pa.array(table.rating, mask=None if keep is None else ~keep)}
+    if table.domain is not None:
+        columns["domain"] = pa.array(table.domain.codes)
+    counted = pa.table(columns).group_by(list(columns), False).aggregate([([], "count_all")])
+    values, counts = (
+        np.asarray(counted["rating"]) + 0.0,
+        np.asarray(counted["count_all"]),
+    )  # no -0.0
+    domain = np.zeros(len(values), int) if table.domain is None else np.asarray(counted["domain"])
+    order = np.flatnonzero(~np.isnan(values))
+    order = order[np.lexsort((values[order], domain[order]))]
+    histograms = {}
+    for rows in filter(len, np.split(order, np.flatnonzero(np.diff(domain[order])) + 1)):
+        distinct, starts = np.unique(values[rows], return_index=True)
+        histograms[names[domain[rows[0]]]] = Histogram(
+            distinct, np.add.reduceat(counts[rows], starts)
+        )
+    return histograms
+
+
+def declared_scales(given: Scales, histograms: Mapping[str, Histogram]) -> dict[str, Scale]:
+    """The scales that ``scale=`` gives. A step that it leaves out is taken from the ratings."""
+    if given is None or not histograms:
+        return {}
+    if isinstance(given, Mapping):
+        chosen = _by_domain(given, "scale", histograms)
+        return {name: _scale(each, histograms[name].values) for name, each in chosen.items()}
+    values = np.unique(np.concatenate([each.values for each in histograms.values()]))
+    return dict.fromkeys(histograms, _scale(given, values))
+
+
+def with_likes(scales: dict[str, Scale], given: Likes) -> dict[str, Scale]:
+    """The scales with the lowest like that ``like=`` gives each."""
+    if given is None:
+        return scales
+    likes = given if isinstance(given, Mapping) else dict.fromkeys(scales, given)
+    for name, like in _by_domain(likes, "like", scales).items():
+        if not isinstance(like, Real):
+            raise SettingError(f"{option('like')} takes the lowest liked rating, not {like!r}.")
+        scales[name].lowest_like(float(like))
+        scales[name] = replace(scales[name], like=float(like))
+    return scales
+
+
+def find_off_scale(
+    table: Table,
+    keep: Mask | None,
+    faults: Faults,
+    histograms: Mapping[str, Histogram],
+    declared: Mapping[str, Scale],
+) -> dict[str, Histogram]:
+    """Note the rows that are off their scale as faults. Gives the histograms without them."""
+    ratings = np.asarray(table.rating)
+
+    def rows_of(name: str, values: Doubles) -> Array:
+        found = np.isin(ratings, values)
+        if table.domain is not None:
+            found &= table.domain.codes == table.domain.names.index(name).as_py()
+        return np.flatnonzero(found if keep is None else found & keep)
+
+    cleaned = {}
+    for name, histogram in histograms.items():
+        values, scale = histogram.values, declared.get(name)
+        off = np.abs(values) > _LARGEST
+        usable = histogram.where(~off)
+        off[~off] = ~on_scale(usable.values, scale) if scale else find_strays(usable)
+        rest = histogram.where(~off)
+        if off.any():
+            rows = rows_of(name, values[off])
+            faults.add(rows, *_off_scale(ratings[rows[0]], scale, usable, rest))
+        if rest.rows and not scale and has_zero_spike(rest):
+            raise DataError(
+                f'{faults.place(rows_of(name, rest.values[:1])[0])}: the rating 0 may mean "not '
+                f'rated". There are {rest.counts[0]:,} zeros, and {rest.counts[1]:,} of the next '
+                f"rating, {rest.values[1]:g}. Pass {option('missing', 0)} to leave them out, or "
+                f"{option('scale', (0, float(rest.values[-1])))} if they are ratings."
+            )
+        if rest.rows:
+            cleaned[name] = rest
+    return cleaned
+
+
+def _off_scale(
+    value: float, scale: Scale | None, whole: Histogram, rest: Histogram
+) -> tuple[str, str]:
+    """The problem and the advice."""
+    advice = (
+        f'Fix such rows, pass {option("missing", float(value))} if it means "not rated", or '
+        f"{option('invalid', 'drop')}."
+    )
+    if scale or not rest.rows:
+        return f"the rating {value:g} is off the scale {scale or ''}".rstrip(), advice
+    ends = float(whole.values[0]), float(whole.values[-1])
+    return (
+        f"the rating {value:g} stands apart from the scale of the others, {rest.values[0]:g} to "
+        f"{rest.values[-1]:g}",
+        f"{advice} If it is a real rating, give {option('scale', ends)}.",
+    )
+
+
+def _by_domain(given: Mapping[Any, Any], name: str, domains: Mapping[str, Any]) -> dict[str, Any]:
+    for key in given:
+        if str(key) not in domains:
+            raise SettingError(
+                f"{option(name)} names the domain {key!r}. Those with ratings are {[*domains]}."
+            )
+    return {str(key): value for key, value in given.items()}
+
+
+def _scale(given: Any, values: Doubles) -> Scale:
+    if isinstance(given, Scale):
+        return given
+    parts = list(given) if isinstance(given, tuple | list | np.ndarray) else []
+    numbers = parts[:2] if parts[2:] == [None] else parts
+    if len(parts) not in (2, 3) or not all(isinstance(part, Real) for part in numbers):
+        raise SettingError(
+            f"{option('scale')} takes low and high, and perhaps a step, not {given!r}."
+        )
+    low, high, *step = map(float, numbers)
+    if len(parts) == 3:
+        return Scale(low, high, step[0] if step else None)
+    inside = values[on_scale(values, Scale(low, high, None))]
+    return Scale(low, high, find_step(inside, low, high))

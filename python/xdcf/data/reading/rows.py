@@ -1,0 +1,202 @@
+"""Which rows of a source count, as ratings, events or pairs: blanks, guests and returns."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Final, Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xdcf.arrays import Mask, counts_of
+from xdcf.data.events import Events
+from xdcf.data.ids import GUEST, IdColumn
+from xdcf.data.reading.collect import Collected, collect
+from xdcf.data.reading.columns import Wanted, listed, no_such_column
+from xdcf.data.reading.faults import Faults
+from xdcf.data.reading.formats.block import Block, Origin
+from xdcf.data.reading.id_column import rows_named
+from xdcf.data.reading.side_tables import read_ids
+from xdcf.data.reading.source import Source
+from xdcf.data.scale import Scale
+from xdcf.data.table import OTHER_KIND, Table
+from xdcf.errors import DataError, advice, column_option, option
+
+Holds: TypeAlias = Literal["ratings", "events", "pairs"]
+
+_WANTED: Final = {
+    "ratings": Wanted(("user", "item", "rating"), ("timestamp", "domain", "review")),
+    "pairs": Wanted(("user", "item"), ("timestamp", "domain", "review")),
+    "events": Wanted(
+        ("user", "item"), ("rating", "timestamp", "domain", "review", "event", "quantity")
+    ),
+}
+# IDs that shops give to all their guests. Each may be a real customer's too, so it must also have
+# several times the rows of the busiest other: under Zipf's law the first has twice the second's.
+_GUEST_IDS: Final = r"(?i)^(0+|-1|guest|anonymous|unknown|\(not set\)|null|none|nan?|n/a|\\N)$"
+_GUEST_LEAD: Final = 3
+_FEWEST_GUEST_ROWS: Final = 10
+
+
+@dataclass
+class Part:
+    """The rows of one source. Those that do not count are still here, and noted in ``faults``."""
+
+    source: Source
+    table: Table
+    collected: Collected
+    scales: dict[str, Scale] = field(default_factory=dict)  # those that it already has
+    returns: int = 0
+
+    @property
+    def faults(self) -> Faults:
+        return self.collected.faults
+
+
+def read_parts(
+    sources: list[Source], holds: Holds | None, options: dict[str, Any]
+) -> tuple[list[Part], Holds]:
+    """Each source with its faults settled, and what they hold, which None leaves to the rows.
+
+    A column that ``options`` names must be in one of them.
+    """
+    wanted = _WANTED[holds or "events"]
+    parts = [_read_part(source, wanted) for source in sources]
+    first = parts[0].collected
+    for role, column in options.items():
+        named = role in wanted.roles and column is not None and column is not False
+        if named and first.names and not any(role in each.matched for each in sources):
+            header = [*first.names.values(), *first.other_names]
+            raise DataError(no_such_column(first.faults.origins[0].name, header, role, column))
+    holds = holds or ("ratings" if all(map(_holds_ratings, parts)) else "events")
+    for part in parts:
+        for role in ("item", "domain") if holds == "events" else ("user", "item", "domain"):
+            if (ids := getattr(part.table, role)) is not None:
+                part.faults.add(rows_named(ids, ""), f"the {role} is missing")
+        if holds == "ratings":
+            _settle_ratings(part)
+        elif holds == "events":
+            _settle_events(part)
+        part.faults.settle(part.source.invalid == "drop")
+    return parts, holds
+
+
+def _read_part(source: Source, wanted: Wanted) -> Part:
+    data = source.data
+    if not isinstance(data, Events | Table):
+        collected = collect(source, wanted)
+        columns, collected.columns = collected.columns, {}
+        table = Table(kind=columns.pop("event", None), **columns, labels=collected.labels)
+        return Part(source, table, collected)
+
+    table = data.to_table() if isinstance(data, Events) else data
+    if "rating" in wanted.required and table.rating is None:
+        raise DataError(
+            f"These events have no ratings. Use {advice('xdcf.Ranker', '--model Ranker')}."
+        )
+    ignored: dict[str, Any] = {
+        "kind" if role == "event" else role: None
+        for role in wanted.optional
+        if getattr(source, role) is False
+    }
+    part = Part(source, replace(table, **ignored), Collected())
+    part.faults.extend(
+        Block(Origin("The data", labels=table.labels), (), pa.nulls, range(1, len(table) + 1))
+    )
+    if isinstance(data, Events):
+        part.faults.notes += data.notes
+        part.returns = data.returns
+        part.scales = (
+            data.scales if getattr(data, "has_scale", True) and source.missing is None else {}
+        )
+    return part
+
+
+def _holds_ratings(part: Part) -> bool:
+    """Whether rows with no rating are slips. They are events if they have a reason to be."""
+    table, source = part.table, part.source
+    if table.rating is None:
+        if part.collected.starred:
+            name, column = part.collected.starred
+            ranker = advice("xdcf.read_events or xdcf.Ranker", "--model Ranker")
+            raise DataError(
+                f"{name} has no rating column, but {column!r} looks like stars. If it is, pass "
+                f"{column_option('rating', column)}, so that a poor rating does not pass for a "
+                f"purchase. If it is not, use {ranker}."
+            )
+        return not len(table)
+    if isinstance(source.data, Events):
+        return type(source.data) is not Events
+    unrated = np.isnan(table.rating)
+    if not unrated.any() or np.isnan(source.missing_codes).any():
+        return True
+    if table.kind is not None or table.quantity is not None or unrated.mean() > 0.5:
+        return False
+    domain = table.domain
+    return domain is None or len(domain.take(~unrated).used_names()) == len(domain.used_names())
+
+
+def _settle_ratings(part: Part) -> None:
+    part.table = replace(part.table, kind=None, quantity=None)
+    rating, codes = np.asarray(part.table.rating, np.float64), part.source.missing_codes
+    blank = np.flatnonzero(np.isnan(rating))
+    unrated = np.flatnonzero(np.isin(rating, codes))
+    if np.isnan(codes).any():
+        unrated = np.union1d(unrated, np.setdiff1d(blank, part.faults.bad_rows()))
+    part.faults.skip(unrated, f'Left out {len(unrated):,} row(s) marked as "not rated".')
+    part.faults.add(blank, "the rating is missing")
+
+
+def _settle_events(part: Part) -> None:
+    table, collected, notes = part.table, part.collected, part.faults.notes
+    columns: dict[str, Any] = {"user": _with_guests(table.user, part)}
+    if table.rating is not None and (codes := part.source.missing_codes):
+        columns["rating"] = np.where(np.isin(table.rating, codes), np.nan, table.rating)
+    if table.kind is not None:
+        names = table.kind.names
+        columns["kind"] = table.kind.renamed(pc.if_else(pc.equal(names, ""), OTHER_KIND, names))
+    if table.quantity is not None:
+        columns["quantity"] = np.nan_to_num(table.quantity, nan=1)
+        returned = np.flatnonzero(table.quantity < 0)
+        part.returns += len(returned)
+        part.faults.skip(
+            returned, f"Left out {len(returned):,} return(s), with a negative quantity."
+        )
+    part.table = replace(table, **columns)
+    if renamed := [
+        f"{name!r} as the {role}"
+        for role, name in collected.names.items()
+        if name != role and not name.isdigit()
+    ]:
+        notes.append(f"Took {', '.join(renamed)}.")
+    if collected.other_names:
+        notes.append(f"Left out the column(s) {listed(list(collected.other_names))}.")
+
+
+def _with_guests(user: IdColumn, part: Part) -> IdColumn:
+    """The column with ``GUEST`` for every ID that stands for no one customer."""
+    names, given = user.names, part.source.guests
+    if isinstance(part.source.data, Events) and given is None:
+        return user
+    counts, blank = counts_of(user.codes, len(names)), _mask(pc.equal(names, GUEST))
+    if given is None:
+        suspect = _mask(pc.match_substring_regex(names, _GUEST_IDS))
+        busiest = counts[~suspect & ~blank].max(initial=0)
+        guests = suspect & (busiest > 0) & (counts > max(_GUEST_LEAD * busiest, _FEWEST_GUEST_ROWS))
+    else:
+        guests = _mask(pc.is_in(names, read_ids(given, "guest").names))
+    if total := counts[guests | blank].sum():
+        ids = [f"the ID {name!r}" for name in names.filter(guests).to_pylist()]
+        note = (
+            f"{total:,} event(s) have {' or '.join(ids + ['no user'] * int(blank.any()))}. They "
+            "are taken as guests', and count toward an item's popularity alone."
+        )
+        if ids and given is None:
+            note += (
+                f" If that is one customer, pass {advice('guests=[]', option('guests', 'none'))}."
+            )
+        part.faults.notes.append(note)
+    return user.renamed(pc.if_else(guests, GUEST, names)) if guests.any() else user
+
+
+def _mask(flags: pa.BooleanArray) -> Mask:
+    return flags.to_numpy(zero_copy_only=False)

@@ -1,0 +1,103 @@
+"""A file or a table, with the options that say how it is written."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from xdcf.data.reading.columns import USUAL_NAMES, Column, Wanted
+from xdcf.errors import SettingError, column_option, option
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A file or a table with reading options of its own. It can be given wherever a table can.
+
+    Args:
+        data: Anything that ``read`` takes.
+        user, item, rating, timestamp, domain, review, event, quantity: A column's name, or its
+            number from 0. A name applies only if there is such a column. ``False`` ignores one.
+        encoding: That of a text file, if it is not UTF-8.
+        date_format: That of the dates, as for ``strptime``, where day and month are unclear.
+        sheet: The name of a workbook's sheet.
+        quoted: ``False`` if a quote in a text file is a character like any other. ``True`` trusts
+            the quotes even where they enclose what looks like other rows.
+        missing: The rating, or a list of them, that means "not rated".
+        guests: The user IDs that stand for any guest. By default, one such as 0 that is far busier
+            than every other.
+        invalid: ``"drop"`` leaves out the rows that would be errors.
+        label: What messages call a table in memory.
+        matched: Filled in by reading, with each role whose named column was found.
+    """
+
+    data: Any = field(repr=False)
+    _: KW_ONLY
+    user: Column = None
+    item: Column = None
+    rating: Column = None
+    timestamp: Column = None
+    domain: Column = None
+    review: Column = None
+    event: Column = None
+    quantity: Column = None
+    encoding: str | None = None
+    date_format: str | None = None
+    sheet: str | None = None
+    quoted: bool | None = None
+    missing: float | Sequence[float] | None = None
+    guests: Any = None
+    invalid: Literal["raise", "drop"] = "raise"
+    label: str | None = None
+    matched: set[str] = field(default_factory=set, repr=False)
+
+    def __post_init__(self) -> None:
+        for role in USUAL_NAMES:
+            column = getattr(self, role)
+            if column is True or not isinstance(column, str | int | None):
+                raise SettingError(
+                    f"{column_option(role)} takes a column's name or number, not {column!r}."
+                )
+        if not all(isinstance(code, Real) for code in self.missing_codes):
+            raise SettingError(
+                f"{option('missing')} takes a number or a list of numbers, not {self.missing!r}."
+            )
+        require_choice("invalid", self.invalid, ("raise", "drop"))
+
+    @property
+    def missing_codes(self) -> list[Any]:
+        missing = [] if self.missing is None else self.missing
+        return list(missing) if np.iterable(missing) else [missing]
+
+    def wanting(self, wanted: Wanted) -> Wanted:
+        """``wanted`` with the columns that were chosen here."""
+        chosen = [(role, getattr(self, role)) for role in wanted.roles]
+        return replace(wanted, given=tuple(each for each in chosen if each[1] is not None))
+
+
+def as_sources(data: Any, **options: Any) -> list[Source]:
+    """The parts of ``data``, each under these options and, before them, any of its own."""
+    for name in options.keys() - {each.name for each in fields(Source)}:
+        raise SettingError(f"There is no option {option(name)} for reading.")
+    several = isinstance(data, list | tuple) and any(map(_is_whole_table, data[:100]))
+    sources = []
+    for part in data if several else [data]:
+        source = part if isinstance(part, Source) else Source(part)
+        unset = {
+            name: value
+            for name, value in options.items()
+            if value is not None and (getattr(source, name) is None or name == "invalid")
+        }
+        sources.append(replace(source, **unset))
+    return sources
+
+
+def require_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if value is not None and not (isinstance(value, str) and value in choices):
+        raise SettingError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def _is_whole_table(part: Any) -> bool:
+    """Unlike a row, or a path, which is read in one go with the other paths of its list."""
+    return isinstance(part, Source) or any(hasattr(part, name) for name in ("columns", "to_table"))

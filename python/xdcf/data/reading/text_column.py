@@ -1,0 +1,43 @@
+"""A raw column as text: reviews."""
+
+from typing import Final
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xdcf.errors import DataError
+
+TEXT: Final = pa.large_string()
+
+
+class TextCollector:
+    """Gathers the reviews. An empty one is null."""
+
+    def __init__(self) -> None:
+        self._parts: list[pa.Array] = []
+
+    def add(self, array: pa.Array, start: int) -> None:
+        if pa.types.is_floating(array.type):  # pandas' type for a column with nothing in it
+            array = pa.array(array.to_numpy(zero_copy_only=False), from_pandas=True)
+        self._parts.append(empty_as_null(as_text(array, "review")))
+
+    def finish(self) -> pa.LargeStringArray:
+        return self._parts[0] if len(self._parts) == 1 else pa.concat_arrays(self._parts)
+
+
+def as_text(array: pa.Array, role: str) -> pa.LargeStringArray:
+    try:
+        return array if array.type == TEXT else array.cast(TEXT)
+    except pa.ArrowException:
+        raise wrong_type(array, role) from None
+
+
+def empty_as_null(text: pa.Array) -> pa.Array:
+    empty = pc.equal(text, "")
+    return pc.if_else(empty, None, text) if empty.true_count else text
+
+
+def wrong_type(array: pa.Array, role: str, advice: str = "") -> DataError:
+    if pa.types.is_nested(array.type):
+        advice = "Give each value a row of its own, as pandas does with explode."
+    return DataError(f"The {role} column cannot be of the type {array.type}. {advice}".rstrip())
