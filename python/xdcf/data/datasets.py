@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from xdcf.data.ratings import Ratings
 from xdcf.data.reading.api import read
+from xdcf.data.scale import Scale
 from xdcf.errors import DataError, SettingError
 
 __all__ = ["Dataset", "fetch", "info", "load", "names"]
@@ -22,6 +23,7 @@ class Dataset:
     url: str
     terms: str
     citation: str
+    scale: Scale
     checksum: str | None = None
 
     def __str__(self) -> str:
@@ -39,6 +41,8 @@ _MOVIELENS: Final = {
     "ml-latest-small": None,
     "ml-latest": None,
 }
+_WHOLE_STARS: Final = Scale(1, 5)
+_HALF_STARS: Final = Scale(0.5, 5, 0.5)
 _MOVIELENS_TERMS: Final = (
     "For research, with acknowledgement. Commercial use needs the permission of GroupLens. The "
     "README in the archive has the full terms, and says whether it may be passed on."
@@ -77,15 +81,17 @@ def names() -> list[str]:
 
 
 def info(name: str) -> Dataset:
-    """A data set's address, terms and citation. Nothing is downloaded."""
+    """The address, terms, citation and scale of the data set ``name``. Nothing is downloaded."""
     if name in _MOVIELENS:
         url, digest = f"https://files.grouplens.org/datasets/movielens/{name}.zip", _MOVIELENS[name]
-        return Dataset(name, url, _MOVIELENS_TERMS, _MOVIELENS_CITATION, digest and f"md5:{digest}")
+        scale = _WHOLE_STARS if name in ("ml-100k", "ml-1m") else _HALF_STARS
+        checksum = digest and f"md5:{digest}"
+        return Dataset(name, url, _MOVIELENS_TERMS, _MOVIELENS_CITATION, scale, checksum)
     edition, _, category = str(name).partition("/")
     if edition not in _AMAZON or not re.fullmatch(r"\w+", category, re.ASCII):
         raise SettingError(f"There is no data set {name!r}. There are: {', '.join(names())}.")
     url, citation = _AMAZON[edition]
-    return Dataset(name, url.format(category), _AMAZON_TERMS, citation)
+    return Dataset(name, url.format(category), _AMAZON_TERMS, citation, _WHOLE_STARS)
 
 
 def fetch(
@@ -93,8 +99,11 @@ def fetch(
 ) -> Path:
     """The publisher's file, downloaded unless it is in the cache. The download shows the terms.
 
-    ``cache`` is by default ``XDCF_CACHE``, or the user's cache folder. ``mirror``, or else
-    ``XDCF_MIRROR``, is the address of a copy of such a folder, to use in the publishers' place.
+    Args:
+        name: One of ``names()``.
+        cache: The folder for downloads. By default ``XDCF_CACHE``, or the user's cache folder.
+        mirror: The address of a copy of such a folder, to use in the publishers' place. By default
+            ``XDCF_MIRROR``.
     """
     import pooch
 
@@ -111,6 +120,8 @@ def fetch(
         with open(file, "rb") as downloaded:
             if downloaded.read(2) not in _ARCHIVE_SIGNATURES:
                 raise ValueError("the server sent something that is no archive")
+        # pooch's file is its owner's alone. Whoever may read the folder may read this too.
+        os.chmod(file, Path(file).parent.stat().st_mode & 0o644)
 
     try:
         return Path(
@@ -132,5 +143,12 @@ def load(
     mirror: str | None = None,
     **options: Any,
 ) -> Ratings:
-    """``fetch`` a data set and ``read`` it, with any of the options of ``read``."""
-    return read(fetch(name, cache=cache, mirror=mirror), **options)
+    """``fetch`` a data set and ``read`` it, on its publisher's scale.
+
+    Args:
+        name, cache, mirror: As in ``fetch``.
+        **options: Those of ``read``.
+    """
+    # Amazon's reviews have a few zeros, which no customer can give.
+    usual = {"scale": info(name).scale, "missing": 0 if name.startswith("amazon") else None}
+    return read(fetch(name, cache=cache, mirror=mirror), **usual | options)

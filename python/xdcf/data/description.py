@@ -84,7 +84,8 @@ def describe(events: "Events", unit: Literal["events", "ratings"]) -> Descriptio
     table = pd.DataFrame({"domain": names, unit: np.bincount(events.domain, minlength=count)})
     table["users"], table["items"] = (matrix.diagonal() for matrix in common.values())
 
-    repeats, levels, kinds = np.zeros(count), None, None
+    repeats: Array = np.zeros(count)
+    levels, kinds = None, None
     if unit == "events":
         found = find_repeats(events.pairs)
         repeats = np.bincount(events.domain[found.rows[found.starts]], found.sizes - 1, count)
@@ -121,23 +122,23 @@ def _rating_figures(
     count, widest = len(index.domains), int(index.level_counts.max())
     cells, sums, likes = np.zeros((count, widest)), np.zeros(count), np.zeros(count)
     for start in range(0, len(rating), _BLOCK_ROWS):
-        values, domain = (each[start : start + _BLOCK_ROWS] for each in (rating, domains))
-        values, domain = values[~np.isnan(values)], domain[~np.isnan(values)]
+        rows = start + np.flatnonzero(~np.isnan(rating[start : start + _BLOCK_ROWS]))
+        values, domain = rating[rows], domains[rows]
         level = index.to_levels(index.to_stars(values, domain), domain)
         cells += _counts(domain, level, count, widest)
         sums += np.bincount(domain, values, count)
         likes += np.bincount(domain, index.is_like(values, domain), count)
-    scales, rows = index.scale_by_domain.values(), cells.sum(axis=1)
+    scales, rated = index.scale_by_domain.values(), cells.sum(axis=1)
     by_level = [
         dict(zip(scale.levels, counts, strict=False)) if scale else {}
         for scale, counts in zip(scales, cells, strict=True)
     ]
     with np.errstate(invalid="ignore"):  # a domain may have no ratings
         figures = {
-            "ratings": rows.astype(np.int64),
+            "ratings": rated.astype(np.int64),
             "scale": np.array([str(scale or "") for scale in scales]),
-            "mean": sums / rows,
-            "likes": likes / rows,
+            "mean": sums / rated,
+            "likes": likes / rated,
         }
     return figures, pd.DataFrame(by_level, list(index.domains), index.levels)
 

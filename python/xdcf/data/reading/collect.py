@@ -47,7 +47,8 @@ def collect(source: Source, wanted: Wanted, keep_others: bool = False) -> Collec
     """Read the wanted columns of a source. ``keep_others`` keeps the rest, as they are."""
     wanted, result = source.wanting(wanted), Collected()
     faults, collectors = result.faults, dict[str, Any]()
-    layout, places = ("", ("",)), dict[str, int]()
+    layout: tuple[str, tuple[str, ...]] = "", ()
+    places: dict[str, int] = {}
     for block in progress(read_blocks(source, wanted), "Reading"):
         start = faults.rows
         faults.extend(block)
@@ -134,9 +135,8 @@ def _skip_headers_and_totals(result: Collected) -> None:
     """Files that were joined repeat their header, and a spreadsheet may end with totals."""
     faults, user, item = result.faults, result.columns["user"], result.columns["item"]
     if not result.names["user"].isdigit():
-        headers = np.intersect1d(
-            *(rows_named(result.columns[role], result.names[role]) for role in ("user", "item"))
-        )
+        names = result.names
+        headers = np.intersect1d(rows_named(user, names["user"]), rows_named(item, names["item"]))
         faults.skip(headers, f"Skipped {len(headers):,} repeated header row(s).")
     rating = result.columns.get("rating")
     for row in faults.last_rows():

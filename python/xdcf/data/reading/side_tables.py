@@ -122,10 +122,11 @@ def read_features(source: Any, role: str) -> Features:
     again = pd.Index(keys if features.domain is None else keys + features.domain.codes).duplicated()
     if again.any():
         row, keep = int(again.argmax()), faults.settle(drop=False)
+        name = features.ids.names[features.ids.codes[row]].as_py()
         raise DataError(
             f"{faults.place(row if keep is None else np.flatnonzero(keep)[row])}: the {role} "
-            f"{features.ids.names[features.ids.codes[row]].as_py()!r} has a second row of features ({again.sum():,} "
-            "such rows). Keep one for each ID, or add a domain column."
+            f"{name!r} has a second row of features ({again.sum():,} such rows). Keep one for each "
+            "ID, or add a domain column."
         )
     return features
 

@@ -52,8 +52,8 @@ def _expand(source: Any) -> tuple[Path, list[Path]]:
 
     files = []
     for match in found:
-        for parent, _, names in os.walk(match, onerror=_refuse) if match.is_dir() else ():
-            files += [Path(parent, name) for name in names]
+        for inner, _, names in os.walk(match, onerror=_refuse) if match.is_dir() else ():
+            files += [Path(inner, name) for name in names]
         files += [match] if match.is_file() else []
     files = [file for file in set(files) if not is_hidden(file.relative_to(folder).parts)]
     if not files:

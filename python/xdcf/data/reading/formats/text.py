@@ -48,7 +48,7 @@ def read_pieces(stream: IO[bytes], name: str, encoding: str | None) -> Generator
                 raise DataError(f"{name}, line {line}: a line may have {longest:,} characters.")
             text += rest if (rest or text).endswith("\n") else rest + "\n"
             yield Piece(utf8 := text.encode(), line)
-            line += np.count_nonzero(np.frombuffer(utf8, np.uint8) == ord("\n"))
+            line += int(np.count_nonzero(np.frombuffer(utf8, np.uint8) == ord("\n")))
             text = file.read(PIECE_CHARACTERS)
     except UnicodeEncodeError as error:
         line += error.object.count("\n", 0, error.start)
