@@ -79,7 +79,7 @@ struct Asked {
   std::vector<History> histories;
   Query query{};
 
-  Asked(const Signals& signals, const py::object& asked, const In<float>& mix, Code depth,
+  Asked(const Signals& signals, const py::object& asked, const py::object& shortlist, Code depth,
         Code seen_depth) {
     const Offset items = signals.members.size;
     histories = histories_of(asked.attr("histories"), span_field<Code>(asked, "users"), items);
@@ -97,7 +97,8 @@ struct Asked {
              by_user("allow", items).pattern,
              by_user("deny", items).pattern,
              asked.attr("exclude_seen").cast<bool>(),
-             span(mix, signals.lanes()),
+             {span_field<float>(shortlist, "weights", signals.width()),
+              span_field<float>(shortlist, "biases", items)},
              depth,
              seen_depth};
     if (!asked.attr("allowed").is_none()) {
@@ -116,9 +117,10 @@ Examples examples_of(const py::object& owner, Offset lists = -1, Offset width = 
           candidates};
 }
 
-py::tuple top(const Scorer& scorer, py::object asked, In<float> mix, Code depth, Code seen_depth,
-              In<float> weights, In<float> limits, Code k, bool reasons, int threads) {
-  const Asked checked(scorer.signals(), asked, mix, depth, seen_depth);
+py::tuple top(const Scorer& scorer, py::object asked, py::object shortlist, Code depth,
+              Code seen_depth, In<float> weights, In<float> limits, Code k, bool reasons,
+              int threads) {
+  const Asked checked(scorer.signals(), asked, shortlist, depth, seen_depth);
   const Offset users = checked.histories.size(), width = scorer.signals().width();
   require(k >= 0, "k is out of range");
   const Blend blend{matrix(weights, width + 1, kUnits)};
@@ -133,10 +135,10 @@ py::tuple top(const Scorer& scorer, py::object asked, In<float> mix, Code depth,
   return py::make_tuple(items, scores, why, because);
 }
 
-void write_examples(const Scorer& scorer, py::object asked, In<float> mix, Code depth,
+void write_examples(const Scorer& scorer, py::object asked, py::object shortlist, Code depth,
                     Code seen_depth, py::object wanted, std::uint64_t seed, py::object out,
                     int threads) {
-  const Asked checked(scorer.signals(), asked, mix, depth, seen_depth);
+  const Asked checked(scorer.signals(), asked, shortlist, depth, seen_depth);
   const Offset users = checked.histories.size();
   const Examples examples = examples_of(out, users, scorer.signals().width());
   require(examples.candidates == Offset{depth} + seen_depth, "the examples are for another depth");
@@ -150,9 +152,6 @@ void write_examples(const Scorer& scorer, py::object asked, In<float> mix, Code 
 
 void bind_ranker(py::module_& module) {
   module.attr("BLEND_UNITS") = kUnits;
-  module.attr("FIXED_FEATURES") = int{kFixedFeatures};
-  module.attr("SHORTLIST_FEATURE") = int{kShortlistScore};
-  module.attr("CONSTANT_FEATURE") = int{kConstant};
   module.attr("SAMPLED_ROWS") = kWantedRows + kNearRows + kFarRows;
   py::class_<Scorer>(module, "Scorer", py::module_local())
       .def(py::init([](py::object parts) { return std::make_unique<Scorer>(signals_of(parts)); }),

@@ -1,6 +1,7 @@
 // Which items the blend sees for a user, and what it sees of them.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "core/base/eight.hpp"
 #include "core/ranking/evidence.hpp"
@@ -8,8 +9,8 @@
 namespace xdcf::ranking {
 namespace {
 
-constexpr float kLeastScore = 1e-6f;
-constexpr float kStandIn = 0.7f;
+constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
+constexpr float kFarthestEra = 5;  // in spreads of the item's events
 
 // Within 0.03 of the logarithm, and rising like it. The blend needs no more.
 Eight rough_log(Eight x) {
@@ -26,42 +27,76 @@ Eight root(Eight x) {
 
 }  // namespace
 
-bool Evidence::is_allowed(Code item) const {
-  return signals_.members[item] && (query_->allowed.size == 0 || query_->allowed[item]);
-}
-
 void Evidence::score_slots() {
-  const int others = lanes_ - kOtherLanes, leading = scorer_.leading_rank_;
-  float weights[kMaxLanes], taste[kLeadingRank], of_votes = 1e-9f;
-  for (int lane = 0; lane < lanes_; ++lane) weights[lane] = query_->mix[lane] * inverse_best_[lane];
-  for (int lane = 0; lane < others; ++lane) of_votes += query_->mix[lane];
-  const float of_factors = query_->mix[others + kFactorLane] + query_->mix[others + kContentLane];
-  for (int k = 0; k < leading; ++k)
-    taste[k] = taste_[k] * of_factors * kFactorUnit * inverse_best_[others + kFactorLane];
-  const float popular = weights[others + kPopularLane] * kPopularUnit;
-
-  shortlist_scores.assign(round_up(slot_count_), 0);
-  float* scores = shortlist_scores.data();
-  for (Code slot = 0; slot < head_.size; ++slot) {
-    const float* factors = scorer_.leading_.data() + Offset{head_[slot]} * leading;
-    Eight sum{};
-    for (int lane = 0; lane < lanes_; lane += 8)
-      sum += load8(votes(slot) + lane) * load8(weights + lane);
-    for (int k = 0; k < leading; k += 8) sum += load8(factors + k) * load8(taste + k);
-    scores[slot] =
-        std::max(0.0f, sum8(sum) + popular * scorer_.popularity_[items_[slot]]) + kLeastScore;
+  const float *weights = query_->shortlist.weights.data, *fixed = weights + 2 * lanes_;
+  float of_logs[kMaxLanes] = {}, of_roots[kMaxLanes] = {};
+  for (int lane = 0; lane < lanes_ - kOtherLanes; ++lane) {
+    of_logs[lane] = weights[lane];
+    of_roots[lane] = weights[lanes_ + lane] * std::sqrt(inverse_best_[lane]);
   }
-  // Past the head, reading factors would cost too much, so votes stand in for them.
-  const float stand_in = 1 + std::min(kStandIn * of_factors / of_votes, 3.0f);
-  for (Code slot = head_.size; slot < slot_count_; ++slot) {
-    const float score = stand_in * dot8(votes(slot), weights, lanes_) +
-                        popular * scorer_.popularity_[items_[slot]] + kLeastScore;
-    scores[slot] = is_allowed(items_[slot]) ? score : 0;
+  // The cosines add up to one product with an item's sketch: one for old items, one for new.
+  constexpr float kPullUnit = 512;
+  std::int16_t pulls[2][kSketchRank] = {};
+  for (int k = 0; k < std::min(rank_, kSketchRank); ++k) {
+    const float taste = taste_[k] * inverse_taste_length_;
+    const float pull[2] = {fixed[kFactorCosine] * taste +
+                               fixed[kLatestCosine] * recent_[0][k] * inverse_recent_lengths_[0] +
+                               fixed[kRecentCosine] * recent_[1][k] * inverse_recent_lengths_[1],
+                           fixed[kContentCosine] * taste};
+    for (int is_new = 0; is_new < 2; ++is_new)
+      pulls[is_new][k] = std::min(3e4f, std::max(-3e4f, kPullUnit * pull[is_new]));
   }
   for (const Entry& entry : entries_) {
-    float& score = scores[slots_[entry.item]];
-    if (score > 0) score += weights[others + kOwnLane] * own_score(entry);
+    DomainUse& use = domain_use_[signals_.domains[entry.item]];
+    use.bias = fixed[kDomainCount] * rough_log(1 + use.count) +
+               fixed[kRecentDomainShare] * use.recent_share;
   }
+
+  shortlist_scores.assign(round_up(slot_count_), kRuledOut);
+  float* const scores = shortlist_scores.data();
+  const float *const biases = query_->shortlist.biases.data, of_era = fixed[kEraDistance];
+  const Span<const std::uint8_t> allowed = query_->allowed;
+  const Code* const items = items_.data();
+  const Code count = slot_count_;
+  const int voting = lanes_ - kOtherLanes;
+  for (Code slot = 0; slot < count; ++slot) {
+    const Code item = items[slot], ahead = items[std::min(slot + 12, count - 1)];
+    __builtin_prefetch(&scorer_.sketches_[ahead]);
+    const Scorer::Outline outline = scorer_.outlines_[item];
+    if (!outline.is_member || (allowed.size && !allowed[item])) continue;
+    Eight sum{};
+    for (int lane = 0; lane < voting; lane += 8) {
+      const Eight values = load8(votes(slot) + lane);
+      sum += rough_log(values + kVoteFloor) * load8(of_logs + lane) +
+             root(values) * load8(of_roots + lane);
+    }
+    const std::int8_t* direction = scorer_.sketches_[item].direction;
+    const std::int16_t* pull = pulls[outline.is_new];
+    std::int32_t product = 0;
+    for (int k = 0; k < kSketchRank; ++k) product += pull[k] * std::int16_t{direction[k]};
+    const float distance = std::abs(last_era_ - outline.era) * outline.inverse_spread;
+    scores[slot] = sum8(sum) + product * (1 / (kPullUnit * kSketchUnit)) + biases[item] +
+                   domain_use_[outline.domain].bias + of_era * std::min(distance, kFarthestEra);
+  }
+  for (const Entry& entry : signals_.uses_own_history ? span_of(entries_) : Span<Entry>{}) {
+    float own[8];
+    describe_own(entry, own);
+    const int lane = voting + kOwnLane;
+    scores[slots_[entry.item]] +=
+        dot8(own, fixed + kSeen, 8) +
+        weights[lanes_ + lane] * std::sqrt(own_score(entry) * inverse_best_[lane]);
+  }
+  // As the root of a chance, which is also a fair way to sample the rest.
+  for (Code slot = 0; slot < count; slot += kLanes) {
+    const Floats sums = load(scores + slot);
+    store(scores + slot, sums == kRuledOut ? Floats{} : vexp(vclamp(0.5f * sums, -60, 60)));
+  }
+}
+
+void Evidence::describe_own(const Entry& entry, float* features) const {
+  store(features, rough_log(1 + 4 * load8(entry.own)));
+  features[0] = entry.own[0] > 0;
+  features[kTimeSinceSeen - kSeen] = -rough_log(0.001f + entry.own[kTimeSinceSeen - kSeen] / 2);
 }
 
 void Evidence::choose_candidates(Offset row) {
@@ -72,12 +107,9 @@ void Evidence::choose_candidates(Offset row) {
   const Span<const Code> allow = row_of(query.allow), deny = row_of(query.deny);
   for (const Code item : allow) slot_for(item);
   // If the user rules out much of the head, the next most popular items fill the list.
-  Offset missing = query.depth + entries_.size() + deny.size - head_.size;
-  const std::vector<Code>& order = scorer_.by_popularity_;
-  const bool has_more = head_.size >= query.depth && query.allow.rows() <= 0;
-  for (std::size_t at = has_more ? head_[head_.size - 1] + 1 : order.size();
-       at < order.size() && missing > 0; ++at) {
-    if (is_allowed(order[at])) slot_for(order[at]), --missing;
+  const Offset needed = query.depth + entries_.size() + deny.size;
+  if (head_.size >= query.depth && head_.size < needed) {
+    for (const Code item : scorer_.most_popular(query, needed)) slot_for(item);
   }
   score_slots();
 
@@ -133,15 +165,18 @@ void Evidence::describe(Code slot, float* row) {
     }
     fixed[kFactorScore] = sum8(all);
     fixed[kLeadingScore] = sum8(leading);
+    fixed[kFactorCosine] =
+        fixed[kFactorScore] * scorer_.inverse_lengths_[item] * inverse_taste_length_;
     for (int speed = 0; speed < 2; ++speed) {
       fixed[kLatestCosine + speed] =
           sum8(recent[speed]) * scorer_.inverse_lengths_[item] * inverse_recent_lengths_[speed];
     }
   }
+  float content_score = 0;
   if (signals_.content_factors.cols > 0) {
-    fixed[kContentScore] = dot8(signals_.content_factors[item], taste_, rank_);
+    content_score = dot8(signals_.content_factors[item], taste_, rank_);
     fixed[kContentCosine] =
-        fixed[kContentScore] * scorer_.inverse_content_lengths_[item] * inverse_taste_length_;
+        content_score * scorer_.inverse_content_lengths_[item] * inverse_taste_length_;
   }
   if (const Weighted& terms = signals_.terms; signals_.term_count > 0) {
     float cosine = 0;
@@ -150,22 +185,20 @@ void Evidence::describe(Code slot, float* row) {
     fixed[kTermCosine] = std::sqrt(cosine);
   }
 
-  Eight own{};
+  store(fixed + kSeen, Eight{});
   float own_lane = 0;
   if (entry_of_[slot] >= 0 && signals_.uses_own_history) {
-    const Entry& entry = entries_[entry_of_[slot]];
-    own = rough_log(1 + 4 * load8(entry.own));
-    own[0] = entry.own[0] > 0;
-    own[kTimeSinceSeen - kSeen] = -rough_log(0.001f + entry.own[kTimeSinceSeen - kSeen] / 2);
-    own_lane = own_score(entry);
+    describe_own(entries_[entry_of_[slot]], fixed + kSeen);
+    own_lane = own_score(entries_[entry_of_[slot]]);
   }
-  store(fixed + kSeen, own);
 
   const DomainUse& domain = domain_use_[signals_.domains[item]];
   store(fixed + kHistoryLength, load8(user_features_));
   fixed[kDomainCount] = rough_log(1 + domain.count);
   fixed[kRecentDomainShare] = domain.recent_share;
-  fixed[kEraGap] = std::min((last_era_ - columns[kEra]) / (columns[kEraSpread] + 0.02f), 5.0f);
+  const float gap = (last_era_ - columns[kEra]) * scorer_.outlines_[item].inverse_spread;
+  fixed[kEraGap] = std::clamp(gap, -kFarthestEra, kFarthestEra);
+  fixed[kEraDistance] = std::abs(fixed[kEraGap]);
   for (int at = 0; at < signals_.item_columns.cols; at += 8)
     store(fixed + kFixedFeatures + at, load8(columns + at));
 
@@ -174,18 +207,14 @@ void Evidence::describe(Code slot, float* row) {
                      0,
                      0,
                      kFactorUnit * std::max(fixed[kFactorScore], 0.0f),
-                     kFactorUnit * std::max(fixed[kContentScore], 0.0f),
+                     kFactorUnit * std::max(content_score, 0.0f),
                      kPopularUnit * columns[kPopularity],
                      own_lane};
-  Eight mixed{};
   for (int lane = 0; lane < lanes_; lane += 8) {
     const Eight values = load8(votes(slot) + lane) + (lane + 8 == lanes_ ? others : Eight{});
-    const Eight shares = values * load8(inverse_best_ + lane);
     store(row + lane, rough_log(values + kVoteFloor));
-    store(row + lanes_ + lane, root(shares));
-    mixed += shares * load8(query_->mix.data + lane);
+    store(row + lanes_ + lane, root(values * load8(inverse_best_ + lane)));
   }
-  fixed[kShortlistScore] = rough_log(sum8(mixed) + kLeastScore);
 }
 
 }  // namespace xdcf::ranking

@@ -37,7 +37,7 @@ void Evidence::begin(const Query& query, Span<const Code> head) {
   query_ = &query;
   head_ = head;
   reserve_slots(head.size);
-  for (const Code place : head) slot_for(scorer_.by_popularity_[place]);
+  for (const Code item : head) slot_for(item);
 }
 
 void Evidence::end() {

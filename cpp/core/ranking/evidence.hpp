@@ -12,6 +12,8 @@ constexpr float kVoteFloor = 0.05f;
 constexpr float kNegligibleWeight = 0.02f;
 // Factors' scores and popularity are raised to about the size of votes.
 constexpr float kFactorUnit = 10, kPopularUnit = 100;
+// A sketch holds a direction times this.
+constexpr float kSketchUnit = 160;
 // The decay of an event's weight in the two averages of recent factors, for each later event.
 constexpr float kRecencyDecays[2] = {0.5f, 0.9f};
 
@@ -61,7 +63,7 @@ class Evidence {
   void score_slots();
   void describe(Code slot, float* row);
   float own_score(const Entry& entry) const;
-  bool is_allowed(Code item) const;
+  void describe_own(const Entry& entry, float* features) const;
   float* votes(Code slot) { return &votes_[Offset{slot} * lanes_]; }
 
   const Scorer& scorer_;
@@ -84,7 +86,7 @@ class Evidence {
   float inverse_recent_lengths_[2];
   float user_features_[8], last_era_ = 0;
   struct DomainUse {
-    float count, recent_share;
+    float count, recent_share, bias;
   };
   std::vector<DomainUse> domain_use_;
   std::vector<float> term_weights_;  // by term

@@ -32,26 +32,28 @@ void Evidence::explain(const Blend& blend, Span<const Code> rows, std::uint8_t* 
     const float *row = &features_[rows[place] * width], *fixed = row + 2 * lanes_;
     blend.slopes(&units[Offset{rows[place]} * kUnits], slopes.data());
     const float* fixed_slopes = &slopes[2 * lanes_];
-    const float through_mix = fixed_slopes[kShortlistScore] * std::exp(-fixed[kShortlistScore]);
     float* lane_slopes = &by_lane[place * lanes_];
     for (int lane = 0; lane < lanes_; ++lane) {
       const float root = std::max(row[lanes_ + lane], 0.01f), unit = inverse_best_[lane];
-      lane_slopes[lane] =
-          slopes[lane] / (root * root / unit + kVoteFloor) +
-          unit * (slopes[lanes_ + lane] / (2 * root) + through_mix * query_->mix[lane]);
+      lane_slopes[lane] = slopes[lane] / (root * root / unit + kVoteFloor) +
+                          unit * slopes[lanes_ + lane] / (2 * root);
     }
     if (rank_ == 0) continue;
 
-    const auto slope_of = [&](Feature score, Lane lane) {
-      return fixed_slopes[score] + (fixed[score] > 0) * kFactorUnit * lane_slopes[others + lane];
+    // The slope in a product with the user's factors, through its lane and its cosine.
+    const auto slope_of = [&](Lane lane, Feature cosine, float inverse_length) {
+      return (fixed[cosine] > 0) * kFactorUnit * lane_slopes[others + lane] +
+             fixed_slopes[cosine] * inverse_length * inverse_taste_length_;
     };
     float pull[kMaxRank] = {};
-    add_scaled(pull, slope_of(kFactorScore, kFactorLane), als.items[item], rank_);
-    add_scaled(pull, fixed_slopes[kLeadingScore], als.items[item], scorer_.leading_rank_);
+    add_scaled(pull,
+               fixed_slopes[kFactorScore] +
+                   slope_of(kFactorLane, kFactorCosine, scorer_.inverse_lengths_[item]),
+               als.items[item], rank_);
+    add_scaled(pull, fixed_slopes[kLeadingScore], als.items[item], std::min(kLeadingRank, rank_));
     if (signals_.content_factors.cols > 0) {
-      const float as_cosine = scorer_.inverse_content_lengths_[item] * inverse_taste_length_;
       add_scaled(pull,
-                 slope_of(kContentScore, kContentLane) + fixed_slopes[kContentCosine] * as_cosine,
+                 slope_of(kContentLane, kContentCosine, scorer_.inverse_content_lengths_[item]),
                  signals_.content_factors[item], rank_);
     }
     for (int k = 0; k < rank_; ++k) pull[k] /= diagonal_[k];

@@ -12,7 +12,8 @@ namespace xdcf::ranking {
 namespace {
 
 // The head has at least this many items, and four for each candidate.
-constexpr Offset kHeadSize = 2048;
+constexpr Offset kHeadSize = 1024;
+constexpr float kLeastSpread = 0.02f;  // of an item's events in time, as a share of the span
 
 // A short vector says little, so it is not stretched all the way to length 1.
 std::vector<float> inverse_lengths(Matrix<const float> factors) {
@@ -50,34 +51,37 @@ void sample_rest(Evidence& evidence, Span<const Code> far, Random& random, std::
 
 Scorer::Scorer(Signals signals)
     : signals_(std::move(signals)),
-      popularity_(signals_.members.size),
+      sketches_(signals_.members.size),
+      outlines_(signals_.members.size),
       inverse_lengths_(inverse_lengths(signals_.als.items)),
-      inverse_content_lengths_(inverse_lengths(signals_.content_factors)),
-      leading_rank_(std::min<int>(kLeadingRank, signals_.als.items.cols)) {
+      inverse_content_lengths_(inverse_lengths(signals_.content_factors)) {
   std::vector<std::pair<float, Code>> order;
+  const int sketched = std::min<int>(kSketchRank, signals_.als.items.cols);
   for (Code item = 0; item < signals_.members.size; ++item) {
-    popularity_[item] = std::max(0.0f, signals_.item_columns[item][kPopularity]);
-    if (signals_.members[item]) order.push_back({-popularity_[item], item});
+    const float* columns = signals_.item_columns[item];
+    const bool is_new = signals_.content_factors.cols > 0 && columns[kLogCount] == 0;
+    outlines_[item] = {columns[kEra], 1 / (std::abs(columns[kEraSpread]) + kLeastSpread),
+                       signals_.domains[item], signals_.members[item] != 0, is_new};
+    if (signals_.members[item]) order.push_back({-std::max(0.0f, columns[kPopularity]), item});
+    if (sketched == 0) continue;
+    const float* factors = is_new ? signals_.content_factors[item] : signals_.als.items[item];
+    const float scale = kSketchUnit * (is_new ? inverse_content_lengths_ : inverse_lengths_)[item];
+    for (int k = 0; k < sketched; ++k)
+      sketches_[item].direction[k] = std::min(127.0f, std::max(-127.0f, scale * factors[k]));
   }
   std::sort(order.begin(), order.end());
-  leading_.reserve(order.size() * leading_rank_);
-  for (const auto& [negated, item] : order) {
-    by_popularity_.push_back(item);
-    const bool is_new =
-        signals_.content_factors.cols > 0 && signals_.item_columns[item][kLogCount] == 0;
-    const float* factors = is_new ? signals_.content_factors[item] : signals_.als.items[item];
-    leading_.insert(leading_.end(), factors, factors + leading_rank_);
-  }
+  for (const auto& [negated, item] : order) by_popularity_.push_back(item);
 }
 
 Scorer::~Scorer() = default;
 
 std::vector<Code> Scorer::most_popular(const Query& query, Offset most) const {
-  std::vector<Code> places;
-  for (std::size_t at = 0; at < by_popularity_.size() && Offset(places.size()) < most; ++at) {
-    if (query.allowed.size == 0 || query.allowed[by_popularity_[at]]) places.push_back(at);
+  std::vector<Code> items;
+  for (std::size_t at = 0; at < by_popularity_.size() && Offset(items.size()) < most; ++at) {
+    if (query.allowed.size == 0 || query.allowed[by_popularity_[at]])
+      items.push_back(by_popularity_[at]);
   }
-  return places;
+  return items;
 }
 
 template <class Work>
@@ -150,8 +154,7 @@ void Scorer::top(const Query& query, const Blend& blend, Matrix<const float> lim
 
 void Scorer::write_examples(const Query& query, Sparse wanted, std::uint64_t seed,
                             const Examples& examples, const Workers& workers) const {
-  std::vector<Code> allowed = most_popular(query, by_popularity_.size());
-  for (Code& place : allowed) place = by_popularity_[place];
+  const std::vector<Code> allowed = most_popular(query, by_popularity_.size());
   const Offset rows = examples.wanted.cols;
   for_each_user(query, workers, [&](Evidence& evidence, Offset user) {
     float *stands_for = examples.stands_for[user], *answers = examples.wanted[user];

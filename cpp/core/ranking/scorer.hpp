@@ -10,8 +10,9 @@ namespace xdcf::ranking {
 
 class Evidence;
 
-// The factors are sorted by strength, and this many of them help to pick candidates.
-constexpr int kLeadingRank = 32;
+// The factors are sorted by strength. The first few give a score of their own, and a sketch of more
+// of them, a byte each, helps to pick candidates.
+constexpr int kLeadingRank = 32, kSketchRank = 64;
 
 enum Reason : std::uint8_t { kPopular, kSimilar, kSeenBefore, kLookedAt };
 
@@ -43,7 +44,7 @@ class Scorer {
  private:
   friend class Evidence;
 
-  // The first `most` allowed items, as places in `by_popularity_`.
+  // The first `most` allowed items.
   std::vector<Code> most_popular(const Query& query, Offset most) const;
 
   template <class Work>
@@ -51,9 +52,18 @@ class Scorer {
 
   Signals signals_;
   std::vector<Code> by_popularity_;
-  std::vector<float> leading_;  // the first factors of each, in that order
-  std::vector<float> popularity_, inverse_lengths_, inverse_content_lengths_;  // by item
-  int leading_rank_;
+  // By item.
+  struct alignas(64) Sketch {
+    std::int8_t direction[kSketchRank];
+  };
+  struct Outline {
+    float era, inverse_spread;
+    Domain domain;
+    bool is_member, is_new;  // the sketch of a new item is of its content's factors
+  };
+  std::vector<Sketch> sketches_;
+  std::vector<Outline> outlines_;
+  std::vector<float> inverse_lengths_, inverse_content_lengths_;
   // Scratch is kept between calls: fresh memory would cost more than one user's whole list.
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Evidence>> idle_;

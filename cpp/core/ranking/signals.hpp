@@ -20,12 +20,12 @@ enum Feature {
   // The item and the user's taste.
   kFactorScore,
   kLeadingScore,
+  kFactorCosine,
   kLatestCosine,
   kRecentCosine,
-  kContentScore,
   kContentCosine,
   kTermCosine,
-  kShortlistScore,
+  kEraDistance,
   // The user's own events with the item.
   kSeen,
   kTimesSeen,
@@ -90,13 +90,19 @@ struct History {
   const float *quantities = nullptr, *stars = nullptr;
 };
 
+// Candidates are the best by a weighted sum of those features that are cheap for any item.
+struct Shortlist {
+  Span<const float> weights;  // by feature
+  Span<const float> biases;   // by item: the part of the sum that is the same for every user
+};
+
 struct Query {
   Span<const History> histories;
   Weighted profiles;                 // a row for each history, or none
   Span<const std::uint8_t> allowed;  // by item; empty allows all
   Sparse allow, deny;                // a row for each history, or none
   bool exclude_seen;
-  Span<const float> mix;     // by lane: the weights of the score that picks the candidates
+  Shortlist shortlist;
   Offset depth, seen_depth;  // how many candidates are new to the user, and how many seen
 };
 

@@ -1,9 +1,6 @@
 from xdcf.arrays import Codes, Doubles, Floats, Levels
 
 BLEND_UNITS: int
-FIXED_FEATURES: int
-SHORTLIST_FEATURE: int
-CONSTANT_FEATURE: int
 SAMPLED_ROWS: int
 
 class Scorer:
@@ -11,7 +8,7 @@ class Scorer:
     def top(
         self,
         asked: object,
-        mix: Floats,
+        shortlist: object,
         depth: int,
         seen_depth: int,
         weights: Floats,
@@ -24,7 +21,7 @@ class Scorer:
     def write_examples(
         self,
         asked: object,
-        mix: Floats,
+        shortlist: object,
         depth: int,
         seen_depth: int,
         wanted: object,

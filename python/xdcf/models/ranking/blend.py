@@ -1,246 +1,207 @@
 """Learning how to weigh the signals, from held-out cases.
 
-The blend starts as a fixed weighted sum. It learns that sum's weights, then a small network that
-corrects it, and keeps the correction only as far as cases kept apart bear it out.
+The blend starts as a fixed weighted sum. The sum's weights are learned first, then a small network
+that corrects it. Each is drawn toward what came before, and is kept only as far as cases that it
+did not learn from bear it out.
 """
 
-import logging
-from dataclasses import dataclass
-from typing import Final, Self
+from dataclasses import dataclass, replace
+from typing import Final
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, owners
-from xdcf.data.sparse import Sparse
-from xdcf.models.ranking.holdout import ALL_ITEMS, Cases
-from xdcf.models.ranking.scorer import DEPTH, Asked, Blend, Signals
+from xdcf.arrays import Array, Doubles, Floats, Mask
+from xdcf.models.ranking.examples import Examples, Questions, sampled
+from xdcf.models.ranking.features import Features
+from xdcf.models.ranking.holdout import Cases
+from xdcf.models.ranking.scorer import DEPTH, Blend, Scorer, Signals
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    steps: int
+    rate: float
+    tail: float  # the weight of the loss over all items, beside that over the candidates
+    ridge: float  # toward the starting point, in cases
+    batch: int = 64
+    most_epochs: int = 12
+
 
 # These were chosen on validation rows of the tasks in docs/ranker.md.
-_SHARPNESS: Final = 1.6  # a chance starts as this power of the weighted sum
-_MIX_CASES: Final = 1200
-_MIX_ROUNDS: Final = 12
-_MIX_PRIOR: Final = 30  # the usual shares count as this many cases
-_LEAST_SHARE: Final = 0.1  # of its usual share, so that every lane still offers candidates
-_TAIL: Final = 0.3  # the weight of the loss over all items, beside that over the candidates
-_ANCHOR: Final = 0.05
-_ANSWER_POWER: Final = 0.6  # each of a case's n answers weighs n to minus this power
-_BATCH: Final = 64
-_STEPS: Final = 600
-_MOST_EPOCHS: Final = 12
-_RATE: Final = 0.01
-_RIDGE: Final = 3  # toward the weighted sum, in cases
-_AVERAGING: Final = 0.03  # each step's share in the running average of the weights
+_USUAL_WEIGHTS: Final = {"votes": 3.0, "factors": 3.0, "popularity": 0.5, "history": 5.0}
+_SUM_CASES: Final = 1500
+_SUM: Final = _Schedule(60, 0.08, tail=2, ridge=10, batch=48)
+_NETWORK: Final = _Schedule(600, 0.01, tail=0.3, ridge=3)
+_IMITATION: Final = _Schedule(60, 0.06, tail=5, ridge=0, batch=48)
+_IMITATED_POWER: Final = 2  # of the network's chances, so that its first entries count most
+_AVERAGING: Final = 0.03  # each step's least share in the running average of the weights
 _CHECKED_SHARE: Final = 0.12
-_CHECKS: Final = 8
+_CHECKS: Final = 6
 _LEAST_CASES: Final = 60
 
-_log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """As in blend.hpp, with each list's anchor."""
-
-    features: Floats
-    stands_for: Floats
-    wanted: Floats
-    anchors: Floats
-
-    @classmethod
-    def of(
-        cls,
-        signals: Signals,
-        mix: Floats,
-        asked: list[tuple[Asked, Sparse, bool]],
-        seed: int,
-        threads: int,
-    ) -> Self:
-        count = sum(len(wanted) for _, wanted, _ in asked)
-        seen_depth = 0 if all(each.exclude_seen for each, _, _ in asked) else DEPTH // 2
-        rows = DEPTH + seen_depth + _core.SAMPLED_ROWS
-        features = np.empty((count * rows, signals.width), np.float32)
-        stands_for, answers = np.empty((2, count, rows), np.float32)
-        anchors, start = np.zeros(count, np.float32), 0
-        for each, wanted, is_whole in asked:
-            part = slice(start, start := start + len(wanted))
-            out = cls(
-                features[part.start * rows : part.stop * rows],
-                stands_for[part],
-                answers[part],
-                anchors,
-            )
-            signals.native.write_examples(
-                each, mix, DEPTH, seen_depth, wanted, seed + start, out, threads
-            )
-            anchors[part] = _ANCHOR * is_whole
-        answers *= np.maximum(answers.sum(axis=1, keepdims=True), 1) ** -_ANSWER_POWER
-        return cls(features, stands_for, answers, anchors)
-
-    def __len__(self) -> int:
-        return len(self.wanted)
-
-    def losses(self, outputs: Floats, lists: Codes) -> Doubles:
-        """Of each of these lists, as ``blend_gradient`` has it, without the anchor."""
-        wanted, leading = self.wanted[lists], slice(0, -_core.SAMPLED_ROWS)
-        weights = self.stands_for[lists]
-        outputs = np.where(weights > 0, outputs, -1e4)
-        outputs -= outputs.max(axis=1, keepdims=True)
-        masses, losses = np.exp(outputs.clip(-40)) * weights, np.zeros(len(lists))
-        for rows, weight in [(leading, 1), (slice(None), _TAIL)]:
-            total = np.log(masses[:, rows].sum(axis=1, keepdims=True) + 1e-30)
-            losses += weight * (wanted[:, rows] * (total - outputs[:, rows])).sum(axis=1)
-        return losses
-
-
-def fixed_blend(signals: Signals, mix: Floats, level: float = -5.0) -> Blend:
-    """The weighted sum alone. ``level`` is the logarithm of the chance where the sum is 1."""
-    weights = np.zeros((signals.width + 1, _core.BLEND_UNITS), np.float32)
-    fixed = 2 * signals.lanes
-    weights[[fixed + _core.SHORTLIST_FEATURE, fixed + _core.CONSTANT_FEATURE, -1], -1] = (
-        _SHARPNESS,
-        level,
-        1,
-    )
-    return Blend(mix, weights, np.repeat([[-1e4], [1e4]], signals.width, axis=1).astype(np.float32))
+# The depth is the first of these that finds this share of what the last one lists.
+_DEPTHS: Final = (DEPTH, 144, 216, 320, 480, 1500)
+_RECALL: Final = 0.994
+_RECALL_CASES: Final = 150
 
 
 def fit_blend(
     signals: Signals, cases: list[Cases], scopes: dict[int, Mask], seed: int, threads: int
 ) -> Blend:
     """``scopes`` gives the items that each scope's cases may list."""
-    asked = [_answerable(each, scopes[each.scope], signals) for each in cases]
-    mix, count = signals.usual_mix(), sum(len(wanted) for _, wanted, _ in asked)
-    if count == 0:
-        return fixed_blend(signals, mix)
-    few = [_every(count // _MIX_CASES + 1, *each) for each in asked]
-    mix = _fit_mix(Examples.of(signals, mix, few, seed, threads), mix)
-    examples = Examples.of(signals, mix, asked, seed, threads)
-    start = fixed_blend(signals, mix, _level(examples, fixed_blend(signals, mix, 0), threads))
-    return (
-        start
-        if count < _LEAST_CASES
-        else _fit_network(examples, start, signals.lanes, seed, threads)
+    questions = [Questions.of(each, scopes[each.scope], signals) for each in cases]
+    usual, at, rng = _usual_sum(signals), signals.features, np.random.default_rng([seed, 4])
+    if not any(len(each.wanted) for each in questions):
+        return _linear(usual)
+    few = Examples.of(signals, usual, sampled(questions, _SUM_CASES), seed, threads)
+    usual[at.named("constant")] = _level(few, _linear(usual), threads)
+    if len(few) < _LEAST_CASES:
+        return _linear(usual)
+    summed = _linear(
+        _trained(few, _linear(usual), at, at.cheap(), _SUM, rng, threads).weights[:-1, -1]
+    )
+    examples = Examples.of(signals, summed.shortlist, questions, seed, threads)
+    network = _trained(examples, summed, at, None, _NETWORK, rng, threads)
+    # The sum that picks candidates does best by imitating the network that will order them.
+    taught = _taught_by(network, examples, rng, threads)
+    imitation = _trained(taught, summed, at, at.cheap(), _IMITATION, rng, threads)
+    blend = replace(network, shortlist=imitation.weights[:-1, -1].copy())
+    return replace(
+        blend, depth=_depth(Scorer(signals, blend), sampled(questions, _RECALL_CASES), threads)
     )
 
 
-def _answerable(cases: Cases, allowed: Mask, signals: Signals) -> tuple[Asked, Sparse, bool]:
-    """The cases that have an answer which could be listed, with only such answers."""
-    events, wanted = cases.histories, cases.wanted
-    row, item = owners(wanted.starts), wanted.columns
-    possible = allowed[item]
-    if cases.deny is not None:
-        possible &= ~cases.deny.holds(row, item)
-    if not signals.traits.repeats:
-        seen = Sparse(events.starts, events.item, len(allowed))
-        seen = (
-            seen if events.kind is None else seen.take(signals.traits.kind_weights[events.kind] > 0)
-        )
-        possible &= ~seen.holds(row, item)
-    wanted = Sparse.of_pairs(row[possible], item[possible], len(wanted), len(allowed))
-    everyone = np.arange(len(wanted), dtype=np.int32)
-    asked = Asked(
-        events, everyone, not signals.traits.repeats, allowed, None, cases.deny, cases.profiles
+def single_blend(signals: Signals, name: str) -> Blend:
+    """One signal's own order. Popularity only orders the items that it says nothing about."""
+    at, usual = signals.features, _usual_sum(signals)
+    if not signals.tables and name not in ("als", "history"):
+        return _linear(usual)
+    alone = usual.copy()
+    alone[[at.log_of("popularity"), at.named("factor cosine")]] = 1e-3, 0
+    alone[[at.log_of("als"), at.named("factor score")]] = name == "als"
+    return replace(_linear(alone), shortlist=usual if name == "als" else alone, depth=_DEPTHS[-2])
+
+
+def _usual_sum(signals: Signals) -> Floats:
+    at, usual = signals.features, _USUAL_WEIGHTS
+    weights = np.zeros(at.width, np.float32)
+    trusts = np.array([each.trust for table in signals.tables for each in table.weightings])
+    weights[at.lanes : at.lanes + len(trusts)] = usual["votes"] * trusts / np.sqrt(trusts.sum())
+    weights[[at.named("factor cosine"), at.named("content cosine")]] = usual["factors"]
+    weights[at.log_of("popularity")], weights[at.root_of("history")] = (
+        usual["popularity"],
+        usual["history"],
     )
-    return _picked(np.flatnonzero(wanted.counts()), asked, wanted, cases.scope == ALL_ITEMS)
+    weights[at.named("constant")] = -10
+    return weights
 
 
-def _every(step: int, asked: Asked, wanted: Sparse, is_whole: bool) -> tuple[Asked, Sparse, bool]:
-    return _picked(np.arange(0, len(wanted), step), asked, wanted, is_whole)
-
-
-def _picked(
-    rows: Array, asked: Asked, wanted: Sparse, is_whole: bool
-) -> tuple[Asked, Sparse, bool]:
-    deny, profiles = (None if x is None else x.rows(rows) for x in (asked.deny, asked.profiles))
-    return (
-        asked._replace(users=asked.users[rows], deny=deny, profiles=profiles),
-        wanted.rows(rows),
-        is_whole,
-    )
-
-
-def _fit_mix(examples: Examples, usual: Floats) -> Floats:
-    """Raise each lane's share until it explains as much of the answers as of the chances."""
-    shares = np.square(examples.features[:, len(usual) : 2 * len(usual)])
-    wanted, mix = examples.wanted, usual.copy()
-    for _ in range(_MIX_ROUNDS):
-        sums = (shares @ mix).reshape(wanted.shape) + 0.003
-        chances = sums**_SHARPNESS * examples.stands_for
-        chances *= (wanted.sum(axis=1) / (chances.sum(axis=1) + 1e-20))[:, None]
-        observed, expected = (mix * ((x / sums).ravel() @ shares) for x in (wanted, chances))
-        prior = _MIX_PRIOR / usual.sum()
-        ratios = (observed + prior * usual + 1e-9) / (expected + prior * mix + 1e-9)
-        mix = np.maximum(mix * ratios.clip(0.5, 2) ** 1.5, _LEAST_SHARE * usual)
-        mix *= usual.sum() / mix.sum()
-    return mix
+def _linear(by_feature: Floats) -> Blend:
+    weights = np.zeros((len(by_feature) + 1, _core.BLEND_UNITS), np.float32)
+    weights[:, -1] = *by_feature, 1
+    limits = np.repeat([[-1e4], [1e4]], len(by_feature), axis=1).astype(np.float32)
+    return Blend(by_feature.copy(), DEPTH, weights, limits)
 
 
 def _level(examples: Examples, blend: Blend, threads: int) -> float:
-    """What makes a usual list's chances add up to 1."""
+    """The constant that makes a usual list's chances add up to 1."""
     lists = np.argsort(-examples.anchors, kind="stable")[:300].astype(np.int32)
-    outputs = _core.blend_outputs(blend.weights, examples, lists, threads)
-    return -float(
-        np.median(np.log((np.exp(outputs) * examples.stands_for[lists]).sum(axis=1) + 1e-9))
+    chances = (
+        np.exp(examples.outputs(blend.weights, lists, threads).astype(float))
+        * examples.stands_for[lists]
+    )
+    return -10 - float(np.median(np.log(chances.sum(axis=1) + 1e-12)))
+
+
+def _taught_by(
+    teacher: Blend, examples: Examples, rng: np.random.Generator, threads: int
+) -> Examples:
+    """Some of the examples, with the teacher's chances for answers."""
+    lists = rng.permutation(len(examples))[:_SUM_CASES].astype(np.int32)
+    outputs, stands_for = (
+        examples.outputs(teacher.weights, lists, threads),
+        examples.stands_for[lists],
+    )
+    chances = (
+        np.exp(_IMITATED_POWER * (outputs - outputs.max(axis=1, keepdims=True)).clip(-20))
+        * stands_for
+    )
+    features = examples.features.reshape(len(examples), outputs.shape[1], -1)[lists]
+    wanted = chances / chances.sum(axis=1, keepdims=True)
+    return Examples(
+        features.reshape(outputs.size, -1), stands_for, wanted, np.zeros(len(lists), "f4")
     )
 
 
-def _fit_network(examples: Examples, start: Blend, lanes: int, seed: int, threads: int) -> Blend:
-    """Adam, on weights for standardised features."""
-    rng, constant = np.random.default_rng([seed, 4]), 2 * lanes + _core.CONSTANT_FEATURE
-    real = np.flatnonzero(examples.stands_for)
-    sample = examples.features[rng.choice(real, 30_000)]
-    limits = np.array([sample.min(axis=0), sample.max(axis=0)])
-    varies = limits[1] > limits[0]
-    limits += np.outer([-0.25, 0.25], limits[1] - limits[0]).astype(np.float32)
-    limits[:, constant - _core.CONSTANT_FEATURE + _core.SHORTLIST_FEATURE] = -1e4, 1e4
-    spreads = np.maximum(sample.std(axis=0), (limits[1] - limits[0]) / 40)
-    # The weights on raw features are this matrix times those on standardised ones.
-    to_raw = np.diag(np.append(varies / np.where(varies, spreads, 1), 1))
-    to_raw[constant, :-1] = -sample.mean(axis=0) * to_raw.diagonal()[:-1]
-    to_raw[constant, constant] = 1
+def _depth(scorer: Scorer, questions: list[Questions], threads: int) -> int:
+    def lists(depth: int) -> Array:
+        return np.vstack(
+            [scorer.top(each.asked, 10, False, threads, depth).items for each in questions]
+        )
 
+    best = lists(_DEPTHS[-1])[:, :, None]
+    enough = (x for x in _DEPTHS[:-2] if (best == lists(x)[:, None]).any(axis=2).mean() >= _RECALL)
+    return next(enough, _DEPTHS[-2])
+
+
+def _trained(
+    examples: Examples,
+    start: Blend,
+    at: Features,
+    summed: list[int] | None,
+    schedule: _Schedule,
+    rng: np.random.Generator,
+    threads: int,
+) -> Blend:
+    """By Adam. With ``summed``, only those features' weights in the linear term are learned."""
+    to_raw, limits = _standardisation(examples, at.named("constant"), rng)
     order = rng.permutation(len(examples)).astype(np.int32)
     checked, trained = np.split(order, [int(_CHECKED_SHARE * len(order)) + 20])
-    steps = int(np.clip(_MOST_EPOCHS * len(trained) / _BATCH, 10 * _CHECKS, _STEPS))
-    batches = np.resize(
-        np.concatenate(
-            [rng.permutation(trained) for _ in range(1 + steps * _BATCH // len(trained))]
-        ),
-        (steps, _BATCH),
-    )
+    steps = min(schedule.steps, max(schedule.most_epochs * len(trained) // schedule.batch, 60))
+    epochs = [rng.permutation(trained) for _ in range(1 + steps * schedule.batch // len(trained))]
 
     def raw(point: Doubles) -> Floats:
         return (start.weights + to_raw @ point).astype(np.float32)
 
-    def checked_loss(weights: Floats) -> float:
-        outputs = _core.blend_outputs(weights, examples, checked, threads)
-        return float(examples.losses(outputs, checked).mean())
+    def loss(weights: Floats) -> float:
+        outputs = examples.outputs(weights, checked, threads)
+        return float(examples.losses(outputs, checked, schedule.tail).mean())
 
-    point = rng.normal(0, 0.7 / np.sqrt(varies.sum() + 1), start.weights.shape)
-    point[:, -1] = point[-1] = 0
+    point, free = np.zeros((2, *start.weights.shape))
+    if summed is None:
+        point[:-1, :-1], free[:] = rng.normal(0, 0.7 / np.sqrt(at.width), point[:-1, :-1].shape), 1
+    else:
+        free[summed, -1] = 1
     average, momentum, squares = point.copy(), np.zeros_like(point), np.zeros_like(point)
-    mass = float(examples.wanted.sum()) / len(examples)
-    best, least = start, checked_loss(start.weights)
-    trace = [least]
-    for step, batch in enumerate(batches, 1):
-        gradient = _core.blend_gradient(
-            raw(point), examples, _TAIL, examples.anchors, batch, threads
+    answers = schedule.batch * float(examples.wanted.sum()) / len(examples)
+    best, least = start, loss(start.weights)
+    for step, batch in enumerate(np.resize(np.concatenate(epochs), (steps, schedule.batch)), 1):
+        slopes = _core.blend_gradient(
+            raw(point), examples, schedule.tail, examples.anchors, batch, threads
         )
-        gradient = to_raw.T @ gradient / (_BATCH * mass) + _RIDGE / len(trained) * point
-        momentum += 0.1 * (gradient - momentum)
-        squares += max(0.01, 1 / step) * (gradient * gradient - squares)
-        point -= _RATE * min(1, 2.2 - 2 * step / steps) * momentum / (np.sqrt(squares) + 1e-7)
-        average += max(_AVERAGING, 3 / (step + 2)) * (point - average)
-        if step * _CHECKS % steps < _CHECKS:
-            trace.append(loss := checked_loss(weights := raw(average)))
-            if loss < least:
-                best, least = Blend(start.mix, weights, limits), loss
-    _log.debug(
-        "n=%d w=%d mix %s losses %s",
-        len(examples),
-        len(point),
-        start.mix.round(2),
-        np.round(trace, 3),
-    )
+        slopes = free * (to_raw.T @ slopes / answers + schedule.ridge / len(trained) * point)
+        momentum += max(0.1, 1 / step) * (slopes - momentum)
+        squares += max(0.01, 1 / step) * (slopes * slopes - squares)
+        point -= (
+            schedule.rate * min(1, 2.2 - 2 * step / steps) * momentum / (np.sqrt(squares) + 1e-7)
+        )
+        average += max(_AVERAGING, 6 / (step + 5)) * (point - average)
+        if step * _CHECKS % steps < _CHECKS and (found := loss(raw(average))) < least:
+            best, least = replace(start, weights=raw(average), limits=limits), found
     return best
+
+
+def _standardisation(
+    examples: Examples, constant: int, rng: np.random.Generator
+) -> tuple[Doubles, Floats]:
+    """What turns weights on standardised features into weights on raw ones; the features' limits."""
+    rows = rng.integers(len(examples.features), size=20_000)
+    sample = examples.features[rows[examples.stands_for.ravel()[rows] > 0]]
+    least, greatest = sample.min(axis=0), sample.max(axis=0)
+    reach = greatest - least
+    spreads = np.where(reach > 0, np.maximum(sample.std(axis=0), reach / 25), np.inf)
+    to_raw = np.diag(np.append(1 / spreads, 1))
+    to_raw[constant, :-1] = -sample.mean(axis=0) / spreads
+    to_raw[constant, constant] = 1
+    return to_raw, np.array([least - reach / 4, greatest + reach / 4])

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from xdcf.arrays import Codes, Domains, Mask
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index
-from xdcf.models.ranking.blend import fit_blend, fixed_blend
+from xdcf.models.ranking.blend import fit_blend, single_blend
 from xdcf.models.ranking.census import Census
 from xdcf.models.ranking.histories import Histories
 from xdcf.models.ranking.holdout import ALL_ITEMS, NEW_ITEMS, Holdout, Method
@@ -188,7 +188,7 @@ def _alone(data: SignalData, name: str) -> Scorer:
     signals = _fit_signals(data, [name])
     if name == "history":  # even where nobody buys again
         signals.fitted[name] = Signal(own_history=True)
-    return Scorer(signals, fixed_blend(signals, signals.usual_mix(popularity=1e-4)))
+    return Scorer(signals, single_blend(signals, name))
 
 
 def _local(

@@ -10,12 +10,11 @@ from xdcf import _core
 from xdcf.arrays import Codes, Domains, Floats, Levels, Mask, embed, padded
 from xdcf.data.sparse import Sparse
 from xdcf.models.ranking.census import Traits
+from xdcf.models.ranking.features import OTHER_LANES, Features
 from xdcf.models.ranking.histories import Histories
 from xdcf.models.ranking.signals.base import Factors, Signal, Table
-from xdcf.models.storage.shapes import NOT_NEGATIVE, Sizes, require, shaped, within
+from xdcf.models.storage.shapes import Sizes, require, shaped, within
 
-# The last four lanes, as in signals.hpp, and their shares in the score that picks candidates.
-_OTHER_SHARES: Final = {"als": 1.0, "content": 0.3, "popularity": 0.2, "history": 1.5}
 # The blend sees at least this many items that are new to the user, and two for each place.
 DEPTH: Final = 96
 _MOST_TERMS: Final = 2**26
@@ -44,9 +43,17 @@ class Top(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Blend:
-    mix: Floats  # by lane: the weights of the score that picks candidates
+    shortlist: Floats  # by feature: the weights of the sum that picks candidates
+    depth: int  # how many candidates it picks, at least
     weights: Floats  # as in blend.hpp
     limits: Floats  # the least and the greatest of each feature
+
+
+class Shortlist(NamedTuple):
+    """As in signals.hpp."""
+
+    weights: Floats
+    biases: Floats
 
 
 class _Parts(NamedTuple):
@@ -89,23 +96,17 @@ class Signals:
     def tables(self) -> list[Table]:
         return [table for signal in self.fitted.values() for table in signal.tables]
 
-    @property
-    def lanes(self) -> int:
-        return padded(sum(len(table.weightings) for table in self.tables) + len(_OTHER_SHARES))
+    @cached_property
+    def features(self) -> Features:
+        votes = sum(len(table.weightings) for table in self.tables)
+        return Features(padded(votes + len(OTHER_LANES)), self._item_columns.shape[1])
 
-    @property
-    def width(self) -> int:
-        """The number of features."""
-        return 2 * self.lanes + _core.FIXED_FEATURES + self._item_columns.shape[1]
-
-    def usual_mix(self, **changed: float) -> Floats:
-        """The shares that the lanes start with."""
-        shares = [each.share for table in self.tables for each in table.weightings]
-        others = [
-            share * (name in self.fitted) for name, share in (_OTHER_SHARES | changed).items()
-        ]
-        unused = [0.0] * (self.lanes - len(shares) - len(others))
-        return np.array(shares + unused + others, np.float32)
+    def shortlist(self, weights: Floats) -> Shortlist:
+        """With the items' own part of the sum worked out."""
+        at, popularity = self.features, self._item_columns[:, 0].clip(0, 1)
+        biases = np.einsum("ij,j->i", self._item_columns, weights[at.first_column :])
+        biases += weights[at.log_of("popularity")] * np.log(100 * popularity + 0.05)
+        return Shortlist(weights, biases + weights[at.root_of("popularity")] * np.sqrt(popularity))
 
     @cached_property
     def item_users(self) -> Floats:
@@ -132,7 +133,7 @@ class Signals:
             self.domains,
             self._item_columns,
             tables,
-            embed(np.reshape(weightings, (-1, 4)).T, 4, self.lanes),
+            embed(np.reshape(weightings, (-1, 4)).T, 4, self.features.lanes),
             self.part("als"),
             self.part("content_factors"),
             self.part("terms"),
@@ -150,12 +151,19 @@ class Scorer:
     signals: Signals
     blend: Blend
 
-    def top(self, asked: Asked, k: int, reasons: bool, threads: int, depth: int = DEPTH) -> Top:
-        blend, depth = self.blend, max(depth, 2 * k)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"signals": self.signals, "blend": self.blend}
+
+    @cached_property
+    def _shortlist(self) -> Shortlist:
+        return self.signals.shortlist(self.blend.shortlist)
+
+    def top(self, asked: Asked, k: int, reasons: bool, threads: int, depth: int = 0) -> Top:
+        blend, depth = self.blend, max(depth or self.blend.depth, 2 * k)
         return Top(
             *self.signals.native.top(
                 asked,
-                blend.mix,
+                self._shortlist,
                 depth,
                 depth // 2,
                 blend.weights,
@@ -178,9 +186,9 @@ class Scorer:
                 all(x.links.column_count == sizes.items for x in signal.tables),
                 "links lead nowhere",
             )
-        width = signals.width
+        width = signals.features.width
         shaped(
-            self.blend, mix=signals.lanes, weights=(width + 1, _core.BLEND_UNITS), limits=(2, width)
+            self.blend, shortlist=width, weights=(width + 1, _core.BLEND_UNITS), limits=(2, width)
         )
-        within(self.blend, mix=NOT_NEGATIVE)
+        within(self.blend, depth=(1, 10_000))
         _ = signals.native  # the core checks the rest

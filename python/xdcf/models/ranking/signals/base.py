@@ -23,7 +23,7 @@ _SHARD_SURPLUS: Final = 3
 class Weighting:
     """How the events of a history count when they vote. Each weighting is a lane of the core."""
 
-    share: float  # in the score that picks candidates, until held-out events say otherwise
+    trust: float  # its weight in the blend, until held-out events say otherwise
     per_event: float = 0.0  # the rate of decay for each later event
     per_span: float = 0.0  # and for each span of all events
     by_liking: bool = False

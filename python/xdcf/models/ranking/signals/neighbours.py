@@ -75,4 +75,4 @@ def _walk(shard: Shard, selection: Selection) -> Sparse:
 
 
 def _less(weightings: tuple[Weighting, ...]) -> tuple[Weighting, ...]:
-    return tuple(replace(each, share=each.share / 3) for each in weightings)
+    return tuple(replace(each, trust=each.trust / 3) for each in weightings)
