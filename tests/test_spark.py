@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import xdcf
+from tests.contract.shop import shop_model
 from tests.simulate import simulate
 
 pyspark = pytest.importorskip("pyspark")
@@ -81,6 +82,16 @@ def test_spark_gives_the_local_results(spark, tmp_path):
     lists = on_spark.recommend(tmp_path / "m.xdcf", spark.createDataFrame([(1,)], "user int"))
     assert [(row.user, row.item) for row in lists.collect()] == [(1, 9)]
     assert lists.dtypes[:2] == [("user", "int"), ("item", "bigint")]
+
+    # A model of events, with reasons and titles, where a task has half a core.
+    spark.sparkContext._conf.set("spark.task.cpus", "0.5")
+    ranker, options = shop_model("Ranker"), {"reasons": True, "columns": ["title"]}
+    lists = on_spark.recommend(ranker, spark.createDataFrame([(1,), (2,)], "user long"), **options)
+    pd.testing.assert_frame_equal(
+        in_order(lists.toPandas(), "user", "rank"),
+        ranker.recommend([1, 2], **options),
+        check_dtype=False,
+    )
 
     with pytest.raises(xdcf.DataError, match="no item column"):
         on_spark.predict(model, users)

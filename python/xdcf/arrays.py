@@ -23,6 +23,8 @@ UNKNOWN = -1
 
 def lookup(table: NDArray[_Scalar], codes: Array, default: Any = 0) -> NDArray[_Scalar]:
     """The rows of ``table`` at ``codes``, with ``default`` where a code is unknown."""
+    if len(table) == 0:
+        table = np.full((1, *table.shape[1:]), default, table.dtype)
     found = table.take(codes, axis=0, mode="clip")
     found[codes < 0] = default
     return found

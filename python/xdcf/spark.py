@@ -19,9 +19,9 @@ import pyarrow as pa
 
 from xdcf.data.reading.api import read_table
 from xdcf.data.reading.columns import Wanted
-from xdcf.data.reading.formats.sheet import Sheet
 from xdcf.errors import DataError, MissingExtraError
 from xdcf.models.base import Model
+from xdcf.models.state.unknown import Unknown
 from xdcf.models.storage.loading import load
 
 try:
@@ -38,7 +38,13 @@ __all__ = ["predict", "recommend"]
 def predict(
     model: Model[Any] | str | os.PathLike[str], pairs: DataFrame, **options: Any
 ) -> DataFrame:
-    """``pairs`` with a ``prediction`` column. The options are those of the model's ``predict``."""
+    """``pairs`` with a ``prediction`` column.
+
+    Args:
+        model: A fitted rating model, or the path of a saved one.
+        pairs: A DataFrame of user and item, with a domain where an ID appears in several.
+        **options: Those of the model's ``predict``.
+    """
     places = _columns(pairs, Wanted(("user", "item"), ("domain", "timestamp")))
     if "prediction" in map(str.lower, pairs.columns):
         raise DataError("The DataFrame has a prediction column already. Rename it or drop it.")
@@ -47,7 +53,7 @@ def predict(
 
     def work(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            table = read_table({role: batch[at] for role, at in places.items()}, rated=False)
+            table = read_table({role: batch[at] for role, at in places.items()}, "pairs")
             ratings = sent.open().predict(table, **options).to_numpy()
             yield batch.append_column("prediction", pa.array(ratings))
 
@@ -59,28 +65,38 @@ def predict(
 def recommend(
     model: Model[Any] | str | os.PathLike[str], users: DataFrame, k: int = 10, **options: Any
 ) -> DataFrame:
-    """A list for each row of ``users``. The options are those of the model's ``recommend``."""
+    """A list for each row of ``users``, in the columns of the model's ``recommend``.
+
+    Args:
+        model: A fitted recommender, or the path of a saved one.
+        users: A DataFrame with a column of users.
+        k: The length of each list.
+        **options: Those of the model's ``recommend``.
+    """
     at = _columns(users, Wanted(("user",)))["user"]
-    empty = pa.Table.from_pandas(_opened(model).recommend([], k, **options), preserve_index=False)
-    # Spark's text has 32-bit offsets, and an empty column of text may have no type at all.
+    empty = _lists(_opened(model), [], k, **options)  # a wrong option fails here
+    # Spark's text has 32-bit offsets.
     fields = [
-        field
-        if pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
-        else field.with_type(pa.string())
+        field.with_type(pa.string()) if field.type == pa.large_string() else field
         for field in empty.schema.remove(0)
     ]
     sent = _send(model, users)
 
     def work(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            lists = sent.open().recommend(batch[0], k, **options)
             schema = pa.schema([batch.schema.field(0), *fields])
-            yield from pa.Table.from_pandas(lists, preserve_index=False).cast(schema).to_batches()
+            yield from _lists(sent.open(), batch[0], k, **options).cast(schema).to_batches()
 
     column = users.select(users[at].alias("user"))
     return column.mapInArrow(
         work, StructType([*column.schema, *from_arrow_schema(pa.schema(fields))])
     )
+
+
+def _lists(model: Any, users: Any, k: int, unknown: Unknown = "warn", **options: Any) -> pa.Table:
+    query = model.query(users, k, **options)
+    query.report(unknown)
+    return model.lists(query).to_arrow()
 
 
 @dataclass(frozen=True)
@@ -108,7 +124,8 @@ def _send(model: Model[Any] | str | os.PathLike[str], frame: DataFrame) -> _Sent
         file = Path(_outbox().name, f"{_fingerprint(draft)}.xdcf")
         if not any(added.endswith(file.name) for added in context.listFiles):
             context.addFile(str(draft.replace(file)))
-    return _Sent(file.name, int(context.getConf().get("spark.task.cpus", "1")))
+    cores = float(context.getConf().get("spark.task.cpus", "1"))  # which may be a fraction
+    return _Sent(file.name, max(int(cores), 1))
 
 
 def _fingerprint(file: Path) -> str:
@@ -130,4 +147,4 @@ def _opened(model: Model[Any] | str | os.PathLike[str]) -> Any:
 
 
 def _columns(frame: DataFrame, wanted: Wanted) -> dict[str, int]:
-    return wanted.find(Sheet("The DataFrame", tuple(frame.columns), lambda _: ()))[0]
+    return wanted.places_in(frame.columns, "The DataFrame")

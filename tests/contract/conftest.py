@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from tests.contract.registry import RATING_MODELS, make
+from tests.contract.registry import RATING_MODELS, RECOMMENDERS, make
 from tests.simulate import simulate, split
 
 TRAIN, TEST = split(simulate(domains=["books", "music"], reviews=True))
@@ -32,3 +32,8 @@ def name(request):
 def model(name):
     """Fitted once and shared, which the contract allows: no call changes a fitted model."""
     return fitted(name)
+
+
+@pytest.fixture(params=RECOMMENDERS)
+def recommender(request):
+    return fitted(request.param)

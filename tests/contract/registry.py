@@ -1,7 +1,5 @@
 """Every registered model, with settings that keep it quick on the suite's small data."""
 
-import inspect
-
 import xdcf
 from tests.simulate import simulate
 from xdcf.models.storage.loading import model_class
@@ -13,18 +11,12 @@ QUICK |= {
     name: {"epochs": 1, "hidden_size": 16} for name in ("CFGCN", "DHCD", "CharLSTM", "WordLSTM")
 }
 
-
-def names(base):
-    found = {name: model_class(name) for name in xdcf.models.__all__}
-    return [
-        name
-        for name, kind in found.items()
-        if kind and issubclass(kind, base) and not inspect.isabstract(kind)
-    ]
-
-
-MODELS = names(xdcf.Model)
-RATING_MODELS = names(xdcf.RatingModel)
+_BASES = (None, xdcf.Model, xdcf.Recommender, xdcf.RatingModel)
+MODELS = [name for name in xdcf.models.__all__ if model_class(name) not in _BASES]
+RECOMMENDERS = [name for name in MODELS if model_class(name).abilities.recommends]
+RATING_MODELS = [name for name in MODELS if model_class(name).abilities.predicts]
+# One of each way to make lists. The other rating models make theirs as Biases does.
+LIST_MAKERS = ["Ranker", "Popular", "Biases", "BayesCF"]
 
 
 def make(name, **settings):

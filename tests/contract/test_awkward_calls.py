@@ -120,18 +120,18 @@ def test_features_must_describe_something_that_is_rated():
         xdcf.BayesCF(sweeps=8).fit(ONE, item_features=features)
 
 
-def test_an_item_without_an_audience_has_no_similar_items():
-    features = pd.DataFrame({"item": [f"i{code}" for code in range(21)], "year": range(21)})
+def test_an_item_with_no_audience_and_no_description_has_no_similar_items():
+    features = pd.DataFrame(
+        {"item": [f"i{code}" for code in range(21)], "year": [*range(20), None]}
+    )
     model = xdcf.BayesCF(sweeps=8).fit(ONE, item_features=features)
     assert set(model.similar_items(["i1", "i20"]).item) == {"i1"}
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, pa.table, np.array, xdcf.read])
-def test_a_table_is_no_list_of_ids(one, form):
+def test_a_table_is_no_list_of_users(one, form):
     with pytest.raises(xdcf.DataError, match="Pick the column"):
         one.recommend(form(ONE))
-    with pytest.raises(xdcf.DataError, match="Give one item or a list"):
-        one.recommend("u1", deny=form(ONE))
 
 
 def test_a_domain_from_a_float_column_is_found_by_its_value():

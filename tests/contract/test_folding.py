@@ -56,7 +56,9 @@ def test_fold_in_gives_what_history_gives_and_leaves_others_alone(model, tmp_pat
     )
     assert folded.predict(others).equals(model.predict(others))
     pd.testing.assert_frame_equal(
-        folded.recommend(LATE, k=3), model.recommend(LATE, k=3, history=HISTORY), atol=1e-3
+        folded.recommend(LATE, k=3, by="rating"),
+        model.recommend(LATE, k=3, by="rating", history=HISTORY),
+        atol=1e-3,
     )
     with pytest.raises(xdcf.UnknownIdError):
         model.predict(ASKED, unknown="raise")
@@ -80,7 +82,7 @@ def test_fold_in_learns_new_items(model):
     assert set(late) & set(folded.recommend(k=5).item)
 
 
-def test_history_shapes_exposure():
+def test_history_shapes_lists():
     model = xdcf.CFMPM().fit(clubs())
     history = pd.DataFrame({"user": "zoe", "item": [2, 5, 8, 11], "rating": 4})
     listed = model.recommend(history=history, k=5)
@@ -108,8 +110,7 @@ def test_other_models_say_that_they_cannot():
     model = xdcf.Biases().fit(EARLY)
     with pytest.raises(xdcf.UnsupportedError, match="BayesCF, CFMPM and TLMPM can"):
         model.predict(ASKED, history=HISTORY)
-    with pytest.raises(xdcf.UnsupportedError, match="fold_in"):
-        model.fold_in(HISTORY)
+    assert "Predicted ratings learn from them at a fit" in model.fold_in(HISTORY).notes[-1]
 
 
 @pytest.mark.parametrize("shared", ["items", "both", "none"])

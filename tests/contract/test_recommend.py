@@ -18,12 +18,12 @@ def test_by_rating_lists_the_best_unseen_items(model, train):
         np.testing.assert_allclose(rows.rating, best, atol=1e-5)
 
 
-def test_filters_narrow_the_list(model, train):
+def test_filters_narrow_the_list(recommender, train):
     seen = set(train.item[train.user == "u1"])
     music = set(train.item[train.domain == "music"])
 
     def listed(**filters):
-        return set(model.recommend("u1", k=1000, **filters).item)
+        return set(recommender.recommend("u1", k=1000, **filters).item)
 
     assert listed() == set(train.item) - seen
     assert listed(domain="music") == music - seen
@@ -32,20 +32,22 @@ def test_filters_narrow_the_list(model, train):
     assert listed(allow=[]) == set()
 
 
-def test_without_users_everyone_gets_a_list(model, train):
-    assert model.recommend(k=2).groupby("user").size().to_dict() == dict.fromkeys(train.user, 2)
+def test_without_users_everyone_gets_a_list(recommender, train):
+    assert recommender.recommend(k=2).groupby("user").size().to_dict() == dict.fromkeys(
+        train.user, 2
+    )
 
 
-def test_an_unknown_user_gets_a_list_and_a_warning(model):
+def test_an_unknown_user_gets_a_list_and_a_warning(recommender):
     with pytest.warns(xdcf.XdcfWarning, match="1 unknown user"):
-        assert list(model.recommend(["zoe"], k=3).user) == ["zoe"] * 3
+        assert list(recommender.recommend(["zoe"], k=3).user) == ["zoe"] * 3
 
 
-def test_bad_arguments_are_named(model):
+def test_bad_arguments_are_named(recommender):
     with pytest.raises(xdcf.SettingError, match="k must be"):
-        model.recommend("u1", k=0)
+        recommender.recommend("u1", k=0)
     with pytest.raises(xdcf.DataError, match="'books', 'music'"):
-        model.recommend("u1", domain="films")
+        recommender.recommend("u1", domain="films")
 
 
 def test_a_list_is_an_ordinary_frame_that_shares_nothing(model):

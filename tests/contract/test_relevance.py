@@ -25,10 +25,10 @@ def in_own_club(listed, club=None):
     return (listed.item % 3 == (listed.user % 3 if club is None else club)).mean()
 
 
-def test_a_short_list_is_the_head_of_the_whole_ranking(model):
-    whole = model.recommend(k=1000)
+def test_a_short_list_is_the_head_of_the_whole_ranking(recommender):
+    whole = recommender.recommend(k=1000)
     head = whole[whole["rank"] <= 3].reset_index(drop=True)
-    np.testing.assert_allclose(model.recommend(k=3).score, head.score, rtol=1e-5)
+    np.testing.assert_allclose(recommender.recommend(k=3).score, head.score, rtol=1e-5)
     assert whole.groupby("user").score.is_monotonic_decreasing.all()
 
 
@@ -125,7 +125,7 @@ def test_users_who_belong_to_a_domain_get_its_items(by):
         pd.testing.assert_frame_equal(own, model.recommend(k=20, by=by, domain=name))
 
 
-def test_a_shared_item_is_listed_once_and_only_where_it_stands():
+def test_a_shared_item_is_listed_once_and_only_where_it_appears():
     north, south = simulate(seed=1), simulate(items=25, seed=2)
     model = xdcf.BayesCF(sweeps=20).fit(
         xdcf.combine({"north": north, "south": south}, shared="items")
@@ -133,5 +133,5 @@ def test_a_shared_item_is_listed_once_and_only_where_it_stands():
     listed = model.recommend("u1", k=100, domain="south")
     assert set(listed.item) == set(south.item) - set(south.item[south.user == "u1"])
     assert listed.item.is_unique
-    with pytest.raises(xdcf.DataError, match="stands in several domains"):
+    with pytest.raises(xdcf.DataError, match="appears in several domains"):
         model.recommend("u1")

@@ -64,7 +64,6 @@ def test_user_features_serve_new_users_with_and_without_history():
         ({"item": [1, 1, 2], "price": [1, 2, 3]}, "the item '1' has a second row"),
         ({"item": [1, 2], "price": [1, np.inf]}, "column 'price'.*infinite"),
         ({"item": [1, 2], "vector": [[1.0], [1.0, 2.0]]}, "column 'vector'.*one length"),
-        ({"item": [1, 2], "title": ["Emma", "Dune"]}, "tells no two IDs apart"),
     ],
 )
 def test_bad_features_are_named(features, message):
@@ -78,6 +77,7 @@ def test_a_new_item_among_several_domains_needs_its_own():
         fit(ratings, item_features=pd.DataFrame({"item": range(150), "quality": QUALITY}))
 
 
-def test_a_model_that_takes_no_features_says_so():
-    with pytest.raises(xdcf.UnsupportedError, match="BayesCF does"):
-        xdcf.CFMPM().fit(TRAIN, item_features=pd.DataFrame({"item": [1], "price": [1]}))
+def test_other_models_predict_as_they_would_without_features():
+    features = pd.DataFrame({"item": range(120), "quality": QUALITY[:120]})
+    model = xdcf.CFMPM().fit(TRAIN, item_features=features)
+    assert model.predict(TRAIN).equals(xdcf.CFMPM().fit(TRAIN).predict(TRAIN))

@@ -1,9 +1,11 @@
 """Files that are damaged by accident, and saves that are cut off."""
 
+import errno
 import os
 import signal
 import stat
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -79,6 +81,27 @@ def test_a_path_that_can_be_no_file_is_refused(place, tmp_path):
         fitted("Biases").save(tmp_path / place)
     with pytest.raises(xdcf.ModelFileError, match=r"no such file|it is a folder"):
         xdcf.load(tmp_path / place)
+
+
+def test_a_save_replaces_only_a_model_unless_forced(tmp_path):
+    path, model = tmp_path / "ratings.csv", fitted("Biases")
+    RATINGS.to_csv(path)
+    before = path.read_bytes()
+    with pytest.raises(xdcf.ModelFileError, match="force=True"):
+        model.save(path)
+    assert path.read_bytes() == before
+    model.save(path, force=True)
+    fitted("MF").save(path)
+    assert type(xdcf.load(path)) is xdcf.MF
+
+
+def test_a_file_that_may_not_be_read_is_not_called_missing(saved, monkeypatch):
+    def refuse(*_):  # as the system does to anyone but root
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(Path, "open", refuse)
+    with pytest.raises(xdcf.ModelFileError, match="Permission denied"):
+        xdcf.load(saved[0])
 
 
 @posix

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import operator
 import os
@@ -13,7 +14,10 @@ import pytest
 
 import xdcf
 from tests.contract.registry import MODELS
+from tests.safety.keep import KEPT
 from tests.safety.tiny import ask_everything, fitted
+from xdcf.models.classical.offsets import ShrunkOffsets
+from xdcf.models.storage import model_file
 from xdcf.models.storage.model_file import read_model_file, write_model_file
 
 FORGERIES = int(os.environ.get("XDCF_FORGERIES", 24))
@@ -26,7 +30,9 @@ def forged_arrays(array):
     yield from [np.zeros((0, 2**40), array.dtype), np.zeros_like(array), np.ones((), array.dtype)]
     if array.size and array.dtype != bool:
         limits = (np.finfo if array.dtype.kind == "f" else np.iinfo)(array.dtype)
-        extras = [np.nan, np.inf] if array.dtype.kind == "f" else [array.max() + 1]
+        extras = (
+            [np.nan, np.inf] if array.dtype.kind == "f" else [min(int(array.max()) + 1, limits.max)]
+        )
         for value in [limits.min, limits.max, *extras]:
             for place in (array.size // 2, slice(None)):
                 changed = array.copy()
@@ -67,7 +73,7 @@ def reopen(tmp_path, monkeypatch):
 
     def reopen(description, arrays):
         arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-        write_model_file(tmp_path / "forged.xdcf", description, arrays)
+        write_model_file(tmp_path / "forged.xdcf", description, arrays, "model")
         return xdcf.load(tmp_path / "forged.xdcf")
 
     return reopen
@@ -103,7 +109,7 @@ def test_no_array_may_lose_a_row(name, parts_of, reopen):
     description, arrays = parts_of(name)
     taken = []
     for key, array in arrays.items():
-        if len(array) and key != "learned.losses":
+        if len(array) and key not in ("learned.losses", "evidence.batches"):
             with contextlib.suppress(xdcf.ModelFileError):
                 reopen(description, arrays | {key: array[:-1]})
                 taken.append(key)
@@ -114,9 +120,9 @@ def test_no_array_may_lose_a_row(name, parts_of, reopen):
     ("key", "value", "message"),
     [
         ("learned.users.traits", np.nan, "not finite"),
-        ("rows.item", 10**6, "stands for nothing"),
-        ("rows.starts", 2**40, "do not rise"),
-        ("exposure.items.neighbours.items", -5, "stands for nothing"),
+        ("evidence.histories.item", 10**6, "stands for nothing"),
+        ("evidence.histories.starts", 2**40, "do not rise"),
+        ("taught.items", 10**6, "leaves the range"),
         ("index.items.home", 2, "leaves the range"),
     ],
 )
@@ -128,7 +134,42 @@ def test_the_fault_is_named(key, value, message, parts_of, reopen):
         reopen(description, arrays)
 
 
-def test_a_file_cannot_name_a_function_as_its_model(parts_of, reopen):
+def saved_classes(part):
+    if isinstance(part, dict | tuple):
+        inner = part.values() if isinstance(part, dict) else part
+    elif dataclasses.is_dataclass(part):
+        yield type(part)
+        inner = [getattr(part, each.name) for each in dataclasses.fields(part)]
+    else:
+        return
+    for each in inner:
+        yield from saved_classes(each)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_check_runs_wherever_its_class_lives(name, parts_of, reopen, monkeypatch):
+    parts, checked = parts_of(name), set()
+    kinds = {x for x in saved_classes(fitted(name)._fitted.parts(1)) if hasattr(x, "check_shapes")}
+    for kind in kinds:
+        monkeypatch.setattr(kind, "check_shapes", lambda self, sizes: checked.add(type(self)))
+    reopen(*parts)
+    assert checked == kinds
+
+
+def test_without_its_check_a_forged_array_would_pass(parts_of, reopen, monkeypatch):
+    """So it is the checks that refuse the forgeries above, and no accident of unpacking."""
     description, arrays = parts_of("Biases")
-    with pytest.raises(xdcf.ModelFileError, match="which this xdcf lacks"):
-        reopen(description | {"model": "load"}, arrays)
+    arrays["learned.offsets.user"] = arrays["learned.offsets.user"][:-1]
+    with pytest.raises(xdcf.ModelFileError, match=r"ShrunkOffsets\.user has the shape"):
+        reopen(description, arrays)
+    monkeypatch.delattr(ShrunkOffsets, "check_shapes")
+    assert isinstance(reopen(description, arrays), xdcf.Biases)
+
+
+@pytest.mark.parametrize("key", ["rows.item", "rows.starts", "rows.domain", "rows.stars", "taught"])
+def test_a_forged_file_of_format_1_is_refused(key, reopen, monkeypatch):
+    description, arrays = read_model_file(KEPT / "Biases.xdcf")
+    monkeypatch.setattr(model_file, "FORMAT_VERSION", 1)
+    assert isinstance(reopen(description, arrays), xdcf.Biases)
+    with pytest.raises(xdcf.ModelFileError, match="do not fit"):
+        reopen(description, arrays | {key: arrays[key][:-1]})

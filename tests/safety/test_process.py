@@ -15,7 +15,7 @@ import pytest
 
 import xdcf
 from tests.contract.registry import MODELS
-from tests.safety.tiny import RATINGS, answers, fitted, tiny
+from tests.safety.tiny import RATINGS, answers, fit, fitted, tiny
 from xdcf import _core
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -34,8 +34,8 @@ def test_a_fresh_process(scenario):
     run(scenario)
 
 
-def interrupted(work):
-    timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
+def interrupted(work, after=0.1):
+    timer = threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT))
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer.start()
     try:
@@ -65,19 +65,20 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_model_as_it_was(name, settings):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_ctrl_c_stops_a_kernel_before_its_end(threads):
-    rows, length, rank = 40_000, 20, 256
+    rows, length, levels = 400_000, 40, 32
     starts, columns = np.arange(rows + 1) * length, np.tile(np.arange(length, dtype="i4"), rows)
-    groups = np.arange(rows + 1), np.zeros(rows, np.int32)
-    other = np.random.default_rng(0).random((length, rank), np.float32)
-    gram, own = (other.T @ other).reshape(1, -1), np.zeros((rows, rank), np.float32)
-    arguments = (starts, columns, *groups, other, gram, 2.0, 1.0, 50, own, threads)
-    assert interrupted(lambda: _core.solve_exposure(*arguments))
-    assert not own[-1].any()
+    stars, domains = np.full(len(columns), 5, np.float32), np.zeros(len(columns), np.int16)
+    scales = np.zeros((1, levels)), np.array([levels], np.int32)
+    others, own = np.zeros(length, np.float32), np.zeros(rows, np.float32)
+    arguments = (starts, columns, stars), domains, *scales, others, 1.0, own, threads
+    assert interrupted(lambda: _core.rasch_step(*arguments), after=0.03)
+    assert own.any()
+    assert not own[-1]
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_threads_share_a_model_from_its_first_answer(name):
-    model, together = tiny(name).fit(RATINGS), threading.Barrier(6)
+    model, together = fit(name), threading.Barrier(6)
 
     def ask(_):
         together.wait()

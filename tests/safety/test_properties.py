@@ -58,11 +58,11 @@ def test_save_and_load_change_nothing(name, tmp_path_factory, frame, shared, ext
         frame = frame.assign(item=frame.item.str[1:])
     if extras:
         side_data["interactions"] = frame.head(2).assign(user="browser").drop(columns="rating")
-    if extras and model.takes_features:
+    if extras and model.abilities.recommends:
         users = frame.user.unique()
         side_data["user_features"] = pd.DataFrame({"user": users, "age": range(len(users))})
     model.fit(read(frame, shared), **side_data)
-    if extras and name in ("BayesCF", "CFMPM", "TLMPM"):
+    if extras and model.abilities.recommends:
         model = model.fold_in(frame.tail(1).assign(user="late", item="new"))
     path = tmp_path_factory.mktemp("saved") / "model.xdcf"
     model.save(path)

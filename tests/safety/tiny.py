@@ -18,6 +18,12 @@ PAIRS = pd.concat(
     ],
     ignore_index=True,
 )
+EVENTS = pd.concat([RATINGS, RATINGS.head(2).assign(user=None)], ignore_index=True)
+EVENTS["timestamp"], EVENTS["quantity"] = 1_700_000_000 + 3600 * (EVENTS.index * 7 % 40), 2
+EVENTS["event"] = ["buy" if row % 3 else "view" for row in EVENTS.index]
+CATALOGUE = RATINGS[["item", "domain"]].drop_duplicates(ignore_index=True)
+CATALOGUE["title"] = [f"A {word} of {word}s" for word in ["tale", "song"] * 4]
+CATALOGUE["shelf"] = CATALOGUE.index % 3
 _SMALL = {
     "factors": 2,
     "clusters": 2,
@@ -38,17 +44,25 @@ def tiny(name, **settings):
 
 @functools.cache
 def fitted(name):
+    return fit(name)
+
+
+def fit(name):
+    """The Ranker's file has the parts that ratings alone would leave out."""
+    if name == "Ranker":
+        return tiny(name, target="buy").fit(EVENTS, item_features=CATALOGUE)
     return tiny(name).fit(RATINGS)
 
 
 def answers(model, pairs=PAIRS):
     """What a model says that its file must keep, as lists by question."""
     quiet, found = {"unknown": "ignore"}, {}
-    if isinstance(model, xdcf.RatingModel):
+    if model.abilities.predicts:
         found["predict"] = model.predict(pairs, **quiet).tolist()
         found["predict_proba"] = model.predict_proba(pairs, **quiet).to_numpy()[:, -1].tolist()
+    if model.abilities.recommends:
         found["relevance"] = model.recommend(k=2).score.tolist()
-    if hasattr(model, "perplexity"):
+    if model.abilities.writes_text:
         found["perplexity"] = [model.perplexity(pairs, **quiet)]
     return found
 
@@ -64,6 +78,9 @@ def ask_everything(model):
         lambda: model.recommend(history=PAIRS, **quiet),
         lambda: model.similar_items(["b1"], **quiet),
         lambda: model.fold_in(PAIRS).recommend(["stranger"]),
+        lambda: model.recommend(["u1"], reasons=True, columns="title", max_per={"shelf": 1}),
+        lambda: model.fold_in(item_features=CATALOGUE.head(1).assign(item="new")),
+        lambda: answers(model.forget("u1")),
         lambda: model.generate(PAIRS.head(2), max_words=2, **quiet),
         lambda: [getattr(model, view, None) for view in [*views, "domain_correlation"]],
     ]

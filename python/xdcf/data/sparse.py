@@ -56,6 +56,10 @@ class Sparse:
         asked = rows.astype(np.int64) << 32 | columns
         return (np.append(keys, -1)[np.searchsorted(keys, asked)] == asked) & (asked >= 0)
 
+    def sorted(self) -> Self:
+        """Each row's distinct columns, in rising order and without values."""
+        return self.of_pairs(owners(self.starts), self.columns, len(self), self.column_count)
+
     def distinct(self) -> Self:
         """Without the repeats of a column, in rows whose columns are sorted."""
         first = np.ones(len(self.columns) + 1, bool)

@@ -20,6 +20,7 @@ from .psychometric.tlmpm import TLMPM as TLMPM
 from .ranking.lists import Lists as Lists
 from .ranking.popular import Popular as Popular
 from .ranking.query import Query as Query
+from .ranking.ranker import Ranker as Ranker
 from .rating_model import RatingModel as RatingModel
 from .recommender import Recommender as Recommender
 from .storage.loading import load as load

@@ -2,25 +2,35 @@
 
 import logging
 import os
-from abc import ABC, abstractmethod
-from copy import copy
+from abc import ABC
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Self
 
 import numpy as np
 
+from xdcf.arrays import counts_of
+from xdcf.atomic_write import require_writable
+from xdcf.data.events import Events
 from xdcf.data.index import Index, Pairs
-from xdcf.data.reading.api import read
+from xdcf.data.ratings import Ratings
+from xdcf.data.reading.api import read, read_events, read_ratings_or_events
+from xdcf.data.reading.side_tables import read_id_table
 from xdcf.data.table import Table
 from xdcf.errors import MemoryLimitError, NotFittedError, SettingError, UnsupportedError
 from xdcf.memory import require_memory
 from xdcf.models.abilities import Abilities
+from xdcf.models.learned import Learned
+from xdcf.models.ranking.filters import codes_of
 from xdcf.models.settings import Settings, setting
-from xdcf.models.state.fitted import Fitted, L
-from xdcf.models.state.side_data import with_side_data
-from xdcf.models.state.unknown import Unknown as Unknown
-from xdcf.models.state.unknown import report_unknown as report_unknown
+from xdcf.models.state.deferred import later
+from xdcf.models.state.evidence import Evidence
+from xdcf.models.state.fitted import Fitted, L, Taught
+from xdcf.models.state.forgetting import without_users
+from xdcf.models.state.inputs import Inputs
+from xdcf.models.state.unknown import Unknown, report_unknown
 from xdcf.models.storage.saving import register, save_fitted
 from xdcf.models.training import Training
 from xdcf.runtime import thread_count
@@ -50,22 +60,22 @@ class Model(Settings, ABC, Generic[L]):
     seed: int = setting(0, int, high=2**63 - 1)
     threads: int | None = setting(None, int, low=1, high=1024)
 
-    learned_type: ClassVar[type]
+    learned_type: ClassVar[type] = Learned
+    ranking_type: ClassVar[type | None] = None
     abilities = Abilities()
+    _describes_by_reviews: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         for parent in cls.__bases__:
             cls.abilities |= getattr(parent, "abilities", Abilities())
-        if getattr(cls, "reads_reviews", False):  # TRANSITIONAL
-            cls.abilities |= Abilities(reads_reviews=True, writes_text=hasattr(cls, "generate"))
         if getattr(cls, "takes_features", False):  # TRANSITIONAL
             cls.abilities |= Abilities(predicts_from_features=True)
         register(cls)
 
-    @abstractmethod
     def _fit(self, train: Training) -> L:
-        """Learn from codes and stars, without changing ``self``."""
+        """Learn from ratings as codes and stars, without changing ``self``."""
+        raise NotImplementedError
 
     def _memory_needed(self, train: Training) -> int:
         """About how many bytes ``_fit`` will take, so that too large a fit is refused at once."""
@@ -79,44 +89,67 @@ class Model(Settings, ABC, Generic[L]):
         user_features: Any = None,
         interactions: Any = None,
     ) -> Self:
-        """Learn from anything that ``read`` takes. A failed fit leaves the model as it was.
+        """Learn from the data, and return the model. A failed fit leaves it as it was.
 
-        The features are tables by ID of numbers, categories or embeddings. ``interactions`` are
-        pairs without a rating, such as purchases: they shape lists, and count as seen.
+        Args:
+            ratings: Anything that ``read`` takes; for ``Ranker`` and ``Popular``, anything that
+                ``read_events`` takes. Other models take events if some domain has ratings.
+            item_features: A table by item of text, tags, categories, numbers or embeddings. It
+                shapes lists, and BayesCF's predicted ratings too. It may hold new items.
+            user_features: The same by user.
+            interactions: More events, such as purchases, in one source or a list of them. They
+                shape lists and count as seen. A training part of a split cuts them as it was cut.
         """
         self.check_settings()
-        name, abilities = type(self).__name__, self.abilities
+        recipe = self.clone()
         has_features = item_features is not None or user_features is not None
-        if has_features and not abilities.predicts_from_features:
-            raise UnsupportedError(f"{name} takes no features; BayesCF does.")
-        ratings = read(ratings)
-        ratings.require_scale()
-        ratings, users, items, touched = with_side_data(
-            ratings, user_features, item_features, interactions, self._threads
-        )
-        train = Training.of(ratings, self._threads, abilities.reads_reviews)
-        train = replace(train, user_features=users, item_features=items)
-        require_memory(self._memory_needed(train), f"This fit of {name}", _TOO_LARGE)
-        _log.info("Fitting %r on %s ratings", self, f"{len(train):,}")
-        try:
-            learned = self._fit(train)
-        except MemoryLimitError:
-            raise
-        except MemoryError as error:
-            raise MemoryLimitError(f"This fit of {name} ran out of memory. {_TOO_LARGE}") from error
-        taught = np.zeros(train.item_count, bool)
-        taught[train.rows.item] = True
-        self._state = Fitted(self.clone(), train.index, train.rows, learned, taught, touched)
+        if has_features and not self.abilities.recommends:
+            raise UnsupportedError(f"{type(self).__name__} takes no features; BayesCF does.")
+        with _within_memory(self):
+            inputs = Inputs.of(self._read(ratings), item_features, user_features, interactions)
+            events = inputs.events
+            _log.info("Fitting %r on %r", self, events)
+            learned, taught = self._learn(inputs)
+            if not self._describes_by_reviews:
+                events = replace(events, review=None)
+            target = self.get_params().get("target")
+            evidence = later(Evidence.of, events, target, inputs.items, inputs.users)
+            fitted = Fitted(recipe, events.index, evidence, learned, taught, notes=inputs.notes)
+            self._hold(
+                recipe._with_parts(fitted, "auto" if events.cut is None else events.cut.method)
+            )
         return self
 
+    def forget(self, users: Any, *, unknown: Unknown = "warn") -> Self:
+        """A new model with no ID, event or parameter of these users.
+
+        What they taught about the items stays, in aggregate, until the next fit.
+
+        Args:
+            users: One ID, a list of them, or a table with a column of users.
+            unknown: What an ID that the model lacks draws: ``"warn"``, ``"raise"`` or ``"ignore"``.
+        """
+        table = read_id_table(users, "user")
+        rows, codes = codes_of(self.index, "user", table)
+        found, gone = np.full(len(table.ids), -1, np.int32), np.zeros(len(self.index.users), bool)
+        found[rows], gone[codes] = codes, True
+        report_unknown(unknown, {"user": (table.ids, found)}, "There is nothing of them to forget.")
+        return self._over(without_users(self._complete(), gone))
+
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Write the model to one file, which ``xdcf.load`` opens. It holds who rated what.
+        """Write the model to one file, which ``xdcf.load`` opens. It holds each user's events.
 
         Args:
             path: A new file, an empty one, or an earlier model.
             force: Replace the file whatever it holds.
         """
-        save_fitted(self._complete, Path(path), force)
+        require_writable(Path(path), "model", force=force)  # before the parts, which take long
+        save_fitted(self._complete(), Path(path), force)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the last ``fit``, ``fold_in`` or ``forget`` took in and chose. Not saved."""
+        return self._fitted.notes
 
     @property
     def index(self) -> Index:
@@ -128,14 +161,57 @@ class Model(Settings, ABC, Generic[L]):
         """The names of the domains that the model was fitted on."""
         return self.index.domains
 
+    def _read(self, source: Any) -> Events:
+        if self.abilities.fits_events:
+            return read_events(source)
+        events = read_ratings_or_events(source)
+        if not events.index.rated.any():
+            events = read(source)  # which names the cause
+        if isinstance(events, Ratings):
+            events.require_scale()
+        return events
+
+    def _learn(self, inputs: Inputs) -> tuple[Any, Taught | None]:
+        """What ``_fit`` learns from the ratings, and who and what they were of."""
+        abilities = self.abilities
+        if not ((abilities.predicts or abilities.reads_reviews) and inputs.given.index.rated.any()):
+            return Learned(), None
+        train = Training.of(inputs.given, self._threads, abilities.reads_reviews)
+        if abilities.predicts_from_features:
+            train = replace(train, user_features=inputs.users, item_features=inputs.items)
+        if getattr(self, "takes_features", False):  # TRANSITIONAL
+            dense: Any = [
+                x and np.hstack([x.terms.to_scipy()[:, :128].toarray(), x.dense, x.vectors])
+                for x in (inputs.users, inputs.items)
+            ]
+            train = replace(train, user_features=dense[0], item_features=dense[1])
+        require_memory(self._memory_needed(train), f"This fit of {type(self).__name__}", _TOO_LARGE)
+        rated = np.diff(train.rows.starts) > 0, counts_of(train.rows.item, train.item_count) > 0
+        return self._fit(train), Taught.of(*rated)
+
+    def _with_parts(self, fitted: Fitted[L], cut: str) -> Fitted[L]:
+        """The state with the parts that this kind of model adds, each built on first use.
+
+        ``cut`` is the method by which the data was split from its test rows, or ``"auto"``.
+        """
+        return fitted
+
     def _complete(self) -> Fitted[L]:
-        """The state, with every part built that would otherwise wait for its first use."""
+        """The state, with every part built."""
+        with _within_memory(self):
+            self._fitted.parts(self._threads)
         return self._fitted
+
+    def _hold(self, fitted: Fitted[Any]) -> None:
+        self._state, self.abilities = fitted, type(self).abilities
+        if fitted.taught is None:
+            self.abilities = replace(self.abilities, predicts=False)
 
     def _over(self, fitted: Fitted[Any]) -> Self:
         """A model with these settings, that answers from another fit."""
-        other = copy(self)
-        other._state = fitted
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._hold(fitted)
         return other
 
     @property
@@ -163,6 +239,17 @@ class Model(Settings, ABC, Generic[L]):
             if reason is None:
                 return object.__getattribute__(self, name)
             raise UnsupportedError(f"{type(self).__name__} {reason}.")
+
+
+@contextmanager
+def _within_memory(model: Model[Any]) -> Iterator[None]:
+    try:
+        yield
+    except MemoryLimitError:
+        raise
+    except MemoryError as error:
+        name = type(model).__name__
+        raise MemoryLimitError(f"This fit of {name} ran out of memory. {_TOO_LARGE}") from error
 
 
 def learned_from(source: Any, fresh: Model[L], taker: str) -> L:

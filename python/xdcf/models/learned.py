@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from xdcf.arrays import Codes, Floats, Levels
+from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index, Pairs
+from xdcf.errors import UnsupportedError
 from xdcf.models.link import Link
 from xdcf.models.training import Groups
 
@@ -19,6 +21,13 @@ class Learned:
     ``packing`` lists the types that a field may have. Anything derived from the fields, such as a
     torch module, belongs in a ``cached_property``.
     """
+
+    def keep_users(self, users: Codes) -> Self:
+        """For ``forget``: a copy with only these users' parameters, renumbered from 0."""
+        raise UnsupportedError(
+            f"{type(self).__name__} does not say which of its arrays are by user, so it cannot "
+            "forget any. Give it a keep_users method."
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -46,6 +55,11 @@ class Predictor(Learned, ABC):
     def has_distribution(self) -> bool:
         return type(self).distribution is not Predictor.distribution
 
+    @property
+    def needs_link(self) -> bool:
+        """Whether a second fit must give it the chances of the levels."""
+        return not self.has_distribution and self.link is None
+
     def chance_above(self, pairs: Pairs, levels: Levels, threads: int) -> Floats:
         """The chance of a rating above the level given for each domain, from ``distribution``."""
         chances = self.distribution(pairs, threads)
@@ -66,4 +80,10 @@ class Folding(Predictor):
 
     @abstractmethod
     def refit(self, groups: Groups, threads: int) -> Self:
-        """A copy in which these users, or items, are learned afresh while all else stands still."""
+        """A copy in which these users, or items, are learned afresh while all else stays fixed."""
+
+    def with_features(
+        self, users: Catalogue | None, items: Catalogue | None, new_users: Codes, new_items: Codes
+    ) -> Self:
+        """A copy in which these unrated users and items follow their rows of the catalogues."""
+        return self

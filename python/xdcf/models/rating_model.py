@@ -1,6 +1,6 @@
-"""The contract of every model of ratings: predictions, distributions, lists and new ratings."""
+"""The contract of every model of ratings: predictions, distributions, and lists that weigh them."""
 
-from collections.abc import Callable
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
@@ -8,22 +8,23 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Codes, Doubles, Floats
+from xdcf.arrays import Codes, Doubles, Floats, Levels, Mask, lookup
+from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Pairs
 from xdcf.data.reading.api import read_table
-from xdcf.errors import UnsupportedError
+from xdcf.errors import UnsupportedError, option
 from xdcf.models.abilities import Abilities
-from xdcf.models.base import Unknown, report_unknown
 from xdcf.models.learned import Folding, Predictor
 from xdcf.models.link import Link
-from xdcf.models.ranking import selection
 from xdcf.models.ranking.lists import Lists
-from xdcf.models.ranking.query import Order
-from xdcf.models.ranking.selection import Request
+from xdcf.models.ranking.query import Query
+from xdcf.models.ranking.selection import Entries, select, top_of_scores
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import Rule
-from xdcf.models.state import folding
+from xdcf.models.state.deferred import later
 from xdcf.models.state.fitted import Fitted
+from xdcf.models.state.history import History
+from xdcf.models.state.unknown import Unknown, report_unknown
 from xdcf.models.training import Rows, Training
 
 P = TypeVar("P", bound=Predictor)
@@ -31,18 +32,13 @@ P = TypeVar("P", bound=Predictor)
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RatingModel(Recommender[P]):
-    """A model that predicts ratings and recommends.
-
-    ``history=`` holds ratings that count for one call, beside any that the model has for the same
-    users. ``unknown=`` says whether an ID that the model lacks, which gets the prior, draws one
-    warning (``"warn"``), an error (``"raise"``) or nothing (``"ignore"``).
-    """
+    """A model that predicts ratings. Its lists are a ``Ranker``'s times the chance of a like."""
 
     abilities = Abilities(predicts=True)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        learned = getattr(cls, "learned_type", Predictor)
+        learned = cls.learned_type if issubclass(cls.learned_type, Predictor) else Predictor
         cls.abilities |= Abilities(
             folds_ratings=issubclass(learned, Folding),
             own_chances=learned.distribution is not Predictor.distribution,
@@ -51,7 +47,12 @@ class RatingModel(Recommender[P]):
     @property
     def levels(self) -> Doubles:
         """The levels of the model's scales, together."""
-        return self._fitted.index.levels.copy()
+        return self.index.levels.copy()
+
+    @property
+    def rated(self) -> Rows:
+        """Each user's ratings, in this model's codes."""
+        return self._fitted.ratings(self._threads)
 
     def predict(
         self,
@@ -61,20 +62,31 @@ class RatingModel(Recommender[P]):
         history: Any = None,
         unknown: Unknown = "warn",
     ) -> "pd.Series[float]":
-        """The expected rating of each pair, or the level that minimises absolute error."""
+        """The rating of each pair. It is NaN in a domain that has no ratings, and no features.
+
+        Args:
+            pairs: A table of user and item, with a domain where an ID appears in several.
+            kind: ``"mean"`` is the expected rating; the ``"median"`` minimises absolute error.
+            history: Ratings that count for this call, beside any that the model has for the same
+                users. BayesCF, CFMPM and TLMPM take them.
+            unknown: What an ID that the model lacks draws: one warning (``"warn"``), an error
+                (``"raise"``) or nothing (``"ignore"``). It gets the model's prior.
+        """
         Rule(choices=("mean", "median")).check("kind", kind)
-        model, codes, labels = self._ask(
-            pairs, history, unknown, self._prepare_chances if kind == "median" else None
-        )
-        ratings = model._ratings(codes) if kind == "mean" else model._quantile(codes, 0.5)
+        model, codes, labels = self._ask(pairs, history, unknown)
+        ratings = model.expected_ratings(codes) if kind == "mean" else model._quantile(codes, 0.5)
         return pd.Series(ratings, labels, name="prediction", copy=False)
 
     def predict_proba(
         self, pairs: Any, *, history: Any = None, unknown: Unknown = "warn"
     ) -> pd.DataFrame:
-        """The chance of each of ``levels``, for each pair."""
-        model, codes, labels = self._ask(pairs, history, unknown, self._prepare_chances)
-        return pd.DataFrame(model._chances(codes), labels, self.levels, copy=False)
+        """The chance of each of ``levels``, for each pair.
+
+        Args:
+            pairs, history, unknown: As in ``predict``.
+        """
+        model, codes, labels = self._ask(pairs, history, unknown)
+        return pd.DataFrame(model.level_chances(codes), labels, self.levels, copy=False)
 
     def predict_interval(
         self,
@@ -85,46 +97,44 @@ class RatingModel(Recommender[P]):
         history: Any = None,
         unknown: Unknown = "warn",
     ) -> pd.DataFrame:
-        """``low`` and ``high`` ends that hold ``coverage`` of the model's belief about each pair.
+        """The ``low`` and ``high`` ends of an interval for each pair.
 
-        An interval of the ``"mean"`` (BayesCF only) says how well the expected rating is known, and
-        widens for thin users and items. One of the ``"rating"`` holds the level that will be given.
+        Args:
+            pairs, history, unknown: As in ``predict``.
+            coverage: The share of the model's belief that lies between the ends.
+            of: An interval of the ``"mean"`` (BayesCF only) says how well the expected rating is
+                known, and widens for thin users and items. One of the ``"rating"`` holds the level
+                that will be given.
         """
         Rule(low=0.001, high=0.999).check("coverage", coverage)
         Rule(choices=("mean", "rating")).check("of", of)
-        model, codes, labels = self._ask(pairs, history, unknown, self._prepare_chances)
+        model, codes, labels = self._ask(pairs, history, unknown)
         quantile = model._mean_quantile if of == "mean" else model._quantile
-        ends = {
-            "low": quantile(codes, (1 - coverage) / 2),
-            "high": quantile(codes, (1 + coverage) / 2),
-        }
+        shares = {"low": (1 - coverage) / 2, "high": (1 + coverage) / 2}
+        ends = {end: model._blanked(quantile(codes, at), codes) for end, at in shares.items()}
         return pd.DataFrame(ends, labels)
 
-    @property
-    def rated(self) -> Rows:
-        """The training ratings, by user."""
-        return self._fitted.rows
-
     def expected_ratings(self, pairs: Pairs) -> Doubles:
-        """As ``predict``, for pairs in this model's codes."""
-        return self._ratings(self._fitted.as_learned(pairs))
+        """As ``predict``, for ``pairs`` in this model's codes."""
+        stars = self._predictor.score(self._fitted.as_learned(pairs), self._threads)
+        return self._blanked(self.index.from_stars(stars, pairs.domain), pairs)
 
     def level_chances(self, pairs: Pairs) -> Doubles:
-        """As ``predict_proba``, for pairs in this model's codes."""
-        return self._chances(self._fitted.as_learned(pairs))
+        """As ``predict_proba``, for ``pairs`` in this model's codes."""
+        index, learned, known = self.index, self._predictor, self._fitted.as_learned(pairs)
+        own = learned.distribution(known, self._threads)
+        if own is None:
+            own = self._link.distribution(learned.score(known, self._threads), pairs.domain)
+        chances = own / own.sum(axis=1, keepdims=True, dtype=np.float64)
+        if index.level_counts.min() < len(index.levels):
+            spread = np.zeros((len(chances), len(index.levels) + 1))
+            np.put_along_axis(spread, index.level_columns[pairs.domain], chances, axis=1)
+            chances = spread[:, :-1]
+        return self._blanked(chances, pairs)
 
-    def _annotated(self, lists: Lists) -> Lists:
-        query, entries = lists.query, (lists.items >= 0).nonzero()
-        pairs = Pairs(query.users[entries[0]], lists.items[entries], lists.domains[entries])
-        if query.ratings:
-            ratings = np.full(lists.items.shape, np.nan)
-            ratings[entries] = self.expected_ratings(pairs)
-            lists = replace(lists, ratings=ratings)
-            if query.by == "rating" and (query.domains or len(set(self.index.scales)) == 1):
-                lists = replace(lists, scores=ratings)
-        if query.explain:
-            lists = replace(lists, reviews=self._explain(self._fitted.as_learned(pairs)))
-        return lists
+    @abstractmethod
+    def _fit(self, train: Training) -> P:
+        """Learn from ratings as codes and stars, without changing ``self``."""
 
     def _refit(self, train: Training, learned: P) -> P:
         """Fit again on part of the rows. A model with a ``source`` reuses what it carried over."""
@@ -136,88 +146,146 @@ class RatingModel(Recommender[P]):
     def _mean_quantile(self, pairs: Pairs, share: float) -> Doubles:
         raise UnsupportedError(
             f"{type(self).__name__} does not know how sure it is of a mean. "
-            'Use BayesCF, or of="rating".'
+            f"Use BayesCF, or {option('of', 'rating')}."
         )
-
-    def _ask(
-        self, pairs: Any, history: Any, unknown: Unknown, prepare: Callable[[], object] | None
-    ) -> tuple[Self, Pairs, "pd.Index[Any] | None"]:
-        """The model that answers for these pairs, their codes in it, and the caller's labels."""
-        fitted, table = self._fitted, read_table(pairs, rated=False)
-        if history is None:
-            return self, self._encode(table, unknown), table.labels
-        past, codes = folding.History(fitted, history), fitted.index.encode(table)
-        if prepare is not None:  # a view holds too few rows to build a cache from
-            prepare()
-        domain = codes.domain
-        if fitted.index.shared == "items":  # the user places the pair, and may be in history alone
-            domain = fitted.index.domain_codes(table.domain, len(table))
-        view, user = past.view(table.user, domain, codes.user, self._threads)
-        asked = {"user": (table.user, user), "item": (table.item, codes.item)}
-        report_unknown(unknown, asked | {"history item": (past.table.item, past.pairs.item)})
-        return (
-            self._over(view),
-            Pairs(user, codes.item, view.index.place(user, codes.item, domain)),
-            table.labels,
-        )
-
-    def _complete(self) -> Fitted[P]:
-        self._prepare_chances()
-        return super()._complete()
-
-    def _prepare_chances(self) -> None:
-        if not self._fitted.learned.has_distribution:
-            self._link()
-
-    def _ratings(self, pairs: Pairs) -> Doubles:
-        fitted = self._fitted
-        return fitted.index.from_stars(fitted.learned.score(pairs, self._threads), pairs.domain)
-
-    def _chances(self, pairs: Pairs) -> Doubles:
-        """The chance of each of ``levels``."""
-        index, learned = self._fitted.index, self._fitted.learned
-        own = learned.distribution(pairs, self._threads)
-        if own is None:
-            own = self._link().distribution(learned.score(pairs, self._threads), pairs.domain)
-        shares = own / own.sum(axis=1, keepdims=True, dtype=np.float64)
-        if index.level_counts.min() == len(index.levels):
-            return shares
-        chances = np.zeros((len(shares), len(index.levels) + 1))
-        np.put_along_axis(chances, index.level_columns[pairs.domain], shares, axis=1)
-        return chances[:, :-1]
 
     def _quantile(self, pairs: Pairs, share: float) -> Doubles:
-        return self.levels[(self._chances(pairs).cumsum(axis=1) < share).sum(axis=1)]
+        below = self.level_chances(pairs).cumsum(axis=1) < share
+        return self._blanked(self.levels[below.sum(axis=1)], pairs)
 
-    def _top_items(
-        self, request: Request, users: Codes, by: Order, like: float | None
-    ) -> tuple[Codes, Floats]:
-        """Each user's list as a row of item codes, padded with -1, and their scores."""
-        return selection.in_own_domains(self._fitted, request, users, partial(self._rank, by, like))
+    def _ask(
+        self, pairs: Any, history: Any, unknown: Unknown
+    ) -> tuple[Self, Pairs, "pd.Index[Any] | None"]:
+        """The model that answers for these pairs, their codes in it, and the caller's labels."""
+        index, table = self.index, read_table(pairs, holds="pairs")
+        codes = index.encode(table)
+        asked = {"user": (table.user, codes.user), "item": (table.item, codes.item)}
+        if history is None:
+            report_unknown(unknown, asked)
+            return self, codes, table.labels
+        if not self.abilities.folds_ratings:
+            raise UnsupportedError(
+                f"{type(self).__name__} has no {option('history')} for predictions: it cannot take "
+                "new ratings without a refit. BayesCF, CFMPM and TLMPM can."
+            )
+        past = History.of(self._fitted, history, None, NO_DOMAIN, self._threads)
+        domain = codes.domain
+        if index.shared == "items":  # the user places the pair, and may be in the history alone
+            domain = index.domain_codes(table.domain, len(table))
+        view, user = past.view(
+            self._fitted, past.find(table.user, domain, codes.user), self._threads
+        )
+        report_unknown(unknown, asked | {"user": (table.user, user), "history item": past.items})
+        codes = Pairs(user, codes.item, view.index.place(user, codes.item, domain))
+        return self._over(view), codes, table.labels
 
-    def _rank(
-        self, by: Order, like: float | None, request: Request, users: Codes
-    ) -> tuple[Codes, Floats]:
-        fitted, threads = self._fitted, self._threads
-        if by == "rating":
-            return selection.by_rating(fitted, request, users, threads)
-        learned, disliked = fitted.learned, fitted.index.highest_dislikes(like, request.domain)
+    @property
+    def _predictor(self) -> P:
+        if not self.abilities.predicts:
+            raise UnsupportedError(f"This {type(self).__name__} was fitted without ratings.")
+        return self._fitted.learned
 
-        def chance_of_like(pairs: Pairs) -> Floats:
-            if learned.has_distribution:
-                return learned.chance_above(pairs, disliked, threads)
-            return self._link().chance_above(learned.score(pairs, threads), pairs.domain, disliked)
-
-        chance = None if self.ranker_name != "Ranker" else chance_of_like
-        return selection.by_relevance(fitted, request, users, self._exposure(), chance, threads)
-
+    @property
     def _link(self) -> Link:
-        fitted = self._fitted
+        link = self._predictor.link or self._fitted.link.get(self._threads)
+        assert link is not None
+        return link
 
-        def build() -> Link:
-            kept, held = Training(fitted.index, fitted.rows).hold_out(fitted.recipe.seed)
-            pairs = held.rows.pairs()
-            scores = fitted.recipe._refit(kept, fitted.learned).score(pairs, self._threads)
-            return Link.fit(fitted.index, scores, held.levels(), pairs.domain)
+    def _fit_link(self, fitted: Fitted[P], threads: int) -> Link:
+        kept, held = Training(fitted.index, fitted.ratings(threads)).hold_out(self.seed)
+        pairs = held.rows.pairs()
+        scores = self._refit(kept, fitted.learned).score(pairs, threads)
+        return Link.fit(fitted.index, scores, held.levels(), pairs.domain)
 
-        return fitted.learned.link or fitted.cached("link", build)
+    def _with_parts(self, fitted: Fitted[P], cut: str) -> Fitted[P]:
+        if fitted.taught is not None and fitted.learned.needs_link:
+            fitted = replace(fitted, link=later(self._fit_link, fitted))
+        return super()._with_parts(fitted, cut)
+
+    def _unrated(self, pairs: Pairs) -> Mask | None:
+        """The pairs whose rating would be invented: in a domain with none, and with no features."""
+        if not self.index.unrated:
+            return None
+        unrated = ~self.index.rated[pairs.domain]
+        if self.abilities.predicts_from_features:
+            items = self._fitted.evidence.get(self._threads).features[1]
+            if items is not None:
+                unrated &= ~lookup(items.described, pairs.item)
+        return unrated
+
+    def _blanked(self, values: Any, pairs: Pairs, blank: float = np.nan) -> Any:
+        if (unrated := self._unrated(pairs)) is not None:
+            values[unrated] = blank
+        return values
+
+    def _entries(self, fitted: Fitted[P], query: Query, most: int) -> Entries:
+        if query.by == "relevance" and self.ranker_name != "Ranker":
+            return super()._entries(fitted, query, most)
+        model, threads = self if fitted is self._fitted else self._over(fitted), self._threads
+        if query.by == "rating":
+            return select(query, most, partial(self._top_by_rating, model), None, threads)
+        disliked = self._highest_dislikes(query)
+
+        def chances_of_like(some: Query, items: Codes) -> Floats:
+            pairs = self._pairs(fitted, some, items)
+            learned, known = fitted.learned, fitted.as_learned(pairs)
+            if learned.has_distribution:
+                chances = learned.chance_above(known, disliked, threads)
+            else:
+                scores = learned.score(known, threads)
+                chances = self._link.chance_above(scores, pairs.domain, disliked)
+            if self.index.unrated:  # neither buried nor favoured
+                self._blanked(chances, pairs, self._share_of_likes(disliked))
+            return chances.reshape(items.shape)
+
+        return select(query, most, partial(self._top, fitted), chances_of_like, threads)
+
+    def _top_by_rating(self, model: Self, query: Query, k: int) -> Entries:
+        fitted, learned, count = model._fitted, model._predictor, len(self.index.items)
+        allowed = np.arange(count) if query.allowed is None else np.flatnonzero(query.allowed)
+        items = allowed.astype(np.int32)
+
+        def stars(some: Query) -> Floats:
+            pairs = self._pairs(fitted, some, np.tile(items, (len(some.users), 1)))
+            scores = learned.score(fitted.as_learned(pairs), self._threads)
+            return self._blanked(scores, pairs, -np.inf).reshape(-1, len(items))
+
+        return top_of_scores(query, k, items, stars, fitted.evidence.get(), self._threads)
+
+    def _pairs(self, fitted: Fitted[P], query: Query, items: Codes) -> Pairs:
+        domains = self._domains_of(fitted, query, items)
+        return Pairs(query.users.repeat(items.shape[1]), items.ravel(), domains.ravel())
+
+    def _highest_dislikes(self, query: Query) -> Levels:
+        index, cache = self.index, self._fitted.cache
+        if query.like is not None:  # it need only lie on the scales that are listed
+            domains = query.domains or [NO_DOMAIN]
+            return np.max([index.highest_dislikes(query.like, code) for code in domains], axis=0)
+        if "dislikes" not in cache:
+            cache["dislikes"] = index.highest_dislikes(None, NO_DOMAIN)
+        return cache["dislikes"]
+
+    def _share_of_likes(self, disliked: Levels) -> float:
+        """Among the model's ratings. It stands in for the chance of a like where there are none."""
+        cache, key = self._fitted.cache, ("likes", disliked.tobytes())
+        if key not in cache:
+            rows = self.rated
+            likes = self.index.to_levels(rows.stars, rows.domain) > disliked[rows.domain]
+            cache[key] = (np.count_nonzero(likes) + 1) / (len(rows) + 2)
+        return cache[key]
+
+    def _with_ratings(self, fitted: Fitted[P], users: Codes, lists: Lists) -> Lists:
+        query, model = lists.query, self if fitted is self._fitted else self._over(fitted)
+        if not (query.ratings or query.explain):
+            return lists
+        entries = (lists.items >= 0).nonzero()
+        pairs = Pairs(users[entries[0]], lists.items[entries], lists.domains[entries])
+        ratings = np.full(lists.items.shape, np.nan)
+        ratings[entries] = model.expected_ratings(pairs)
+        scales = {self.index.scales[code] for code in query.domains} or set(self.index.scales)
+        return replace(
+            lists,
+            scores=ratings if query.by == "rating" and len(scales) == 1 else lists.scores,
+            ratings=ratings,
+            reviews=model._explain(fitted.as_learned(pairs)) if query.explain else None,
+        )

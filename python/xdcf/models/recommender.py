@@ -1,54 +1,92 @@
 """The contract of every model that makes lists."""
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Codes, Floats, Mask, lookup
-from xdcf.data.ids import NO_DOMAIN
-from xdcf.data.reading.api import read_ids
+from xdcf.arrays import Codes, Domains, Mask, lookup
+from xdcf.data.ids import NO_DOMAIN, IdColumn
+from xdcf.data.reading.side_tables import read_ids
 from xdcf.data.sparse import Sparse
-from xdcf.errors import UnsupportedError
+from xdcf.errors import UnsupportedError, option
 from xdcf.models.abilities import Abilities
 from xdcf.models.base import Model
-from xdcf.models.exposure.factors import Seen
-from xdcf.models.exposure.model import Exposure
-from xdcf.models.exposure.tuning import fit_exposure, popularity_alone
-from xdcf.models.ranking import selection
-from xdcf.models.ranking.lists import Lists, as_frame
+from xdcf.models.ranking import filters
+from xdcf.models.ranking.filters import Filters
+from xdcf.models.ranking.fitting import fit_ranking, update_ranking
+from xdcf.models.ranking.histories import Histories
+from xdcf.models.ranking.lists import Lists
 from xdcf.models.ranking.query import Order, Query
-from xdcf.models.ranking.selection import Request
+from xdcf.models.ranking.ranking import Ranking
+from xdcf.models.ranking.selection import Entries, select
 from xdcf.models.state import folding
+from xdcf.models.state.deferred import later
+from xdcf.models.state.evidence import seen_in
 from xdcf.models.state.fitted import Fitted, L
+from xdcf.models.state.history import History
+from xdcf.models.state.inputs import read_all_features
 from xdcf.models.state.unknown import Unknown, report_unknown
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Recommender(Model[L]):
-    """A model that makes lists. ``recommend`` is ``query``, ``lists`` and ``Lists.to_pandas``."""
+    """A model that makes lists. ``recommend`` is ``query``, ``lists`` and ``Lists.to_pandas``.
+
+    Its lists come from a ``Ranking``, the same one that ``Ranker`` fits. A subclass with another
+    way to rank names its ``ranking_type``, and overrides the last four methods here.
+    """
 
     abilities = Abilities(recommends=True)
-    # The model whose ranking makes this one's lists by relevance.
-    ranker_name: ClassVar[str] = "Ranker"
+    ranking_type: ClassVar[type | None] = Ranking
+    ranker_name: ClassVar[str] = "Ranker"  # the model whose ranking that is
+    _describes_by_reviews: ClassVar[bool] = True
 
     def recommend(
         self,
         users: Any = None,
         k: int = 10,
         *,
-        domain: str | None = None,
+        domain: Any = None,
         by: Order = "relevance",
         allow: Any = None,
         deny: Any = None,
         exclude_seen: bool = True,
         history: Any = None,
         like: float | None = None,
+        reasons: bool = False,
+        columns: Any = None,
+        max_per: dict[str, int] | None = None,
         explain: bool = False,
         unknown: Unknown = "warn",
     ) -> pd.DataFrame:
-        """The best ``k`` items for each of ``users``; by default all, or all in ``history``."""
+        """The best items for each user: ``user``, ``item``, ``domain``, ``rank`` and ``score``.
+
+        A rating model adds the predicted ``rating``.
+
+        Args:
+            users: One ID or a list of them. By default all, or all in ``history``.
+            k: The length of each list. It is shorter if too few items are left.
+            domain: The domain to list, or several. By default all.
+            by: ``"relevance"`` is the chance that the user picks the item, which a rating model
+                multiplies by the chance of a like. ``"rating"`` is the expected rating; across
+                different scales, ``score`` is that rating with each stretched to run from 1 to 5.
+            allow: The only items to list: IDs for all users, or a table of user and item.
+            deny: Items never to list, in the same forms.
+            exclude_seen: Leave out what the user has rated or has an event with.
+            history: Events or ratings that count for this call, beside any that the model has
+                for the same users; or one visitor's items, as a list of IDs.
+            like: The lowest rating that is a like. By default, any above the scale's middle.
+            reasons: Add ``reason``, and ``because``: the user's item that did most for the entry.
+            columns: Columns of the catalogue to add, such as ``["title"]``.
+            max_per: The most items that a list may hold with one value in a column of the
+                catalogue, such as ``{"series": 2}``, or from one ``"domain"``.
+            explain: Add ``generated_review``, which a model of text makes up.
+            unknown: What an ID that the model lacks draws: one warning (``"warn"``), an error
+                (``"raise"``) or nothing (``"ignore"``). Such a user gets the list for strangers.
+        """
         query = self.query(
             users,
             k,
@@ -59,6 +97,9 @@ class Recommender(Model[L]):
             exclude_seen=exclude_seen,
             history=history,
             like=like,
+            reasons=reasons,
+            columns=columns,
+            max_per=max_per,
             explain=explain,
         )
         query.report(unknown)
@@ -69,124 +110,283 @@ class Recommender(Model[L]):
         users: Any = None,
         k: int = 10,
         *,
-        domain: str | None = None,
+        domain: Any = None,
         allow: Any = None,
         deny: Any = None,
         history: Any = None,
+        columns: Any = None,
+        max_per: dict[str, int] | None = None,
         **options: Any,
     ) -> Query:
-        """The arguments of ``recommend``, but for ``unknown``, in this model's codes."""
-        index, view, asked = self.index, None, {}
-        request = Request.of(self._fitted, k, domain, allow, deny)
-        past = None if history is None else folding.History(self._fitted, history, request.domain)
-        if users is None:
-            everyone = index.users if past is None else past.users
-            codes = np.arange(len(everyone), dtype=np.int32)
-            if domain is not None and not everyone.shared:
-                codes = codes[everyone.home == request.domain]
-            column, homes = everyone.column(codes), everyone.home[codes]
-        else:
-            column = read_ids(users, "user")
-            homes = np.full(len(column), request.domain, np.int16)
-        if users is not None or past is not None:
-            codes = index.users.find(column, homes, "user", "Pass domain=.")
-        if past is not None:
-            self._complete()
-            view, codes = past.view(column, homes, codes, self._threads)
-            asked["history item"] = (past.table.item, past.pairs.item)
+        """The arguments of ``recommend``, all but ``unknown``, in this model's codes."""
+        fitted, domains = self._fitted, filters.domain_codes(self.index, domain)
+        if options.get("like") is not None and not self.abilities.predicts:
+            raise UnsupportedError(f"{self!r} predicts no ratings, so it has no {option('like')}.")
+        ids = None if users is None else read_ids(users, "user")
+        past = None
+        if history is not None:
+            past = History.of(fitted, history, ids, _only(domains), self._threads)
+        ids, codes = self._find_users(ids, domains, past)
+        asked = {"user": (ids, codes)} | ({} if past is None else {"history item": past.items})
         return Query(
             codes,
             k,
-            domains=() if domain is None else (request.domain,),
-            allowed=request.allowed,
-            history=view,
-            ratings=True,
-            ids=column,
-            asked={"user": (column, codes), **asked},
+            domains,
+            history=past,
+            ratings=self.abilities.predicts,
+            ids=ids,
+            asked=asked,
+            **self._filters(ids, domains, allow, deny, columns, max_per),
             **options,
         )
 
     def lists(self, query: Query) -> Lists:
-        """Answer a query. It warns of nothing: the result carries what was unknown."""
-        model = self if query.history is None else self._over(query.history)
-        fitted, allowed = model._fitted, query.allowed
-        count = len(self.index.items) if allowed is None else int(allowed.sum())
-        request = Request(min(query.k, count), NO_DOMAIN, allowed, count, query.exclude_seen)
-        if query.domains:
-            request = request.within(fitted, query.domains[0])
-        items, scores = model._top_items(request, query.users, query.by, query.like)
-        pairs = request.pairs(fitted.index, query.users.repeat(items.shape[1]), items.ravel())
-        starts = fitted.seen.starts
-        fallback = lookup(starts, query.users) == lookup(starts[1:], query.users)
-        lists = Lists(query, self.index, items, scores, pairs.domain.reshape(items.shape), fallback)
-        return model._annotated(lists)
+        """Answer a ``query``. It warns of nothing: the result carries what was unknown."""
+        fitted, own = self._fitted, query
+        if query.history is not None:
+            fitted, users = query.history.view(fitted, query.users, self._threads)
+            own = replace(query, users=users, history=None)
+        entries = self._in_own_domains(fitted, own)
+        evidence = fitted.evidence.get(self._threads)
+        starts = evidence.histories.starts
+        fallback = lookup(starts, own.users) == lookup(starts[1:], own.users)
+        if evidence.users is not None:
+            fallback &= ~lookup(evidence.users.described, own.users)
+        domains = self._domains_of(fitted, own, entries.items)
+        lists = Lists(query, self.index, *entries, domains, fallback)
+        return self._with_ratings(fitted, own.users, lists)
 
     def similar_items(
         self,
         items: Any,
         k: int = 10,
         *,
-        domain: str | None = None,
+        domain: Any = None,
         item_domain: str | None = None,
+        allow: Any = None,
+        deny: Any = None,
+        columns: Any = None,
+        max_per: dict[str, int] | None = None,
         unknown: Unknown = "warn",
     ) -> pd.DataFrame:
-        """For each of ``items``, the ``k`` others whose audience is most alike."""
-        index, column = self.index, read_ids(items, "item")
-        request = Request.of(self._fitted, k, domain)
-        home = -1 if item_domain is None else index.domain_code(item_domain)
-        codes = index.items.find(
-            column, np.full(len(column), home, np.int16), "item", "Pass item_domain=."
-        )
-        report_unknown(unknown, {"item": (column, codes)}, "They get no list.")
-        if self.ranker_name != "Ranker":
-            raise UnsupportedError(f"{type(self).__name__} does not tell items' audiences apart.")
-        table = self._exposure().items
-        found, scores = selection.by_similarity(table, request, codes, self._threads)
-        row, place = np.nonzero(found >= 0)
-        pairs = request.pairs(index, np.full(len(row), -1, np.int32), found[row, place])
-        columns = {"item": column.ids(row), "similar_item": index.items.ids(pairs.item)}
-        if index.has_domains:
-            columns["domain"] = index.domain_names.take(pairs.domain)
-        return as_frame(columns | {"rank": place + 1, "score": scores[row, place].astype(float)})
+        """The items most like each: ``item``, ``similar_item``, ``domain``, ``rank``, ``score``.
 
-    def fold_in(self, ratings: Any) -> Self:
-        """A new model that also knows these ratings, their users and items, without a refit."""
-        folding.require_folding(self._fitted, "fold_in")
-        return self._over(folding.fold_in(self._complete(), ratings, self._threads))
+        Items are alike by their audience and by their rows of the catalogue.
+
+        Args:
+            items: One ID or a list of them.
+            k: The length of each list.
+            domain: The domain to list, or several. By default all.
+            item_domain: The domain of ``items``, for an ID that appears in several.
+            allow, deny: The only items to list, and items never to list, as IDs.
+            columns, max_per, unknown: As in ``recommend``. An unknown item gets no list.
+        """
+        index, ids = self.index, read_ids(items, "item")
+        domains = filters.domain_codes(index, domain)
+        home = np.full(len(ids), _only(filters.domain_codes(index, item_domain)), np.int16)
+        codes = index.items.find(ids, home, "item", f"Pass {option('item_domain')}.")
+        narrowing = self._filters(None, domains, allow, deny, columns, max_per)
+        query = Query(codes, k, domains, ids=ids, **narrowing)  # its "users" are these items
+        query.report()
+        report_unknown(unknown, {"item": (ids, codes)}, "They get no list.")
+        query, most = self._narrowed(query)
+        entries = select(query, most, self._most_similar, None, self._threads)
+        nobody = replace(query, users=np.full(len(codes), -1, np.int32))
+        listed = self._domains_of(self._fitted, nobody, entries.items)
+        return Lists(query, index, *entries, listed, codes < 0).to_pandas(("item", "similar_item"))
+
+    def fold_in(
+        self, ratings: Any = None, *, item_features: Any = None, user_features: Any = None
+    ) -> Self:
+        """A new model that also knows these events, their users and their items, without a refit.
+
+        Every model's lists learn from them. Of predicted ratings, only those of BayesCF, CFMPM and
+        TLMPM do. A batch that the model has already is skipped, with a warning.
+
+        Args:
+            ratings: Ratings or events: anything that ``read_events`` takes, in the model's domains.
+            item_features: New or changed rows of the catalogue, with the columns of the fit.
+            user_features: The same for users.
+        """
+        features = read_all_features(item_features, user_features)
+        return self._over(folding.fold_in(self._complete(), ratings, features, self._threads))
 
     def fit_ranker(self) -> Self:
-        """Fit the ranking that makes a rating model's lists now, and not at its first use."""
-        self._exposure()
+        """Fit the ranking behind a rating model's lists now, and return the model.
+
+        Otherwise the first list, ``save``, ``fold_in`` or ``forget`` does. It can take as long as
+        the fit itself, which a program that only predicts ratings is spared.
+        """
+        self._ranking(self._fitted)
         return self
+
+    @property
+    def histories(self) -> Histories:
+        """Each user's events, in this model's codes."""
+        return self._fitted.evidence.get(self._threads).histories
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The names of the kinds of event in ``histories``."""
+        return self._fitted.evidence.get(self._threads).kinds
 
     @property
     def seen(self) -> Sparse:
         """Users by items: what ``exclude_seen`` leaves out."""
-        return self._fitted.seen
+        count, target = len(self.index.items), self._fitted.evidence.get(self._threads).target
+        return seen_in(self.histories, target, count).sorted()
 
     def items_of(self, domain: int) -> Mask:
-        """Which items appear in the domain of this code."""
+        """Which items appear in the ``domain`` of this code."""
         return self._fitted.items_of(domain)
 
-    def _complete(self) -> Fitted[L]:
-        return self.fit_ranker()._fitted
+    def _find_users(
+        self, ids: IdColumn | None, domains: tuple[int, ...], past: History | None
+    ) -> tuple[IdColumn, Codes]:
+        """The users asked about and their codes. If none are named, those of ``past``, or all."""
+        if ids is None:
+            users = self.index.users if past is None else past.users
+            places = np.arange(len(users), dtype=np.int32)
+            if domains and not users.shared:
+                places = places[np.isin(users.home, domains)]
+            return users.column(places), places if past is None else past.codes[places]
+        homes = np.full(len(ids), _only(domains), np.int16)
+        codes = self.index.users.find(ids, homes, "user", f"Pass {option('domain')}.")
+        return ids, codes if past is None else past.find(ids, homes, codes)
 
-    def _top_items(
-        self, request: Request, users: Codes, by: Order, like: float | None
-    ) -> tuple[Codes, Floats]:
-        raise NotImplementedError
+    def _filters(
+        self,
+        users: IdColumn | None,
+        domains: tuple[int, ...],
+        allow: Any,
+        deny: Any,
+        columns: Any,
+        max_per: Any,
+    ) -> dict[str, Any]:
+        """The fields of a ``Query`` that these arguments give."""
+        fitted, found = self._fitted, Filters.of(self.index, users, allow, deny)
+        if domains and found.allowed is not None and found.allowed.any():  # noqa: SIM102
+            if not any((found.allowed & self.items_of(code)).any() for code in domains):
+                found.notes.append(f"No item that is allowed is in that {option('domain')}.")
+        return vars(found) | {
+            "notes": tuple(found.notes),
+            "caps": filters.caps(fitted, max_per),
+            "columns": filters.catalogue_columns(fitted, columns),
+        }
 
-    def _annotated(self, lists: Lists) -> Lists:
-        """The lists with what else the query asks of each entry."""
-        return replace(lists)
+    def _in_own_domains(self, fitted: Fitted[L], query: Query) -> Entries:
+        """Where the domains share nothing, a list stays in its user's domain."""
+        index = fitted.index
+        if index.shared != "none" or len(query.domains) == 1 or len(index.domains) == 1:
+            return self._entries(fitted, *self._narrowed(query))
+        entries = Entries.blank(query, min(query.k, len(index.items)))
+        homes = lookup(index.users.home, query.users, NO_DOMAIN)
+        for home in np.unique(homes).tolist():
+            rows = np.flatnonzero(homes == home)
+            is_asked = home in query.domains or (home != NO_DOMAIN and not query.domains)
+            some = replace(query.take(rows), domains=(home,) if is_asked else query.domains)
+            entries.put(rows, self._entries(fitted, *self._narrowed(some)))
+        return entries
 
-    def _exposure(self) -> Exposure:
-        fitted = self._fitted
+    def _narrowed(self, query: Query) -> tuple[Query, int]:
+        """The query with its domains in ``allowed``, and how many items that leaves."""
+        allowed = query.allowed
+        if query.domains and len(self.index.domains) > 1:
+            inside = reduce(np.logical_or, map(self.items_of, query.domains))
+            allowed = inside if allowed is None else inside & allowed
+            query = replace(query, allowed=allowed)
+        return query, len(self.index.items) if allowed is None else int(np.count_nonzero(allowed))
 
-        def build() -> Exposure:
-            seen = Seen.of(fitted.seen, fitted.index, self._threads)
-            if self.ranker_name != "Ranker":
-                return popularity_alone(seen)
-            return fit_exposure(seen, fitted.recipe.seed)
+    def _entries(self, fitted: Fitted[L], query: Query, most: int) -> Entries:
+        if query.by == "rating":
+            raise UnsupportedError(f"{self!r} predicts no ratings, so it cannot list by them.")
+        return select(query, most, partial(self._top, fitted), None, self._threads)
 
-        return fitted.cached("exposure", build)
+    def _domains_of(self, fitted: Fitted[L], query: Query, items: Codes) -> Domains:
+        """The domain in which each of these rows of items is listed."""
+        index = fitted.index
+        if len(query.domains) == 1 or len(index.domains) == 1:
+            return np.full(items.shape, query.domains[0] if query.domains else 0, np.int16)
+        users, flat = query.users.repeat(items.shape[1]), items.ravel()
+        domains = index.place(users, flat, np.full(len(flat), NO_DOMAIN, np.int16))
+        if query.domains and index.items.shared:
+            outside = ~np.isin(domains, query.domains)
+            for code in reversed(query.domains):
+                domains[outside & self.items_of(code)[flat]] = code
+        return domains.reshape(items.shape)
+
+    def _with_ratings(self, fitted: Fitted[L], users: Codes, lists: Lists) -> Lists:
+        """The lists with the predicted ratings and generated reviews that their query asks for."""
+        if lists.query.explain:
+            raise UnsupportedError(f"{type(self).__name__} writes no text; DHCD and CFGCN do.")
+        return lists
+
+    def _with_parts(self, fitted: Fitted[L], cut: str) -> Fitted[L]:
+        fitted = replace(fitted, ranking=later(self._fit_ranking, fitted, cut))
+        if self.abilities.fits_events:  # the ranking is then the fit, and may fail as one
+            self._ranking(fitted)
+        return fitted
+
+    def _ranking(self, fitted: Fitted[L]) -> Any:
+        return fitted.ranking.get(self._threads)
+
+    def _ranking_options(self, cut: str) -> dict[str, Any]:
+        # Every fit holds out some new users and items, so those cuts need no method of their own.
+        return {"holdout": cut if cut in ("time", "last", "random") else "auto"}
+
+    def _fit_ranking(self, fitted: Fitted[L], cut: str, threads: int) -> Any:
+        evidence = fitted.evidence.get(threads)
+        return fit_ranking(
+            evidence.histories,
+            fitted.index,
+            target=evidence.target,
+            items=evidence.items,
+            users=evidence.users,
+            guests=evidence.guests,
+            seed=self.seed,
+            threads=threads,
+            **self._ranking_options(cut),
+        )
+
+    def _update_ranking(
+        self, fitted: Fitted[L], old_items: Codes, catalogue_changed: bool, threads: int
+    ) -> Any:
+        """``fitted`` has the new events, and ``old_items`` are its items' codes in its ranking."""
+        evidence = fitted.evidence.get()
+        return update_ranking(
+            fitted.ranking.get(),
+            evidence.histories,
+            fitted.index,
+            old_items,
+            items=evidence.items,
+            catalogue_changed=catalogue_changed,
+            users=evidence.users,
+            guests=evidence.guests,
+            seed=self.seed,
+            threads=threads,
+        )
+
+    def _top(self, fitted: Fitted[L], query: Query, k: int) -> Entries:
+        """Each user's ``k`` likeliest items that pass the query's filters, caps apart."""
+        ranking, evidence = self._ranking(fitted), fitted.evidence.get()
+        top = ranking.top(
+            evidence.histories,
+            query.users,
+            k,
+            allowed=query.allowed,
+            allow=query.allow,
+            deny=query.deny,
+            profiles=None if evidence.users is None else evidence.users.terms.rows(query.users),
+            exclude_seen=query.exclude_seen,
+            reasons=query.reasons,
+            threads=self._threads,
+        )
+        return Entries(*top[: None if query.reasons else 2])
+
+    def _most_similar(self, query: Query, k: int) -> Entries:
+        ranking = self._ranking(self._fitted)
+        return Entries(*ranking.similar(query.users, k, query.allowed, self._threads))
+
+
+def _only(domains: tuple[int, ...]) -> int:
+    return domains[0] if len(domains) == 1 else NO_DOMAIN

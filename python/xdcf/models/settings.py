@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from datetime import timedelta
 from numbers import Integral, Real
 from types import NoneType
 from typing import Any, Self
@@ -14,7 +15,7 @@ from xdcf.errors import SettingError
 class Rule:
     """The values that a setting may take, and those worth searching."""
 
-    kind: type = float  # int, float or bool; unused if there are choices
+    kind: type = float  # int, float, bool or str; unused if there are choices
     low: float = 0
     high: float = math.inf
     choices: Sequence[Any] = ()
@@ -30,6 +31,10 @@ class Rule:
             if isinstance(value, (str, Real, NoneType)) and value in choices:
                 return
             wanted = "one of " + ", ".join(map(repr, choices))
+        elif self.kind is str:
+            if isinstance(value, str):
+                return
+            wanted = "a name"
         else:
             number: Any = Integral if self.kind is int else Real
             allowed = isinstance(value, number) and self.low <= value <= self.high
@@ -89,7 +94,10 @@ class Settings:
         changed = []
         for each in fields(self):
             value = getattr(self, each.name)
-            if not isinstance(value, str | Real | tuple | Settings | None):
+            is_names = isinstance(value, list) and all(isinstance(part, str) for part in value)
+            if not (
+                is_names or isinstance(value, str | Real | tuple | timedelta | Settings | None)
+            ):
                 changed.append(f"{each.name}=<{type(value).__name__}>")
             elif value != each.default:
                 changed.append(f"{each.name}={value!r}")

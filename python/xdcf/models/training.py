@@ -8,10 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Domains, Floats, Levels, Mask, Offsets, owners, runs
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners
+from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.data.events import Events
 from xdcf.data.index import Index, Pairs
 from xdcf.data.ratings import Ratings
+from xdcf.data.repeats import latest_rows
 from xdcf.data.sparse import Sparse
+from xdcf.models.ranking.histories import Histories
 
 _BLOCK: Final = 1 << 16
 
@@ -26,27 +30,15 @@ class Rows:
     stars: Floats  # every scale stretched to run from 1 to 5
 
     @classmethod
-    def of(cls, pairs: Pairs, stars: Floats, index: Index, threads: int) -> "Rows":
-        """Sort these rows. Of a repeated pair, the last stands."""
-        return _latest(pairs, stars, len(index.users), index.shared == "both", threads)
+    def latest(cls, histories: Histories, index: Index, threads: int) -> "Rows":
+        """Each user's latest rating of each item."""
+        stars = np.zeros(len(histories), np.float32) if histories.stars is None else histories.stars
+        pairs = Pairs(owners(histories.starts), histories.item, histories.domain)
+        starts, order = _sorted(pairs, stars > 0, None, histories.user_count, index, threads)
+        return cls(starts, pairs.item[order], pairs.domain[order], stars[order])
 
     def __len__(self) -> int:
         return len(self.item)
-
-    def merged(self, newer: "Rows", by_domain: bool, threads: int) -> "Rows":
-        """With ``by_domain``, a user may rate an item once in each domain."""
-        if len(self) == 0:
-            return newer
-        pairs = self.pairs().followed_by(newer.pairs())
-        return _latest(
-            pairs, np.append(self.stars, newer.stars), len(self.starts) - 1, by_domain, threads
-        )
-
-    def renumbered(self, users: Codes, moved_items: Codes | None) -> "Rows":
-        """The rows of these users (none for -1), with each item's new code in ``moved_items``."""
-        starts, places = runs(self.starts, users)
-        item = self.item[places] if moved_items is None else moved_items[self.item[places]]
-        return Rows(starts, item, self.domain[places], self.stars[places])
 
     def pairs(self) -> Pairs:
         return Pairs(owners(self.starts), self.item, self.domain)
@@ -88,22 +80,26 @@ class Training:
     index: Index
     rows: Rows
     review: pa.LargeStringArray | None = None
-    user_features: Floats | None = None  # one row for each code
-    item_features: Floats | None = None
+    user_features: Catalogue | None = None  # only for a model that predicts from features
+    item_features: Catalogue | None = None
 
     @classmethod
-    def of(cls, ratings: Ratings, threads: int, reviews: bool = False) -> Self:
-        index = ratings.index
-        starts, order = _sorted(ratings.pairs, len(index.users), index.shared == "both", threads)
+    def of(cls, events: Events, threads: int, reviews: bool = False) -> Self:
+        """The latest rating of each user and item among ``events``, which must have ratings."""
+        index, rating, review = events.index, events.rating, events.review
+        assert rating is not None
+        rated = None if isinstance(events, Ratings) else ~np.isnan(rating) & (events.user >= 0)
+        starts, order = _sorted(
+            events.pairs, rated, events.timestamp, len(index.users), index, threads
+        )
         item, domain = np.empty(len(order), np.int32), np.empty(len(order), np.int16)
         stars = np.empty(len(order), np.float32)
         # In blocks, since the temporary arrays would outweigh the result.
         for start in range(0, len(order), _BLOCK):
             block = slice(start, start + _BLOCK)
             places = order[block].astype(np.intp)
-            item[block], domain[block] = ratings.item[places], ratings.domain[places]
-            stars[block] = index.to_stars(ratings.rating[places], domain[block])
-        review = ratings.review
+            item[block], domain[block] = events.item[places], events.domain[places]
+            stars[block] = index.to_stars(rating[places], domain[block])
         return cls(
             index,
             Rows(starts, item, domain, stars),
@@ -162,21 +158,28 @@ class Training:
         return self.take(~held if len(self) > 1 else held), self.take(held)
 
 
-def _sorted(pairs: Pairs, user_count: int, by_domain: bool, threads: int) -> tuple[Offsets, Array]:
-    if not by_domain:
+def _sorted(
+    pairs: Pairs,
+    rated: Mask | None,
+    timestamp: Doubles | None,
+    user_count: int,
+    index: Index,
+    threads: int,
+) -> tuple[Offsets, Array]:
+    """Each user's start, and the rows by user, item and domain.
+
+    Of the ``rated`` rows, only each pair's latest is kept. None keeps all rows.
+    """
+    if rated is None and index.shared != "both":
         return _core.sort_pairs(pairs.user, pairs.item, user_count, threads)
-    first = pairs.domain.argsort(kind="stable")
-    starts, order = _core.sort_pairs(pairs.user[first], pairs.item[first], user_count, threads)
-    return starts, first[order]
-
-
-def _latest(pairs: Pairs, stars: Floats, user_count: int, by_domain: bool, threads: int) -> Rows:
-    starts, order = _sorted(pairs, user_count, by_domain, threads)
-    pairs = pairs.take(order)
-    last = np.ones(len(order), bool)
-    last[:-1] = np.any([keys[1:] != keys[:-1] for keys in pairs[: 2 + by_domain]], axis=0)
-    rows = Rows(starts, pairs.item, pairs.domain, stars[order])
-    return rows if last.all() else rows.take(last)
+    rows = np.arange(len(pairs.user)) if rated is None else np.flatnonzero(rated)
+    if rated is not None:
+        latest = latest_rows(pairs.take(rows), None if timestamp is None else timestamp[rows])
+        rows = rows if latest is None else rows[latest]
+    if index.shared == "both":  # a user may then rate an item once in each domain
+        rows = rows[pairs.domain[rows].argsort(kind="stable")]
+    starts, order = _core.sort_pairs(pairs.user[rows], pairs.item[rows], user_count, threads)
+    return starts, rows[order]
 
 
 def are_large(counts: Array) -> Mask:

@@ -1,8 +1,9 @@
 """The plain baseline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
-from xdcf.arrays import Floats
+from xdcf.arrays import Codes, Floats
 from xdcf.data.index import Pairs
 from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.learned import Predictor
@@ -17,6 +18,9 @@ class LearnedBiases(Predictor):
 
     def score(self, pairs: Pairs, threads: int) -> Floats:
         return self.offsets.score(pairs)
+
+    def keep_users(self, users: Codes) -> Self:
+        return replace(self, offsets=self.offsets.take(users))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,6 +1,6 @@
 """Cluster-based smoothing: neighbours in a matrix whose gaps are filled from clusters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, Self
 
 import numpy as np
@@ -59,11 +59,25 @@ class LearnedSmoothing(Predictor):
         )
         return self.centring.score(pairs, means)
 
-    def check_shapes(self, sizes: Sizes) -> None:
-        by_user, (groups, clusters) = (
-            (sizes.users, self.neighbours.shape[1]),
-            self.matrix.fill.shape,
+    def keep_users(self, users: Codes) -> Self:
+        moved = np.full(len(self.neighbours), -1, np.int32)
+        moved[users] = np.arange(len(users))
+        neighbours = lookup(moved, self.neighbours[users], -1)
+        similarities = np.where(neighbours < 0, np.float32(0), self.similarities[users])
+        # The core stops at a row's first -1, so the neighbours who are gone move to its end.
+        order = np.arange(len(users))[:, None], (neighbours < 0).argsort(axis=1, kind="stable")
+        deviations, cluster = self.matrix.deviations.keep_users(users), self.matrix.cluster[users]
+        return replace(
+            self,
+            centring=self.centring.keep_users(users),
+            matrix=replace(self.matrix, deviations=deviations, cluster=cluster),
+            neighbours=neighbours[order],
+            similarities=similarities[order],
         )
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        by_user = sizes.users, self.neighbours.shape[1]
+        groups, clusters = self.matrix.fill.shape
         shaped(self, neighbours=by_user, similarities=by_user)
         within(self, neighbours=(-1, sizes.users - 1))
         shaped(self.matrix, cluster=sizes.users, group=sizes.items)

@@ -1,6 +1,6 @@
 """Collaborative filtering with the one-dimensional psychometric model (Hu et al., 2010, 2011)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, Self
 
 import numpy as np
@@ -74,6 +74,9 @@ class LearnedRasch(Predictor):
         steps = (STAR_SPAN / (self.level_counts - 1)).astype(np.float32)
         return LOWEST_STARS + level * steps[pairs.domain]
 
+    def keep_users(self, users: Codes) -> Self:
+        return replace(self, interest=self.interest[users])
+
     def check_shapes(self, sizes: Sizes) -> None:
         shaped(
             self,
@@ -124,6 +127,9 @@ class LearnedRaschNeighbours(Predictor):
     def score(self, pairs: Pairs, threads: int) -> Floats:
         means = self.neighbours.means(pairs, threads)
         return self.rasch.score(pairs, threads) + np.nan_to_num(means)
+
+    def keep_users(self, users: Codes) -> Self:
+        return type(self)(self.rasch.keep_users(users), self.neighbours.keep_users(users))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,13 +1,14 @@
 """Matrix factorisation by stochastic gradient descent."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from xdcf import _core
-from xdcf.arrays import Array, Floats, aligned_zeros, counts_of
+from xdcf.arrays import Array, Codes, Floats, aligned_zeros, counts_of
 from xdcf.data.index import Pairs
 from xdcf.errors import SettingError
 from xdcf.models.classical.offsets import ShrunkOffsets
@@ -29,6 +30,9 @@ class LearnedMF(Predictor):
     def score(self, pairs: Pairs, threads: int) -> Floats:
         products = _core.row_products(self.users, self.items, pairs.user, pairs.item, threads)
         return self.offsets.score(pairs) + products
+
+    def keep_users(self, users: Codes) -> Self:
+        return replace(self, offsets=self.offsets.take(users), users=self.users[users])
 
     def check_shapes(self, sizes: Sizes) -> None:
         rank = self.users.shape[1]

@@ -48,7 +48,7 @@ class ShrunkOffsets:
         )
         return type(self)(means, user, item, *used)
 
-    def take(self, users: Codes, items: Codes | None) -> Self:
+    def take(self, users: Codes, items: Codes | None = None) -> Self:
         item = self.item if items is None else lookup(self.item, items)
         return replace(self, user=lookup(self.user, users), item=item)
 

@@ -1,6 +1,6 @@
 """User neighbours by Pearson's correlation, and what the neighbourhood models have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -40,6 +40,11 @@ class Deviations:
     def by_item(self) -> Sparse:
         return self.by_user.transposed(1)
 
+    def keep_users(self, users: Codes) -> Self:
+        starts, item, values = self.by_user.rows(users).arrays
+        counts = np.bincount(item, minlength=len(self.item_counts)).astype(np.int32)
+        return type(self)(starts, item, values, counts)
+
     def check_shapes(self, sizes: Sizes) -> None:
         sorted_rows(self.starts, sizes.users, self.item, sizes.items)
         shaped(self, values=len(self.item), item_counts=sizes.items)
@@ -63,6 +68,9 @@ class Centring:
     def score(self, pairs: Pairs, deviations: Floats) -> Floats:
         means = self.fallback.domain[pairs.domain] + lookup(self.user_means, pairs.user)
         return np.where(np.isnan(deviations), self.fallback.score(pairs), means + deviations)
+
+    def keep_users(self, users: Codes) -> Self:
+        return type(self)(self.user_means[users], self.fallback.take(users))
 
     def check_shapes(self, sizes: Sizes) -> None:
         shaped(self, user_means=sizes.users)
@@ -89,6 +97,9 @@ class PearsonNeighbours:
         )
         return means
 
+    def keep_users(self, users: Codes) -> Self:
+        return replace(self, deviations=self.deviations.keep_users(users))
+
     def check_shapes(self, sizes: Sizes) -> None:
         within(self, count=(1, np.inf), overlap=NOT_NEGATIVE, damping=NOT_NEGATIVE)
 
@@ -101,6 +112,9 @@ class LearnedPCC(Predictor):
     def score(self, pairs: Pairs, threads: int) -> Floats:
         means = self.neighbours.means(pairs, threads)
         return self.centring.score(pairs, means)
+
+    def keep_users(self, users: Codes) -> Self:
+        return type(self)(self.centring.keep_users(users), self.neighbours.keep_users(users))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,17 +1,20 @@
 """The answer to a ``Query``: arrays of codes, and the same as a table of IDs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from xdcf.arrays import Codes, Domains, Doubles, Floats, Mask
-from xdcf.data.ids import as_column
+from xdcf.arrays import Codes, Domains, Doubles, Floats, Levels, Mask
+from xdcf.data.ids import Entities, IdColumn, as_column
 from xdcf.data.index import Index
 from xdcf.models.ranking.query import Query
+from xdcf.models.ranking.ranking import REASONS
 from xdcf.models.state.unknown import unknown_rows
+
+_REASONS: Final = pa.array(REASONS, pa.large_string())
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,8 @@ class Lists:
     index: Index
     items: Codes
     scores: Floats | Doubles
+    reasons: Levels | None  # places in ``REASONS``
+    because: Codes | None  # an item of the user's, or -1
     domains: Domains
     fallback: Mask  # by user: nothing is known of them, so they got the list for strangers
     ratings: Doubles | None = None
@@ -31,41 +36,67 @@ class Lists:
     def unknown(self) -> dict[str, list[Any]]:
         """The IDs that the model lacks, by role: ``"user"`` or ``"history item"``."""
         return {
-            role: column.ids(slice(None)).unique().to_pylist()
+            role: column.ids().unique().to_pylist()
             for role, column in unknown_rows(self.query.asked).items()
         }
 
-    def columns(self) -> dict[str, Any]:
-        """The table that ``recommend`` gives, as Arrow and NumPy arrays: a row for each entry."""
+    def to_arrow(self) -> pa.Table:
+        """The table that ``recommend`` gives, with IDs as integers or text and null for missing."""
+        columns = {}
+        for name, values in self._columns(("user", "item")).items():
+            if isinstance(values, _Ids):
+                codes, items = values.codes, values.entities
+                values = items.ids(codes.clip(0)).take(
+                    pa.array(np.arange(len(codes)), mask=codes < 0)
+                )
+            elif isinstance(values, IdColumn):
+                values = values.ids()
+            columns[name] = pa.array(values, from_pandas=True)
+        return pa.table(columns)
+
+    def to_pandas(self, names: tuple[str, str] = ("user", "item")) -> pd.DataFrame:
+        """The table that ``recommend`` gives. ``names`` are those of its first two columns."""
+        columns = self._columns(names)
+        for name, values in columns.items():
+            if isinstance(values, _Ids):
+                known = pd.array(values.entities.values(values.codes.clip(0)))
+                rows = np.where(values.codes < 0, -1, np.arange(len(known)))
+                columns[name] = known.take(rows, allow_fill=True)
+            elif isinstance(values, IdColumn):
+                columns[name] = values.values()
+            elif isinstance(values, pa.Array):
+                is_text = values.type == pa.large_string()
+                columns[name] = as_column(values) if is_text else values.to_pandas().array
+        return pd.DataFrame(columns, copy=False)
+
+    def _columns(self, names: tuple[str, str]) -> dict[str, Any]:
+        """A row for each entry."""
+        index, query = self.index, self.query
         entries = row, place = (self.items >= 0).nonzero()
-        users = self.query.ids
-        if users is None:
-            users = self.index.users.column(self.query.users)
-        columns = {"user": users.ids(row), "item": self.index.items.ids(self.items[entries])}
-        if self.index.has_domains:
-            columns["domain"] = self.index.domain_names.take(self.domains[entries])
+        users = index.users.column(query.users) if query.ids is None else query.ids
+        items = self.items[entries]
+        columns: dict[str, Any] = {names[0]: users.take(row), names[1]: index.items.column(items)}
+        if index.has_domains:
+            columns["domain"] = index.domain_names.take(self.domains[entries])
         columns |= {"rank": place + 1, "score": self.scores[entries].astype(np.float64)}
         if self.ratings is not None:
             columns["rating"] = self.ratings[entries]
+        if self.reasons is not None and self.because is not None:
+            because = self.because[entries]
+            columns["reason"] = _REASONS.take(self.reasons[entries])
+            columns["because"] = _Ids(index.items, because)
+            if len(index.items.names) < len(index.items):  # an ID alone may name two items
+                homes = pa.array(index.items.home[because], mask=because < 0)
+                columns["because_domain"] = index.domain_names.take(homes)
         if self.reviews is not None:
             columns["generated_review"] = pa.array(self.reviews, pa.large_string())
+        for name, values in query.columns.items():
+            columns[f"item_{name}" if name in columns else name] = values.take(items)
         return columns
 
-    def to_arrow(self) -> pa.Table:
-        """The table that ``recommend`` gives, for Arrow. A missing rating is null."""
-        return pa.table(
-            {name: pa.array(values, from_pandas=True) for name, values in self.columns().items()}
-        )
 
-    def to_pandas(self) -> pd.DataFrame:
-        """The table that ``recommend`` gives."""
-        return as_frame(self.columns())
+class _Ids(NamedTuple):
+    """IDs of which some are missing, and have the code -1."""
 
-
-def as_frame(columns: dict[str, Any]) -> pd.DataFrame:
-    """Arrow's own conversion would take several times as long as one user's list."""
-    converted = {
-        name: as_column(values) if isinstance(values, pa.Array) else values
-        for name, values in columns.items()
-    }
-    return pd.DataFrame(converted, copy=False)
+    entities: Entities
+    codes: Codes

@@ -1,21 +1,31 @@
 """A request for lists, in arrays. Python, the command, Spark, HTTP and evaluation all make one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Final, Literal, Self, TypeAlias, get_args
+from typing import Final, Literal, NamedTuple, Self, TypeAlias, get_args
 
 import numpy as np
+import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Mask
 from xdcf.data.ids import IdColumn
-from xdcf.errors import warn
+from xdcf.data.sparse import Sparse
+from xdcf.errors import SettingError, option, warn
 from xdcf.models.settings import Rule
+from xdcf.models.state.history import History
 from xdcf.models.state.unknown import Asked, Unknown, report_unknown
 
 Order: TypeAlias = Literal["relevance", "rating"]
 
 ORDERS: Final = Rule(choices=get_args(Order))
 LENGTHS: Final = Rule(int, low=1, high=1_000_000)
+
+
+class Cap(NamedTuple):
+    """A list may hold at most ``limit`` items of one group."""
+
+    groups: Codes  # by item; -1 is in no group
+    limit: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +43,14 @@ class Query:
     like: float | None = None
     exclude_seen: bool = True
     allowed: Mask | None = None  # by item, for all users; None allows every item
-    history: Any = None
+    allow: Sparse | None = None  # a row of items for each of ``users``
+    deny: Sparse | None = None
+    caps: tuple[Cap, ...] = ()
+    history: History | None = None
+    reasons: bool = False
     ratings: bool = False  # also predict each entry's rating
     explain: bool = False
+    columns: Mapping[str, pa.Array] = field(default_factory=dict)  # each with a row for each item
     ids: IdColumn | None = None  # the users, as the caller wrote them
     asked: Asked = field(default_factory=dict)  # every ID that the caller gave, with its code
     notes: tuple[str, ...] = ()  # what deserves a warning, such as a filter that matches nothing
@@ -43,11 +58,16 @@ class Query:
     def __post_init__(self) -> None:
         LENGTHS.check("k", self.k)
         ORDERS.check("by", self.by)
+        if self.reasons and self.by == "rating":
+            raise SettingError(
+                f"Lists with {option('by', 'rating')} have no reasons but the rating."
+            )
 
     def take(self, rows: Array) -> Self:
         """The same request for some of its users."""
         ids = None if self.ids is None else self.ids.take(rows)
-        return replace(self, users=self.users[rows], ids=ids)
+        allow, deny = (None if x is None else x.rows(rows) for x in (self.allow, self.deny))
+        return replace(self, users=self.users[rows], ids=ids, allow=allow, deny=deny)
 
     def chunks(self, entries: int = 1 << 18) -> Iterator[Self]:
         """This query in one part or more, each with about so many entries in its lists."""

@@ -1,181 +1,158 @@
-"""Top-k lists: which items may be listed, and the best of them by rating or by relevance."""
+"""Choosing the entries of lists: among scored items, under weights and caps."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Final, Self
+from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Codes, Floats, Mask, Offsets, lookup, owners
-from xdcf.data.ids import NO_DOMAIN, Entities
-from xdcf.data.index import Index, Pairs
-from xdcf.data.reading.api import read_ids
-from xdcf.errors import warn
-from xdcf.models.exposure.model import Exposure, Items
-from xdcf.models.ranking.query import LENGTHS
-from xdcf.models.state.fitted import Fitted
+from xdcf.arrays import Array, Codes, Floats, Levels, Mask, owners
+from xdcf.data.sparse import Sparse
+from xdcf.models.ranking.query import Cap, Query
+from xdcf.models.state.evidence import Evidence, seen_in
 from xdcf.runtime import progress
 
-# Users are scored in blocks of about this many cells, never as one users × items matrix.
+# Users are served in blocks of about this many cells, never as one users × items matrix.
 _BLOCK_CELLS: Final = 1 << 18
 
 
-@dataclass(frozen=True)
-class Request:
-    """What one call asks of every list."""
+class Entries(NamedTuple):
+    """A row for each user, best first and padded with the item -1."""
 
-    k: int
-    domain: int
-    allowed: Mask | None  # None allows every item
-    candidates: int
-    exclude_seen: bool
+    items: Codes
+    scores: Floats
+    reasons: Levels | None = None
+    because: Codes | None = None
 
     @classmethod
-    def of(
-        cls,
-        fitted: Fitted[Any],
-        k: int,
-        domain: str | None,
-        allow: Any = None,
-        deny: Any = None,
-        exclude_seen: bool = True,
-    ) -> Self:
-        LENGTHS.check("k", k)
-        items = fitted.index.items
-        allowed = None
-        for ids, keep in [(allow, True), (deny, False)]:
-            if ids is not None:
-                kept = np.full(len(items), not keep)
-                kept[_named(items, ids, "allow" if keep else "deny")] = keep
-                allowed = kept if allowed is None else allowed & kept
-        candidates = len(items) if allowed is None else int(np.count_nonzero(allowed))
-        request = cls(min(int(k), candidates), NO_DOMAIN, allowed, candidates, bool(exclude_seen))
-        return (
-            request if domain is None else request.within(fitted, fitted.index.domain_code(domain))
-        )
+    def blank(cls, query: Query, k: int) -> "Entries":
+        items = np.full((len(query.users), k), -1, np.int32)
+        reasons = (np.zeros(items.shape, np.uint8), items.copy()) if query.reasons else ()
+        return cls(items, np.zeros(items.shape, np.float32), *reasons)
 
-    def within(self, fitted: Fitted[Any], domain: int) -> Self:
-        allowed = fitted.items_of(domain)
-        if self.allowed is not None:
-            allowed = allowed & self.allowed
-        candidates = int(np.count_nonzero(allowed))
-        return type(self)(min(self.k, candidates), domain, allowed, candidates, self.exclude_seen)
-
-    def pairs(self, index: Index, users: Codes, items: Codes) -> Pairs:
-        domain = np.full(len(users), self.domain, np.int16)
-        return Pairs(users, items, index.place(users, items, domain))
+    def put(self, rows: Array | slice, other: "Entries") -> None:
+        """Write ``other`` into the first places of these rows."""
+        for own, given in zip(self, other, strict=True):
+            if own is not None and given is not None:
+                own[rows, : given.shape[1]] = given
 
 
-def _named(items: Entities, ids: Any, what: str) -> Offsets:
-    """A filter may name items that the model lacks, but one with no others is likely a mistake."""
-    names = read_ids(ids, "item").names
-    codes = items.find_everywhere(names)[1]
-    if len(names) > 1 and not len(codes):
-        warn(
-            f"The model has none of the {len(names):,} items in {what}=, such as "
-            f"{names[0].as_py()!r}. Its own IDs look like {items.names[0].as_py()!r}."
-        )
-    return codes
+# The best so many entries for each user of a query.
+Top: TypeAlias = Callable[[Query, int], Entries]
+# A weight from 0 to 1 for each item in these rows of items.
+Weigh: TypeAlias = Callable[[Query, Codes], Floats]
 
 
-def in_own_domains(
-    fitted: Fitted[Any],
-    request: Request,
-    users: Codes,
-    rank: Callable[[Request, Codes], tuple[Codes, Floats]],
-) -> tuple[Codes, Floats]:
-    """Rank for each user. Where the domains share nothing, a list stays in its user's domain."""
-    index = fitted.index
-    if index.shared != "none" or request.domain != NO_DOMAIN or len(index.domains) == 1:
-        return rank(request, users)
-    (items, scores), homes = _blank(users, request), lookup(index.users.home, users, NO_DOMAIN)
-    for home in np.unique(homes).tolist():
-        rows, own = homes == home, request if home == NO_DOMAIN else request.within(fitted, home)
-        items[rows, : own.k], scores[rows, : own.k] = rank(own, users[rows])
-    return items, scores
+def select(query: Query, most: int, top: Top, weigh: Weigh | None, threads: int) -> Entries:
+    """Each user's best by ``top``'s score times the weight, within the caps, of ``most`` items.
 
-
-def by_rating(
-    fitted: Fitted[Any], request: Request, users: Codes, threads: int
-) -> tuple[Codes, Floats]:
-    """A row of items for each user, padded with -1, and their scores."""
-    allowed = np.ones(request.candidates, bool) if request.allowed is None else request.allowed
-    candidates, column_of = np.flatnonzero(allowed).astype(np.int32), np.cumsum(allowed) - 1
-    items, scores = _blank(users, request)
-    for block in _blocks(len(users), len(candidates), request):
-        some = users[block]
-        pairs = request.pairs(
-            fitted.index, some.repeat(len(candidates)), np.tile(candidates, len(some))
-        )
-        cells = fitted.learned.score(fitted.as_learned(pairs), threads).reshape(len(some), -1)
-        if request.exclude_seen:
-            seen = fitted.seen.rows(some)
-            listed = allowed[seen.columns]
-            cells[owners(seen.starts)[listed], column_of[seen.columns[listed]]] = -np.inf
-        columns, scores[block] = _core.top_k(cells, request.k, threads)
-        items[block] = np.where(columns < 0, -1, candidates[columns])
-    return items, scores
-
-
-def by_relevance(
-    fitted: Fitted[Any],
-    request: Request,
-    users: Codes,
-    exposure: Exposure,
-    chance_of_like: Callable[[Pairs], Floats] | None,
-    threads: int,
-) -> tuple[Codes, Floats]:
-    """As ``by_rating``, for exposure × the chance of a like. The lists are exact.
-
-    A chance is at most 1, so an item less exposed than a list's last product cannot enter it. Only
-    the most exposed items are scored, and more of them for the users where that leaves a doubt.
+    A weight is at most 1, so an item that scores less than a list's last product cannot enter it.
+    Only the leading items are weighed, and more of them for the users where that leaves a doubt.
     """
-    items, scores = _blank(users, request)
-    doubtful, depth = np.arange(len(users)), 2 * request.k + 8
+    k = min(query.k, most)
+    if k == 0 or len(query.users) == 0:
+        return Entries.blank(query, k)
+    if weigh is None and not query.caps:
+        return top(query, k)
+    chosen, doubtful, depth = Entries.blank(query, k), np.arange(len(query.users)), 3 * k + 10
     while len(doubtful):
-        depth, settled = min(depth, request.candidates), np.ones(len(doubtful), bool)
-        for block in _blocks(len(doubtful), depth, request):
+        depth, settled = min(depth, most), np.ones(len(doubtful), bool)
+        for block in _blocks(len(doubtful), depth):
             rows = doubtful[block]
-            leading, products = exposure.top(
-                users[rows], fitted.seen, request.allowed, request.exclude_seen, depth, threads
+            some = query if len(rows) == len(query.users) else query.take(rows)
+            leading = top(some, depth)
+            best = _best(
+                leading, None if weigh is None else weigh(some, leading.items), some, k, threads
             )
-            bound = products[:, -1].copy()
-            if chance_of_like is not None:
-                pairs = request.pairs(fitted.index, users[rows].repeat(depth), leading.ravel())
-                products *= chance_of_like(fitted.as_learned(pairs)).reshape(products.shape)
-            products[leading < 0] = -np.inf
-            columns, best = _core.top_k(products, request.k, threads)
-            items[rows] = np.where(columns < 0, -1, leading[np.arange(len(rows))[:, None], columns])
-            scores[rows], settled[block] = best, (leading[:, -1] < 0) | (best[:, -1] >= bound)
-        doubtful = doubtful[~settled & (depth < request.candidates)]
+            chosen.put(rows, best)
+            is_sure = (best.items[:, -1] >= 0) & (best.scores[:, -1] >= leading.scores[:, -1])
+            settled[block] = is_sure | (leading.items[:, -1] < 0)
+        doubtful = doubtful[~settled & (depth < most)]
         depth *= 4
-    return items, scores
+    return chosen
 
 
-def by_similarity(
-    table: Items, request: Request, items: Codes, threads: int
-) -> tuple[Codes, Floats]:
-    """As ``by_rating``, for the items most like each of ``items``. An unseen one gets no list."""
-    found, scores = _blank(items, request)
-    # One pass over the items' factors serves eight as cheaply as one.
-    for block in _blocks(len(items), min(len(table.groups), _BLOCK_CELLS // 8), request):
-        some = items[block]
-        cells = table.similarities(some, threads)
-        unseen = (some < 0) | ~cells.any(axis=1)
-        cells[np.arange(len(some)), some] = cells[unseen] = -np.inf
-        if request.allowed is not None:
-            cells[:, ~request.allowed] = -np.inf
-        found[block], scores[block] = _core.top_k(cells, request.k, threads)
-    return found, scores
+def top_of_scores(
+    query: Query,
+    k: int,
+    candidates: Codes,
+    score: Callable[[Query], Floats],
+    evidence: Evidence,
+    threads: int,
+) -> Entries:
+    """A ``Top`` that scores every one of ``candidates``, which are in rising order.
+
+    ``score`` gives a new matrix of a query's users by the candidates.
+    """
+    entries = Entries.blank(query, k)
+    for block in _blocks(len(query.users) if len(candidates) else 0, len(candidates)):
+        some = query.take(np.arange(len(query.users))[block])
+        cells = score(some)
+        if some.allow is not None:
+            allowed = np.zeros(cells.shape, bool)
+            allowed[_cells(some.allow, candidates)] = True
+            cells[~allowed] = -np.inf
+        if some.deny is not None:
+            cells[_cells(some.deny, candidates)] = -np.inf
+        if some.exclude_seen:
+            seen = seen_in(evidence.histories.renumbered(some.users), evidence.target, 0)
+            cells[_cells(seen, candidates)] = -np.inf
+        columns, scores = _core.top_k(cells, k, threads)
+        entries.put(block, Entries(np.where(columns < 0, -1, candidates[columns]), scores))
+    return entries
 
 
-def _blank(users: Codes, request: Request) -> tuple[Codes, Floats]:
-    shape = (len(users), request.k)
-    return np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
-
-
-def _blocks(rows: int, cells_a_row: int, request: Request) -> Iterable[slice]:
+def _blocks(rows: int, cells_a_row: int) -> Iterable[slice]:
     step = max(_BLOCK_CELLS // max(cells_a_row, 1), 1)
-    blocks = [slice(start, start + step) for start in range(0, rows if request.k else 0, step)]
-    return progress(blocks, "Recommending") if len(blocks) > 1 else blocks
+    slices = [slice(start, start + step) for start in range(0, rows, step)]
+    return progress(slices, "Recommending") if len(slices) > 1 else slices
+
+
+def _cells(items: Sparse, candidates: Codes) -> tuple[Array, Array]:
+    """Where these items are in a matrix of the same rows by the candidates."""
+    columns = np.searchsorted(candidates, items.columns)
+    present = candidates.take(columns, mode="clip") == items.columns
+    return owners(items.starts)[present], columns[present]
+
+
+def _best(leading: Entries, weights: Floats | None, query: Query, k: int, threads: int) -> Entries:
+    scores = leading.scores if weights is None else leading.scores * weights
+    scores = np.where(leading.items < 0, np.float32(-np.inf), scores)
+    rows = np.arange(len(scores))[:, None]
+    if query.caps:
+        order = np.argsort(-scores, axis=1, kind="stable")
+        over = ~_within_caps(leading.items[rows, order], query.caps)
+        scores[over.nonzero()[0], order[over]] = -np.inf
+    columns, scores = _core.top_k(scores, k, threads)
+    items = np.where(columns < 0, -1, leading.items[rows, columns])
+    if leading.reasons is None or leading.because is None:
+        return Entries(items, scores)
+    return Entries(items, scores, leading.reasons[rows, columns], leading.because[rows, columns])
+
+
+def _within_caps(items: Codes, caps: tuple[Cap, ...]) -> Mask:
+    """The entries that stay when each row is read in order, and one past a cap is skipped.
+
+    An entry that one cap skips does not count toward another. So with several caps the counts are
+    repeated until they agree, which makes at least one more entry of each row final every time.
+    """
+    kept = np.ones(items.shape, bool)
+    while True:
+        before, kept = kept, np.ones(items.shape, bool)
+        for cap in caps:
+            groups = cap.groups[items]
+            kept &= (groups < 0) | (_earlier_alike(groups, before) < cap.limit)
+        if len(caps) == 1 or np.array_equal(kept, before):
+            return kept
+
+
+def _earlier_alike(groups: Codes, counted: Mask) -> Array:
+    """For each cell, how many ``counted`` cells before it in its row are of its group."""
+    rows, order = np.arange(len(groups))[:, None], groups.argsort(axis=1, kind="stable")
+    groups, counted = groups[rows, order], counted[rows, order]
+    before = counted.cumsum(axis=1) - counted
+    at_start = before.copy()
+    at_start[:, 1:][groups[:, 1:] == groups[:, :-1]] = 0
+    counts = np.empty_like(before)
+    counts[rows, order] = before - np.maximum.accumulate(at_start, axis=1)
+    return counts

@@ -1,86 +1,104 @@
 """Everything that a fitted model answers from."""
 
-import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from xdcf.arrays import UNKNOWN, Mask, lookup
+from xdcf.arrays import UNKNOWN, Codes, Mask, lookup
 from xdcf.data.index import Index, Pairs
-from xdcf.data.sparse import Sparse
 from xdcf.models.learned import Folding, Learned
+from xdcf.models.link import Link
+from xdcf.models.state.deferred import Deferred, ready
+from xdcf.models.state.evidence import Evidence
+from xdcf.models.storage.shapes import Sizes, shaped, within
 from xdcf.models.training import Rows
 
 L = TypeVar("L", bound=Learned, covariant=True)
-_Part = TypeVar("_Part")
+
+
+@dataclass(frozen=True, eq=False)
+class Taught:
+    """For each user and item, its code in the learned arrays; -1 if it had no rating in the fit.
+
+    So ``fold_in`` can add IDs to any model, and leave its arrays as they are. A ``Folding`` model
+    is renumbered with its index, and needs to know only which codes are -1.
+    """
+
+    users: Codes
+    items: Codes
+    user_count: int  # in the learned arrays
+    item_count: int
+
+    @classmethod
+    def of(cls, users: Mask, items: Mask) -> Self:
+        """For arrays in the codes of the index, of which these had ratings."""
+        user, item = (
+            np.where(rated, np.arange(len(rated), dtype=np.int32), UNKNOWN)
+            for rated in (users, items)
+        )
+        return cls(user, item, len(users), len(items))
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        shaped(self, users=sizes.users, items=sizes.items)
+        within(self, users=(-1, self.user_count - 1), items=(-1, self.item_count - 1))
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted(Generic[L]):
-    """The result of one fit. It never changes, but for caches that are each built once."""
+    """The result of one fit. It never changes, though some parts are built on first use."""
 
     recipe: Any  # an unfitted model with the settings of this fit
     index: Index
-    rows: Rows
-    learned: L
-    taught: Mask  # the items that had a rating when the model was fitted
-    interactions: Rows | None
-    caches: dict[str, Any] = field(default_factory=dict)
-    _lock: threading.RLock = field(default_factory=threading.RLock, init=False)
+    evidence: Deferred[Evidence]
+    learned: L  # from ratings; an empty ``Learned`` if there were none
+    taught: Taught | None  # None if there were no ratings
+    link: Deferred[Link | None] = field(default_factory=lambda: ready(None))
+    ranking: Deferred[Any] = field(default_factory=lambda: ready(None))  # of ``ranking_type``
+    notes: tuple[str, ...] = ()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        with self._lock:
-            return Fitted, tuple(getattr(self, each.name) for each in fields(self) if each.init)
+    def parts(self, threads: int) -> dict[str, Any]:
+        """What a model file holds, by name, with every part built."""
+        built = {name: getattr(self, name).get(threads) for name in ("evidence", "link", "ranking")}
+        return {"index": self.index, "learned": self.learned, "taught": self.taught, **built}
 
-    def parts(self) -> dict[str, Any]:
-        """What a model file holds, by name."""
-        names = ("index", "rows", "learned", "taught", "interactions")
-        return {name: getattr(self, name) for name in names} | self.caches
+    def renumbered(self, index: Index, users: Codes, items: Codes | None = None) -> Self:
+        """Under ``index``, whose users and items had these old codes; -1 for a new one.
 
-    def cached(self, name: str, build: Callable[[], _Part]) -> _Part:
-        if name not in self.caches:
-            with self._lock:
-                if name not in self.caches:
-                    self.caches[name] = build()
-        return self.caches[name]
-
-    @cached_property
-    def seen(self) -> Sparse:
-        """What each user has rated or interacted with."""
-        rows = self.rows
-        if self.interactions is not None:
-            rows = rows.merged(self.interactions, False, 1)
-        seen = Sparse(rows.starts, rows.item, len(self.index.items))
-        return seen.distinct() if self.index.shared == "both" else seen
-
-    def items_of(self, domain: int) -> Mask:
-        """The items that stand in a domain."""
-        if domain not in self._domain_items:
-            standing = self.index.items.home == domain
-            for rows in (self.rows, self.interactions) if self.index.items.shared else ():
-                if rows is not None:
-                    standing[rows.item[rows.domain == domain]] = True
-            self._domain_items[domain] = standing
-        return self._domain_items[domain]
+        ``items=None`` keeps the items as they are. The ranking is left to the caller.
+        """
+        learned, taught = self.learned, self.taught
+        if isinstance(learned, Folding):
+            learned = learned.take(index, users, items)
+        if taught is not None:
+            moved = taught.items if items is None else lookup(taught.items, items, UNKNOWN)
+            taught = replace(taught, users=lookup(taught.users, users, UNKNOWN), items=moved)
+        evidence = ready(self.evidence.get().renumbered(users, items))
+        return replace(self, index=index, evidence=evidence, learned=learned, taught=taught)
 
     def as_learned(self, pairs: Pairs) -> Pairs:
-        """Mark as unknown the users and items that have an ID but taught the model nothing."""
-        if isinstance(self.learned, Folding):  # which keeps such rows at its prior itself
+        """These pairs in the codes of the learned arrays."""
+        if isinstance(self.learned, Folding) or self.taught is None:
             return pairs
-        user, item = (
-            codes if rated is None else np.where(lookup(rated, codes), codes, UNKNOWN)
-            for codes, rated in zip(pairs[:2], self._rated, strict=True)
-        )
-        return Pairs(user, item, pairs.domain)
+        user, item = self.taught.users, self.taught.items
+        return Pairs(lookup(user, pairs.user, -1), lookup(item, pairs.item, -1), pairs.domain)
+
+    def ratings(self, threads: int) -> Rows:
+        """Each user's latest rating of each item."""
+        return Rows.latest(self.evidence.get(threads).histories, self.index, threads)
+
+    def items_of(self, domain: int) -> Mask:
+        """The items that appear in a domain."""
+        if ("domain", domain) not in self.cache:
+            present = self.index.items.home == domain
+            if self.index.items.shared:
+                histories = self.evidence.get().histories
+                present[histories.item[histories.domain == domain]] = True
+            self.cache["domain", domain] = present
+        return self.cache["domain", domain]
 
     @cached_property
-    def _rated(self) -> tuple[Mask | None, ...]:
-        """Which users, and which items, have a rating; None if all do."""
-        return tuple(None if x.all() else x for x in (np.diff(self.rows.starts) > 0, self.taught))
-
-    @cached_property
-    def _domain_items(self) -> dict[int, Mask]:
+    def cache(self) -> dict[Any, Any]:
+        """Tables that spare each request a pass over all items or events. They are not saved."""
         return {}

@@ -1,142 +1,154 @@
-"""New ratings without a refit: for one call (``history=``), or for good (``fold_in``)."""
+"""``fold_in``: new events, ratings and features, without a refit."""
 
+import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
-from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Doubles, Floats, lookup, owners, runs
-from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
-from xdcf.data.index import Index, Pairs
+from xdcf.arrays import UNKNOWN, Codes, Mask, owners
+from xdcf.data.events import Events
+from xdcf.data.ids import IdColumn
+from xdcf.data.index import Index
 from xdcf.data.reading.api import read_table
-from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
+from xdcf.data.reading.side_tables import Features
 from xdcf.data.table import Table
 from xdcf.data.widening import Newcomers, widen
-from xdcf.errors import UnsupportedError
-from xdcf.models.exposure.factors import Seen
+from xdcf.errors import DataError, option, warn
 from xdcf.models.learned import Folding
+from xdcf.models.ranking.histories import Histories
+from xdcf.models.state import inputs
+from xdcf.models.state.batches import fingerprint, was_applied
+from xdcf.models.state.deferred import ready
+from xdcf.models.state.evidence import histories_of
 from xdcf.models.state.fitted import Fitted
+from xdcf.models.state.inputs import Role
 from xdcf.models.training import Groups, Rows
 
-
-class History:
-    """Ratings that stand beside a model's own for the length of one call."""
-
-    def __init__(self, fitted: Fitted[Any], source: Any, domain: int = NO_DOMAIN) -> None:
-        """``domain`` is the one asked about. Where users are not shared, it is also theirs."""
-        require_folding(fitted, "history=")
-        self.fitted, self.table = fitted, read_table(source)
-        index = fitted.index
-        self.pairs = index.encode(self.table, NO_DOMAIN if index.users.shared else domain)
-        # An unknown item's row is left out, and may be on the scale of any domain.
-        ratings = np.where(self.pairs.item < 0, np.nan, _ratings(self.table))
-        self.stars = _stars(index, ratings, self.pairs, "history")
-        self.users, self.user = Entities.encode(
-            self.table.user, self.pairs.domain, len(index.domains), index.users.shared
-        )
-
-    def view(
-        self, asked: IdColumn, domain: Domains, known: Codes, threads: int
-    ) -> tuple[Fitted[Any], Codes]:
-        """A model of only the history's users and those asked about, and the latter's codes in it.
-
-        It shares the items' arrays with the whole model, so its cost ignores their number.
-        """
-        fitted, count = self.fitted, len(self.users)
-        if count == 0:
-            return fitted, known
-        codes = self.users.find(asked, domain, "user").copy()
-        elsewhere = (codes < 0) & (known >= 0)
-        others, places = np.unique(known[elsewhere], return_inverse=True)
-        codes[elsewhere] = count + places
-        old = np.append(np.zeros(count, np.int32), others)
-        old[self.user] = self.pairs.user
-
-        users = fitted.index.users
-        homes = np.append(self.users.home, users.home[others])
-        index = fitted.index.with_users(replace(users, name=np.zeros_like(old), home=homes))
-        usable = self.pairs.item >= 0
-        pairs = Pairs(self.user, self.pairs.item, self.pairs.domain)
-        new = _rows(index, self.table, pairs, self.stars, usable, threads)
-        return _fold(fitted, index, old, None, new, threads), codes
+_log = logging.getLogger(__name__)
+_NO_EVENTS: Final = Table(IdColumn.repeated("none", 0), IdColumn.repeated("none", 0))
 
 
-def fold_in(fitted: Fitted[Any], source: Any, threads: int) -> Fitted[Any]:
-    table = read_table(source)
-    fitted.index.domain_codes(table.domain, len(table))  # a new domain needs a fit
-    index, user, item, _ = widen(fitted.index, Newcomers.of_table(fitted.index, table, "fold_in"))
-    old_users, old_items = (
-        np.full(len(side), UNKNOWN, np.int32) for side in (index.users, index.items)
-    )
-    old_users[user], old_items[item] = np.arange(len(user)), np.arange(len(item))
-    pairs = index.encode(table)
-    stars = _stars(index, _ratings(table), pairs, "fold_in")
-    new = _rows(index, table, pairs, stars, np.ones(len(table), bool), threads)
-    return _fold(fitted, index, old_users, old_items, new, threads)
-
-
-def require_folding(fitted: Fitted[Any], feature: str) -> None:
-    if not isinstance(fitted.learned, Folding):
-        raise UnsupportedError(
-            f"{type(fitted.recipe).__name__} has no {feature}: it cannot take new ratings without "
-            "a refit. BayesCF, CFMPM and TLMPM can."
-        )
-
-
-def _ratings(table: Table) -> Doubles:
-    assert table.rating is not None
-    return table.rating
-
-
-def _stars(index: Index, ratings: Doubles, pairs: Pairs, what: str) -> Floats:
-    index.require_on_scale(ratings, pairs.domain, what)
-    return index.to_stars(ratings, pairs.domain).clip(LOWEST_STARS, HIGHEST_STARS)
-
-
-def _rows(
-    index: Index, table: Table, pairs: Pairs, stars: Floats, usable: Array, threads: int
-) -> Rows:
-    """Of a repeated pair, the latest rating stands."""
-    order = np.flatnonzero(usable)
-    if table.timestamp is not None:
-        order = order[np.nan_to_num(table.timestamp[order], nan=-np.inf).argsort(kind="stable")]
-    return Rows.of(pairs.take(order), stars[order], index, threads)
-
-
-def _fold(
-    fitted: Fitted[Any], index: Index, users: Codes, items: Codes | None, new: Rows, threads: int
+def fold_in(
+    fitted: Fitted[Any], source: Any, features: dict[Role, Features], threads: int
 ) -> Fitted[Any]:
-    """Renumber a model by the old code of each new one, and learn from ``new``."""
-    moved = None if items is None else np.flatnonzero(items >= 0).astype(np.int32)
-    rows = fitted.rows.renumbered(users, moved).merged(new, index.shared == "both", threads)
-    taught = fitted.taught if items is None else lookup(fitted.taught, items)
-    changed = np.flatnonzero(np.diff(new.starts)).astype(np.int32)
+    """``fitted`` must have all its parts built."""
+    table = _NO_EVENTS if source is None else read_table(source, holds="events")
+    notes = []
+    if len(table) and was_applied(fitted, table):
+        notes.append(f"These {len(table):,} events are in the model already, and were skipped.")
+        warn(notes[0])
+        table = _NO_EVENTS
+    if not len(table) and not features:
+        return replace(fitted, notes=tuple(notes))
 
-    def groups(of_users: bool, codes: Codes, starts: Array, other: Codes, places: Array) -> Groups:
-        domain, stars = rows.domain[places], rows.stars[places]
-        return Groups(
-            of_users, codes, starts, other[places], domain, stars, index.to_levels(stars, domain)
-        )
+    before = fitted.index
+    index, old_users, old_items = _widened(before, table, features)
+    fitted = fitted.renumbered(index, old_users, old_items)
+    pairs, evidence = index.encode(table), fitted.evidence.get()
+    events = evidence.encoded(table, pairs, index, takes_ratings(fitted)[pairs.domain], "fold_in")
+    fitted = _with_features(_with_rated_domains(fitted, events), events, features)
+    new = histories_of(replace(events, index=fitted.index), len(index.users), threads)
+    fitted = with_events(fitted, new, threads, learn_items=True)
 
-    learned = fitted.learned.take(index, users, items)
-    starts, places = runs(rows.starts, changed)
-    raters = groups(True, changed, starts, rows.item, places)
+    evidence = fitted.evidence.get().with_guests_and_time(events, threads)
+    if len(table):
+        evidence = replace(evidence, batches=np.append(evidence.batches, fingerprint(table)))
+    fitted = replace(fitted, evidence=ready(evidence))
+    is_described = "item" in features or events.review is not None
+    ranking = fitted.recipe._update_ranking(fitted, old_items, is_described, threads)
+    users, items = len(index.users) - len(before.users), len(index.items) - len(before.items)
+    notes.append(f"Added {len(table):,} events, {users:,} users and {items:,} items.")
+    if new.stars is not None and fitted.taught and not isinstance(fitted.learned, Folding):
+        notes.append("The ratings shape the lists. Predicted ratings learn from them at a fit.")
+    _log.info(" ".join(notes))
+    return replace(fitted, ranking=ready(ranking), notes=tuple(notes))
+
+
+def with_events(
+    fitted: Fitted[Any], new: Histories, threads: int, learn_items: bool = False
+) -> Fitted[Any]:
+    """With these events in its histories. A ``Folding`` model also learns from their ratings."""
+    evidence, learned, index = fitted.evidence.get(), fitted.learned, fitted.index
+    histories = evidence.histories.followed_by(new, threads)
+    fitted = replace(fitted, evidence=ready(replace(evidence, histories=histories)))
+    if new.stars is None or not isinstance(learned, Folding) or not new.stars.any():
+        return fitted
+
+    rated = new.take(new.stars > 0)
+    users = np.flatnonzero(rated.counts()).astype(np.int32)
+    raters = _groups(index, Rows.latest(histories.renumbered(users), index, threads), users)
     learned = learned.refit(raters, threads)
     # Items that the fit learned stay as they are, and with them every other user's predictions.
-    late = changed[:0] if items is None else np.unique(new.item[~taught[new.item]])
-    if len(late):
-        places = np.flatnonzero(np.isin(rows.item, late))
-        places = places[rows.item[places].argsort(kind="stable")]
-        starts = np.append(np.searchsorted(rows.item[places], late), len(places))
-        learned = learned.refit(groups(False, late, starts, owners(rows.starts), places), threads)
+    assert fitted.taught is not None
+    late = np.unique(rated.item[fitted.taught.items[rated.item] < 0])
+    if learn_items and len(late):
+        rows = Rows.latest(histories.take(np.isin(histories.item, late)), index, threads)
+        learned = learned.refit(_groups(index, rows, late, by_item=True), threads)
         learned = learned.refit(raters, threads)
+    return replace(fitted, learned=learned)
 
-    touched = None if fitted.interactions is None else fitted.interactions.renumbered(users, moved)
-    folded = Fitted(fitted.recipe, index, rows, learned, taught, touched, dict(fitted.caches))
-    if (exposure := folded.caches.get("exposure")) is None:
-        return folded
-    exposure = exposure.renumbered(index, users, items).with_users(changed, folded.seen, threads)
-    if len(late):
-        exposure = exposure.with_items(late, Seen.of(folded.seen, index, threads))
-    folded.caches["exposure"] = exposure
-    return folded
+
+def takes_ratings(fitted: Fitted[Any]) -> Mask:
+    """The domains in which a new rating counts as one. In the others it is a plain event."""
+    return fitted.index.rated | isinstance(fitted.learned, Folding)
+
+
+def _groups(index: Index, rows: Rows, codes: Codes, by_item: bool = False) -> Groups:
+    """The rows of the users ``codes``, or by item all the rows, whose items are ``codes``."""
+    starts, other, domain, stars = rows.starts, rows.item, rows.domain, rows.stars
+    if by_item:
+        order = rows.item.argsort(kind="stable")
+        starts = np.append(np.searchsorted(rows.item[order], codes), len(rows))
+        other, domain, stars = owners(rows.starts)[order], domain[order], stars[order]
+    return Groups(not by_item, codes, starts, other, domain, stars, index.to_levels(stars, domain))
+
+
+def _widened(
+    index: Index, table: Table, features: dict[Role, Features]
+) -> tuple[Index, Codes, Codes]:
+    """The index with the new IDs, and the old code of each of its users and items, or -1."""
+    newcomers = Newcomers.of_table(index, table, "fold_in") + inputs.described(features)
+    for each in newcomers:
+        index.domain_codes(each.domain, len(each.ids))  # a new domain needs a fit
+    wider, user, item, _ = widen(index, newcomers)
+    old_users, old_items = (np.full(len(x), UNKNOWN, np.int32) for x in (wider.users, wider.items))
+    old_users[user], old_items[item] = np.arange(len(user)), np.arange(len(item))
+    return wider, old_users, old_items
+
+
+def _with_rated_domains(fitted: Fitted[Any], events: Events) -> Fitted[Any]:
+    index = fitted.index
+    if events.rating is None or not index.unrated:
+        return fitted
+    rated = {index.domains[code] for code in np.unique(events.domain[~np.isnan(events.rating)])}
+    unrated = tuple(name for name in index.unrated if name not in rated)
+    return replace(fitted, index=replace(index, unrated=unrated))
+
+
+def _with_features(
+    fitted: Fitted[Any], events: Events, features: dict[Role, Features]
+) -> Fitted[Any]:
+    """The catalogues with new and changed rows, under the encoders of the fit."""
+    evidence, index, learned = fitted.evidence.get(), fitted.index, fitted.learned
+    given: dict[Role, Any] = dict(zip(("user", "item"), evidence.features, strict=True))
+    changed = {role: np.zeros(0, np.int32) for role in given}
+    for role, table in features.items():
+        if given[role] is None:
+            raise DataError(
+                f"The model holds no {role} features, so it has no way to read new ones. "
+                f"Fit it again with {option(f'{role}_features')}."
+            )
+        row_of = inputs.feature_rows(index, role, table)
+        given[role] = given[role].extended(table.columns, row_of)
+        changed[role] = np.flatnonzero(row_of >= 0).astype(np.int32)
+    users, items = given["user"], evidence.items if given["item"] is None else given["item"]
+    if items is not None and events.review is not None:
+        items = items.extended(None, np.full(len(items), -1), inputs.reviews_of(events))
+    if features and isinstance(learned, Folding):
+        # What has ratings keeps what they taught.
+        rated = fitted.ratings(1).pairs()
+        new = (np.setdiff1d(changed["user"], rated.user), np.setdiff1d(changed["item"], rated.item))
+        learned = learned.with_features(given["user"], given["item"], *new)
+    evidence = replace(evidence, users=users, items=items)
+    return replace(fitted, evidence=ready(evidence), learned=learned)

@@ -1,23 +1,27 @@
 """Opening a saved model."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from xdcf.arrays import Array, Mask
+from xdcf.arrays import Array
 from xdcf.data.index import Index
 from xdcf.errors import ModelFileError
+from xdcf.models.abilities import Abilities
 from xdcf.models.base import Model
-from xdcf.models.exposure.model import Exposure
+from xdcf.models.learned import Folding, Learned
 from xdcf.models.link import Link
 from xdcf.models.rating_model import RatingModel
-from xdcf.models.state.fitted import Fitted
-from xdcf.models.storage.consistency import check_shared_parts
+from xdcf.models.state.deferred import ready
+from xdcf.models.state.evidence import Evidence
+from xdcf.models.state.fitted import Fitted, Taught
+from xdcf.models.storage.consistency import check_index
+from xdcf.models.storage.migration import index_of_format_1, parts_of_format_1
 from xdcf.models.storage.model_file import read_model_file
 from xdcf.models.storage.packing import unpack
 from xdcf.models.storage.saving import named_class
-from xdcf.models.storage.shapes import MisfitError, check_all, require
-from xdcf.models.training import Rows
+from xdcf.models.storage.shapes import MisfitError, Sizes, check_all, require
 
 _Model = TypeVar("_Model", bound=Model[Any])
 
@@ -45,7 +49,6 @@ def load(path: str | os.PathLike[str], kind: type[Model[Any]] = Model) -> Model[
     try:
         description, arrays = read_model_file(path)
         model = _restore(_class_of(description["model"], kind, path), description, arrays)
-        _check(model)
     except (ImportError, MemoryError, ModelFileError):
         raise
     except Exception as error:
@@ -74,25 +77,42 @@ def _restore(
     saved = description["settings"].items()
     model = kind().set_params(**{k: tuple(x) if isinstance(x, list) else x for k, x in saved})
     model.check_settings()
-    types: dict[str, Any] = {"index": Index, "rows": Rows, "learned": kind.learned_type}
-    types |= {"taught": Mask, "interactions": Rows | None}
-    parts = {name: unpack(of, description[name], name, arrays) for name, of in types.items()}
-    caches = {
-        name: unpack(of, description[name], name, arrays)
-        for name, of in {"link": Link, "exposure": Exposure}.items()
-        if name in description
-    }
-    return model._over(Fitted(model.clone(), **parts, caches=caches))
+    is_old = description["format_version"] == 1
+    tree = index_of_format_1(description["index"]) if is_old else description["index"]
+    index = unpack(Index, tree, "index", arrays)
+    check_index(index)
+    if is_old:
+        parts = parts_of_format_1(description, arrays, index, kind.learned_type)
+    else:
+        types: dict[str, Any] = {"evidence": Evidence, "taught": Taught | None, "link": Link | None}
+        types["learned"] = Learned if description["taught"] is None else kind.learned_type
+        if kind.ranking_type is not None:
+            types["ranking"] = kind.ranking_type
+        parts = {name: unpack(of, description[name], name, arrays) for name, of in types.items()}
+    _check(parts, Sizes.of(index), kind.abilities)
+
+    fitted = Fitted(
+        model.clone(), index, ready(parts["evidence"]), parts["learned"], parts["taught"]
+    )
+    if is_old:
+        fitted = fitted.recipe._with_parts(fitted, "auto")
+    else:
+        fitted = replace(fitted, ranking=ready(parts.get("ranking")))
+    return model._over(replace(fitted, link=ready(parts["link"])))
 
 
-def _check(model: Model[Any]) -> None:
-    fitted = model._fitted
-    sizes, learned = check_shared_parts(fitted), fitted.learned
-    for part in (learned, *fitted.caches.values()):
-        check_all(part, sizes)
-    if model.abilities.predicts:
-        # Without these the first answer would start a fit, with settings that the file chose.
-        has_chances = learned.has_distribution or learned.link or "link" in fitted.caches
-        require(has_chances and "exposure" in fitted.caches, "the link or exposure is missing")
-    if model.abilities.writes_text:
+def _check(parts: dict[str, Any], sizes: Sizes, abilities: Abilities) -> None:
+    learned, taught = parts["learned"], parts["taught"]
+    for name, part in parts.items():
+        if part is not None and name != "learned":
+            check_all(part, sizes)
+    if taught is None:
+        require(abilities.fits_events, "what the ratings taught is missing")
+        return
+    if not isinstance(learned, Folding):
+        sizes = replace(sizes, users=taught.user_count, items=taught.item_count)
+    check_all(learned, sizes)
+    if abilities.predicts:
+        require(not learned.needs_link or parts["link"], "the link is missing")
+    if abilities.writes_text:
         require(learned.writer, "the network for text is missing")

@@ -10,14 +10,14 @@ from xdcf.atomic_write import draft_of, is_special
 from xdcf.errors import ModelFileError
 from xdcf.file_kinds import Kind
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 
 
 def write_model_file(
     path: Path,
     description: dict[str, Any],
     arrays: dict[str, Array],
-    kind: Kind | None = None,
+    kind: Kind,
     *,
     force: bool = False,
 ) -> None:
@@ -41,6 +41,7 @@ def write_model_file(
 
 
 def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The description, with the file's ``format_version`` added, and the arrays."""
     from safetensors import SafetensorError, safe_open
 
     if is_special(path):
@@ -62,7 +63,7 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     text = metadata.get("description", "")
     if _checksum(text, arrays) != metadata.get("checksum"):
         raise ModelFileError(f"{path} is damaged: its checksum does not match. Use another copy.")
-    return json.loads(text), arrays
+    return json.loads(text) | {"format_version": int(metadata["format_version"])}, arrays
 
 
 def _require_known_format(path: Path, metadata: dict[str, str]) -> None:

@@ -1,6 +1,6 @@
 """Saving a fitted model under its class's name."""
 
-from collections.abc import Callable
+from datetime import timedelta
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ import numpy as np
 
 from xdcf import models
 from xdcf.arrays import Array
-from xdcf.atomic_write import require_writable
 from xdcf.errors import ModelFileError
 from xdcf.models.state.fitted import Fitted
 from xdcf.models.storage.model_file import write_model_file
@@ -32,10 +31,7 @@ def named_class(name: str) -> Any:
     return getattr(models, name) if name in models.__all__ else _OWN_MODELS.get(name)  # type: ignore[attr-defined]
 
 
-def save_fitted(complete: Callable[[], Fitted[Any]], path: Path, force: bool) -> None:
-    """``complete`` may take as long as a fit, so the path is checked before it is called."""
-    require_writable(path, "model", force=force)
-    fitted = complete()
+def save_fitted(fitted: Fitted[Any], path: Path, force: bool) -> None:
     kind = type(fitted.recipe)
     if kind.__name__ in models.__all__ and named_class(kind.__name__) is not kind:  # type: ignore[attr-defined]
         raise ModelFileError(
@@ -45,7 +41,7 @@ def save_fitted(complete: Callable[[], Fitted[Any]], path: Path, force: bool) ->
     description = {
         "model": kind.__name__,
         "settings": {name: _plain(value) for name, value in fitted.recipe.get_params().items()},
-        **{name: pack(part, name, arrays) for name, part in fitted.parts().items()},
+        **{name: pack(part, name, arrays) for name, part in fitted.parts(1).items()},
     }
     write_model_file(path, description, arrays, "model", force=force)
 
@@ -54,6 +50,8 @@ def _plain(value: Any) -> Any:
     """A setting as JSON. Data and models given as settings are not kept."""
     if isinstance(value, tuple | list) or getattr(value, "ndim", None) == 1:
         return [_plain(part) for part in value]
+    if isinstance(value, timedelta | np.timedelta64):
+        return value / np.timedelta64(1, "s")
     if isinstance(value, np.generic):
         return value.item()
     return value if isinstance(value, str | Real) else None

@@ -7,6 +7,7 @@ A checksum finds accidents, but anyone can write a file with a right one. So ``l
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, is_dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
@@ -78,7 +79,15 @@ def sorted_rows(starts: Offsets, rows: int, columns: Codes, column_count: int) -
 def check_all(part: Any, sizes: Sizes) -> None:
     """Check a dataclass and all those inside it, innermost first."""
     for each in fields(part):
-        if is_dataclass(inner := getattr(part, each.name)):
+        value = getattr(part, each.name)
+        inside = (
+            value.values()
+            if isinstance(value, dict)
+            else value
+            if type(value) is tuple
+            else [value]
+        )
+        for inner in takewhile(is_dataclass, inside):
             check_all(inner, sizes)
     if hasattr(part, "check_shapes"):
         part.check_shapes(sizes)

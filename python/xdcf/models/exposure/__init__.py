@@ -1,1 +1,0 @@
-"""How likely each user is to pick each item up at all, learned from who rated what."""

@@ -1,0 +1,63 @@
+"""The model for purchases and clicks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from xdcf.errors import SettingError, column_option, option
+from xdcf.models.abilities import Abilities
+from xdcf.models.learned import Learned
+from xdcf.models.ranking.signals import SIGNALS
+from xdcf.models.recommender import Recommender
+from xdcf.models.settings import setting
+from xdcf.models.state.fitted import Fitted
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Ranker(Recommender[Learned]):
+    """Lists from events, for one domain or many, with nothing to tune.
+
+    Several signals score each item for a user. A blend of them, learned on held-out events, gives
+    the chance that the user picks the item. ``docs/ranker.md`` has the whole model.
+
+    Settings:
+        target: The kind of event to predict, such as ``"buy"``. Other kinds are evidence, and do
+            not count as seen. By default every kind counts.
+        holdout: What the blend learns to predict: the latest stretch of ``"time"``, each user's
+            ``"last"`` event, or ``"random"`` events. ``"auto"`` follows the split that made the
+            events; without one it is time if there are times, and random otherwise.
+        signals: The names of the signals to use, such as ``["als"]``. By default all.
+    """
+
+    target: str | None = setting(None, str)
+    holdout: Literal["auto", "time", "last", "random"] = setting(
+        "auto", choices=("auto", "time", "last", "random")
+    )
+    signals: Sequence[str] | None = None
+
+    abilities = Abilities(fits_events=True)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        names = self._signal_names
+        is_list = isinstance(names, list | tuple) and len(names) > 0
+        if names is not None and not (is_list and set(map(str, names)) <= set(SIGNALS)):
+            raise SettingError(
+                f"signals must be some of {', '.join(map(repr, SIGNALS))}, not {self.signals!r}."
+            )
+
+    @property
+    def _signal_names(self) -> Sequence[str] | None:
+        return [self.signals] if isinstance(self.signals, str) else self.signals
+
+    def _ranking_options(self, cut: str) -> dict[str, Any]:
+        holdout = cut if self.holdout == "auto" else self.holdout
+        return super()._ranking_options(holdout) | {"signals": self._signal_names}
+
+    def _fit_ranking(self, fitted: Fitted[Learned], cut: str, threads: int) -> Any:
+        if self.holdout == "time" and fitted.evidence.get(threads).now is None:
+            raise SettingError(
+                f"{option('holdout', 'time')} needs the times of the events, and these have no "
+                f"timestamp column. Name one with {column_option('timestamp')}, or leave it out."
+            )
+        return super()._fit_ranking(fitted, cut, threads)

@@ -1,0 +1,29 @@
+"""``forget``: a model without some of its users."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xdcf.arrays import UNKNOWN, Mask
+from xdcf.errors import DataError
+from xdcf.models.learned import Folding
+from xdcf.models.state.fitted import Fitted
+
+
+def without_users(fitted: Fitted[Any], gone: Mask) -> Fitted[Any]:
+    """``fitted`` must have all its parts built, or they would still hold the events of all."""
+    if gone.all() and len(gone):
+        raise DataError("These are all the model's users. To forget them, delete the model.")
+    histories = fitted.evidence.get().histories
+    events = int(histories.counts()[gone].sum())
+    index = fitted.index.narrowed(users=~gone)[0]
+    fitted = fitted.renumbered(index, np.flatnonzero(~gone).astype(np.int32))
+    learned, taught = fitted.learned, fitted.taught
+    if taught is not None and not isinstance(learned, Folding):
+        kept = taught.users >= 0
+        learned = learned.keep_users(taught.users[kept])
+        users = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, UNKNOWN)
+        taught = replace(taught, users=users, user_count=int(kept.sum()))
+    note = f"Forgot {int(gone.sum()):,} users and their {events:,} events."
+    return replace(fitted, learned=learned, taught=taught, notes=(note,))

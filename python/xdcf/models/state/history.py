@@ -1,0 +1,88 @@
+"""``history=``: events that count for one call, beside those that the model has."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Final, Self
+
+import numpy as np
+
+from xdcf.arrays import UNKNOWN, Codes, Domains, lookup
+from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
+from xdcf.data.reading.api import read_table
+from xdcf.data.reading.side_tables import is_table, read_ids
+from xdcf.data.table import Table
+from xdcf.errors import SettingError
+from xdcf.models.ranking.histories import Histories
+from xdcf.models.state.evidence import histories_of
+from xdcf.models.state.fitted import Fitted
+from xdcf.models.state.folding import takes_ratings, with_events
+
+# The name in results of someone who is given as nothing but a basket.
+VISITOR: Final = "visitor"
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The events of some users. Those whom the model lacks have codes past its own."""
+
+    users: Entities  # their IDs, and their domains
+    codes: Codes
+    events: Histories  # one for each of ``users``
+    items: tuple[IdColumn, Codes]  # as the caller gave them, and as the model knows them
+
+    @classmethod
+    def of(
+        cls, fitted: Fitted[Any], source: Any, asked: IdColumn | None, domain: int, threads: int
+    ) -> Self:
+        """``source`` is a table, or a list of the items of the one user who is ``asked`` about.
+
+        ``domain`` is the one asked about. Where users are not shared, it is also theirs.
+        """
+        index, is_basket = fitted.index, not (isinstance(source, str) or is_table(source))
+        table = _basket(source, asked) if is_basket else read_table(source, "events", guests=())
+        pairs = index.encode(table, NO_DOMAIN if index.users.shared else domain)
+        users, user = Entities.encode(
+            table.user, pairs.domain, len(index.domains), index.users.shared
+        )
+        codes = len(index.users) + np.arange(len(users), dtype=np.int32)
+        if not (is_basket and asked is None):
+            known = pairs.user >= 0
+            codes[user[known]] = pairs.user[known]
+        # An unknown item's row is left out, and may be on the scale of any domain.
+        rated = (pairs.item >= 0) & takes_ratings(fitted)[pairs.domain]
+        evidence = fitted.evidence.get(threads)
+        events = evidence.encoded(table, pairs._replace(user=user), index, rated, "history")
+        return cls(users, codes, histories_of(events, len(users), 1), (table.item, pairs.item))
+
+    def find(self, asked: IdColumn, domain: Domains, known: Codes) -> Codes:
+        """The codes of the users asked about, given those that the model has for them."""
+        places = self.users.find(asked, domain, "user")
+        return np.where(places >= 0, lookup(self.codes, places), known)
+
+    def view(self, fitted: Fitted[Any], users: Codes, threads: int) -> tuple[Fitted[Any], Codes]:
+        """A model of only these users, which knows their events here, and their codes in it.
+
+        It shares the items' arrays with the whole model, so its cost ignores the model's size.
+        """
+        involved, codes = np.unique(users, return_inverse=True)
+        order = self.codes.argsort()
+        place = lookup(order, np.searchsorted(self.codes, involved, sorter=order))
+        place[lookup(self.codes, place, UNKNOWN) != involved] = UNKNOWN
+
+        everyone = fitted.index.users
+        old = np.where(involved < len(everyone), involved, UNKNOWN)
+        homes = np.where(old >= 0, lookup(everyone.home, old), lookup(self.users.home, place))
+        index = fitted.index.with_users(replace(everyone, name=np.zeros_like(old), home=homes))
+        view = with_events(fitted.renumbered(index, old), self.events.renumbered(place), threads)
+        return view, np.where(users < 0, UNKNOWN, codes).astype(np.int32)
+
+
+def _basket(items: Any, asked: IdColumn | None) -> Table:
+    item = read_ids(items, "item")
+    if asked is None:
+        return Table(IdColumn.repeated(VISITOR, len(item)), item)
+    if len(asked) != 1:
+        raise SettingError(
+            f"A history of bare item IDs belongs to one user, not to {len(asked):,}. "
+            "Give a table of user and item."
+        )
+    return Table(asked.take(np.zeros(len(item), np.int32)), item)

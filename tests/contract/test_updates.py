@@ -1,0 +1,128 @@
+"""``fold_in`` and ``forget``, as a shop would run them each day."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import xdcf
+from tests.contract.registry import MODELS, RECOMMENDERS, make
+from tests.contract.shop import CATALOGUE, DAY, ORDERS, START, shop_model
+from tests.safety.tiny import RATINGS, answers, fitted, tiny
+from xdcf.models.storage.model_file import read_model_file
+
+FANS = np.arange(0, 150, 3)
+HIT = pd.DataFrame({"user": FANS[::2], "item": 999, "domain": "books", "rating": 5})
+HIT["timestamp"] = START + 101 * DAY
+
+
+def reopened(model, folder):
+    model.save(folder / "model.xdcf")
+    return xdcf.load(folder / "model.xdcf")
+
+
+@pytest.mark.parametrize("name", ["Ranker", "Biases", "BayesCF"])
+def test_a_new_hit_reaches_as_many_lists_as_after_a_refit(name):
+    models = make(name).fit(ORDERS).fold_in(HIT), make(name).fit(pd.concat([ORDERS, HIT]))
+    folded, refitted = ((each.recommend(FANS[1::2]).item == 999).sum() for each in models)
+    assert folded >= 0.7 * refitted > 0
+
+
+@pytest.mark.parametrize("name", RECOMMENDERS)
+def test_new_ids_leave_other_predictions_alone(name, tmp_path):
+    # These IDs sort first, so every old code moves.
+    new = pd.DataFrame({"user": "a", "item": ["a1", "b1"], "domain": "books", "rating": 5})
+    model = fitted(name)
+    folded = reopened(model.fold_in(new), tmp_path)
+    assert set(folded.recommend("a", k=99).item) == set(RATINGS.item) - {"b1"}
+    assert "a1" in set(folded.recommend("u1", k=99).item)
+    if model.abilities.predicts:
+        assert folded.predict(RATINGS).equals(model.predict(RATINGS))
+
+
+@pytest.mark.parametrize("name", ["Ranker", "Biases", "BayesCF"])
+def test_new_products_join_by_their_catalogue_rows(name, tmp_path):
+    new = CATALOGUE.tail(3).assign(item=[900, 901, 902])
+    model = reopened(shop_model(name).fold_in(item_features=new), tmp_path)
+    listed = model.recommend(range(150), k=1, allow=new.item, columns="title")
+    assert (listed.item % 3 == listed.user % 3).mean() > 0.9
+    assert set(listed.title) == set(new.title)
+    with pytest.raises(xdcf.DataError, match="holds no item features"):
+        make(name).fit(RATINGS).fold_in(item_features=new)
+
+
+@pytest.mark.parametrize("name", ["BayesCF", "CFMPM"])
+def test_the_latest_rating_wins_whenever_it_arrives(name):
+    new = HIT.head(1).assign(item=3, domain="music")
+    newer = make(name).fit(ORDERS).fold_in(new)
+    expected = newer.predict(new).iloc[0]
+    late, later = (new.assign(rating=1, timestamp=new.timestamp + x) for x in (-DAY, DAY))
+    assert newer.fold_in(late).predict(new).iloc[0] == pytest.approx(expected, abs=1e-4)
+    for row in (later, later.drop(columns="timestamp")):
+        assert newer.fold_in(row).predict(new).iloc[0] < expected - 0.05
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_batch_is_applied_once(dated, tmp_path):
+    batch = HIT if dated else HIT.drop(columns="timestamp")
+    once = reopened(shop_model("Ranker").fold_in(batch), tmp_path)
+    with pytest.warns(xdcf.XdcfWarning, match="25 events are in the model already"):
+        twice = once.fold_in(batch[::-1])
+    assert len(twice.histories) == len(ORDERS) + 25
+    assert len(once.fold_in(batch.assign(item=4)).histories) == len(ORDERS) + 50
+
+
+def test_a_batch_that_was_in_the_fit_is_skipped():
+    model, last_day = shop_model("Ranker"), ORDERS.nlargest(20, "timestamp")
+    with pytest.warns(xdcf.XdcfWarning, match="already"):
+        assert len(model.fold_in(last_day).histories) == len(ORDERS)
+    late = last_day.assign(timestamp=last_day.timestamp - 1)
+    assert len(model.fold_in(late).histories) == len(ORDERS) + 20
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_nothing_of_a_forgotten_user_is_left_in_the_file(name, tmp_path):
+    # No other size of the model is near 41, so an array that long is by user.
+    frame = pd.concat([RATINGS.assign(user=f"{copy}-" + RATINGS.user) for copy in range(6)])
+    frame = frame[frame.user != "5-u6"].replace({"user": {"2-u3": "2-secret"}})
+    side = {}
+    if name == "BayesCF":
+        side["user_features"] = pd.DataFrame({"user": frame.user.unique(), "age": range(41)})
+    model, others = tiny(name).fit(frame, **side), frame[frame.user != "2-secret"]
+    files = tmp_path / "before", tmp_path / "after"
+    model.save(files[0])
+    model.forget("2-secret").save(files[1])
+
+    assert b"secret" in files[0].read_bytes()
+    assert b"secret" not in files[1].read_bytes()
+    before, after = (read_model_file(file)[1] for file in files)
+    for key, array in before.items():
+        if array.ndim and len(array) in (41, 42, 43, len(frame)):
+            gone = len(frame) - len(others) if len(array) == len(frame) else 1
+            assert len(after[key]) == len(array) - gone, key
+    forgetful = xdcf.load(files[1])
+    if model.abilities.predicts:
+        stranger = frame[frame.user == "2-secret"]
+        expected = forgetful.predict(stranger.assign(user="stranger"), unknown="ignore")
+        with pytest.warns(xdcf.XdcfWarning, match="1 unknown user"):
+            assert forgetful.predict(stranger).equals(expected)
+    if name not in ("PCC", "CBS", "CBT", "CFOPM_2"):  # whose users lose a neighbour
+        expected, found = (answers(each, others) for each in (model, forgetful))
+        for question in expected.keys() - {"relevance"}:
+            np.testing.assert_allclose(found[question], expected[question], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["PCC", "CBS"])
+def test_the_other_users_keep_their_other_neighbours(name, train, test):
+    model, others = make(name).fit(train), test[test.user != "u1"]
+    changes = (model.forget("u1").predict(others) - model.predict(others)).abs()
+    assert 0 < changes.mean() < 0.03
+    assert changes.min() == 0
+
+
+def test_forgetting_leaves_other_lists_alone_and_names_its_mistakes():
+    model = shop_model("Ranker")
+    assert model.forget([0, 5]).recommend([1, 9]).equals(model.recommend([1, 9]))
+    with pytest.warns(xdcf.XdcfWarning, match="1 unknown user, 'ann'"):
+        assert model.forget(["ann", "3"]).notes[0].startswith("Forgot 1 users")
+    with pytest.raises(xdcf.DataError, match="all the model's users"):
+        model.forget(range(150))
