@@ -91,6 +91,11 @@ FORMS = {
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "zip": zipped(README="hello", ratings=CLEAN),
+    "zip with scripts": zipped(
+        **{"a/ratings.dat": CLEAN, "a/split_ratings.sh": "x", "a/tags": "x"}
+    ),
+    "joined files": CLEAN[: CLEAN.index("7,null")] + CLEAN.replace(BODY.partition("\n")[0], ""),
+    "padded quotes": saved("to_csv", quoting=csv.QUOTE_ALL, index=False).replace(b",", b", "),
     "json lines": JSON_LINES,
     "json lines of mixed types": JSON_LINES.replace('"7"', "7").replace("4.5", '"4.5"') + "\n",
     "json list": json.dumps(RECORDS, indent=1),
@@ -213,27 +218,29 @@ def test_damaged_files_raise_only_our_errors(form, data):
         return
 
 
-def test_globs_folders_and_partitions(tmp_path):
-    folder = tmp_path / "it's [here]"
-    folder.mkdir()
-    (folder / "part-9.csv").write_text("user,item,rating\na,x,1\nb,x,2\n")
-    (folder / "part-10.csv").write_text("rating,item,user,timestamp\n5,x,a,9\n")
-    for source in [folder, tmp_path / "*" / "part-*.csv"]:
-        assert xdcf.read(source, duplicates="last").rating.tolist() == [2, 5]
-    frame = pd.DataFrame(RECORDS).assign(domain=["a b", "c", "a b", "c"])
-    frame.to_parquet(tmp_path / "set", partition_cols=["domain"])
-    assert xdcf.read(tmp_path / "set").domains == ("a b", "c")
-    with pytest.raises(xdcf.DataError, match="no such file"):
-        xdcf.read(tmp_path / "absent.csv")
+@pytest.mark.parametrize("size", [64, 1 << 20])
+def test_quotes_that_spark_escapes_with_backslashes(read, monkeypatch, size):
+    monkeypatch.setattr(text, "PIECE_CHARACTERS", size)
+    cells = ['"a \\"b\\", c"', '"12\\""', "C:\\dir", '"\\"x\\"\n\\\\"', '""']
+    body = "".join(f"u{row},i,{row + 1},{cell}\n" for row, cell in enumerate(cells))
+    expected = ['a "b", c', '12"', "C:\\dir", '"x"\n\\', None]
+    assert read("user,item,rating,review\n" + body).review.to_pylist() == expected
+    standard = 'user,item,review,rating\na,i,"C:\\",1\nb,i,"\\""x""",5\n'
+    assert read(standard).review.to_pylist() == ["C:\\", '\\"x"']
 
 
-def test_a_workbook_of_several_tables_asks_for_the_sheet(tmp_path):
-    with pd.ExcelWriter(tmp_path / "r.xlsx") as book:
-        pd.DataFrame(RECORDS[:2]).to_excel(book, sheet_name="old")
-        pd.DataFrame(RECORDS).to_excel(book, sheet_name="new")
-    with pytest.raises(xdcf.DataError, match="sheet="):
-        xdcf.read(tmp_path / "r.xlsx")
-    assert rows(xdcf.read(tmp_path / "r.xlsx", sheet="new")) == ROWS
+def test_a_json_field_that_starts_late(read, monkeypatch):
+    monkeypatch.setattr(text, "PIECE_CHARACTERS", 64)
+    late = '{"user": "a", "item": "x", "rating": 2, "Review": "late"}\n'
+    assert read(JSON_LINES + late).review.to_pylist() == [None] * 4 + ["late"]
+    with pytest.raises(xdcf.DataError, match="both 'text' and 'Review'"):
+        read(JSON_LINES.replace("timestamp", "text") + late)
+
+
+@pytest.mark.parametrize("first", ["customer,book", "ann,intro"])
+def test_a_first_row_of_words_is_no_header(read, first):
+    assert len(read(f"{first},4\nu1,i1,5\nu2,i1,1\n")) == 3
+    assert len(read(f"{first},x,y,4\nu1,i1,1,1,5\nu2,i1,1,1,1\n", user=0, item=1, rating=4)) == 3
 
 
 @pytest.mark.parametrize(

@@ -49,12 +49,29 @@ def test_a_shifted_scale_is_the_same_scale_shifted(shift):
     assert scale_of({level + shift: n for level, n in STARS.items()}) == Scale(1 + shift, 5 + shift)
 
 
-@pytest.mark.parametrize("stray", [55, -1, 6, 10, 99, -999, 3.7, 1e300])
+@pytest.mark.parametrize("stray", [0, 0.5, 55, -1, 6, 10, 99, -999, 3.7, 1e300])
 def test_a_stray_does_not_become_the_scale(stray):
     with pytest.raises(xdcf.DataError, match=r"row 991 .*stands apart"):
         scale_of(STARS | {stray: 1})
     assert scale_of(STARS | {stray: 1}, invalid="drop") == Scale(1, 5)
     assert scale_of(STARS | {stray: 1}, missing=stray) == Scale(1, 5)
+
+
+@pytest.mark.parametrize(
+    ("counts", "stray"),
+    [
+        ({0: 8} | STARS, 0),
+        ({0: 3, 0.5: 20, 3.5: 200} | STARS, 0),
+        ({-1: 400} | dict.fromkeys(range(1, 11), 100), -1),
+        (dict.fromkeys(range(1, 8), 100) | {99: 50}, 99),
+        (dict.fromkeys(range(1, 11), 100) | {11: 1}, 11),
+        (dict.fromkeys(np.linspace(-9.9, 9.9, 99), 3) | {99: 100}, 99),
+        (STARS | {99: 2000}, 99),
+    ],
+)
+def test_strays_on_other_scales_and_in_numbers(counts, stray):
+    with pytest.raises(xdcf.DataError, match=f"the rating {stray} stands apart"):
+        scale_of(counts)
 
 
 def test_a_spike_of_zeros_is_asked_about():

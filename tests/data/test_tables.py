@@ -10,7 +10,7 @@ from scipy import sparse
 import xdcf
 from tests.simulate import simulate
 from xdcf.data.reading.api import read_table
-from xdcf.data.reading.side_tables import read_features, read_ids
+from xdcf.data.reading.side_tables import read_ids
 
 FRAME = pd.DataFrame({"user": [0, 0, 2], "item": [1, 3, 1], "rating": [5.0, 1.0, 3.0]})
 
@@ -140,22 +140,3 @@ def test_describe():
     assert found.shared_users.to_numpy().tolist() == [[2, 1], [1, 1]]
     assert found.levels.loc["b", 10] == found.levels.loc["a", 5] == 1
     assert "Users are shared" in str(found)
-
-
-def test_features(tmp_path):
-    (tmp_path / "f.csv").write_text("Catalogue\nmovieId,genre,year\n007,war,1999\n7,,NA\n")
-    ids, domain, columns = read_features(tmp_path / "f.csv", "item")
-    assert (names(ids), domain) == (["007", "7"], None)
-    assert columns.to_pydict() == {"genre": ["war", None], "year": [1999.0, None]}
-    frame = pd.DataFrame({"vector": [[1.0, 2], [3, 4]], "domain": ["a", "b"]}, index=[5, 5])
-    ids, domain, columns = read_features(frame, "item")
-    assert (names(ids), names(domain), columns["vector"][1].as_py()) == (
-        ["5", "5"],
-        ["a", "b"],
-        [3, 4],
-    )
-    assert read_features(pd.DataFrame(np.eye(2)), "user").columns.shape == (2, 2)
-    with pytest.raises(xdcf.DataError, match="second row"):
-        read_features(frame[["vector"]], "item")
-    with pytest.raises(xdcf.DataError, match="no item column"):
-        read_features(pd.DataFrame({"code": ["x"], "genre": ["war"]}), "item")

@@ -1,11 +1,9 @@
 """Text IDs and their integer codes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cache, cached_property
 from typing import Any, Final, Self
-from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -25,30 +23,12 @@ from xdcf.arrays import (
     runs,
     starts_of,
 )
+from xdcf.data.id_types import OBJECT_TYPES, common_type, have_type
 from xdcf.errors import DataError
 
 NO_DOMAIN: Final = -1
 # The name of the user in a guest's row. It is never given a code.
 GUEST: Final = ""
-
-# Every ID is kept as text. Beside "text" and "integer", which Arrow holds, these are the types
-# in which a caller may have given them, each with the way back from the text.
-_FROM_TEXT: Final[dict[str, Callable[[str], Any]]] = {
-    "big integer": int,
-    "float": float,
-    "decimal": Decimal,
-    "uuid": UUID,
-    "bytes": lambda name: name.encode().decode("unicode_escape").encode("latin-1"),
-}
-_WHOLE: Final = "0|-?[1-9][0-9]"
-_SPELLINGS: Final = {
-    "integer": f"^({_WHOLE}{{0,17}})$",
-    "big integer": f"^({_WHOLE}*)$",
-    "float": rf"^({_WHOLE}{{0,14}})(\.[0-9]*[1-9])?$",
-    "decimal": rf"^({_WHOLE}*)(\.[0-9]*[1-9])?$",
-    "uuid": "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$",
-    "bytes": r"^([^\\]|\\\\|\\x[89a-f][0-9a-f])*$",
-}
 
 
 @dataclass(frozen=True)
@@ -86,9 +66,9 @@ class IdColumn:
     def values(self, rows: Array | slice = slice(None)) -> Any:
         """The IDs in these rows as a column for pandas, in the type that the caller gave them."""
         ids = self.ids(rows)
-        if self.id_type not in _FROM_TEXT:
+        if self.id_type not in OBJECT_TYPES:
             return as_column(ids)
-        distinct, restore = ids.dictionary_encode(), _FROM_TEXT[self.id_type]
+        distinct, restore = ids.dictionary_encode(), OBJECT_TYPES[self.id_type][0]
         values = [restore(name) if name else None for name in distinct.dictionary.to_pylist()]
         return pd.Series(values).to_numpy()[distinct.indices.to_numpy()]
 
@@ -166,12 +146,10 @@ class Entities:
         name, names = _renumbering(named)[self.name[keep]], self.names.filter(named)
         return replace(self, names=names, name=name, home=self.home[keep]), _renumbering(keep)
 
-    def typed_as(self, id_type: str) -> Self:
-        """With this type if every ID is one as it is written, as 7 and 1.5 are but 007 is not."""
-        if id_type in (self.id_type, "text"):
-            return replace(self, id_type=id_type)
-        fits = pc.all(pc.match_substring_regex(self.names, _SPELLINGS[id_type])).as_py()
-        return replace(self, id_type=id_type) if fits else self
+    def check_id_type(self) -> None:
+        """Raise a ValueError if a model file gives the IDs a type that they do not have."""
+        if not have_type(self.names, self.id_type):
+            raise ValueError("the IDs are not of their type")
 
     @cached_property
     def largest_domain(self) -> np.int16:
@@ -275,15 +253,6 @@ def concatenate(columns: list[IdColumn]) -> IdColumn:
     codes = [place[column.codes] for place, column in zip(places, columns, strict=False)]
     id_type = common_type({column.id_type for column in columns if len(column)})
     return IdColumn(merged.dictionary, np.concatenate(codes), id_type)
-
-
-def common_type(id_types: set[str]) -> str:
-    """The type in which IDs of all these types can be given back."""
-    if len(id_types) > 1:
-        id_types = id_types - {"integer"}
-        if not id_types <= {"big integer", "float", "decimal"}:
-            return "text"
-    return next(iter(id_types)) if len(id_types) == 1 else "text"
 
 
 def _as_integers(names: pa.LargeStringArray) -> pa.Int64Array:

@@ -6,6 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from xdcf.arrays import Codes, Domains
+from xdcf.data.id_types import have_type
 from xdcf.data.ids import GUEST, NO_DOMAIN, Entities, IdColumn, concatenate
 from xdcf.data.index import MAX_DOMAINS, Index
 from xdcf.data.table import Table
@@ -72,7 +73,9 @@ def widen(index: Index, newcomers: list[Newcomers]) -> tuple[Index, Codes, Codes
         joined, codes = Entities.encode(
             concatenate(columns), np.concatenate(homes), len(names), old.shared
         )
-        return joined.typed_as(old.id_type), codes[: len(old)]
+        # A text file's 7 is the 7 of a model whose IDs are integers, and comes back as one.
+        id_type = old.id_type if have_type(joined.names, old.id_type) else joined.id_type
+        return replace(joined, id_type=id_type), codes[: len(old)]
 
     (users, user), (items, item) = join("user", index.users), join("item", index.items)
     return replace(wider, users=users, items=items), user, item, moved

@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 from xdcf.data.events import Events
 from xdcf.data.index import Sharing
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading.prepare import Duplicates, Policy, as_domain, prepare
+from xdcf.data.reading.prepare import Duplicates, Policy, prepare
 from xdcf.data.reading.rating_checks import Likes, Scales
 from xdcf.data.reading.rows import Holds, read_parts
 from xdcf.data.reading.side_tables import read_ids as read_ids
@@ -103,14 +103,10 @@ def combine(
     if "" in names or len(set(names)) < len(names):
         raise SettingError(f"Each domain needs a name of its own, which {names} do not give.")
     policy = replace(_pop_policy(options), shared=shared)
-    named: list[Source] = []
+    parts: list[Source] = []
     for name, data in zip(names, sources.values(), strict=True):
-        named += [replace(source, label=name) for source in as_sources(data, **options)]
-    parts, held = read_parts(named, holds, options)
-    for part in parts:
-        as_domain(part, str(part.source.label))
-    del part
-    return prepare(parts, held, policy)
+        parts += [replace(source, in_domain=name) for source in as_sources(data, **options)]
+    return prepare(*read_parts(parts, holds, options), policy)
 
 
 def read_table(source: Any, holds: Holds = "ratings", **options: Any) -> Table:

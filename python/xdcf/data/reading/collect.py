@@ -80,6 +80,8 @@ def collect(source: Source, wanted: Wanted, keep_others: bool = False) -> Collec
         each = collectors.pop(role)  # so that its parts are freed before the next is joined
         is_ids = isinstance(each, IdCollector)
         result.columns[role] = each.finish(result.from_text) if is_ids else each.finish()
+    if source.in_domain is not None:
+        result.columns["domain"] = source.domain_column(result.columns.get("domain"), faults.rows)
     if result.from_text and len(wanted.required) > 1:
         _skip_headers_and_totals(result)
     return result

@@ -155,7 +155,11 @@ def _by_name(wanted: Wanted, header: tuple[str, ...], source: str) -> dict[str, 
     def only(role: str, places: list[int]) -> int:
         if len(places) > 1:
             first, second = header[places[0]], header[places[1]]
-            choice = column_option(role, places[0] if first == second else first)
+            choice = (
+                column_option(role, first)
+                if first != second
+                else _by_number(role, places[0], source)
+            )
             raise DataError(
                 f"{source}: both {first!r} and {second!r} could be the {role} column. Drop one, or "
                 f"choose as in {choice}."
@@ -188,7 +192,10 @@ def _by_place(wanted: Wanted, block: Block, found: dict[str, int]) -> dict[str, 
     """User, item, rating and timestamp, in that order, over the columns that are still free."""
     free = [at for at in block.unnamed if at not in found.values()]
     if len(wanted.required) == 1:
-        return {wanted.required[0]: 0} if block.unnamed == free == [0] else {}
+        if block.unnamed == free == [0]:
+            return {wanted.required[0]: 0}
+        pairs = block.typed and free == [0, 1] and "user" in wanted.optional
+        return {"user": 0, "item": 1} if pairs else {}
 
     def mostly(at: int, pattern: str) -> bool:
         cells = block.sample(at)
@@ -213,7 +220,7 @@ def _by_place(wanted: Wanted, block: Block, found: dict[str, int]) -> dict[str, 
         first = [block.sample(at)[0] for at in block.unnamed[:20]]
         places = {"user": 0, "item": 1, "rating": len(block.unnamed) - 1}
         numbers = advice(", ", " ").join(
-            column_option(role, places[role]) for role in wanted.required
+            _by_number(role, places[role], block.name) for role in wanted.required
         )
         raise DataError(
             f"{block.name} has no header, and its {len(block.unnamed)} columns are not just user, "
@@ -252,6 +259,10 @@ def _no_column(wanted: Wanted, role: str, block: Block) -> str:
             'row, as pandas does with frame.assign(user="me").'
         )
     return text + _wide_advice(block)
+
+
+def _by_number(role: str, at: int, source: str) -> str:
+    return advice(column_option(role, at), column_option(role, f"{source}={at}"))
 
 
 def no_such_column(name: str, header: Row, role: str, column: Column) -> str:

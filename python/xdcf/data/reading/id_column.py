@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 
 from xdcf import _core
 from xdcf.arrays import Array, Codes
-from xdcf.data.ids import IdColumn, buffers, common_type
+from xdcf.data.id_types import common_type
+from xdcf.data.ids import IdColumn, buffers
 from xdcf.data.reading.faults import Faults
+from xdcf.data.reading.formats.tables import BIG_INTEGER
 from xdcf.data.reading.text_column import TEXT, as_text, wrong_type
 
 # What a spreadsheet or a stray quote does to an ID: its pattern, the problem and the advice.
@@ -77,7 +79,9 @@ class IdCollector:
         if pa.types.is_floating(kind):
             return *_each(array, lambda number: str(number).removesuffix(".0")), "float"
         if pa.types.is_decimal(kind):
-            return *_each(array.cast(TEXT), _plain_decimal), "decimal"
+            return *_each(
+                array.cast(TEXT), _plain_decimal
+            ), "big integer" if kind == BIG_INTEGER else "decimal"
         if getattr(kind, "extension_name", None) == "arrow.uuid":
             return *_each(array.storage, lambda raw: str(UUID(bytes=raw))), "uuid"
         if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):

@@ -8,7 +8,6 @@ import numpy as np
 
 from xdcf.arrays import Mask
 from xdcf.data.events import Events
-from xdcf.data.ids import IdColumn
 from xdcf.data.index import MAX_DOMAINS, UNNAMED, Sharing
 from xdcf.data.overlap import check_overlap
 from xdcf.data.ratings import Ratings
@@ -49,6 +48,8 @@ def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
     """Join the parts, as ratings or events. ``parts`` is emptied, so that its arrays are freed."""
     faults, earlier = Faults(), parts[0].source.data
     for part in parts:
+        if part.source.in_domain is not None and not len(part.table):
+            raise DataError(f"The source for {part.source.in_domain!r} has no rows.")
         faults.append(part.faults)
     shared = policy.shared or (earlier.index.shared if isinstance(earlier, Events) else "users")
     drop = all(part.source.invalid == "drop" for part in parts)
@@ -91,20 +92,6 @@ def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
     return replace(
         events, returns=returns, notes=tuple(dict.fromkeys(faults.notes)), sources=sources
     )
-
-
-def as_domain(part: Part, name: str) -> None:
-    """Put all the rows of a part in one domain."""
-    table = part.table
-    if not len(table):
-        raise DataError(f"The source for {name!r} has no rows.")
-    if table.domain is not None and len(table.domain.used_names()) > 1:
-        raise DataError(
-            f"The source for {name!r} holds several domains of its own. Read it alone, or make it "
-            f"one domain with {column_option('domain', False)}."
-        )
-    part.table = replace(table, domain=IdColumn.repeated(name, len(table)))
-    part.scales = {name: next(iter(part.scales.values()))} if len(part.scales) == 1 else {}
 
 
 def _file_names(parts: list[Part]) -> tuple[str, ...]:

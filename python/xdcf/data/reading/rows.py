@@ -98,16 +98,17 @@ def _read_part(source: Source, wanted: Wanted) -> Part:
         for role in wanted.optional
         if getattr(source, role) is False
     }
-    part = Part(source, replace(table, **ignored), Collected())
+    table = replace(table, **ignored)
+    table = replace(table, domain=source.domain_column(table.domain, len(table)))
+    part = Part(source, table, Collected())
     part.faults.extend(
         Block(Origin("The data", labels=table.labels), (), pa.nulls, range(1, len(table) + 1))
     )
     if isinstance(data, Events):
         part.faults.notes += data.notes
         part.returns = data.returns
-        part.scales = (
-            data.scales if getattr(data, "has_scale", True) and source.missing is None else {}
-        )
+        if getattr(data, "has_scale", True) and source.missing is None:
+            part.scales = {source.in_domain or name: each for name, each in data.scales.items()}
     return part
 
 

@@ -1,14 +1,16 @@
 """A file or a table, with the options that say how it is written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Real
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from xdcf.data.ids import IdColumn
 from xdcf.data.reading.columns import USUAL_NAMES, Column, Wanted
-from xdcf.errors import SettingError, column_option, option
+from xdcf.errors import DataError, SettingError, column_option, option
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +21,7 @@ class Source:
         data: Anything that ``read`` takes.
         user, item, rating, timestamp, domain, review, event, quantity: A column's name, or its
             number from 0. A name applies only if there is such a column. ``False`` ignores one.
-        encoding: That of a text file, if it is not UTF-8.
+        encoding: That of a text file, if it is not UTF-8, or a dict of them by path.
         date_format: That of the dates, as for ``strptime``, where day and month are unclear.
         sheet: The name of a workbook's sheet.
         quoted: ``False`` if a quote in a text file is a character like any other. ``True`` trusts
@@ -28,7 +30,7 @@ class Source:
         guests: The user IDs that stand for any guest. By default, one such as 0 that is far busier
             than every other.
         invalid: ``"drop"`` leaves out the rows that would be errors.
-        label: What messages call a table in memory.
+        in_domain: The name of the one domain that all its rows are in.
         matched: Filled in by reading, with each role whose named column was found.
     """
 
@@ -42,14 +44,14 @@ class Source:
     review: Column = None
     event: Column = None
     quantity: Column = None
-    encoding: str | None = None
+    encoding: str | Mapping[Any, str] | None = None
     date_format: str | None = None
     sheet: str | None = None
     quoted: bool | None = None
     missing: float | Sequence[float] | None = None
     guests: Any = None
     invalid: Literal["raise", "drop"] = "raise"
-    label: str | None = None
+    in_domain: str | None = None
     matched: set[str] = field(default_factory=set, repr=False)
 
     def __post_init__(self) -> None:
@@ -69,6 +71,22 @@ class Source:
     def missing_codes(self) -> list[Any]:
         missing = [] if self.missing is None else self.missing
         return list(missing) if np.iterable(missing) else [missing]
+
+    def encoding_of(self, file: Any) -> str | None:
+        if not isinstance(self.encoding, Mapping):
+            return self.encoding
+        return next((name for path, name in self.encoding.items() if Path(path) == file), None)
+
+    def domain_column(self, own: IdColumn | None, rows: int) -> IdColumn | None:
+        """The domain of each row, given the source's own column."""
+        if self.in_domain is None:
+            return own
+        if own is not None and len(own.used_names()) > 1:
+            raise DataError(
+                f"The source for {self.in_domain!r} holds several domains of its own. Read it "
+                f"alone, or make it one domain with {column_option('domain', False)}."
+            )
+        return IdColumn.repeated(str(self.in_domain), rows)
 
     def wanting(self, wanted: Wanted) -> Wanted:
         """``wanted`` with the columns that were chosen here."""

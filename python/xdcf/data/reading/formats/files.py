@@ -93,7 +93,7 @@ def read_blocks(source: Source, wanted: Wanted) -> Iterator[Block]:
                 else read_blocks(replace(source, data=part), wanted)
             )
     else:
-        name = "The table" if source.label is None else f"The table {source.label!r}"
+        name = "The table" if source.in_domain is None else f"The table {source.in_domain!r}"
         yield table_block(data, name, wanted)
 
 
@@ -101,9 +101,10 @@ def _read_file(file: Any, source: Source, wanted: Wanted) -> Iterator[Block]:
     name, rows = str(file if isinstance(file, Path) else getattr(file, "name", "The file")), 0
     with _reporting_damage(name), ExitStack() as stack:
         stream = stack.enter_context(file.open("rb")) if isinstance(file, Path) else file
+        encoding = source.encoding_of(file)
         if isinstance(stream, io.TextIOBase):
-            stream, source = io.BytesIO(stream.read().encode()), replace(source, encoding=None)
-        for block in _read_stream(stream, name, source, wanted, stack):
+            stream, encoding = io.BytesIO(stream.read().encode()), None
+        for block in _read_stream(stream, name, encoding, source, wanted, stack):
             rows += len(block) - len(block.malformed)
             if block.lines_read > _MOST_UNUSABLE_LINES + _LINES_PER_ROW * rows:
                 raise DataError(
@@ -114,7 +115,7 @@ def _read_file(file: Any, source: Source, wanted: Wanted) -> Iterator[Block]:
 
 
 def _read_stream(
-    stream: Any, name: str, source: Source, wanted: Wanted, stack: ExitStack
+    stream: Any, name: str, encoding: str | None, source: Source, wanted: Wanted, stack: ExitStack
 ) -> Iterator[Block]:
     for _ in range(_MOST_LAYERS + 1):
         if not hasattr(stream, "peek"):
@@ -147,7 +148,7 @@ def _read_stream(
         table = (pa.ipc.open_file if magic[0] != 0xFF else pa.ipc.open_stream)(stream).read_all()
         table.validate(full=True)
         return iter([replace(table_block(table, name, wanted), origin=origin)])
-    pieces = stack.enter_context(closing(read_pieces(stream, name, source.encoding)))
+    pieces = stack.enter_context(closing(read_pieces(stream, name, encoding)))
     first = next(pieces, None)
     if first is None or (first.text.isspace() and next(pieces, None) is None):
         return iter([empty_block(origin)])

@@ -9,8 +9,8 @@ from xdcf.data.reading.columns import Wanted
 from xdcf.data.reading.formats.block import Row, is_number, numbered
 
 _MOST_TITLE_ROWS: Final = 30
-# A list of IDs with no header could begin with one of these.
-_PLAIN_WORDS: Final = ("movie", "book", "song", "track", "game")
+# Usual names of columns that are as likely to be IDs or cells.
+_PLAIN_WORDS: Final = ("customer", "member", "movie", "book", "product", "song", "track", "game")
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,18 @@ def known_layout(rows: Sequence[Row], wanted: Wanted) -> Layout | None:
     header, above = rows[at], [row for row in rows[:at] if row]
     below = [row for row in rows[at + 1 :] if row]
     # A title can name the columns too, and so can a row of data, such as "7,Book,3.5".
-    if len(header) > 1 and below and max(map(len, below)) == 1 and len(wanted.required) > 1:
+    as_wide = [row for row in above if len(row) >= len(header) and all(row[1:])]
+    if any(scores[at] == 1 or any(map(is_number, row[2:])) for row in as_wide):
         return None
-    if len(header) == 1 and (usual_width(below) > 1 or header[0].lower() in _PLAIN_WORDS):
-        return (
-            None
-            if not all(len(row) == 1 and _has_digit(row[0]) for row in below)
-            else Layout(header, at + 1)
-        )
-    full = [row for row in above if len(row) >= len(header) and all(row[1:])]
-    if any(scores[at] == 1 or any(map(is_number, row[2:])) for row in full):
-        return None
-    if len(wanted.required) > 1 and len(header) > 2 and is_number(header[2]):
-        return None
-    return Layout(header, at + 1, len(above))
+    sure = _sure_names(header, wanted)
+    if len(header) == 1:
+        fits = usual_width(below) < 2 and (sure or all(_has_digit(row[0]) for row in below))
+    elif len(wanted.required) == 1:
+        fits = bool(sure) or not any(map(is_number, header))
+    else:
+        numbers = any(map(is_number, header[2:3] if sure else header))
+        fits = not numbers and max(map(len, below), default=2) > 1
+    return Layout(header, at + 1, len(above)) if fits else None
 
 
 def unknown_layout(rows: Sequence[Row]) -> Layout:
@@ -73,7 +71,8 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 def _is_header(first: Row, rest: Sequence[Row]) -> bool:
     """A header holds no number, and has no digits where nearly all other rows have some."""
-    if not first[0] or (len(first) > 4 and Wanted(("user", "item")).score(first[:1])):
+    wide = len(first) > 4 and _sure_names(first[:1], Wanted(("user",)))
+    if not first[0] or wide:
         return True  # of a wide table, whose other columns may be named by numbers
     if any(map(is_number, first)):
         return False
@@ -82,6 +81,10 @@ def _is_header(first: Row, rest: Sequence[Row]) -> bool:
     wordy = [at for at, cell in enumerate(first) if not _has_digit(cell)]
     columns = [[row[at] for row in rest if at < len(row) and row[at]] for at in wordy]
     return len(wordy) > 1 and any(sum(map(_has_digit, x)) > 0.9 * len(x) for x in columns)
+
+
+def _sure_names(row: Row, wanted: Wanted) -> int:
+    return wanted.score([cell for cell in row if cell.lower() not in _PLAIN_WORDS])
 
 
 def _has_digit(cell: str) -> bool:

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from xdcf.data.reading.columns import Wanted
 from xdcf.data.reading.formats.block import Block, Origin, numbered
 from xdcf.errors import DataError
 
+# Holds Python's integers that outgrow 64 bits.
+BIG_INTEGER: Final = pa.decimal256(76)
 # The names of a table's columns, the way to each by its place, and the number of rows.
 Columns: TypeAlias = tuple[Sequence[Any], Callable[[int], Any], int]
 
@@ -62,13 +65,16 @@ def _converted(values: Any) -> pa.Array:
     failures = pa.ArrowException, OverflowError, TypeError, UnicodeError
     with suppress(*failures):
         array = pa.array(values, from_pandas=True)
-        # Arrow would turn text among bytes into bytes.
-        if array.type != pa.binary() or not any(isinstance(value, str) for value in values):
+        # Arrow would turn text among bytes into bytes, and times among dates into dates.
+        lost = {pa.types.is_binary: str, pa.types.is_date: datetime}
+        if not any(isinstance(x, lost[test]) for test in lost if test(array.type) for x in values):
             return array
     if all(type(value) is int for value in values):
-        for kind in (pa.uint64(), pa.decimal256(76)):
+        for kind in (pa.uint64(), BIG_INTEGER):
             with suppress(*failures):
                 return pa.array(values, kind)
+    if any(isinstance(value, complex) for value in values):
+        raise DataError("A column cannot be of the type complex.")
     if isinstance(values, pd.Categorical):
         return to_arrow(np.asarray(values))
     return pa.array([_as_text(value) for value in values], pa.large_string())

@@ -45,7 +45,7 @@ def read_pieces(stream: IO[bytes], name: str, encoding: str | None) -> Generator
             rest = file.readline(longest)
             if len(rest) == longest:
                 line += text.count("\n")
-                raise DataError(f"{name}, line {line}: a line may have {longest:,} characters.")
+                raise DataError(f"{name}, line {line}: over {longest:,} characters, the limit.")
             text += rest if (rest or text).endswith("\n") else rest + "\n"
             yield Piece(utf8 := text.encode(), line)
             line += int(np.count_nonzero(np.frombuffer(utf8, np.uint8) == ord("\n")))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from xdcf.data.reading.columns import Wanted
 from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row
 from xdcf.data.reading.formats.header import known_layout, unknown_layout
-from xdcf.errors import DataError, option
+from xdcf.errors import DataError, advice, option
 
 # Each cell takes microseconds, so these bound the time that a small file can take. Real workbooks
 # are packed 5 to 20 times, and a full sheet has 1,048,576 rows.
@@ -38,7 +38,7 @@ def read_workbook(
         raise DataError(f"{name} is empty.")
     # A name given for a whole call need not fit a workbook that has only one sheet.
     if sheet not in filled and len(fitting if sheet is None else filled) > 1:
-        choice = option("sheet", fitting[0])
+        choice = option("sheet", advice(fitting[0], f"{name}={fitting[0]}"))
         raise DataError(f"{name} has the sheets {filled}. Choose one of them, as in {choice}.")
     title = sheet if sheet in filled else fitting[0]
     layout = known_layout(samples[title], wanted) or unknown_layout(samples[title])
