@@ -101,10 +101,45 @@ def test_generated_text(name, source, note):
     assert source != "DHCD" or scores["distinct"] >= 0.5
 
 
+def quoted(lists, train):
+    """Each entry's quotes as one text."""
+    sentences = xdcf.quotes(lists, train).quote.groupby(level=0)
+    return sentences.agg(" ".join).reindex(lists.index, fill_value="")
+
+
+@pytest.mark.slow
+@pytest.mark.table("Quotes beside generated text, for 1,000 held-out pairs")
+@pytest.mark.parametrize("length", ["default", "each pair's shorter"])
+def test_quotes_beat_generated_text(length, note):
+    """Both follow DHCD's predicted rating, and know only the training reviews."""
+    train, test = task(INSTRUMENTS)
+    test, model = test.sample(1000, random_state=0), fitted(xdcf.DHCD, INSTRUMENTS)[0]
+    written = model.generate(test)
+    texts = quoted(test[["user", "item"]].assign(rating=model.predict(test)), train)
+    if length != "default":
+        limits = np.minimum(*(each.str.split().str.len() for each in (texts, written)))
+        texts, written = (
+            pd.Series([" ".join(text.split()[:n]) for text, n in zip(each, limits, strict=True)])
+            for each in (texts, written)
+        )
+    ours, theirs = (xdcf.text_scores(each, test.review) for each in (texts, written))
+    words, dhcd_words = (each.str.split().str.len().mean() for each in (texts, written))
+    note(length=length, words=words, **ours, dhcd_words=dhcd_words, dhcd_rouge_1=theirs.rouge_1)
+    assert words <= dhcd_words
+    assert ours.rouge_1 > theirs.rouge_1
+
+
+@pytest.mark.table("Quotes for ten items for each user")
+def test_quotes_time(timed):
+    train = task(INSTRUMENTS)[0]
+    lists = xdcf.BayesCF().fit(train).recommend()
+    timed(lambda: xdcf.quotes(lists, train), task=f"{len(lists):,} entries", library="xdcf")
+
+
 @pytest.mark.slow
 @pytest.mark.table("The rating that a ridge regression reads in the text")
-@pytest.mark.parametrize("source", ["real reviews", "DHCD", "DHCD, guidance=0"])
-def test_mood(source, note):
+@pytest.mark.parametrize("source", ["real reviews", "DHCD", "DHCD, guidance=0", "quotes"])
+def test_tone(source, note):
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import Ridge
     from sklearn.pipeline import make_pipeline
@@ -115,7 +150,9 @@ def test_mood(source, note):
     note(text=source)
     for rating in range(1, 6):
         texts = test.review[test.rating == rating]
-        if source != "real reviews":
+        if source == "quotes":
+            texts = quoted(test.sample(200, random_state=0).assign(rating=rating), train)
+        elif source != "real reviews":
             settings = {"guidance": 0} if "guidance" in source else {}
             model = fitted(xdcf.DHCD, INSTRUMENTS)[0]
             texts = model.generate(test.sample(200, random_state=0), rating=rating, **settings)

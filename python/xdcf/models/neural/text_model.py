@@ -100,7 +100,7 @@ class TextModel(NeuralModel[N]):
             top_p,
             guidance,
         )
-        table = read_table(pairs, rated=False)
+        table = read_table(pairs, "pairs")
         codes = self._encode(table, unknown if self._writer.shape.factors else "ignore")
         stars = self._stars_to_follow(codes) if rating is None else self._given_stars(codes, rating)
         texts = self._writer.write(codes, stars, decoding, self.device, self._threads)
@@ -116,7 +116,7 @@ class TextModel(NeuralModel[N]):
             ratings: A table or file of users, items and reviews.
             unknown: Whether to ``"warn"`` of new IDs, ``"raise"`` or ``"ignore"`` them.
         """
-        table, writer = read_table(ratings, rated=False), self._writer
+        table, writer = read_table(ratings, "pairs"), self._writer
         if table.review is None:
             raise DataError("These rows have no review column, so there is no text to score.")
         pairs = self._encode(table, unknown if writer.shape.factors else "ignore")

@@ -1,0 +1,5 @@
+"""Real sentences from reviews, chosen for each entry of a list."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

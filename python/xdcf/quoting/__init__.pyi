@@ -1,0 +1,3 @@
+from .api import quotes
+
+__all__ = ["quotes"]

@@ -1,0 +1,128 @@
+"""``quotes``: matches a list's entries with their reviews, and gives the table of sentences."""
+
+from dataclasses import replace
+from typing import Any, Final
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from xdcf.arrays import UNKNOWN, Array, Codes, Doubles
+from xdcf.data.ids import IdColumn, as_column
+from xdcf.data.reading.api import read_table
+from xdcf.data.reading.source import as_sources
+from xdcf.data.table import Table
+from xdcf.errors import DataError, column_option, warn
+from xdcf.models.settings import Rule
+from xdcf.quoting.choice import choose
+from xdcf.quoting.reviews import Reviews
+from xdcf.runtime import progress, serial_blas
+
+# Bounds the memory for an item that is in many lists.
+_ENTRIES_AT_ONCE: Final = 256
+
+
+def quotes(lists: Any, reviews: Any, *, sentences: int = 4, max_words: int = 50) -> pd.DataFrame:
+    """Real sentences from each listed item's reviews, chosen for the user.
+
+    They cover what is usually said of the item and what the user usually writes about. None is the
+    user's own, and none holds contact details.
+
+    Args:
+        lists: A table or file of users and items, such as ``recommend`` gives. The sentences' tone
+            follows its ``rating`` column, or else the item's mean rating.
+        reviews: A table or file of users, items and reviews, with ratings if there are any.
+        sentences: The most sentences for one entry.
+        max_words: The most words in all of one entry's sentences.
+
+    Returns:
+        A row for each sentence, best first, under its entry's index in ``lists``. It has the
+        entry's IDs, the ``quote``, and ``row``: its review's position in ``reviews``, from 0.
+        An item that nobody else has reviewed has no rows.
+    """
+    Rule(int, low=1, high=100).check("sentences", sentences)
+    Rule(int, low=1, high=10_000).check("max_words", max_words)
+    entries, written = _read(lists, reviews)
+    if written.review is None:
+        raise DataError(
+            f"The reviews have no column of text. Name it with {column_option('review')}."
+        )
+    review_item, item = _item_codes(written, entries)
+    user = _codes_in(entries.user, written.user)
+    rating, wanted = _ratings(written, review_item, entries, item)
+
+    read = Reviews.of(written.review, written.user.codes, review_item, rating, user, item)
+    chosen = np.full((len(entries), sentences), UNKNOWN)
+    with serial_blas():
+        for batch in progress(_batches(item), "Choosing quotes"):
+            chosen[batch] = choose(
+                read, item[batch[0]], user[batch], wanted[batch], sentences, max_words
+            )
+    entry, sentence = (chosen >= 0).nonzero()[0], chosen[chosen >= 0]
+    if len(entries) and not len(read.by_item.columns):
+        warn(
+            f"No listed item has a review, so there are no quotes. The lists' items look like "
+            f"{entries.item.names[0].as_py()!r}."
+        )
+    ids = {"user": entries.user, "item": entries.item, "domain": entries.domain}
+    columns = {name: column.values(entry) for name, column in ids.items() if column is not None}
+    columns["quote"] = as_column(read.sentences.text.take(sentence))
+    columns["row"] = read.row[read.sentences.review[sentence]]
+    return pd.DataFrame(columns, entry if entries.labels is None else entries.labels[entry])
+
+
+def _read(lists: Any, reviews: Any) -> tuple[Table, Table]:
+    # Returns and invalid rows would be left out, and move the rows after them.
+    options: dict[str, Any] = {
+        "timestamp": False,
+        "event": False,
+        "quantity": False,
+        "invalid": "raise",
+    }
+    sources = as_sources(lists, rating="rating", **options)
+    entries = read_table(sources, "events")
+    if not any("rating" in source.matched for source in sources):  # a list's score is no rating
+        entries = replace(entries, rating=None)
+    return entries, read_table(reviews, "events", **options)
+
+
+def _codes_in(column: IdColumn, known: IdColumn) -> Codes:
+    """Each row's code among the names of ``known``, or -1."""
+    return pc.index_in(column.names, known.names).fill_null(UNKNOWN).to_numpy()[column.codes]
+
+
+def _item_codes(written: Table, entries: Table) -> tuple[Codes, Codes]:
+    """The item of each review and of each entry. Where both name domains, these must match too."""
+    known, asked = written.item.codes, _codes_in(entries.item, written.item)
+    if written.domain is None or entries.domain is None:
+        return known, asked
+    domain = _codes_in(entries.domain, written.domain)
+    codes, keys = pd.factorize(known.astype(np.int64) << 32 | written.domain.codes)
+    found = pd.Index(keys).get_indexer(pd.Index(asked.astype(np.int64) << 32 | domain))
+    return codes.astype(np.int32), found.astype(np.int32)
+
+
+def _ratings(
+    written: Table, review_item: Codes, entries: Table, item: Codes
+) -> tuple[Doubles, Doubles]:
+    """The rating of each review and the one wanted for each entry, from 0 to 1 in each domain."""
+    if written.rating is None or not len(written):
+        return np.full(len(written), np.nan), np.full(len(entries), np.nan)
+    domain = np.zeros(len(written)) if written.domain is None else written.domain.codes
+    by_domain = pd.Series(written.rating).groupby(domain)
+    scales = pd.DataFrame({"low": by_domain.transform("min"), "high": by_domain.transform("max")})
+    own = scales.assign(rating=written.rating)
+    asked = own.groupby(review_item).mean().reindex(item)
+    if entries.rating is not None:
+        asked["rating"] = np.where(np.isnan(entries.rating), asked.rating, entries.rating)
+    rating, wanted = (((x.rating - x.low) / (x.high - x.low)).clip(0, 1) for x in (own, asked))
+    return rating.to_numpy(), wanted.to_numpy()
+
+
+def _batches(item: Codes) -> list[Array]:
+    """The entries whose items have reviews, in batches of one item."""
+    known = np.flatnonzero(item >= 0)
+    order = known[np.argsort(item[known], kind="stable")]
+    first = np.diff(item[order], prepend=UNKNOWN) != 0
+    first[::_ENTRIES_AT_ONCE] = True
+    return np.split(order, np.flatnonzero(first))[1:]

@@ -1,0 +1,125 @@
+"""The reviews that some lists call for, and what they show of words and of tone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Final, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xdcf.arrays import (
+    Codes,
+    Doubles,
+    Floats,
+    Mask,
+    Offsets,
+    counts_of,
+    owners,
+    runs,
+    starts_of,
+)
+from xdcf.data.sparse import Sparse
+from xdcf.quoting.sentences import Sentences
+
+# At most so many reviews are read: of an item, of a user, and to learn which words are usual.
+# The cost then follows the lists, however many reviews there are.
+_ITEM_REVIEWS: Final = 40
+_USER_REVIEWS: Final = 20
+_SAMPLE_REVIEWS: Final = 5000
+# A term's effect on the rating is shrunk as if this many more reviews had shown none.
+_EFFECT_SHRINK: Final = 10
+
+
+class Tones(NamedTuple):
+    mean: float  # of the ratings
+    deviation: float
+    wording: Doubles  # from -1 to 1, how pleased each sentence's words sound
+
+
+@dataclass(frozen=True)
+class Reviews:
+    """Some rows of a table of reviews, numbered from 0. Ratings run from 0 to 1, or are NaN."""
+
+    row: Offsets
+    user: Codes
+    item: Codes
+    rating: Doubles
+    sentences: Sentences
+    by_item: Sparse  # the reviews that each item's quotes may come from
+    by_user: Sparse  # those that show how each user writes
+    sample: Offsets  # those that show how everyone does
+
+    @classmethod
+    def of(
+        cls,
+        text: pa.LargeStringArray,
+        user: Codes,
+        item: Codes,
+        rating: Doubles,
+        listed_users: Codes,
+        listed_items: Codes,
+    ) -> Self:
+        """From the columns of all reviews, those that are read for these users and items."""
+        written = pc.binary_length(text).fill_null(0).to_numpy() > 0
+        by_item = _spread(item, written & np.isin(item, listed_items), rating, _ITEM_REVIEWS)
+        by_user = _spread(user, written & np.isin(user, listed_users), rating, _USER_REVIEWS)
+        sample = np.flatnonzero(written)[:: written.sum() // _SAMPLE_REVIEWS + 1]
+        row = np.unique(np.concatenate([by_item.columns, by_user.columns, sample]))
+        by_item, by_user = (
+            Sparse(each.starts, np.searchsorted(row, each.columns).astype(np.int32), len(row))
+            for each in (by_item, by_user)
+        )
+        sentences, sample = Sentences.of(text.take(row)), np.searchsorted(row, sample)
+        return cls(row, user[row], item[row], rating[row], sentences, by_item, by_user, sample)
+
+    def counts(self, groups: Sparse, terms: Codes) -> Floats:
+        """For each row of reviews, how many of them hold each of these terms."""
+        found, places, width = self._terms.rows(groups.columns), self._places, len(terms) + 1
+        places[terms] = np.arange(1, width)
+        cells = np.repeat(owners(groups.starts) * width, found.counts()) + places[found.columns]
+        places[terms] = 0
+        counts = np.bincount(cells, minlength=len(groups) * width)
+        return counts.reshape(-1, width)[:, 1:].astype(np.float32)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """The share of all reviews that hold each term."""
+        found = self._terms.rows(self.sample)
+        return (counts_of(found.columns, found.column_count) / len(found)).astype(np.float32)
+
+    @cached_property
+    def tones(self) -> Tones:
+        rated, terms = self.sample[~np.isnan(self.rating[self.sample])], self.sentences.terms
+        ratings = self.rating[rated]
+        if len(np.unique(ratings)) < 2:
+            return Tones(0, 1, np.zeros(len(terms)))
+        uses = self._terms.rows(rated).to_scipy().T
+        effects = uses @ (ratings - ratings.mean()) / (uses.sum(axis=1) + _EFFECT_SHRINK)
+        wording = terms.to_scipy() @ effects / np.sqrt(np.maximum(terms.counts(), 1))
+        spread = wording[runs(self.sentences.starts, rated)[1]].std()
+        return Tones(ratings.mean(), ratings.std(), np.tanh(wording / max(2 * spread, 1e-9)))
+
+    @cached_property
+    def _terms(self) -> Sparse:
+        """The distinct terms of each review."""
+        terms = self.sentences.terms
+        review = self.sentences.review[owners(terms.starts)]
+        return Sparse.of_pairs(review, terms.columns, len(self.row), terms.column_count)
+
+    @cached_property
+    def _places(self) -> Offsets:
+        """Zeros by term, which ``counts`` borrows so that its cost follows the terms asked for."""
+        return np.zeros(self.sentences.terms.column_count, np.int64)
+
+
+def _spread(owner: Codes, usable: Mask, rating: Doubles, most: int) -> Sparse:
+    """For each owner, up to ``most`` of its usable rows, evenly spaced in order of rating."""
+    rows = np.flatnonzero(usable)
+    rows = rows[np.lexsort((rating[rows], owner[rows]))]
+    counts = np.bincount(owner[rows], minlength=owner.max(initial=0) + 1)
+    starts = starts_of(np.minimum(counts, most))
+    group = owners(starts)
+    steps = np.maximum((counts[group] - 1) / (most - 1), 1)
+    places = np.rint((np.arange(len(group)) - starts[group]) * steps).astype(np.int64)
+    return Sparse(starts, rows[starts_of(counts)[group] + places].astype(np.int32), len(owner))
