@@ -39,7 +39,9 @@ COLUMNS = {
     "Thai": ("text", titles("นี่คือ{}ของเรา{}", "สายยาง", "ไวโอลิน", "นาฬิกา", "รองเท้า")),
     "Korean": ("text", titles("우리의 {}입니다 {}", "호스", "바이올린", "시계", "장화")),
     "category": ("category", titles("{}", "a", "b", "c", "d")),
-    "pandas category": ("category", pd.Categorical(KIND.astype(str).astype(object) + "x")),
+    "pandas category": ("category", pd.Categorical(KIND)),
+    "bands": ("tags", pd.cut(KIND, 4)),
+    "records": ("tags", [{"kind": f"k{item % 4}", "odd": item % 2} for item in ITEMS]),
     **{f"tags by {each!r}": ("tags", tags(each)) for each in ["|", ", ", ";", " > ", "/", "、"]},
     "a list": ("tags", [each.split("|") for each in tags("|")]),
     "a list as text": ("tags", [str(each.split("|")) for each in tags("|")]),
@@ -101,7 +103,7 @@ def test_numbered_columns_are_one_embedding():
 
 def test_columns_that_say_nothing_are_reported_and_kept_for_display():
     links = [f"https://example.com/{item % 2}/{item}.jpg" for item in ITEMS]
-    found = catalogue(link=links, shop=["ours"] * 84, size=[{"a": 1}] * 84, none=[None] * 84)
+    found = catalogue(link=links, shop=["ours"] * 84, image=[b"\xff"] * 84, none=[None] * 84)
     assert all("not used" in line for line in found.summary())
     assert not found.described.any()
     assert found.column("link").to_pylist() == links

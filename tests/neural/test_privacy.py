@@ -50,7 +50,7 @@ def test_a_model_that_learned_contact_details_never_writes_them(name, monkeypatc
 
 
 def test_keeping_some_users_drops_the_others_vectors_and_changes_no_answer(dhcd):
-    whole, pairs = dhcd._fitted.learned, dhcd._fitted.rows.pairs()
+    whole, pairs = dhcd._fitted.learned, dhcd.rated.pairs()
     users = np.arange(1, whole.shape.users, 2, dtype=np.int32)
     kept, pairs = whole.keep_users(users), pairs.take(pairs.user % 2 == 1)
     renumbered = pairs._replace(user=pairs.user // 2)

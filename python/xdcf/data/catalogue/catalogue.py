@@ -61,10 +61,15 @@ class Catalogue:
             reviews: The code and the text of each review.
         """
         given = {} if table is None else _by_code(table, row_of)
+        categorical = (
+            []
+            if table is None
+            else [x.name for x in table.schema if pa.types.is_dictionary(x.type)]
+        )
         fitted = []
         for name, values in given.items():
             with _naming(role, name):
-                fitted.append(Column.fit(name, kind_of(name, values), values))
+                fitted.append(Column.fit(name, kind_of(name, values, name in categorical), values))
         if reviews is not None:
             fitted.append(Column.fit(REVIEWS, "text", _joined_reviews(*reviews, len(row_of))))
         columns = tuple(column for column, _ in fitted)

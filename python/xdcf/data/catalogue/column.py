@@ -145,21 +145,29 @@ class Column:
         return (as_days if self.kind == "date" else as_numbers)(values)[:, None]
 
     def _fit_numbers(self, numbers: Array) -> Self:
-        known = numbers[~np.isnan(numbers).any(axis=1)]
-        if not known.size or (known == known[0]).all():
+        rows = np.flatnonzero(~np.isnan(numbers).all(axis=1))
+        if not len(rows):
             return self
         knots = self.knots
-        if self.kind != "embedding":
+        if self.kind == "embedding":
+            known = numbers[rows[:: len(rows) // _COMPONENT_ROWS + 1]]
+        else:
+            known = numbers[rows]
             knots = np.unique(np.quantile(known, _QUANTILES, method="nearest"))
             knots = knots if len(knots) > 1 else np.array([known.min(), known.max()])
             known = known.clip(knots[0], knots[-1])
-        centre = known.mean(axis=0, dtype=np.float64)
+        counts = np.count_nonzero(~np.isnan(known), axis=0)
+        centre = np.nansum(known, axis=0, dtype=float) / np.maximum(counts, 1)
+        centred = np.nan_to_num(known - centre)
+        spread = np.sqrt(np.square(centred).sum() / len(centred))
+        if spread <= 1e-12 * max(np.abs(centre).max(), 1):  # one value, but for rounding
+            return self
         axes = np.eye(len(centre))
         if len(centre) > _WIDEST:
-            sample = known[:: -(-len(known) // _COMPONENT_ROWS)] - centre
-            axes = np.linalg.eigh(sample.T @ sample)[1][:, : -_WIDEST - 1 : -1]
-        projection = axes / np.sqrt(known.var(axis=0, dtype=np.float64).sum())
-        return replace(self, knots=knots, centre=centre, projection=projection.astype(np.float32))
+            axes = np.linalg.eigh(centred.T @ centred)[1][:, : -_WIDEST - 1 : -1]
+        return replace(
+            self, knots=knots, centre=centre, projection=(axes / spread).astype(np.float32)
+        )
 
     def _of_numbers(self, numbers: Array) -> Encoded:
         if not self.is_used:

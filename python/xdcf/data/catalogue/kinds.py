@@ -19,6 +19,7 @@ TAG_SEPARATOR: Final = r"[|;,>/\n\t、，；｜·•]"  # noqa: RUF001
 
 # Text is judged by this many of its values.
 _SAMPLE: Final = 5000
+_LARGEST: Final = 1e30  # well inside float32
 # Labels are at most this many bytes long on average, and this share of them occurs twice.
 _LONGEST_LABEL: Final = 40
 _SHARED_LABELS: Final = 0.5
@@ -26,8 +27,8 @@ _SHARED_LABELS: Final = 0.5
 _FEWEST_DIMENSIONS: Final = 16
 # Whole numbers under such a name are labels, not amounts.
 _LABEL_NAME: Final = re.compile(
-    r"(?i:(^|[\W_])(id|code|zip|zipcode|postcode|author|artist|brand|category|genre|series|seller)"
-    r"s?$)|[a-z]I[dD]s?$"
+    r"(?i:(^|[\W_])(id|code|sku|isbn|ean|upc|zip|zipcode|postcode|"
+    r"author|artist|brand|category|categorie|genre|series|seller|tag)s?$)|[a-z]I[dD]s?$"
 )
 _CURRENCY: Final = r"[\p{Sc}%\s]|\b(?:USD|EUR|GBP)\b"
 _AMOUNT: Final = (
@@ -54,15 +55,15 @@ def named_columns(table: pa.Table) -> dict[str, pa.Array]:
     return columns
 
 
-def kind_of(name: str, values: pa.Array) -> Kind:
+def kind_of(name: str, values: pa.Array, is_categorical: bool) -> Kind:
     """What a column holds, judged by its type, its name and a sample of its values."""
     kind, values = values.type, values.drop_null()
     sample = values.take(np.linspace(0, len(values) - 1, min(len(values), _SAMPLE)).astype(int))
-    is_label = _LABEL_NAME.search(name) is not None
+    is_label = is_categorical or _LABEL_NAME.search(name) is not None
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "date"
     if is_numeric(kind):
-        return "category" if is_label and not np.mod(as_numbers(sample), 1).any() else "number"
+        return "category" if is_categorical or (is_label and _is_whole(sample)) else "number"
     if pa.types.is_map(kind):
         return "tags"
     if _is_list(kind) and is_numeric(kind.value_type):
@@ -71,7 +72,7 @@ def kind_of(name: str, values: pa.Array) -> Kind:
         return "tags" if is_whole and (ragged or is_label) else "embedding"
     try:
         text = as_text(sample)
-    except pa.ArrowException:  # records, images and the like
+    except pa.ArrowException:  # such as images
         return "other"
     return _kind_of_text(pc.utf8_trim_whitespace(text), is_label)
 
@@ -105,15 +106,21 @@ def _kind_of_text(sample: pa.Array, is_label: bool) -> Kind:
 
 
 def as_text(values: pa.Array) -> pa.LargeStringArray:
-    """Any column as text. A list's entries are joined by bars."""
+    """Any column as text. A list's entries, or a record's fields, are joined by bars."""
     if _is_list(values.type):
         starts = np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0)))
         entries = as_text(values.flatten()).fill_null("")
         lists = pa.LargeListArray.from_arrays(starts, entries, mask=values.is_null())
         return pc.binary_join(lists, pa.scalar("|", entries.type))
-    if pa.types.is_floating(values.type):  # labels that a missing value turned into floats
-        whole = pc.if_else(pc.is_finite(values), values, None)
-        values = whole.cast(pa.int64(), safe=False)
+    if pa.types.is_struct(values.type) and values.type.num_fields:
+        fields = [
+            pc.utf8_replace_slice(as_text(part), 0, 0, f"{field.name}=")
+            for field, part in zip(values.type, values.flatten(), strict=True)
+        ]
+        bar = pa.scalar("|", pa.large_string())
+        return pc.binary_join_element_wise(*fields, bar, null_handling="replace")
+    if pa.types.is_floating(values.type) and _is_whole(values):  # as a gap in codes makes them
+        values = pa.array(as_numbers(values), from_pandas=True).cast(pa.int64(), safe=False)
     return values.cast(pa.large_string())
 
 
@@ -159,18 +166,23 @@ def as_vectors(values: pa.Array) -> Floats:
 
 def _finite(values: pa.Array) -> Doubles:
     numbers = values.to_numpy(zero_copy_only=False)
-    if np.isinf(numbers).any():
-        raise ValueError("it holds an infinite number")
+    if (np.abs(numbers) > _LARGEST).any():
+        raise ValueError(f"it holds an infinite number, or one over {_LARGEST:g}")
     return numbers
 
 
+def _is_whole(values: pa.Array) -> bool:
+    return not (np.mod(as_numbers(values), 1) > 0).any()
+
+
 def _plain(chunks: pa.ChunkedArray) -> pa.Array:
-    """One array, whose text of any type is ``large_string``."""
-    kind = chunks.type.value_type if pa.types.is_dictionary(chunks.type) else chunks.type
-    is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
-    if is_text or pa.types.is_dictionary(chunks.type):
-        chunks = chunks.cast(pa.large_string() if is_text else kind)
-    return chunks.combine_chunks()
+    """One array that is neither a dictionary nor an extension type, with text as large_string."""
+    if chunks.type in (pa.string(), pa.string_view()):
+        chunks = chunks.cast(pa.large_string())  # first, since all of it may pass 2 GB
+    values = chunks.combine_chunks()
+    if isinstance(values, pa.DictionaryArray):
+        return _plain(pa.chunked_array([values.dictionary])).take(values.indices)
+    return values.storage if isinstance(values, pa.ExtensionArray) else values
 
 
 def _is_list(kind: pa.DataType) -> bool:
