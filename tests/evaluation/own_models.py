@@ -29,3 +29,22 @@ class Wrapped:
 
     def recommend(self, users, k, domain=None):
         return self.model.recommend(users, k, domain=domain, by="rating", unknown="ignore")
+
+
+class BestSellers:
+    """It only recommends."""
+
+    def __init__(self, skip=0):
+        self.skip = skip
+
+    def fit(self, events):
+        counts = events.drop_duplicates(["user", "item"]).groupby("item").size()
+        self.ranked = list(counts.sort_values(ascending=False, kind="stable").index[self.skip :])
+        self.seen = events.groupby("user").item.agg(set)
+
+    def recommend(self, users, k, exclude_seen=True):
+        rows = []
+        for user in users:
+            seen = self.seen.get(user, ()) if exclude_seen else ()
+            rows += [(user, item) for item in self.ranked if item not in seen][:k]
+        return pd.DataFrame(rows, columns=["user", "item"])

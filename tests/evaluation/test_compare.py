@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 import xdcf
-from tests.evaluation.own_models import UserMean, Wrapped
+from tests.evaluation.own_models import BestSellers, UserMean, Wrapped
 from tests.simulate import rmse, simulate, split
 from xdcf.evaluation.pool import pool
 
@@ -80,6 +81,40 @@ def test_a_handful_of_users_in_one_domain_get_figures_and_no_intervals():
     assert found.by_domain.empty
     assert "nan" not in str(found)
     assert found.summary in found.to_html()
+
+
+def test_no_interval_leaves_its_metrics_range_and_one_p_is_shown():
+    models = [xdcf.Popular(), xdcf.Biases()]
+    found = xdcf.compare(
+        models, simulate(8), metrics="hit_rate", k=[1, 25], by="rating", split="random"
+    )
+    assert found.metrics == ("hit_rate@1", "hit_rate@25")
+    ends = found.table.filter(regex="_(low|high)$")
+    assert (ends.min(axis=None), ends.max(axis=None)) == (0, 1)
+    assert str(found).splitlines()[-3].split().count("p") == 1
+    assert "p_t" not in found.table
+
+
+def test_the_seconds_of_a_list_include_its_ranker(monkeypatch):
+    clock = [0]
+    fit_ranker = xdcf.Biases.fit_ranker
+
+    def slow(model):
+        clock[0] += 100
+        return fit_ranker(model)
+
+    monkeypatch.setattr(xdcf.Biases, "fit_ranker", slow)
+    monkeypatch.setattr(
+        "xdcf.evaluation.trial.time", SimpleNamespace(perf_counter=lambda: clock[0])
+    )
+    models = [xdcf.Biases(), xdcf.Popular(), BestSellers()]
+    table = xdcf.compare(models, FRAME, split="random").table.set_index("model")
+    assert table.ranker.to_dict() == {
+        "Biases": "Ranker",
+        "Popular": "Popular",
+        "BestSellers": "BestSellers",
+    }
+    assert table.fit_seconds.to_dict() == {"Biases": 100, "Popular": 0, "BestSellers": 0}
 
 
 def test_worker_processes_give_the_same_results():

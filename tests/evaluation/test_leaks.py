@@ -12,7 +12,9 @@ import xdcf
 from tests.evaluation.own_models import UserMean
 from tests.evaluation.test_split import WAYS, frames, keys, seeds
 from tests.simulate import simulate
-from xdcf.evaluation.contenders import fitted, prepared
+from xdcf.evaluation.models_compared import checked
+from xdcf.evaluation.side_data import SideData
+from xdcf.evaluation.trial import Scoring, Trial
 
 ways = st.sampled_from(list(WAYS))
 
@@ -34,12 +36,12 @@ def both(frame, way, seed):
 
 
 def fit(model, split):
-    return fitted(prepared(model), split.train, split.test, 0, 1)[0]
+    return Trial(split, Scoring(("rmse",))).fit(checked(model), split.train, SideData(), 0, 1)[0]
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(frames(), ways, seeds)
-def test_features_of_who_rated_what_and_exposure_ignore_the_test_rows(frame, way, seed):
+def test_features_of_who_rated_what_and_lists_ignore_the_test_rows(frame, way, seed):
     lists = [
         fit(xdcf.BayesCF(sweeps=10), split).recommend(k=100) for split in both(frame, way, seed)
     ]

@@ -1,16 +1,20 @@
 """Our metrics against scikit-learn's and trec_eval's, on data with many tied scores."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
 import pytrec_eval
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import hypergeom
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 import xdcf
 from tests.simulate import simulate, split
+from xdcf.evaluation.list_metrics import sampled_depth
 
 
 def test_rating_metrics_are_scikit_learns():
@@ -53,3 +57,44 @@ def test_list_metrics_are_trec_evals(seed, k):
     assert set(found.index) == set(expected.index)
     for ours, name in theirs.items():
         np.testing.assert_allclose(found[ours], expected[f"{name}_{k}"][found.index])
+    uncut = pd.DataFrame(pytrec_eval.RelevanceEvaluator(likes, {"recip_rank"}).evaluate(run)).iloc[
+        0
+    ]
+    np.testing.assert_allclose(found.mrr, uncut.where(uncut >= 1 / k, 0)[found.index])
+
+
+def test_several_lengths_give_what_each_gives_alone():
+    train, test = split(simulate())
+    model = xdcf.Popular().fit(train)
+    together = xdcf.evaluate(model, test, k=[20, 3])
+    for k in (3, 20):
+        alone = xdcf.evaluate(model, test, k=k)
+        pd.testing.assert_series_equal(together[alone.index], alone)
+    assert (
+        together["coverage@3"]
+        == model.recommend(test.user[test.rating >= 4], 3).item.nunique() / 40
+    )
+
+
+@pytest.mark.parametrize("negatives", [3, 999])
+def test_sampled_negatives_give_the_mean_over_every_possible_sample(negatives):
+    train, test = split(simulate(12, 12, 0.5, domains=["books", "music"]), 0.3)
+    model = xdcf.Popular().fit(train)
+    gains = []
+    for (user, domain), rows in test[test.rating >= 4].groupby(["user", "domain"]):
+        ranked = list(model.recommend([user], 99, domain=domain).item)
+        others = [at for at, item in enumerate(ranked) if item not in set(rows.item)]
+        for item in rows.item:
+            samples = combinations(others, min(negatives, len(others)))
+            places = np.array([sum(at < ranked.index(item) for at in each) for each in samples])
+            gains.append(
+                [np.mean((places < 2) * x) for x in (1 / np.log2(places + 2), 1, 1 / (places + 1))]
+            )
+    found = xdcf.evaluate(model, test, k=2, negatives=negatives)
+    np.testing.assert_allclose(found[["ndcg@2", "hit_rate@2", "mrr@2"]], np.mean(gains, axis=0))
+
+
+def test_ranks_past_the_depth_that_is_listed_cannot_reach_a_samples_top():
+    depth = sampled_depth(100_000, 999, 10)
+    assert depth < 5000
+    assert hypergeom.cdf(9, 100_000, depth, 999) < 1e-9

@@ -5,10 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xdcf
-from tests.evaluation.own_models import UserMean
+from tests.evaluation.own_models import BestSellers, UserMean
+from tests.evaluation.shop import orders, pairs
 from tests.simulate import simulate
 from xdcf.evaluation.evidence import Evidence
-from xdcf.evaluation.thinning import thinned, unlinked
+from xdcf.evaluation.transfer.arms import unlinked
+from xdcf.evaluation.transfer.thinning import thinned
 
 RELATED = simulate(150, 50, 0.5, domains=["books", "music"])
 BOOKS, MUSIC = (RELATED[RELATED.domain == name] for name in ("books", "music"))
@@ -34,7 +36,10 @@ def test_related_domains_help_the_newcomers_and_the_control_does_not():
     assert row.gain == pytest.approx(row.alone - row.together)
     assert row.control_gain == pytest.approx(row.alone - row.control)
     assert row.control_high < row.low
-    assert "Adding books helps users with no music ratings: RMSE falls" in found.summary
+    assert row.percent == pytest.approx(100 * row.gain / row.alone)
+    assert list(found.answers.of) == ["lists", "ratings"]
+    assert "Predicted ratings: adding books helps. Fit together." in found.summary
+    assert f"{row.percent:.0f}% more accurate for users with no music ratings" in found.summary
     assert str(found).startswith("Verdict: helps")
 
 
@@ -59,6 +64,55 @@ def test_a_gain_that_the_control_shares_is_not_credited_to_the_link():
     found = report(RELATED, BetterWithAnyData())
     assert (found.table.low > 0).all()
     assert found.verdict == "no clear effect"
+    assert found.answers.finding.item() == "no gain worth having"
+    assert "not clearly more than shuffled data" in found.summary
+
+
+def test_events_are_tested_on_the_future_and_the_page_shows_lists_with_titles():
+    shop = orders(300, 8)
+    titles = pd.DataFrame({"item": shop.item.unique()}).assign(Title=lambda x: "<b>" + x.item)
+    found = xdcf.transfer_report(shop, "music", item_features=titles, folds=4, jobs=1)
+    assert (found.model, found.verdict, list(found.answers.of)) == ("Ranker", "helps", ["lists"])
+    assert found.tested_from.startswith("2024-02")
+    shown = found.examples
+    assert (
+        shown.groupby(["user", "list"]).size().unstack()[["alone", "together"]].eq(5).all(axis=None)
+    )
+    assert (shown.title == "<b>" + shown.item).all()
+    future = xdcf.split.at_time(shop, domain="music").test
+    assert set() < pairs(shown[shown.wanted]) <= pairs(future)
+    page = found.to_html()
+    assert page.index("Fit together.") < page.index("&lt;b&gt;m") < page.index("Statistics")
+
+
+def test_each_arm_gets_the_side_data_of_its_own_domains_and_nothing_from_the_future():
+    shop, arms = orders(40), []
+    moment = xdcf.split.at_time(shop, domain="music").test.timestamp.min()
+
+    class Spy(BestSellers):
+        def fit(self, events, interactions, item_features):
+            super().fit(events)
+            tables = events, interactions, item_features
+            assert max(events.timestamp.max(), interactions.timestamp.max()) < moment
+            arms.append(
+                ("".join(sorted({x[0] for each in tables for x in each.item})), pairs(interactions))
+            )
+
+    prices = pd.DataFrame({"item": shop.item.unique(), "price": 1.0})
+    clicks = orders(40, seed=1).drop(columns="domain")
+    report(shop, Spy(), interactions=clicks, item_features=prices, folds=2)
+    assert [initials for initials, _ in arms] == ["m", "m", "bm", "bm", "bm", "bm"]
+    alone, together, control = (clicks for _, clicks in arms[::2])
+    assert alone < together != control > alone
+
+
+def test_interactions_beside_one_domain_are_the_data_that_may_help():
+    shop = orders(200, 8, domains=["music"])[["user", "item"]].drop_duplicates()
+    rated, clicks = shop[::2].assign(rating=5), shop[1::2]
+    found = xdcf.transfer_report(
+        xdcf.read(rated, scale=(1, 5)), model=xdcf.Ranker(), interactions=clicks, folds=4, jobs=1
+    )
+    assert (found.overlap.source.item(), found.verdict) == ("interactions", "helps")
 
 
 def test_the_default_model_finds_the_link_and_not_one_between_strangers():
@@ -96,7 +150,7 @@ def test_a_source_that_shares_nothing_goes_to_the_model():
 @given(st.integers(0, 10_000))
 def test_thinning_hides_only_target_rows_and_fills_every_group(seed):
     ratings = xdcf.read(RELATED)
-    splits = thinned(ratings, 1, np.ones(150, bool), 10, seed)
+    splits = thinned(ratings, "music", np.ones(150, bool), False, seed)
     kept = np.array(
         [np.bincount(ratings.user[s.in_train], ratings.domain[s.in_train]) for s in splits]
     )

@@ -36,7 +36,7 @@ def test_list_metrics_are_maximised_and_a_diverging_trial_is_passed_over():
 
 def test_bad_arguments_are_named():
     for model, options, message in [
-        (UserMean(), {}, "takes an xdcf model"),
+        (UserMean(), {}, "Name some with space="),
         (xdcf.Biases(shrink=2), {}, "no setting left"),
         (xdcf.MF(), {"space": {"rank": (1, 5)}}, "'rank' cannot be searched"),
         (xdcf.MF(), {"space": {"factors": 5}}, r"\(low, high\) or a list"),

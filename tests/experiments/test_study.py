@@ -49,3 +49,21 @@ def test_names_stay_text_in_plots(tmp_path):
     study.plot("lines", plots.lines(table, "x", "y", "name", "name"))
     study.plot("bars", plots.bars(table, "x", "y", "name"))
     assert (tmp_path / "lines.png").read_bytes()[1:4] == b"PNG"
+
+
+@pytest.mark.parametrize("name", ["data.csv", "results.txt", "data.png"])
+def test_a_run_replaces_only_an_earlier_runs_files(tmp_path, name):
+    table = pd.DataFrame({"x": [1, 2], "y": [3, 4], "name": "a"})
+
+    def run(**options):
+        study = Study([], tmp_path, show=len, **options)
+        study.table("data", "The data", table)
+        study.plot("data", plots.bars(table, "x", "y", "name"))
+
+    (tmp_path / name).write_text("user,item,rating\nann,dune,5\n")
+    with pytest.raises(xdcf.SettingError, match="force=True"):
+        run()
+    assert "ann" in (tmp_path / name).read_text()
+    run(force=True)
+    run()
+    assert pd.read_csv(tmp_path / "data.csv").equals(table)

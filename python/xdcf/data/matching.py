@@ -1,6 +1,8 @@
 """Finding the rows of one data set in another."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from xdcf.arrays import Mask, Offsets, lookup
 from xdcf.data.ids import NO_DOMAIN
@@ -25,12 +27,24 @@ def recoded(table: Table, index: Index) -> Pairs:
     return Pairs(index.users.find(table.user, domain, "user"), item, domain)
 
 
-def pair_keys(pairs: Pairs) -> Offsets:
-    """One number for each row's user and item; negative where either is unknown."""
-    return pairs.user.astype(np.int64) << 32 | pairs.item
+def pair_keys(pairs: Pairs, domain_count: int = 1) -> Offsets:
+    """One number for each row's user and item; negative where either is unknown.
+
+    With a ``domain_count``, the same two in different domains have different numbers.
+    """
+    item = pairs.item.astype(np.int64)
+    if domain_count > 1:
+        item = item * domain_count + pairs.domain
+    return pairs.user.astype(np.int64) << 32 | item
 
 
-def among(pairs: Pairs, others: Pairs) -> Mask:
+def among(pairs: Pairs, others: Pairs, domain_count: int = 1) -> Mask:
     """Whether each row's user and item, both known, share a row of ``others``."""
-    keys = pair_keys(pairs)
-    return np.isin(keys, pair_keys(others)) & (keys >= 0)
+    keys, other_keys = pair_keys(pairs, domain_count), pair_keys(others, domain_count)
+    if len(other_keys) > len(keys):  # hash the fewer
+        other_keys = other_keys[_is_in(other_keys, keys)]
+    return _is_in(keys, other_keys) & (keys >= 0)
+
+
+def _is_in(keys: Offsets, others: Offsets) -> Mask:
+    return np.asarray(pc.is_in(keys, pa.array(others)))  # NumPy's would sort both

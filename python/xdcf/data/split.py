@@ -1,84 +1,149 @@
-"""Ways to hold ratings out for testing: ``train, test = xdcf.split.random(ratings)``.
+"""Ways to hold ratings or events out for testing: ``train, test = xdcf.split.random(ratings)``.
 
-Each takes anything that ``read`` takes, and gives the same split for any order of the rows.
-``domain=`` draws the test rows from that domain alone.
+A split is the same for any order of the rows, except that events of one time keep their order.
+A random split keeps all the events of one user and item together. Guests are never tested.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Array, Doubles, Mask, Offsets, starts_of
+from xdcf.arrays import Array, Doubles, Mask, Offsets, lookup, starts_of
+from xdcf.data.cut import Cut, Method
+from xdcf.data.events import Events
+from xdcf.data.ids import NO_DOMAIN
+from xdcf.data.matching import pair_keys
 from xdcf.data.ratings import Ratings
-from xdcf.data.reading.api import read
-from xdcf.errors import DataError, SettingError
+from xdcf.data.reading.api import read_ratings_or_events
+from xdcf.errors import DataError, SettingError, column_option, option
 
-__all__ = ["Split", "at_time", "given", "kfold", "last", "new_items", "new_users", "random"]
+__all__ = [
+    "Split",
+    "at_time",
+    "given",
+    "kfold",
+    "last",
+    "last_event",
+    "new_items",
+    "new_users",
+    "random",
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
-    """Two masks over the rows of ``ratings``. It unpacks as ``train, test``.
+    """Two masks over the rows of ``ratings``, which may be events. It unpacks as ``train, test``.
 
-    Both parts keep the domains and scales of the whole, and know only their own IDs.
+    Both parts keep the domains and scales of the whole, and know only their own IDs. The training
+    part carries ``cut``, which tells a model how it was cut.
     """
 
-    ratings: Ratings
+    ratings: Events
     in_train: Mask
     in_test: Mask
+    cut: Cut | None = None
 
     @property
-    def train(self) -> Ratings:
-        return self.ratings.take(self.in_train)
+    def train(self) -> Events:
+        return replace(self.ratings.take(self.in_train), cut=self.cut)
 
     @property
-    def test(self) -> Ratings:
-        return self.ratings.take(self.in_test)
+    def test(self) -> Events:
+        return replace(self.ratings.take(self.in_test), cut=None)
 
-    def __iter__(self) -> Iterator[Ratings]:
+    def __iter__(self) -> Iterator[Events]:
         return iter((self.train, self.test))
 
     def __repr__(self) -> str:
-        return f"<Split: {self.in_train.sum():,} training and {self.in_test.sum():,} test ratings>"
+        sizes = f"{self.in_train.sum():,} training and {self.in_test.sum():,} test"
+        return f"<Split: {sizes} {unit_of(self.ratings)}>"
 
 
 def random(ratings: Any, share: float = 0.2, *, domain: str | None = None, seed: int = 0) -> Split:
-    """Test on a share of the ratings, drawn at random."""
-    ratings, rows = _eligible(ratings, domain)
-    order = shuffled_places(ratings, rows, seed)
-    return _holding(ratings, rows[order < _portion(share, order.max() + 1, "ratings")])
+    """Test on a share of the pairs of a user and an item, drawn at random.
+
+    Args:
+        ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
+        share: The share of the pairs to test on.
+        domain: Draw the test rows from this domain alone.
+        seed: Fixes the draw.
+    """
+    data, rows = _eligible(ratings, domain)
+    order = shuffled_places(data, rows, seed)
+    return holding(data, rows[order < _portion(share, order.max() + 1, unit_of(data))])
 
 
 def kfold(ratings: Any, folds: int = 5, *, domain: str | None = None, seed: int = 0) -> list[Split]:
-    """Splits that between them test on every rating once."""
+    """Splits that between them test on every row once.
+
+    Args:
+        ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
+        folds: The number of splits.
+        domain: Draw the test rows from this domain alone.
+        seed: Fixes the draw.
+    """
     _require_whole("folds", folds, 2, 1000)
-    ratings, rows = _eligible(ratings, domain)
-    order = shuffled_places(ratings, rows, seed)
+    data, rows = _eligible(ratings, domain)
+    order = shuffled_places(data, rows, seed)
     if order.max() + 1 < folds:
-        raise DataError(f"Too few ratings for {folds} folds: there are {order.max() + 1}.")
-    return [_holding(ratings, rows[order % folds == fold]) for fold in range(folds)]
+        raise DataError(f"Too few {unit_of(data)} for {folds} folds: there are {order.max() + 1}.")
+    return [holding(data, rows[order % folds == fold]) for fold in range(folds)]
 
 
-def last(ratings: Any, share: float = 0.2, *, domain: str | None = None, seed: int = 0) -> Split:
-    """Test on the last share of each user's ratings, by time. ``seed`` orders equal times.
+def last(
+    ratings: Any,
+    share: float = 0.2,
+    *,
+    domain: str | None = None,
+    target: str | None = None,
+    seed: int = 0,
+) -> Split:
+    """Test on the last share of each user's rows, by time.
 
-    The share is rounded to the nearest rating, and a user's first rating always trains.
+    Args:
+        ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
+        share: It is rounded to the nearest row, and a user's first row is never tested.
+        domain: Draw the test rows from this domain alone.
+        target: Draw them from this kind of event alone. A user's events of other kinds or domains
+            are in neither part once their test has begun.
+        seed: Orders ratings of one time. Events of one time keep the order of their rows.
     """
     _require_share(share)
-    ratings, rows = _eligible(ratings, domain)
-    times, user = _times(ratings, rows), ratings.user[rows]
-    place, count = places_by_user(user, shuffled_places(ratings, rows, seed), times)
+    data, rows = _eligible(ratings, domain, target)
+    are_ratings = isinstance(data, Ratings)
+    ties = shuffled_places(data, rows, seed) if are_ratings else rows
+    place, count = _places_by_user(data.user[rows], ties, _times(data, rows))
     held = place >= np.maximum(count - np.floor(share * count + 0.5), 1)
     if not held.any():
         raise DataError(
-            f"Too few ratings: no user has more than {count.max()}, so the last {share:.0%} of "
-            "each user's is none. Raise share=, or split with at_time."
+            f"Too few {unit_of(data)}: no user has more than {count.max()}, so the last "
+            f"{share:.0%} of each user's is none. Raise share=, or use last_event or at_time."
         )
-    return _holding(ratings, rows[held])
+    split = holding(data, rows[held], "last")
+    return split if are_ratings else _without_later_rows(split)
+
+
+def last_event(ratings: Any, *, domain: str | None = None, target: str | None = None) -> Split:
+    """Test on each user's last row, if they have an earlier one: the papers' leave-one-out.
+
+    Rows of one time keep their order. What a user did after their test row is in neither part.
+
+    Args:
+        ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
+        domain: Test on each user's last row in this domain.
+        target: Test on each user's last event of this kind.
+    """
+    data, rows = _eligible(ratings, domain, target)
+    in_history = _places_in_time(data)[rows]
+    place, count = _places_by_user(data.user[rows], in_history)
+    held = rows[(place == count - 1) & (in_history > 0)]
+    if not len(held):
+        raise DataError(f"Too few {unit_of(data)}: no user has a row before the one to test.")
+    return _without_later_rows(holding(data, held, "last"))
 
 
 def at_time(
@@ -86,45 +151,64 @@ def at_time(
 ) -> Split:
     """Train on what came before one moment, and test on the rest.
 
-    ``cut`` is seconds since 1970 or a date (UTC); by default it leaves about ``share`` to test.
-    With ``domain=``, the other domains' later ratings are in neither part.
+    Args:
+        ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
+        cut: The moment, as seconds since 1970 or a date (UTC).
+        share: Without ``cut``, about this share of the rows is left to test on.
+        domain: Test in this domain alone. The others' later rows are in neither part.
     """
-    ratings, rows = _eligible(ratings, domain)
-    times = _times(ratings, np.arange(len(ratings)))
+    data, rows = _eligible(ratings, domain)
+    times = _times(data, np.arange(len(data)))
     if cut is None:
         ordered = np.sort(times[rows])
         later = ordered[ordered > ordered[0]]
         if not len(later):
-            raise DataError("These ratings all have one timestamp, so time cannot split them.")
-        seconds = max(ordered[-_portion(share, len(rows), "ratings")], later[0])
+            raise DataError(
+                f"These {unit_of(data)} all have one timestamp, so time cannot split them."
+            )
+        seconds = max(ordered[-_portion(share, len(rows), unit_of(data))], later[0])
     else:
         seconds = _seconds(cut)
-    before, in_test = times < seconds, np.zeros(len(ratings), bool)
-    in_test[rows] = ~before[rows]
-    if not (before.any() and in_test.any()):
-        first, final = pd.to_datetime([times[rows].min(), times[rows].max()], unit="s")
-        raise DataError(f"The cut {cut} leaves one part empty: ratings run {first} to {final}.")
-    return Split(ratings, before, in_test)
+    before = times < seconds
+    if before[rows].all() or not before.any():
+        ends = pd.to_datetime(np.sort(times[np.isfinite(times)])[[0, -1]], unit="s")
+        raise DataError(
+            f"The cut {cut} leaves one part empty: {unit_of(data)} run {ends[0]} to {ends[1]}."
+        )
+    split = holding(data, rows[~before[rows]], "time", times=np.array([seconds]))
+    return replace(split, in_train=before)
 
 
 def given(
     ratings: Any, n: int = 5, *, share: float = 0.2, domain: str | None = None, seed: int = 0
 ) -> Split:
-    """Given-N: a share of the users with over ``n`` ratings keep ``n``; the rest are the test."""
+    """Given-N: some users keep ``n`` of their items, drawn at random, and the rest are the test.
+
+    Args:
+        ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
+        n: How many items a tested user keeps.
+        share: The share to test, of the users with more than ``n`` items.
+        domain: Count and test the items of this domain alone.
+        seed: Fixes the draws.
+    """
     _require_whole("n", n, 0, 2**31)
-    ratings, rows = _eligible(ratings, domain)
-    user = ratings.user[rows]
-    place, count = places_by_user(user, shuffled_places(ratings, rows, seed))
-    tested = _draw(user[count > n], share, seed, f"users with more than {n} ratings")
-    return _holding(ratings, rows[np.isin(user, tested) & (place >= n)])
+    data, rows = _eligible(ratings, domain)
+    user, (place, count) = data.user[rows], shuffled_histories(data, rows, seed)
+    tested = _draw(user[count > n], share, seed, f"users with more than {n} {unit_of(data)}")
+    return holding(data, rows[np.isin(user, tested) & (place >= n)])
 
 
 def new_users(
     ratings: Any, domain: str | None = None, *, share: float = 0.2, seed: int = 0
 ) -> Split:
-    """Test on all that a share of the users rated in ``domain``, to which they are then new.
+    """Test on all that some users did in a domain, to which they are then new.
 
-    They are drawn from those who also rate elsewhere. Without ``domain`` they are wholly new.
+    Args:
+        ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
+        domain: The users are drawn from those who appear in it and in another. Without it, they
+            are wholly new.
+        share: The share of those users to test.
+        seed: Fixes the draw.
     """
     return _newcomers(ratings, "user", domain, share, seed)
 
@@ -132,22 +216,60 @@ def new_users(
 def new_items(
     ratings: Any, domain: str | None = None, *, share: float = 0.2, seed: int = 0
 ) -> Split:
-    """Test on all the ratings in ``domain`` of a share of its items.
+    """Test on all the rows of some items, which are then new.
 
-    Where domains share items, these are drawn from those that are also rated elsewhere.
+    Args:
+        ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
+        domain: Draw the items, and hide their rows, in this domain alone. Where domains share
+            items, they are drawn from those that appear in another too.
+        share: The share of those items to test.
+        seed: Fixes the draw.
     """
     return _newcomers(ratings, "item", domain, share, seed)
 
 
-def shuffled_places(ratings: Ratings, rows: Offsets, seed: int) -> Offsets:
+def holding(data: Events, rows: Offsets, method: Method = "random", **details: Any) -> Split:
+    """The split that tests on these rows and trains on all others. ``details`` go to its cut."""
+    held = np.zeros(len(data), bool)
+    held[rows] = True
+    if method == "last":
+        details["times"] = _times(data, rows)
+    cut = Cut(method, data.index, data.pairs.take(rows), earlier=data.cut, **details)
+    return Split(data, ~held, held, cut)
+
+
+def shuffled_places(data: Events, rows: Offsets, seed: int) -> Offsets:
     """Each row's place in a random order that follows its IDs. Repeats of a pair share a place."""
     _require_whole("seed", seed, 0, 2**63 - 1)
-    pair = ratings.user[rows].astype(np.int64) * len(ratings.index.items) + ratings.item[rows]
-    distinct, place = np.unique(pair, return_inverse=True)
+    distinct, place = np.unique(pair_keys(data.pairs.take(rows)), return_inverse=True)
     return np.random.default_rng(seed).permutation(len(distinct))[place]
 
 
-def places_by_user(user: Array, *keys: Array) -> tuple[Offsets, Offsets]:
+def shuffled_histories(data: Events, rows: Offsets, seed: int) -> tuple[Offsets, Offsets]:
+    """For each row, its item's place among its user's items in a random order, and their count."""
+    pair = shuffled_places(data, rows, seed)
+    user = np.zeros(pair.max(initial=-1) + 1, np.int32)
+    user[pair] = data.user[rows]
+    place, count = _places_by_user(user)
+    return place[pair], count[pair]
+
+
+def of_kind(data: Events, target: str | None) -> Mask:
+    """The events of the kind ``target``, or all."""
+    if target is None:
+        return np.ones(len(data), bool)
+    if data.kind is None or target not in data.kinds:
+        found = f"The kinds are {', '.join(data.kinds)}" if data.kinds else "The rows name no kinds"
+        raise DataError(f"No event is of the kind in {option('target', target)}. {found}.")
+    return data.kind == data.kinds.index(target)
+
+
+def unit_of(data: Events) -> Literal["ratings", "events"]:
+    """What a message calls the rows of this data."""
+    return "ratings" if isinstance(data, Ratings) else "events"
+
+
+def _places_by_user(user: Array, *keys: Array) -> tuple[Offsets, Offsets]:
     """Each row's place among its user's rows, sorted by the last key first; and their count."""
     order, counts = np.lexsort((*keys, user)), np.bincount(user)
     place = np.empty(len(user), np.int64)
@@ -155,35 +277,48 @@ def places_by_user(user: Array, *keys: Array) -> tuple[Offsets, Offsets]:
     return place, counts[user]
 
 
+def _places_in_time(data: Events) -> Offsets:
+    return _places_by_user(data.user + 1, _times(data, np.arange(len(data))))[0]  # guests are -1
+
+
+def _without_later_rows(split: Split) -> Split:
+    """The same test rows, with each user's training rows ending where their test begins."""
+    data, place = split.ratings, _places_in_time(split.ratings)
+    ends = np.full(len(data.index.users), len(data))
+    np.minimum.at(ends, data.user[split.in_test], place[split.in_test])
+    return replace(split, in_train=place < lookup(ends, data.user, len(data)))
+
+
 def _newcomers(ratings: Any, role: str, domain: str | None, share: float, seed: int) -> Split:
-    ratings, rows = _eligible(ratings, domain)
-    codes = ratings.user if role == "user" else ratings.item
+    data, rows = _eligible(ratings, domain)
+    code = NO_DOMAIN if domain is None else data.index.domain_code(domain)
+    codes, inside = data.user if role == "user" else data.item, np.ones(len(data), bool)
     candidates, what = codes[rows], f"{role}s"
-    if domain is not None and (role == "user" or ratings.index.items.shared):
-        candidates, what = np.intersect1d(candidates, np.delete(codes, rows)), f"shared {role}s"
+    if domain is not None:
+        inside = data.domain == code
+    if domain is not None and (role == "user" or data.index.items.shared):
+        candidates, what = np.intersect1d(candidates, codes[~inside]), f"shared {role}s"
         if not len(candidates):
             raise DataError(
-                f"There are no shared {role}s: none in {domain!r} stands in another domain "
-                f"(shared={ratings.index.shared!r}). Leave domain= out to test on wholly new ones."
+                f"There are no shared {role}s: none in {domain!r} appears in another domain "
+                f"(shared={data.index.shared!r}). Name no domain, to test on wholly new ones."
             )
-    return _holding(ratings, rows[np.isin(codes[rows], _draw(candidates, share, seed, what))])
+    new = inside & np.isin(codes, _draw(candidates, share, seed, what))
+    method: Method = "new_users" if role == "user" else "new_items"
+    return replace(holding(data, rows[new[rows]], method, domain=code), in_train=~new)
 
 
-def _eligible(ratings: Any, domain: str | None) -> tuple[Ratings, Offsets]:
-    """The ratings, and the rows that may be tested on."""
-    ratings = read(ratings)
-    rows = np.arange(len(ratings))
+def _eligible(
+    ratings: Any, domain: str | None, target: str | None = None
+) -> tuple[Events, Offsets]:
+    """The data, and the rows that may be tested on."""
+    data = read_ratings_or_events(ratings)
+    eligible = (data.user >= 0) & of_kind(data, target)
     if domain is not None:
-        rows = rows[ratings.domain == ratings.index.domain_code(domain)]
-    if not len(rows):
-        raise DataError("Too few ratings: there are none to test on.")
-    return ratings, rows
-
-
-def _holding(ratings: Ratings, rows: Offsets) -> Split:
-    held = np.zeros(len(ratings), bool)
-    held[rows] = True
-    return Split(ratings, ~held, held)
+        eligible &= data.domain == data.index.domain_code(domain)
+    if not eligible.any():
+        raise DataError(f"Too few {unit_of(data)}: there are none to test on.")
+    return data, np.flatnonzero(eligible)
 
 
 def _draw(codes: Array, share: float, seed: int, what: str) -> Array:
@@ -200,16 +335,20 @@ def _portion(share: float, count: int, what: str) -> int:
     return int(min(max(round(share * count), 1), count - 1))
 
 
-def _times(ratings: Ratings, rows: Offsets) -> Doubles:
-    if ratings.timestamp is None:
+def _times(data: Events, rows: Offsets) -> Doubles:
+    """An event with no time counts as older than all others, as it does for the ranker."""
+    if data.timestamp is None:
         raise DataError(
-            "These ratings have no timestamps, so time cannot split them. Name the column with "
-            "read(..., timestamp=), or split at random."
+            f"These {unit_of(data)} have no timestamps, so time cannot split them. Name the column "
+            f"with {column_option('timestamp')} when reading, or split at random."
         )
-    times = ratings.timestamp[rows]
-    if missing := np.isnan(times).sum():
-        raise DataError(f"{missing:,} ratings have no timestamp. Drop them, or split at random.")
-    return times
+    times = data.timestamp[rows]
+    missing = np.isnan(times)
+    if missing.all() or (missing.any() and isinstance(data, Ratings)):
+        raise DataError(
+            f"{missing.sum():,} {unit_of(data)} have no timestamp. Drop them, or split at random."
+        )
+    return np.where(missing, -np.inf, times)
 
 
 def _seconds(cut: Any) -> float:

@@ -1,11 +1,11 @@
+from .comparing import compare as compare
 from .comparison import Comparison as Comparison
-from .comparison import compare as compare
 from .scoring import calibration_table as calibration_table
 from .scoring import evaluate as evaluate
 from .scoring import score_lists as score_lists
 from .scoring import score_rows as score_rows
 from .text import text_scores as text_scores
-from .transfer import transfer_report as transfer_report
+from .transfer.experiment import transfer_report as transfer_report
+from .transfer.result import TransferReport as TransferReport
 from .tuning import Tuning as Tuning
 from .tuning import tune as tune
-from .verdict import TransferReport as TransferReport

@@ -1,4 +1,7 @@
-"""The outcomes of several arms on the same test rows, put side by side."""
+"""The outcomes of several arms on the same test rows, side by side.
+
+An arm is one model, or one choice of training data, over all the runs.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Array, Doubles, Mask
+from xdcf.evaluation.rating_metrics import CALIBRATION_BINS
 from xdcf.evaluation.trial import Outcome
 from xdcf.evaluation.uncertainty import Resampled
 
-# Users by how many training ratings they have: each group's name and its fewest ratings.
+# Users by how many items they have in training: each group's name and its fewest items.
 GROUPS: Final = {"0": 0, "1-5": 1, "6-20": 6, "21+": 21}
 
 
@@ -76,7 +80,7 @@ def calibration_of(arms: Mapping[str, Sequence[Outcome]]) -> pd.DataFrame:
     if not bins:
         return pd.DataFrame(columns=columns, dtype=float)
     table = pd.concat(bins, ignore_index=True)
-    table["bin"] = np.minimum(table["predicted"] * 10 // 1, 9)
+    table["bin"] = np.minimum(table["predicted"] * CALIBRATION_BINS // 1, CALIBRATION_BINS - 1)
     shares = ["predicted", "observed"]
     table[shares] = table[shares].mul(table["count"], axis=0)
     table = table.groupby(["model", "level", "bin"], as_index=False).sum()

@@ -15,7 +15,7 @@ Work: TypeAlias = Callable[[Shared, Any, int], Any]
 # Gives the results of some tasks, in their order.
 Runner: TypeAlias = Callable[[Sequence[Any]], Iterator[Any]]
 
-# Fewer ratings than this, over all the fits, do not repay starting processes.
+# Fewer rows than this, over all the fits, do not repay starting processes.
 _WORTH_PROCESSES: Final = 500_000
 
 
@@ -23,7 +23,7 @@ _WORTH_PROCESSES: Final = 500_000
 def pool(
     work: Work[Shared], shared: Shared, *, fits: int, rows: int, jobs: int | None, client: Any
 ) -> Iterator[Runner]:
-    """A runner of ``work``, for up to ``fits`` tasks at a time that read ``rows`` ratings in all.
+    """A runner of ``work``, for up to ``fits`` tasks at a time that read ``rows`` rows in all.
 
     Each task is told how many threads it may use, so that together they use each core once.
     """

@@ -1,177 +1,210 @@
-"""One model against one set of test rows."""
+"""One fitted model against one set of test rows."""
 
-from typing import Any, Final
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from xdcf import _core
-from xdcf.arrays import Codes, Doubles, Mask
-from xdcf.data.ids import NO_DOMAIN, Entities
+from xdcf.arrays import Mask
+from xdcf.data.events import Events
+from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Pairs
+from xdcf.data.matching import among
 from xdcf.data.reading.api import read_table
-from xdcf.data.sparse import Sparse
 from xdcf.data.table import Table
 from xdcf.errors import DataError, UnsupportedError, warn
-from xdcf.models.base import Unknown, report_unknown
-from xdcf.models.lists import Order, Request
+from xdcf.evaluation.list_scoring import (
+    ListRules,
+    has_rating,
+    lengths_of,
+    list_domain,
+    score_wanted,
+)
+from xdcf.evaluation.rating_metrics import Chances
+from xdcf.evaluation.seen_rows import unseen_ratings, unseen_wanted
+from xdcf.evaluation.splitting import placed
+from xdcf.models.ranking.query import Order
 from xdcf.models.rating_model import RatingModel
-
-LIST_METRICS: Final = ("recall", "precision", "ndcg", "map", "hit_rate")
-_BINS: Final = 10
-_LEAST_CHANCE: Final = 1e-15
+from xdcf.models.recommender import Recommender
+from xdcf.models.state.unknown import Unknown, report_unknown
 
 
 def evaluate(
-    model: RatingModel[Any],
+    model: Recommender[Any],
     test: Any,
     *,
-    k: int | None = 10,
+    k: int | Sequence[int] | None = 10,
     domain: str | None = None,
     by: Order = "relevance",
     like: float | None = None,
+    exclude_seen: bool = True,
+    negatives: int | None = None,
     unknown: Unknown = "ignore",
 ) -> "pd.Series[float]":
-    """Measure a fitted model on every test row, repeated or unknown.
+    """Measure a fitted model on test rows, those of unknown users and items included.
 
-    Gives ``rmse``, ``mae``, ``log_loss`` and ``calibration``, and for lists of ``k`` items
-    ``recall@k``, ``precision@k``, ``ndcg@k``, ``map@k``, ``hit_rate@k`` and ``coverage@k``.
-    ``k=None`` skips the lists; ``score_lists`` says how they are made. ``domain`` limits the
-    lists, and places test rows that name none. Unknown IDs are scored at the model's prior;
-    ``unknown="warn"`` counts them, and ``"raise"`` refuses them.
+    Gives ``rmse``, ``mae``, ``log_loss`` and ``calibration`` if the model predicts ratings and the
+    rows have any; and ``recall``, ``precision``, ``ndcg``, ``map``, ``hit_rate``, ``mrr`` and
+    ``coverage`` at each ``k``, such as ``ndcg@10``. Rows that the model was fitted on are left
+    out, with a warning. If there are no others, lists score NaN and errors are training errors.
+
+    Args:
+        model: A fitted model.
+        test: Ratings or events, or anything that ``read_events`` takes. A list should hold the
+            user's likes, and their events with no rating; of the model's ``target`` kind, if any.
+        k: The length of a list, or several. None skips the lists.
+        domain: Lists hold this domain's items, and rows that name no domain are in it. By default
+            it is the test rows' domain, if they have only one.
+        by: How lists are ordered, as in ``recommend``.
+        like: The lowest rating that is a like. By default, any above the middle of the scale.
+        exclude_seen: Lists leave out what the user has, and are not expected to hold it. With
+            False, buying again counts.
+        negatives: Rank each wanted item against so many random items of its domain, and not
+            against all. The figure is the exact expectation of that, averaged over wanted items.
+        unknown: ``"warn"`` counts the IDs that the model lacks, and ``"raise"`` refuses them.
     """
-    table, pairs, ratings = _read(model, test, domain)
-    report_unknown(unknown, {"user": (table.user, pairs.user), "item": (table.item, pairs.item)})
-    known = model._fitted.as_learned(pairs)
-    rmse, mae = _core.rating_errors(model._ratings(known), ratings, model._threads)
-    chances, given = model._chances(known), _level_columns(model, pairs, ratings)
-    bins = _calibration(model.levels, chances, given)
-    gaps = (bins.predicted - bins.observed).abs()
-    metrics = {
-        "rmse": rmse,
-        "mae": mae,
-        "log_loss": _log_losses(chances, given).mean(),
-        "calibration": np.average(gaps, weights=bins.rows),
-    }
+    table, events, known = _read(model, test, domain)
+    registered = events.user >= 0  # a guest is no one user, known or unknown
+    users = table.user.take(registered), known.user[registered]
+    report_unknown(unknown, {"user": users, "item": (table.item, known.item)})
+    metrics, notes = {}, list[str]()
+    if k is None or (model.abilities.predicts and has_rating(events).any()):
+        rater, rated = _rated(model, events)
+        rows, notes = unseen_ratings(rater, known, rated)
+        metrics = _rating_metrics(_chances(rater, events, known, rows))
     if k is not None:
-        by_user, coverage = _score_lists(model, table, pairs, k, domain, by, like)
-        if by_user.empty:
-            coverage = np.nan
-            where = "" if domain is None else f" in {domain!r}"
-            warn(f"No test rating{where} is a like, so no list is scored. like= says what is one.")
-        means = {**by_user[list(LIST_METRICS)].mean().to_dict(), "coverage": coverage}
-        metrics |= {f"{name}@{k}": value for name, value in means.items()}
+        rules = ListRules(lengths_of(k), by, like, exclude_seen, negatives)
+        by_user, coverage = _score_lists(model, events, known, domain, rules, notes)
+        sums = by_user.filter(like="@").sum(min_count=1)
+        metrics |= (sums / by_user["count"].sum()).to_dict()
+        metrics |= {f"coverage@{length}": share for length, share in coverage.items()}
+    if notes:
+        warn(" ".join(notes))
     return pd.Series(metrics, dtype=float)
 
 
 def score_rows(model: RatingModel[Any], test: Any) -> pd.DataFrame:
-    """Each test row's ``rating``, ``prediction`` and ``log_loss``."""
-    table, pairs, ratings = _read(model, test)
-    known = model._fitted.as_learned(pairs)
-    losses = _log_losses(model._chances(known), _level_columns(model, pairs, ratings))
-    columns = {"rating": ratings, "prediction": model._ratings(known), "log_loss": losses}
-    return pd.DataFrame(columns, table.labels)
+    """Each rated test row's ``rating``, ``prediction`` and ``log_loss``.
+
+    Args:
+        model: A fitted model that predicts ratings.
+        test: Anything that ``read`` takes. Rows that the model was fitted on draw a warning.
+    """
+    labels, chances = _every_rating(model, test)
+    predicted = model.expected_ratings(chances.pairs)
+    columns = {"rating": chances.ratings, "prediction": predicted, "log_loss": chances.log_losses()}
+    return pd.DataFrame(columns, labels)
 
 
 def calibration_table(model: RatingModel[Any], test: Any) -> pd.DataFrame:
-    """For each level and tenth of predicted chance: ``rows``, ``predicted`` and ``observed``."""
-    _, pairs, ratings = _read(model, test)
-    chances = model._chances(model._fitted.as_learned(pairs))
-    return _calibration(model.levels, chances, _level_columns(model, pairs, ratings))
+    """For each level and tenth of predicted chance: ``rows``, ``predicted`` and ``observed``.
+
+    Args:
+        model: A fitted model that predicts ratings.
+        test: Anything that ``read`` takes. Rows that the model was fitted on draw a warning.
+    """
+    return _every_rating(model, test)[1].calibration()
 
 
 def score_lists(
-    model: RatingModel[Any],
+    model: Recommender[Any],
     test: Any,
     *,
-    k: int = 10,
+    k: int | Sequence[int] = 10,
     domain: str | None = None,
     by: Order = "relevance",
     like: float | None = None,
+    exclude_seen: bool = True,
+    negatives: int | None = None,
 ) -> pd.DataFrame:
-    """The list metrics of each test user who has a like, known to the model or not.
+    """The list metrics of each test user who wants an item, known to the model or not.
 
-    Each list is ranked over all the items that the user has not rated in training: those of
-    ``domain``, or of the test rows' domain if they have only one.
+    Args:
+        model: A fitted model.
+        test: As in ``evaluate``.
+        k: The length of a list. With several, the columns are named as in ``ndcg@10``.
+        domain: As in ``evaluate``.
+        by: As in ``evaluate``.
+        like: As in ``evaluate``.
+        exclude_seen: As in ``evaluate``.
+        negatives: As in ``evaluate``. A user's figure is the mean over their wanted items.
     """
-    table, pairs, _ = _read(model, test, domain)
-    return _score_lists(model, table, pairs, k, domain, by, like)[0]
+    _, events, known = _read(model, test, domain)
+    rules, notes = ListRules(lengths_of(k), by, like, exclude_seen, negatives), list[str]()
+    sums = _score_lists(model, events, known, domain, rules, notes)[0].groupby("user").sum()
+    if notes:
+        warn(" ".join(notes))
+    scores = sums.filter(like="@").div(sums["count"], axis=0).reset_index(drop=True)
+    if np.ndim(k) == 0:
+        scores.columns = scores.columns.str.removesuffix(f"@{k}")
+    scores.insert(0, "user", events.index.users.values(sums.index.to_numpy()))
+    return scores
 
 
-def _read(
-    model: RatingModel[Any], test: Any, domain: str | None = None
-) -> tuple[Table, Pairs, Doubles]:
-    if not isinstance(model, RatingModel):
-        raise UnsupportedError(f"{type(model).__name__} is not one of xdcf's models of ratings.")
-    index, table = model._fitted.index, read_table(test)
-    assert table.rating is not None
+def _read(model: Any, test: Any, domain: str | None = None) -> tuple[Table, Events, Pairs]:
+    """The test rows as given, under codes of their own, and in the model's codes."""
+    if not isinstance(model, Recommender):
+        raise UnsupportedError(f"{type(model).__name__} is not one of xdcf's recommenders.")
+    index, table = model.index, read_table(test, holds="events")
     if len(table) == 0:
         raise DataError("The test set has no rows.")
-    pairs = index.encode(table, NO_DOMAIN if domain is None else index.domain_code(domain))
-    index.require_on_scale(table.rating, pairs.domain, "The test set")
-    return table, pairs, table.rating
+    known = index.encode(table, NO_DOMAIN if domain is None else index.domain_code(domain))
+    events = Events.from_table(placed(table, index, known), index.scale_by_domain, index.shared)
+    return table, events, known
 
 
-def _level_columns(model: RatingModel[Any], pairs: Pairs, ratings: Doubles) -> Codes:
-    """Each rating's place in ``model.levels``."""
-    index = model._fitted.index
-    levels = index.to_levels(index.to_stars(ratings, pairs.domain), pairs.domain)
-    return index.level_columns[pairs.domain, levels]
+def _rated(model: Recommender[Any], events: Events) -> tuple[RatingModel[Any], Mask]:
+    if not (model.abilities.predicts and isinstance(model, RatingModel)):
+        raise UnsupportedError(f"This {type(model).__name__} predicts no ratings: score its lists.")
+    if not (rated := has_rating(events)).any():
+        raise DataError("The test set has no ratings to score.")
+    return model, rated
 
 
-def _log_losses(chances: Doubles, given: Codes) -> Doubles:
-    return -np.log(np.maximum(chances[np.arange(len(given)), given], _LEAST_CHANCE))
+def _chances(model: RatingModel[Any], events: Events, known: Pairs, rows: Mask) -> Chances:
+    assert events.rating is not None
+    return Chances(model, known.take(rows), events.rating[rows])
 
 
-def _calibration(levels: Doubles, chances: Doubles, given: Codes) -> pd.DataFrame:
-    cells = np.minimum((chances * _BINS).astype(np.intp), _BINS - 1)
-    cells += np.arange(len(levels)) * _BINS
-    size = len(levels) * _BINS
-    rows = np.bincount(cells.ravel(), minlength=size)
-    predicted = np.bincount(cells.ravel(), chances.ravel(), size)
-    observed = np.bincount(cells[np.arange(len(given)), given], minlength=size)
-    used = np.flatnonzero(rows)
-    return pd.DataFrame(
-        {
-            "level": levels[used // _BINS],
-            "rows": rows[used],
-            "predicted": predicted[used] / rows[used],
-            "observed": observed[used] / rows[used],
-        }
+def _every_rating(model: RatingModel[Any], test: Any) -> tuple[Any, Chances]:
+    table, events, known = _read(model, test)
+    _, rated = _rated(model, events)
+    if seen := (rated & among(known, model.rated.pairs(), len(model.domains))).sum():
+        warn(
+            f"The model was fitted on {seen:,} of these {rated.sum():,} ratings, which flatter it."
+        )
+    return table.take(rated).labels, _chances(model, events, known, rated)
+
+
+def _rating_metrics(chances: Chances) -> dict[Any, float]:
+    errors, bins = (
+        chances.model.expected_ratings(chances.pairs) - chances.ratings,
+        chances.calibration(),
     )
+    return {
+        "rmse": np.sqrt(np.mean(errors**2)),
+        "mae": np.abs(errors).mean(),
+        "log_loss": chances.log_losses().mean(),
+        "calibration": np.average((bins.predicted - bins.observed).abs(), weights=bins.rows),
+    }
 
 
 def _score_lists(
-    model: RatingModel[Any],
-    table: Table,
-    pairs: Pairs,
-    k: int,
+    model: Recommender[Any],
+    events: Events,
+    known: Pairs,
     domain: str | None,
-    by: Order,
-    like: float | None,
-) -> tuple[pd.DataFrame, float]:
-    index = model._fitted.index
-    assert table.rating is not None
-    code = NO_DOMAIN if domain is None else index.domain_code(domain)
-    if domain is None and (pairs.domain == pairs.domain[0]).all():
-        code = int(pairs.domain[0])
-    liked: Mask = (pairs.domain == code) | (code == NO_DOMAIN)
-    liked[liked.copy()] = index.is_like(table.rating[liked], pairs.domain[liked], like)
-
-    # The test rows get codes of their own, so that unknown users and items stay apart.
-    def own_codes(side: Entities, role: str) -> tuple[Entities, Codes]:
-        column = getattr(table, role).take(liked)
-        return Entities.encode(column, pairs.domain[liked], len(index.domains), side.shared)
-
-    (users, user), (_, item) = own_codes(index.users, "user"), own_codes(index.items, "item")
-    item = np.where(pairs.item[liked] >= 0, pairs.item[liked], len(index.items) + item)
-    likes = Sparse.of_pairs(user, item, len(users), len(index.items) + len(item))
-    asked = np.zeros(len(users), np.int32)
-    asked[user] = pairs.user[liked]
-
-    request = Request.of(model._fitted, k, None if code == NO_DOMAIN else index.domains[code])
-    lists, _ = model._top_items(request, asked, by, like)
-    values = _core.list_metrics(lists, likes.starts, likes.columns, k, model._threads)
-    frame = pd.DataFrame(values, columns=list(LIST_METRICS))
-    frame.insert(0, "user", users.ids().to_pandas())
-    return frame, len(np.unique(lists[lists >= 0])) / max(request.candidates, 1)
+    rules: ListRules,
+    notes: list[str],
+) -> tuple[pd.DataFrame, dict[int, float]]:
+    """As ``score_wanted``. Whatever keeps a row from being scored is added to ``notes``."""
+    rules = replace(rules, target=model.get_params().get("target"))
+    code = list_domain(events.domain) if domain is None else events.index.domain_code(domain)
+    wanted = rules.wanted(events, (events.domain == code) | (code == NO_DOMAIN))
+    if not wanted.any():
+        notes.append(rules.why_none_wanted(events, domain))
+    wanted, left_out = unseen_wanted(model, events, known, wanted, rules.exclude_seen)
+    notes += left_out
+    return score_wanted(model, events, wanted, code, rules)

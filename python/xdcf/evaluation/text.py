@@ -18,8 +18,12 @@ def text_scores(
 ) -> "pd.Series[float]":
     """Corpus BLEU and mean ROUGE F-scores, from 0 to 100, and the share of distinct texts.
 
-    Texts pair up by position, and rows without a real review are left out. Both sides are read as
-    the models read them: in lower case, in any script, and up to ``max_words``.
+    Both sides are read as the models read them: in lower case, and in any script.
+
+    Args:
+        generated: The texts to score.
+        real: The reviews, paired by position. Rows with none are left out.
+        max_words: Each text is cut to this length.
     """
     try:
         from rouge_score.rouge_scorer import RougeScorer

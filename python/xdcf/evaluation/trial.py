@@ -1,66 +1,97 @@
-"""One model on one split: fit it, and sum its errors user by user."""
+"""One model on one split: fit it, and sum its scores user by user."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Final, Self
+import logging
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Array, Doubles, Mask
+from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
-from xdcf.data.ratings import Ratings
-from xdcf.data.split import Split
-from xdcf.errors import SettingError, UnsupportedError
-from xdcf.evaluation import foreign
-from xdcf.evaluation.contenders import fitted
-from xdcf.evaluation.scoring import LIST_METRICS, calibration_table, score_lists, score_rows
-from xdcf.models.lists import LENGTHS, ORDERS, Order
+from xdcf.data.matching import among, pair_keys, recoded
+from xdcf.data.split import Split, unit_of
+from xdcf.errors import DataError, SettingError, UnsupportedError
+from xdcf.evaluation.list_metrics import LIST_METRICS
+from xdcf.evaluation.list_scoring import Lister, ListRules, has_rating, list_domain, score_wanted
+from xdcf.evaluation.models_compared import Compared, common_target, name_of
+from xdcf.evaluation.own_model import FittedOwnModel, OwnModel
+from xdcf.evaluation.rating_metrics import RATING_METRICS, Chances
+from xdcf.evaluation.side_data import SideData
+from xdcf.evaluation.source_leaks import without_test_rows
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import Rule
 
-ERRORS: Final = ("rmse", "mae", "log_loss")
+_log = logging.getLogger(__name__)
 
 
 def sign_of(metric: str) -> int:
     """1 if more is better, and -1 if less is."""
-    return -1 if metric in ERRORS else 1
+    return -1 if metric in RATING_METRICS else 1
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """What to measure. ``domain`` leaves out the test rows and the items of all others."""
+    """What to measure. ``domain`` leaves out the test rows and the items of all others.
+
+    A list metric with no length of its own, as ``ndcg@20`` has, is at the first of the rules'.
+    """
 
     metrics: tuple[str, ...]
-    k: int = 10
     domain: str | None = None
-    by: Order = "relevance"
+    rules: ListRules = ListRules()  # noqa: RUF009
 
     @classmethod
     def of(
         cls,
-        models: Iterable[Any],
-        ratings: Ratings,
+        models: Collection[Compared],
+        data: Events,
         metrics: str | Sequence[str],
-        k: int,
         domain: str | None,
-        by: Order = "relevance",
+        rules: ListRules,
     ) -> Self:
         """Check, before any fit, that these models can be measured so."""
-        metrics = tuple(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
-        for metric in metrics or [None]:
-            Rule(choices=ERRORS + LIST_METRICS).check("A metric", metric)
-        LENGTHS.check("k", k)
-        ORDERS.check("by", by)
+        names, lengths = list[str](), list(rules.lengths)
+        for metric in [metrics] if isinstance(metrics, str) else metrics or [""]:
+            name, _, length = str(metric).partition("@")
+            Rule(choices=LIST_METRICS if length else RATING_METRICS + LIST_METRICS).check(
+                "A metric", name
+            )
+            if length:
+                lengths.append(int(length) if length.isdecimal() else 0)
+            at_each = name in LIST_METRICS and not length and len(rules.lengths) > 1
+            names += [f"{name}@{k}" for k in rules.lengths] if at_each else [metric]
+        rules = replace(rules, lengths=tuple(dict.fromkeys(lengths)), target=common_target(models))
         if domain is not None:
-            domain = ratings.domains[ratings.index.domain_code(domain)]
+            domain = data.domains[data.index.domain_code(domain)]
+        scoring = cls(tuple(dict.fromkeys(names)), domain, rules)
+        if scoring.of_ratings and not has_rating(data).any():
+            raise DataError(f"These events have no ratings, so there is no {names[0]}. Try ndcg.")
         for model in models:
-            name = type(model).__name__
-            if "log_loss" in metrics and not isinstance(model, RatingModel):
-                raise UnsupportedError(f"log_loss needs an xdcf model, and {name} is not one.")
-            if not hasattr(model, "recommend") and not set(metrics) <= set(ERRORS):
-                raise UnsupportedError(f"List metrics need a recommend method, which {name} lacks.")
-        return cls(metrics, k, domain, by)
+            scoring._require_able(model)
+        return scoring
+
+    @property
+    def of_ratings(self) -> list[str]:
+        return [metric for metric in self.metrics if metric in RATING_METRICS]
+
+    @property
+    def of_lists(self) -> list[str]:
+        return [metric for metric in self.metrics if metric not in RATING_METRICS]
+
+    def _require_able(self, model: Compared) -> None:
+        name = name_of(model)
+        if self.of_ratings and not model.abilities.predicts:
+            raise UnsupportedError(
+                f"{name} predicts no ratings, so it has no {self.of_ratings[0]}. Try ndcg."
+            )
+        if "log_loss" in self.metrics and isinstance(model, OwnModel):
+            raise UnsupportedError(f"log_loss needs an xdcf model, and {name} is not one.")
+        if self.of_lists and not model.abilities.recommends:
+            raise UnsupportedError(f"List metrics need a recommend method, which {name} lacks.")
 
 
 @dataclass(frozen=True)
@@ -68,104 +99,117 @@ class Outcome:
     """What is kept of one fit.
 
     Each metric has a row for each user and domain: ``user`` and ``domain`` as the split's codes,
-    ``known`` (the user's training ratings), and the ``total`` over ``count`` test rows or lists.
+    ``known`` (the user's training items), and the ``total`` over ``count`` test rows or lists.
     """
 
     sums: dict[str, pd.DataFrame]
     fit_seconds: float
     calibration: pd.DataFrame | None = None
-    losses: Sequence[float] = field(default_factory=tuple)
-    correlation: pd.DataFrame | None = None
+    losses: Sequence[float] = ()
 
     def value(self, metric: str) -> float:
         total, count = self.sums[metric][["total", "count"]].sum()
         return float(total / count) ** (0.5 if metric == "rmse" else 1) if count else np.nan
 
 
-def trial(
-    model: Any,
-    split: Split,
-    scoring: Scoring,
-    run: int,
-    threads: int,
-    domains: Sequence[str] | None = None,
-) -> Outcome:
-    """Fit a copy of the model on the split's training rows, or those of ``domains``."""
-    train = split.train if domains is None else split.train.select(domains)
-    model, seconds = fitted(model, train, split.test, run, threads)
-    return measure(model, split, scoring, seconds)
+@dataclass(frozen=True)
+class Trial:
+    """A split, what is measured on it, and the side data before the split's cut."""
 
+    split: Split
+    scoring: Scoring
+    side: SideData = SideData()  # noqa: RUF009
 
-def measure(model: Any, split: Split, scoring: Scoring, fit_seconds: float = 0) -> Outcome:
-    """Score a model that was fitted on the split's training rows."""
-    ratings, in_scope, code = split.ratings, np.ones(len(split.ratings), bool), NO_DOMAIN
-    if scoring.domain is not None:
-        code = ratings.index.domain_code(scoring.domain)
-        in_scope = ratings.domain == code
-    rows = split.in_test & in_scope
-    if not rows.any():
-        raise SettingError(f"The split has no test ratings in {scoring.domain!r}.")
-    known = np.bincount(ratings.user[split.in_train & in_scope], minlength=len(ratings.index.users))
-    test, ours = ratings.take(rows), isinstance(model, RatingModel)
-    if scoring.domain is not None:
-        test = test.select([scoring.domain])
+    def run(self, model: Compared, run: int, threads: int) -> Outcome:
+        """Fit a copy of the model with the seed of this run, and measure it."""
+        side = self.side.cut_by(self.split.cut)
+        return self.measure(*self.fit(model, self.split.train, side, run, threads))
 
-    sums = {}
-    if set(scoring.metrics) & set(ERRORS):
-        domain_count = len(ratings.domains)
-        keys = ratings.user[rows].astype(np.int64) * domain_count + ratings.domain[rows]
-        keys, place, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        user, domain = np.divmod(keys, domain_count)
-        for name, errors in _errors(model, test, "log_loss" in scoring.metrics).items():
-            sums[name] = _sums(user, domain, known, np.bincount(place, errors), counts)
-    if not set(scoring.metrics) <= set(ERRORS):
-        liked: Mask = ratings.index.is_like(test.rating, ratings.domain[rows])
-        user = np.unique(ratings.user[rows][liked])
-        if not len(user):
-            lists = pd.DataFrame(columns=list(LIST_METRICS), dtype=float)
-        elif ours:
-            lists = score_lists(model, test, k=scoring.k, domain=scoring.domain, by=scoring.by)
+    def fit(
+        self, model: Compared, train: Events, side: SideData, run: int, threads: int
+    ) -> tuple[Lister, float]:
+        """A fitted copy of the model, and the seconds that it took, its ranker's included."""
+        model = model.clone()
+        _log.info("Run %d: fitting %s on %s rows", run + 1, name_of(model), f"{len(train):,}")
+        if isinstance(model, OwnModel):
+            start, data = time.perf_counter(), self.split.ratings
+            own = FittedOwnModel(model.fitted(train, side), data, self.split.in_train)
+            return own, time.perf_counter() - start
+        threads = min(threads, model.threads or threads)
+        model.set_params(seed=(model.seed + run) % 2**63, threads=threads)
+        if source := model.get_params().get("source"):
+            model.set_params(source=without_test_rows(source, self.split))
+        start = time.perf_counter()
+        model.fit(train, **vars(side))
+        if self.scoring.of_lists and self.scoring.rules.by == "relevance":
+            model.fit_ranker()
+        return model, time.perf_counter() - start
+
+    def measure(self, model: Lister, fit_seconds: float = 0) -> Outcome:
+        """Score a model that was fitted on the split's training rows."""
+        scoring, data, rows = self.scoring, self.split.ratings, self._in_domain(self.split.in_test)
+        if not rows.any():
+            raise SettingError(f"The split has no test {unit_of(data)} in {scoring.domain!r}.")
+        sums, calibration = dict[str, pd.DataFrame](), None
+        if scoring.of_ratings:
+            sums, calibration = self._rating_sums(model, rows & has_rating(data) & (data.user >= 0))
+        if scoring.of_lists:
+            domain = list_domain(data.domain[rows])
+            lists, _ = score_wanted(model, data, self.wanted(), domain, scoring.rules)
+            if scoring.domain is None and not scoring.rules.negatives:
+                lists["domain"] = NO_DOMAIN
+            for metric in scoring.of_lists:
+                column = metric if "@" in metric else f"{metric}@{scoring.rules.lengths[0]}"
+                sums[metric] = lists[["user", "domain", "count"]].assign(total=lists[column])
+        known = self.known_counts()
+        sums = {m: sums[m].assign(known=known[sums[m]["user"]]) for m in scoring.metrics}
+        curve = getattr(model, "loss_curve", None)
+        losses = () if curve is None else tuple(pd.DataFrame(curve).iloc[:, 0])
+        return Outcome(sums, fit_seconds, calibration, losses)
+
+    def wanted(self) -> Mask:
+        """The test rows that lists should hold. They are the same for every model."""
+        data, rules = self.split.ratings, self.scoring.rules
+        wanted = rules.wanted(data, self._in_domain(self.split.in_test))
+        if rules.exclude_seen:
+            seen = data.pairs.take(self.split.in_train & rules.of_target(data))
+            if (more := self.side.cut_by(self.split.cut).interactions) is not None:
+                seen = seen.followed_by(
+                    recoded(more.to_table(), data.index).take(rules.of_target(more))
+                )
+            wanted[wanted] = ~among(data.pairs.take(wanted), seen)
+        return wanted
+
+    def known_counts(self) -> Array:
+        """How many items each user has in training, in the domain that is scored."""
+        data = self.split.ratings
+        rows = self._in_domain(self.split.in_train) & (data.user >= 0)
+        users = data.user[rows]
+        if unit_of(data) == "events":
+            users = users[~pd.Series(pair_keys(data.pairs.take(rows))).duplicated()]
+        return np.bincount(users, minlength=len(data.index.users))
+
+    def _in_domain(self, rows: Mask) -> Mask:
+        data, domain = self.split.ratings, self.scoring.domain
+        return rows if domain is None else rows & (data.domain == data.index.domain_code(domain))
+
+    def _rating_sums(
+        self, model: Lister, rows: Mask
+    ) -> tuple[dict[str, pd.DataFrame], pd.DataFrame | None]:
+        data, calibration = self.split.ratings, None
+        assert data.rating is not None
+        losses: dict[str, Doubles] = {}
+        if isinstance(model, FittedOwnModel):
+            errors = model.predictions(rows) - data.rating[rows]
         else:
-            lists = foreign.score_lists(model, test.take(liked), scoring.k)
-        for name in LIST_METRICS:
-            sums[name] = _sums(user, code, known, lists[name].to_numpy(), 1)
-
-    sums = {name: sums[name] for name in scoring.metrics}
-    if not ours:
-        return Outcome(sums, fit_seconds)
-    learned = model._fitted.learned
-    # A model with no chances of its own would have to be fitted again for them.
-    own_chances = learned.distribution(model._fitted.rows.pairs().take(slice(1)), 1) is not None
-    has_chances = own_chances or learned.link is not None or "log_loss" in scoring.metrics
-    curve = getattr(model, "loss_curve", None)
-    return Outcome(
-        sums,
-        fit_seconds,
-        calibration_table(model, test) if has_chances else None,
-        () if curve is None else tuple(pd.DataFrame(curve).iloc[:, 0]),
-        getattr(model, "domain_correlation", None) if len(model.domains) > 1 else None,
-    )
-
-
-def _errors(model: Any, test: Ratings, with_log_loss: bool) -> dict[str, Doubles]:
-    found = {}
-    if with_log_loss:
-        scores = score_rows(model, test)
-        predicted, found["log_loss"] = (
-            scores["prediction"].to_numpy(),
-            scores["log_loss"].to_numpy(),
-        )
-    elif isinstance(model, RatingModel):
-        predicted = model.predict(test, unknown="ignore").to_numpy()
-    else:
-        predicted = foreign.predictions(model, test)
-    return {
-        "rmse": np.square(predicted - test.rating),
-        "mae": abs(predicted - test.rating),
-        **found,
-    }
-
-
-def _sums(user: Array, domain: Any, known: Array, total: Array, count: Any) -> pd.DataFrame:
-    columns = {"user": user, "domain": domain, "known": known[user], "total": total, "count": count}
-    return pd.DataFrame(columns)
+            assert isinstance(model, RatingModel)
+            known = model.index.encode(data.to_table().take(rows))
+            errors = model.expected_ratings(known) - data.rating[rows]
+            # A model with no chances of its own would have to be fitted again for them.
+            if model.abilities.own_chances or "log_loss" in self.scoring.metrics:
+                chances = Chances(model, known, data.rating[rows])
+                calibration, losses["log_loss"] = chances.calibration(), chances.log_losses()
+        losses |= {"rmse": errors**2, "mae": abs(errors)}
+        keys = {"user": data.user[rows], "domain": data.domain[rows], "count": 1}
+        sums = pd.DataFrame(keys | losses).groupby(["user", "domain"], as_index=False).sum()
+        return {name: sums[list(keys)].assign(total=sums[name]) for name in losses}, calibration

@@ -4,18 +4,20 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from typing import Any, Final
 
 import pandas as pd
 
-from xdcf.data.reading.api import read
-from xdcf.data.split import Split
+from xdcf.data.reading.api import read_ratings_or_events
 from xdcf.errors import DataError, SettingError
-from xdcf.evaluation.contenders import prepared
+from xdcf.evaluation.list_scoring import ListRules
+from xdcf.evaluation.models_compared import Compared, checked, name_of
+from xdcf.evaluation.own_model import OwnModel
 from xdcf.evaluation.pool import pool
-from xdcf.evaluation.splitting import Way, splits_by
-from xdcf.evaluation.trial import Scoring, sign_of, trial
-from xdcf.models.base import Model
+from xdcf.evaluation.side_data import SideData
+from xdcf.evaluation.splitting import Way, are_dated_events, holds_ratings, splits_by
+from xdcf.evaluation.trial import Scoring, Trial, sign_of
 from xdcf.models.settings import Rule
 from xdcf.runtime import progress
 
@@ -25,7 +27,7 @@ _BATCH: Final = 4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuning:
-    """The best settings found, the model fitted with them on all the ratings, and every trial."""
+    """The best settings found, the model fitted with them on all the rows, and every trial."""
 
     model: Any
     best_params: dict[str, Any]
@@ -54,57 +56,87 @@ def tune(
     ratings: Any,
     *,
     trials: int = 30,
-    metric: str = "rmse",
+    metric: str | None = None,
     space: Mapping[str, Any] | None = None,
-    split: Way = "random",
+    split: Way | None = None,
     domain: str | None = None,
     k: int = 10,
+    exclude_seen: bool = True,
+    negatives: int | None = None,
+    interactions: Any = None,
+    item_features: Any = None,
+    user_features: Any = None,
     seed: int = 0,
     batch: int = _BATCH,
     jobs: int | None = None,
     client: Any = None,
 ) -> Tuning:
-    """Search the settings of an xdcf model. Pass training ratings, and keep the test set apart.
+    """Search a model's settings, and fit the best on all the rows.
 
-    ``split`` holds validation rows out of ``ratings``. The first trial is the model as given, so
-    the search never ends worse than it began. Settings changed from their defaults stay fixed,
-    unless ``space`` names them. ``space`` maps settings to ``(low, high)`` or to a list, and
-    replaces the model's own ranges. ``batch`` trials run side by side.
+    The first trial is the model as given, so the search never ends worse than it began.
+
+    Args:
+        model: One of xdcf's, or your own as in ``compare``, whose settings are its attributes.
+        ratings: Training ratings or events. Keep the test set apart.
+        trials: How many settings to try.
+        metric: By default RMSE on ratings that the model predicts, and else NDCG.
+        space: Maps settings to ``(low, high)`` or to a list. By default the model's own ranges,
+            for each setting that is still at its default.
+        split: How validation rows are held out, as in ``compare``. By default ``"at_time"`` for
+            dated events, and otherwise ``"random"``.
+        domain: Validate in this domain alone.
+        k: The length of a list.
+        exclude_seen: With False, lists may hold what the user has, and buying again counts.
+        negatives: Rank each wanted item against so many random others, as in ``evaluate``.
+        interactions: As in ``fit``. Each trial loses those that the split's cut rules out.
+        item_features: As in ``fit``.
+        user_features: As in ``fit``.
+        seed: Fixes the split and the search.
+        batch: How many trials are proposed at a time, and so may run side by side.
+        jobs: How many fits run at once. By default one for each usable core.
+        client: A Dask client, whose cluster then runs the fits.
     """
     Rule(int, low=1, high=100_000).check("trials", trials)
     Rule(int, low=1, high=1000).check("batch", batch)
     Rule(int, high=2**32 - 1).check("seed", seed)
-    if not isinstance(model, Model):
-        raise SettingError(f"tune takes an xdcf model, such as xdcf.MF(); not {model!r}.")
-    model, ratings = prepared(model), read(ratings)
+    model, data = checked(model), read_ratings_or_events(ratings)
     ranges = search_space(model, space)
     if not ranges:
-        raise SettingError(f"{model!r} has no setting left to search. Name some with space=.")
-    scoring = Scoring.of([model], ratings, [metric], k, domain)
-    shared = model, splits_by(split, ratings, 5, domain, seed)[0], scoring
-    rows = len(ratings) * trials
+        raise SettingError(
+            f"{name_of(model)} has no setting left to search. Name some with space=."
+        )
+    if metric is None:
+        metric = "rmse" if holds_ratings(data, domain) and model.abilities.predicts else "ndcg"
+    rules = ListRules((k,), exclude_seen=exclude_seen, negatives=negatives)
+    scoring = Scoring.of([model], data, [metric], domain, rules)
+    if split is None:
+        split = "at_time" if scoring.of_lists and are_dated_events(data, domain) else "random"
+    side = SideData.read(interactions, item_features, user_features)
+    held_out = splits_by(split, data, 5, domain, scoring.rules.target, seed)[0]
+    shared, rows = (model, Trial(held_out, scoring, side)), len(data) * trials
     with pool(_score, shared, fits=min(batch, trials), rows=rows, jobs=jobs, client=client) as run:
         tried = _search(model, ranges, run, trials, batch, sign_of(metric), seed)
     ranked = sorted(enumerate(tried), key=lambda each: _badness(each[1][1], metric))
     best, score = ranked[0][1]
     table = pd.DataFrame([{"trial": at, metric: value, **each} for at, (each, value) in ranked])
-    return Tuning(model.clone().set_params(**best).fit(ratings), best, score, metric, table)
+    model, side = model.clone().set_params(**best), side.cut_by(data.cut)
+    fit = model.fitted(data, side) if isinstance(model, OwnModel) else model.fit(data, **vars(side))
+    return Tuning(fit, best, score, metric, table)
 
 
 def best_settings(
-    model: Model[Any],
-    split: Split,
-    scoring: Scoring,
+    model: Compared,
+    validation: Trial,
     trials: int,
     seed: int,
     threads: int,
     space: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The settings that score best on ``split``, by the first metric, searched in this process."""
-    ranges, metric = search_space(model, space), scoring.metrics[0]
+    """The settings that score best by the first metric, searched in this process."""
+    ranges, metric = search_space(model, space), validation.scoring.metrics[0]
     if not ranges:
         return {}
-    shared = model, split, replace(scoring, metrics=(metric,))
+    shared = model, replace(validation, scoring=replace(validation.scoring, metrics=(metric,)))
 
     def run(batch: Sequence[Any]) -> list[float]:
         return [_score(shared, each, threads) for each in batch]
@@ -113,36 +145,40 @@ def best_settings(
     return min(tried, key=lambda each: _badness(each[1], metric))[0]
 
 
-def search_space(model: Model[Any], space: Mapping[str, Any] | None) -> dict[str, Any]:
+def search_space(model: Compared, space: Mapping[str, Any] | None) -> dict[str, Any]:
     """Optuna's distribution for each setting to be searched."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-    rules, given, defaults = model.rules(), model.get_params(), type(model)().get_params()
+    given = model.get_params()
+    rules = {} if isinstance(model, OwnModel) else model.rules()
     if space is None:
         space = {
             name: rule.search
             for name, rule in rules.items()
-            if rule.search is not None and given[name] == defaults[name]
+            if rule.search is not None and given[name] == getattr(type(model), name)
         }
     ranges: dict[str, Any] = {}
     for name, values in space.items():
-        if name not in rules:
-            raise SettingError(f"{name!r} cannot be searched. These can: {', '.join(rules)}.")
+        if name not in given:
+            raise SettingError(f"{name!r} cannot be searched. These can: {', '.join(given)}.")
         listed = isinstance(values, list) and len(values) > 0
         if not (listed or (isinstance(values, tuple) and len(values) == 2 and None not in values)):
             raise SettingError(f"space[{name!r}] must be (low, high) or a list, not {values!r}.")
-        for value in values:
+        for value in values if name in rules else ():
             rules[name].check(name, value)
-        if listed or rules[name].choices or rules[name].kind is bool:
+        numbers = all(isinstance(x, Real) and not isinstance(x, bool) for x in values)
+        if listed or not numbers or (name in rules and rules[name].choices):
             ranges[name] = CategoricalDistribution(values)
         else:
-            kind: Any = IntDistribution if rules[name].kind is int else FloatDistribution
+            whole = all(isinstance(value, Integral) for value in values)
+            whole = rules[name].kind is int if name in rules else whole
+            kind: Any = IntDistribution if whole else FloatDistribution
             ranges[name] = kind(min(values), max(values), log=min(values) > 0)
     return ranges
 
 
 def _search(
-    model: Model[Any],
+    model: Compared,
     ranges: dict[str, Any],
     run: Callable[[Sequence[Any]], Iterable[float]],
     trials: int,
@@ -160,7 +196,7 @@ def _search(
             asked = [study.ask(ranges) for _ in range(max(first, 1), min(first + batch, trials))]
             settings = [each.params for each in asked]
             if first == 0:
-                settings.insert(0, {name: getattr(model, name) for name in ranges})
+                settings.insert(0, {name: model.get_params()[name] for name in ranges})
             scores = list(run([(first + at, each) for at, each in enumerate(settings)]))
             tried += zip(settings, scores, strict=True)
             for each, score in zip(reversed(asked), reversed(scores), strict=False):
@@ -168,17 +204,19 @@ def _search(
     return tried
 
 
-def _score(shared: tuple[Model[Any], Split, Scoring], task: Any, threads: int) -> float:
-    (model, split, scoring), (number, settings) = shared, task
+def _score(shared: tuple[Compared, Trial], task: Any, threads: int) -> float:
+    (model, validation), (number, settings) = shared, task
     try:
-        outcome = trial(model.clone().set_params(**settings), split, scoring, 0, threads)
+        outcome = validation.run(model.clone().set_params(**settings), 0, threads)
     except SettingError:
         if number == 0:
             raise
         return math.nan  # a setting in range may still make a fit diverge
-    score = outcome.value(scoring.metrics[0])
+    score = outcome.value(validation.scoring.metrics[0])
     if number == 0 and math.isnan(score):
-        raise DataError("No validation rating is a like, so lists cannot be scored.")
+        raise DataError(
+            "No validation row is a like or an event new to its user: no list to score."
+        )
     return score
 
 

@@ -5,14 +5,13 @@ from functools import lru_cache
 from typing import Final, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from xdcf.arrays import Array, Doubles, Floats
 
 LEVEL: Final = 0.05
 FEWEST_USERS: Final = 5
 _RESAMPLES: Final = 2000
-# More users than this are dealt into as many groups, which are resampled in their place.
+# More users than this are put into as many groups, which are resampled in their place.
 _MOST_UNITS: Final = 2048
 
 
@@ -24,17 +23,27 @@ class Estimate(NamedTuple):
     high: float
     p: float
     error: float
+    freedom: float
 
     @classmethod
-    def of(cls, value: float, error: float, freedom: float) -> Self:
-        """From a standard error, by Student's t. With no degrees of freedom, only the value."""
+    def of(cls, value: float, error: float, freedom: float, claims: int = 1) -> Self:
+        """From a standard error, by Student's t. With no degrees of freedom, only the value.
+
+        With several ``claims``, Bonferroni's correction makes the 95% hold for all together.
+        """
         from scipy.special import stdtr, stdtrit
 
         if not freedom > 0:
-            return cls(float(value), np.nan, np.nan, np.nan, np.nan)
-        reach = error * stdtrit(freedom, 1 - LEVEL / 2)
-        p = 2 * stdtr(freedom, -abs(value) / error) if error > 0 else value == 0
-        return cls(float(value), float(value - reach), float(value + reach), float(p), error)
+            return cls(float(value), np.nan, np.nan, np.nan, np.nan, 0)
+        reach = error * stdtrit(freedom, 1 - LEVEL / claims / 2)
+        p = 2 * claims * stdtr(freedom, -abs(value) / error) if error > 0 else value == 0
+        ends = float(value - reach), float(value + reach)
+        return cls(float(value), *ends, min(float(p), 1), error, freedom)
+
+    def within(self, lowest: float, highest: float) -> Self:
+        """With the interval cut to the values that are possible."""
+        low, high = np.clip([self.low, self.high], lowest, highest).tolist()
+        return self._replace(low=low, high=high)
 
 
 @dataclass(frozen=True)
@@ -107,16 +116,6 @@ def holm(p_values: Array) -> Doubles:
     scaled = p_values[order] * np.arange(len(order), 0, -1)
     corrected[order] = np.minimum(np.maximum.accumulate(scaled), 1)
     return corrected
-
-
-def format_reach(
-    values: "pd.Series[float]", highs: "pd.Series[float]", sign: str = ""
-) -> list[str]:
-    """Each value with the reach of its interval, if it has one."""
-    return [
-        f"{value:{sign}.4f}" + ("" if np.isnan(high) else f" ± {high - value:.4f}")
-        for value, high in zip(values, highs, strict=True)
-    ]
 
 
 @lru_cache(maxsize=2)

@@ -22,12 +22,19 @@ def reproduce(
     quick: bool = False,
     jobs: int | None = None,
     show: Callable[[str], object] = print,
+    force: bool = False,
 ) -> "dict[str, pd.DataFrame]":
-    """Rerun a paper's experiments on the files in ``data``, and return its tables by name.
+    """Rerun a paper's experiments, and return its tables by name.
 
-    Each table is shown as it is ready, and written with the plots to ``out``, by default
-    ``results/<paper>``. Each finished fit is kept there, so a second call takes up where the first
-    stopped. ``quick`` runs a small part, to show that everything works.
+    Args:
+        paper: ``"tlmpm"`` or ``"dhcd"``.
+        data: Folders of the data sets, or their files.
+        out: The folder for the tables and plots, by default ``results/<paper>``. Each finished fit
+            is kept there, so a second call takes up where the first stopped.
+        quick: Run a small part, to show that everything works.
+        jobs: How many fits run at once. By default one for each usable core.
+        show: Is given each table as text, as soon as it is ready.
+        force: Replace files in ``out`` that are not an earlier run's.
     """
     from xdcf.experiments.study import Study
 
@@ -35,7 +42,7 @@ def reproduce(
         raise SettingError(f"There is no paper {paper!r}. The papers are {' and '.join(PAPERS)}.")
     paths = [Path(data)] if isinstance(data, str | os.PathLike) else [Path(each) for each in data]
     folder = Path("results", paper + "-quick" * quick) if out is None else Path(out)
-    study = Study(paths, folder, quick, jobs, show)
+    study = Study(paths, folder, quick, jobs, show, force)
     import_module(f"xdcf.experiments.{paper}").run(study)
     show(f"The tables and plots are in {folder}.")
     return study.tables

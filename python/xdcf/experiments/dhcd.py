@@ -44,7 +44,7 @@ def run(study: Study) -> None:
         ],
         columns=["data", "domain", "users", "items", "ratings"],
     )
-    study.table("data", "Table 1: the users who stand in two domains", sizes)
+    study.table("data", "Table 1: the users who appear in two domains", sizes)
     for name, ratings in data.items():
         protocol = _Protocol.of(study, name, ratings)
         protocol.note_substitutes()

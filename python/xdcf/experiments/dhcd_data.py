@@ -18,7 +18,7 @@ _AMAZON_FILES: Final = ("*.json", "*.json.gz", "*.jsonl", "*.jsonl.gz")
 
 
 def data_sets(study: Study) -> dict[str, Ratings]:
-    """Each data set by name, cut to the users who stand in at least two of its domains."""
+    """Each data set by name, cut to the users who appear in at least two of its domains."""
     found = {name: study.find(f"{name}.parquet") for name in _READY_MADE}
     data = {name: read(path, shared="users") for name, path in found.items() if path}
     files = [path for path in study.data if path.is_file() and path not in found.values()]
@@ -52,7 +52,7 @@ def papers_split(ratings: Ratings) -> Split:
 def cold_split(whole: Split) -> Split:
     """The same test rows, with each user's training ratings cut to five, drawn at random."""
     ratings, rows = whole.ratings, np.flatnonzero(whole.in_train)
-    place, _ = split.places_by_user(ratings.user[rows], split.shuffled_places(ratings, rows, 0))
+    place, _ = split.shuffled_histories(ratings, rows, 0)
     in_train = np.zeros(len(ratings), bool)
     in_train[rows[place < COLD_RATINGS]] = True
     return Split(ratings, in_train, whole.in_test)
@@ -66,12 +66,12 @@ def _category(path: Path, files: list[Path]) -> str:
 
 
 def _in_two_domains(ratings: Ratings, name: str) -> Ratings:
-    stands = np.zeros((len(ratings.index.users), len(ratings.domains)), bool)
-    stands[ratings.user, ratings.domain] = True
-    shared = stands.sum(axis=1) >= 2
+    appears = np.zeros((len(ratings.index.users), len(ratings.domains)), bool)
+    appears[ratings.user, ratings.domain] = True
+    shared = appears.sum(axis=1) >= 2
     if shared.sum() < 5:
         raise DataError(
-            f"Only {shared.sum()} users stand in two domains of {name} "
+            f"Only {shared.sum()} users appear in two domains of {name} "
             f"({', '.join(ratings.domains)}), and the experiments need at least 5. Choose "
             "categories that share more of their users."
         )

@@ -8,7 +8,8 @@ import pandas as pd
 
 from xdcf import models
 from xdcf.data.split import Split
-from xdcf.evaluation.trial import Outcome, Scoring, measure
+from xdcf.evaluation.list_scoring import ListRules
+from xdcf.evaluation.trial import Outcome, Scoring, Trial
 from xdcf.experiments.study import frame_of
 from xdcf.models.neural.model import NeuralModel
 from xdcf.models.neural.text_model import TextModel
@@ -40,8 +41,8 @@ def fit_and_measure(splits: dict[str, Split], fit: Fit, threads: int) -> pd.Data
     if isinstance(model, RatingModel) and fit.metrics:
         tested = [split.ratings.domains[x] for x in np.unique(split.ratings.domain[split.in_test])]
         for domain in [fit.domain] if fit.domain else [EVERYWHERE, *tested]:
-            scoring = Scoring(fit.metrics, 10, domain or None, by="rating")
-            found = measure(model, split, scoring).sums
+            scoring = Scoring(fit.metrics, domain or None, ListRules(by="rating"))
+            found = Trial(split, scoring).measure(model).sums
             sums |= {f"{metric} {domain}": rows for metric, rows in found.items()}
     if isinstance(model, TextModel) and not fit.domain:
         sums |= _text_sums(model, split)

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from xdcf.atomic_write import draft_of
+from xdcf.atomic_write import draft_of, replacing
 from xdcf.errors import DataError, SettingError
 from xdcf.evaluation.comparison import Comparison
 from xdcf.evaluation.pool import Work, pool
@@ -25,6 +26,7 @@ class Study:
     quick: bool = False
     jobs: int | None = None
     show: Callable[[str], object] = print
+    force: bool = False
     tables: dict[str, pd.DataFrame] = field(default_factory=dict, init=False)
     _text: list[str] = field(default_factory=list, init=False)
     _inputs: set[str] = field(default_factory=set, init=False)
@@ -78,12 +80,14 @@ class Study:
         """Show a paragraph, and add it to ``results.txt``."""
         self.show(text + "\n")
         self._text.append(text)
-        self._path("results.txt").write_text("\n\n".join(self._text) + "\n", encoding="utf-8")
+        ours = self.force or (self.folder / "fits").is_dir()
+        with replacing(self._path("results.txt"), "results", force=ours) as file:
+            file.write(("\n\n".join(self._text) + "\n").encode())
+        (self.folder / "fits").mkdir(exist_ok=True)
 
     def table(self, name: str, title: str, table: pd.DataFrame, shown: Any = None) -> None:
         """Write ``name``.csv, and show the table, or ``shown`` if that reads better."""
-        self.tables[name] = table
-        table.to_csv(self._path(f"{name}.csv"), index=False)
+        self._save_table(name, table)
         if shown is None:
             shown = table.to_string(index=False, float_format="{:.4f}".format, na_rep="")
         self.note(f"{title}\n{shown}")
@@ -91,11 +95,20 @@ class Study:
     def comparison(self, name: str, title: str, comparison: Comparison) -> None:
         """A comparison's table, and beside it ``name``-tests.csv with every pair's tests."""
         self.table(name, title, comparison.table, comparison)
-        self.tables[f"{name}-tests"] = comparison.tests
-        comparison.tests.to_csv(self._path(f"{name}-tests.csv"), index=False)
+        self._save_table(f"{name}-tests", comparison.tests)
 
     def plot(self, name: str, figure: Any) -> None:
-        figure.savefig(self._path(f"{name}.png"), dpi=130)
+        with replacing(self._path(f"{name}.png"), "picture", force=self.force) as file:
+            figure.savefig(file, format="png", dpi=130)
+
+    def _save_table(self, name: str, table: pd.DataFrame) -> None:
+        """An earlier run's table is told from other data by its header."""
+        self.tables[name], path = table, self._path(f"{name}.csv")
+        content, ours = table.to_csv(index=False).encode(), self.force
+        with suppress(OSError), path.open("rb") as earlier:
+            ours |= earlier.readline(len(content)) == content.splitlines(keepends=True)[0]
+        with replacing(path, "results", force=ours) as file:
+            file.write(content)
 
     def _kept(self, name: str, task: Any) -> Path:
         key = repr((task, self.quick, sorted(self._inputs)))

@@ -11,7 +11,7 @@ from xdcf.arrays import Array, Mask
 from xdcf.data.ratings import Ratings
 from xdcf.data.reading.api import read
 from xdcf.data.scale import Scale
-from xdcf.data.split import Split, places_by_user, shuffled_places
+from xdcf.data.split import Split, shuffled_histories
 from xdcf.errors import DataError
 from xdcf.experiments.study import Study
 
@@ -69,7 +69,7 @@ def given_split(ratings: Ratings, training_users: int, given: int, run: int) -> 
     count = len(ratings.index.users)
     position = np.random.default_rng([run, 4]).permutation(count)[ratings.user]
     tested = position >= count - round(_TESTED_SHARE * count)
-    place, _ = places_by_user(ratings.user, shuffled_places(ratings, np.arange(len(ratings)), run))
+    place, _ = shuffled_histories(ratings, np.arange(len(ratings)), run)
     in_train = np.where(tested, place < given, position < training_users)
     return Split(ratings, in_train, tested & ~in_train)
 

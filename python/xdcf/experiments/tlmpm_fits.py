@@ -11,7 +11,7 @@ from xdcf import models
 from xdcf.data import split as splits
 from xdcf.data.ratings import Ratings
 from xdcf.data.split import Split
-from xdcf.evaluation.trial import Outcome, Scoring, trial
+from xdcf.evaluation.trial import Outcome, Scoring, Trial
 from xdcf.evaluation.tuning import best_settings
 from xdcf.experiments.study import Study, frame_of, outcome_of
 from xdcf.experiments.tlmpm_data import given_split
@@ -102,14 +102,12 @@ def _tune(protocol: Protocol, fit: Fit, threads: int) -> pd.DataFrame:
         model, split = protocol.model(fit.model), protocol.split(fit.cut, 0)
         split = split if fit.cut.given else splits.random(split.train, 0.1)
         space = _PUBLISHED_SPACE if "algorithm" in model.get_params() else None
-        scoring = Scoring(("mae",))
-        kept.attrs["best"] = best_settings(
-            model, split, scoring, protocol.trials, 0, threads, space
-        )
+        validation = Trial(split, Scoring(("mae",)))
+        kept.attrs["best"] = best_settings(model, validation, protocol.trials, 0, threads, space)
     return kept
 
 
 def _run(protocol: Protocol, fit: Fit, threads: int) -> pd.DataFrame:
     model = protocol.model(fit.model).set_params(**fit.settings or {})
     split = protocol.split(fit.cut, fit.run)
-    return frame_of(trial(model, split, Scoring(("mae", "rmse")), fit.run, threads))
+    return frame_of(Trial(split, Scoring(("mae", "rmse"))).run(model, fit.run, threads))

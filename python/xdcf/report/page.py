@@ -65,6 +65,7 @@ class Page:
     sections: Sequence[Section]
     verdict: str = ""
     byline: str = ""
+    key: str = ""  # explains the terms of the lead
 
     def html(self, fragment: bool = False) -> str:
         from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -106,6 +107,14 @@ class Displayable(ABC):
 
 def format_p(p: float) -> str:
     return "" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def format_intervals(table: pd.DataFrame, name: str, form: str) -> list[str]:
+    """A column's values, each with ``name_low`` and ``name_high`` if it has them."""
+    return [
+        f"{value:{form}}" + ("" if pd.isna(low) else f" [{low:{form}}, {high:{form}}]")
+        for value, low, high in table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+    ]
 
 
 def _cell(column: str, value: Any) -> str:

@@ -111,9 +111,12 @@ def intervals(
     by: str,
     series: str | None,
     labels: tuple[str, str],
-    zero: bool = False,
+    band: float | None = None,
 ) -> None:
-    """``value`` from ``low`` to ``high``, in one row for each of ``by`` and one colour a series."""
+    """``value`` from ``low`` to ``high``, in one row for each of ``by`` and one colour a series.
+
+    ``band`` shades that far on each side of 0.
+    """
     places = {name: place for place, name in enumerate(table[by].unique())}
     parts: list[Any] = list(table.groupby(series, sort=False)) if series else [("", table)]
     _resize(axes, 1.3 + 0.3 * (len(parts) > 1) + len(places) * (0.2 + 0.1 * len(parts)))
@@ -123,7 +126,8 @@ def intervals(
         colour = _GREY if name == "control" else f"C{at % 10}"
         axes.hlines(height, part["low"], part["high"], colour)
         handles += axes.plot(part["value"], height, _MARKERS[at % 10], color=colour, ms=5)
-    if zero:
+    if band is not None:
+        axes.axvspan(-band, band, color="#d8dee4", zorder=0)
         axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(places)), _labels(places))
     axes.set(ylim=(len(places) - 0.5, -0.5), xlabel=labels[0], ylabel=labels[1])

@@ -1,73 +1,132 @@
-"""The page of the transfer report."""
+"""The sections of the transfer report's page. The frames are those of a ``TransferReport``."""
 
-from typing import Any, Final
+from collections.abc import Callable, Collection, Mapping
+from typing import Final
 
 import pandas as pd
 
 from xdcf.report import plots
-from xdcf.report.diagnostics import diagnostics
-from xdcf.report.page import Page, Section
+from xdcf.report.page import Card, Section, format_intervals
 
+# Past this many sources, the plots show those with most clear effects.
 _MOST_PANELS: Final = 6
+_SUBJECTS: Final = {"ndcg": "Lists", "rmse": "Predicted ratings"}
 
 
-def transfer_page(report: Any) -> Page:
-    table, target = report.table, report.target or "the target"
-    strength = (
-        table.assign(clear=table["effect"] != "no clear effect").groupby("source")["clear"].sum()
+def key(subjects: Collection[str], target: str, k: int) -> str:
+    """The terms of the answer."""
+    terms = [
+        f"To fit together is to train one model on {target} and the other data; to fit apart is "
+        f"to train it on {target} alone. The percentages compare the two."
+    ]
+    if "lists" in subjects:
+        terms.append(
+            f"A list of {k} is better if it has more of what the user really chose, nearer the top."
+        )
+    if "ratings" in subjects:
+        terms.append("A predicted rating is more accurate if it is nearer the one that was given.")
+    return " ".join([*terms, "A likely range allows for chance, with 95% confidence."])
+
+
+def examples(
+    entries: pd.DataFrame, target: str, other: str, users_of: Callable[[str], str]
+) -> Section:
+    cards = []
+    for (user, group), rows in entries.groupby(["user", "group"], sort=False):
+        past = rows[rows["list"] == "history"]
+        named = past["title"] + (" (" + past["domain"] + ")").where(past["domain"] != "", "")
+        lists = {"From their history": [(name, False) for name in named] or [("Nothing", False)]}
+        for name, heading in [("alone", f"Without {other}"), ("together", f"With {other}")]:
+            listed = rows[rows["list"] == name]
+            lists[heading] = list(zip(listed["title"], listed["wanted"], strict=True))
+        cards.append(Card(f"User {user}, one of the {users_of(str(group))}", lists))
+    return Section(
+        "What users would see",
+        f"The top of a few users' lists for {target}. A tick marks an item that the user really "
+        "chose, which was hidden from the model. These users were drawn at random, and any one of "
+        "them may gain or lose: the answer above rests on all the users tested.",
+        cards=cards,
     )
-    sources = sorted(strength.index, key=lambda name: (name != "all", -strength[name]))
-    gains = []
-    for source in sources[:_MOST_PANELS]:
-        for metric, rows in table[table["source"] == source].groupby("metric", sort=False):
-            arms = [
-                rows[["group", f"{arm}gain", f"{arm}low", f"{arm}high"]]
-                .set_axis(["group", "value", "low", "high"], axis=1)
-                .assign(arm=name)
-                for arm, name in [("", "together"), ("control_", "control")]
-            ]
-            measure = "fall in RMSE" if metric == "rmse" else f"rise in NDCG@{report.k}"
-            labels = f"{measure} (right of 0 is a gain)", "ratings in the target"
-            gains.append(
-                plots.intervals(
-                    f"{str(metric).upper()}, adding {source}",
-                    pd.concat(arms),
-                    "group",
-                    "arm",
-                    labels,
-                    True,
+
+
+def method(overlap: pd.DataFrame, target: str, model: str, folds: int, moment: str) -> Section:
+    test = f"what they did from {moment} on" if moment else "what was hidden"
+    return Section(
+        "How it was tested",
+        f"Part of some users' history in {target} was hidden, to make newcomers of them. The model "
+        f"({model}) was trained with and without the other data, and tested on {test}. As a "
+        "control, it was also trained with that data shuffled, so that it says nothing about "
+        f"these users. All this was done {folds} times, hiding different rows. The table shows "
+        f"how many users and items each source of other data shares with {target}.",
+        table=overlap,
+    )
+
+
+def gains(
+    table: pd.DataFrame,
+    target: str,
+    k: int,
+    trivial: Mapping[str, float],
+    name_of: Callable[[str], str],
+) -> Section:
+    clear = (table["effect"] != "no clear effect").groupby(table["source"], sort=False).sum()
+    *single, whole = clear.index
+    drawn = []
+    for source in [whole, *sorted(single, key=lambda name: -clear[name])][:_MOST_PANELS]:
+        for metric, subject in _SUBJECTS.items():
+            rows = table[(table["source"] == source) & (table["metric"] == metric)]
+            if len(rows := rows[rows["alone"] > 0]):
+                arms = pd.concat(
+                    [_in_percent(rows, "", "real"), _in_percent(rows, "control_", "control")]
                 )
-            )
-
-    correlation = []
-    if report.correlation is not None and len(report.correlation) > 1:
-        cells = report.correlation
-        if report.target in cells and len(cells) > plots.MOST_ROWS:
-            nearest = cells[report.target].abs().nlargest(plots.MOST_ROWS).index
-            cells = cells.loc[nearest, nearest]
-        correlation.append(plots.grid("Correlation between domains", cells, "{:.2f}", -1, 1))
-    figures = ["source", "group", "metric", "effect", "users", "alone", "together", "control"]
-    return Page(
-        f"Does the other data help {target}?",
-        report.summary.splitlines(),
-        [
-            Section(
-                "Gain by user activity",
-                f"{report.model} fitted with the other data, against {target} alone, with 95% "
-                "intervals. In the control the link between the domains is broken; a gain counts "
-                "only if it beats that too.",
-                gains,
-                table[[*figures, "gain", "low", "high", "p"]],
-            ),
-            Section(
-                "Overlap", f"What each source has in common with {target}.", table=report.overlap
-            ),
-            Section(
-                "What transfers",
-                "How far users' leanings agree, as the model learned.",
-                correlation,
-            ),
-            *diagnostics(report.calibration, report.losses),
-        ],
-        report.verdict,
+                title = f"{subject}, adding {name_of(source)}"
+                labels = "gain in percent", f"items in {target}"
+                drawn.append(plots.intervals(title, arms, "group", "arm", labels, trivial[metric]))
+    measures = {
+        "ndcg": f"Lists are measured by NDCG@{k}, which runs from 0, when none of the user's "
+        f"choices is in the top {k}, to 1, when they fill the top places.",
+        "rmse": "Predicted ratings are measured by RMSE, the root of their mean squared error.",
+    }
+    return Section(
+        "Who gains",
+        f"Users are grouped by how many items of {target} the model knew them to have. Each dot is "
+        "a gain, and its line the likely range. A change inside the grey band is too small to "
+        "matter. A gain counts only if its whole line is right of the band and it also beats the "
+        "control; a loss, if its whole line is left of it. "
+        + " ".join(text for metric, text in measures.items() if metric in set(table["metric"])),
+        drawn,
     )
+
+
+def statistics(table: pd.DataFrame) -> Section:
+    shown = table[
+        ["source", "group", "metric", "effect", "users", "alone", "together", "control", "gain"]
+    ]
+    return Section(
+        "Statistics",
+        "The same in figures: each measure when fitted alone, together and with the control, and the gain. p is "
+        "how often chance would give such a result if the true change were trivial or, for a gain, "
+        "no more than the control's; under 0.05 counts as clear. The ranges and p are corrected "
+        "for the number of rows.",
+        table=shown.assign(percent_gain=format_intervals(table, "percent", "+.1f"), p=table["p"]),
+    )
+
+
+def correlation(cells: pd.DataFrame | None, target: str) -> Section:
+    drawn = []
+    if cells is not None and len(cells) > 1:
+        if target in cells and len(cells) > plots.MOST_ROWS:
+            nearest = cells[target].abs().nlargest(plots.MOST_ROWS).index
+            cells = cells.loc[nearest, nearest]
+        drawn.append(plots.grid("Correlation between domains", cells, "{:.2f}", -1, 1))
+    return Section(
+        "Why ratings gain",
+        "How far a user's ratings in one domain go with their ratings in another, as the model "
+        "learned it: 1 is fully, and 0 not at all.",
+        drawn,
+    )
+
+
+def _in_percent(rows: pd.DataFrame, prefix: str, arm: str) -> pd.DataFrame:
+    ends = rows[[f"{prefix}gain", f"{prefix}low", f"{prefix}high"]].div(rows["alone"], axis=0) * 100
+    return ends.set_axis(["value", "low", "high"], axis=1).assign(group=rows["group"], arm=arm)

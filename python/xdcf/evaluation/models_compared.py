@@ -1,0 +1,90 @@
+"""The models under test: checking and naming them, and the baselines that join them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+
+from xdcf import models as xdcf_models
+from xdcf.data.events import Events
+from xdcf.data.reading.api import read
+from xdcf.errors import DataError, SettingError
+from xdcf.evaluation.own_model import OwnModel
+from xdcf.models.base import Model
+from xdcf.models.recommender import Recommender
+
+Compared: TypeAlias = Recommender[Any] | OwnModel
+
+# The half-life of recent best sellers, as a share of the data's span: a week in a year.
+_RECENT: Final = 0.02
+
+
+def checked(model: Any) -> Compared:
+    """An unfitted copy of an xdcf model, with its source read; or a user's own model, wrapped."""
+    if isinstance(model, type):
+        raise SettingError(f"Pass a model, not its class: {model.__name__}().")
+    if not isinstance(model, Model):
+        return OwnModel(model)
+    if not isinstance(model, Recommender):
+        raise SettingError(f"{type(model).__name__} predicts no ratings and makes no lists.")
+    model = model.clone()
+    model.check_settings()
+    source = model.get_params().get("source")
+    if source is not None and not isinstance(source, Model):
+        model.set_params(source=read(source))
+    return model
+
+
+def name_of(model: Compared) -> str:
+    return model.name if isinstance(model, OwnModel) else type(model).__name__
+
+
+def named(models: Any) -> dict[str, Compared]:
+    """Models by name: the mapping's keys, else their classes, else what tells them apart."""
+    if isinstance(models, Mapping):
+        names, models = [str(name) for name in models], list(models.values())
+    else:
+        models = list(models) if isinstance(models, list | tuple) else [models]
+        kinds = [type(model).__name__ for model in models]
+        names = [
+            repr(model) if kinds.count(kind) > 1 and isinstance(model, Model) else kind
+            for kind, model in zip(kinds, models, strict=True)
+        ]
+    if not models:
+        raise SettingError("There are no models to compare.")
+    names = [
+        name if names.count(name) == 1 else f"{name} #{names[: at + 1].count(name)}"
+        for at, name in enumerate(names)
+    ]
+    return dict(zip(names, map(checked, models), strict=True))
+
+
+def common_target(models: Iterable[Compared]) -> str | None:
+    """The kind of event that these models predict. Those that name none are judged on it too."""
+    targets = {each for m in models if isinstance(each := m.get_params().get("target"), str)}
+    if len(targets) > 1:
+        raise SettingError(
+            f"These models predict different kinds of event ({', '.join(sorted(targets))}), so "
+            "one test cannot judge them. Compare those of each kind by themselves."
+        )
+    return targets.pop() if targets else None
+
+
+def with_baselines(
+    models: dict[str, Compared], data: Events, target: str | None
+) -> dict[str, Compared]:
+    """The models, and two plain methods that are hard to beat on the future."""
+    if data.timestamp is None or not (span := np.ptp(data.timestamp[~np.isnan(data.timestamp)])):
+        raise DataError("Recent best sellers need times, and these rows have none that differ.")
+    baselines = {
+        "recent best sellers": xdcf_models.Popular(half_life=float(_RECENT * span), target=target),
+        "own history": xdcf_models.Ranker(signals=["history"], target=target),
+    }
+    return models | {name: model for name, model in baselines.items() if name not in models}
+
+
+def ranker_of(model: Compared, by: str) -> str:
+    """Whose ranking makes this model's lists."""
+    if isinstance(model, OwnModel) or by == "rating":
+        return name_of(model)
+    return model.ranker_name

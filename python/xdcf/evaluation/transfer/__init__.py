@@ -1,0 +1,1 @@
+"""The transfer report: does the other data help the target, and whom?"""

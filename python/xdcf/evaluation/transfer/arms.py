@@ -1,0 +1,132 @@
+"""What each arm of the transfer report trains on: the target alone, with a source, or a control."""
+
+from dataclasses import replace
+from enum import IntEnum
+
+import numpy as np
+
+from xdcf import models
+from xdcf.arrays import Codes, Mask, owners
+from xdcf.data.events import Events
+from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
+from xdcf.data.index import Index
+from xdcf.data.matching import recoded
+from xdcf.data.reading.side_tables import Features
+from xdcf.data.split import shuffled_places
+from xdcf.evaluation.models_compared import Compared
+from xdcf.evaluation.side_data import SideData
+from xdcf.evaluation.transfer.sources import Source, in_domains
+
+
+class Arm(IntEnum):
+    ALONE = 0
+    TOGETHER = 1
+    CONTROL = 2  # together, but with the link between the source and the target broken
+
+
+def arm_of(
+    arm: Arm, source: Source, target: str, model: Compared, train: Events, side: SideData, seed: int
+) -> tuple[Compared, Events, SideData]:
+    """The model, its training rows and its side data. ``side`` has been ``placed`` and cut."""
+    domains = (target, *(() if arm == Arm.ALONE else source.domains))
+    side = SideData(
+        None if side.interactions is None else _selected(side.interactions, domains),
+        _described_in(side.item_features, domains),
+        _described_in(side.user_features, domains),
+    )
+    train, more = _selected(train, domains) or train, side.interactions
+    if source.outside is not None:
+        if arm == Arm.ALONE:
+            return _without_source(model), train, side
+        outside = _shuffled_ratings(source.outside, seed) if arm == Arm.CONTROL else source.outside
+        return model.clone().set_params(source=outside), train, side
+    if arm == Arm.ALONE and not source.domains:
+        more = None
+    if arm == Arm.CONTROL:
+        train = unlinked(train, in_domains(train, source.domains), seed)
+        if more is not None:
+            more = unlinked(more, in_domains(more, source.domains or domains), seed)
+    return model, train, replace(side, interactions=more)
+
+
+def unlinked(data: Events, rows: Mask, seed: int) -> Events:
+    """The same data, with whatever ties these rows to the rest broken.
+
+    Shared users, or items, swap IDs among themselves. With nothing shared, only the pattern of
+    the ratings can carry over, so the ratings swap places within each domain.
+    """
+    rng, index = np.random.default_rng([seed, 3]), data.index
+    if index.shared == "none":
+        return _shuffled_ratings(data, seed, rows)
+
+    def swapped(codes: Codes, entities: Entities) -> Codes:
+        if entities.shared:
+            moved = rows & (codes >= 0)
+            distinct, place = np.unique(codes[moved], return_inverse=True)
+            codes = codes.copy()
+            codes[moved] = rng.permutation(distinct)[place]
+        return codes
+
+    return replace(data, user=swapped(data.user, index.users), item=swapped(data.item, index.items))
+
+
+def placed(side: SideData, index: Index) -> SideData:
+    """Side data whose rows name their domain, so that each arm can take its own."""
+    more = side.interactions
+    if more is not None:
+        table, domains = more.to_table(), more.domains
+        if table.domain is None or not index.has_domains:
+            pairs, domains = recoded(table, index), index.domains
+            domain = index.place(pairs.user, pairs.item, np.full(len(table), NO_DOMAIN, np.int16))
+            table = replace(table, domain=IdColumn.of(domains, domain))
+        more = Events.from_table(table, dict.fromkeys(domains), index.shared)
+    return SideData(
+        more,
+        _placed(side.item_features, index.items, index),
+        _placed(side.user_features, index.users, index),
+    )
+
+
+def _placed(features: Features | None, entities: Entities, index: Index) -> Features | None:
+    """A row that names no domain describes its ID in each domain that has it."""
+    if features is None or not index.has_domains:
+        return features and features._replace(domain=None)
+    if features.domain is not None or entities.shared:
+        return features
+    starts, codes = entities.find_everywhere(features.ids.names.take(features.ids.codes))
+    rows, domain = owners(starts), IdColumn.of(index.domains, entities.home[codes])
+    return Features(features.ids.take(rows), domain, features.columns.take(rows))
+
+
+def _described_in(features: Features | None, domains: tuple[str, ...]) -> Features | None:
+    if features is None or features.domain is None:
+        return features
+    names = features.domain.names.to_pylist()
+    rows = np.flatnonzero(np.isin(names, domains)[features.domain.codes])
+    kept = Features(
+        features.ids.take(rows), features.domain.take(rows), features.columns.take(rows)
+    )
+    return kept if len(rows) else None
+
+
+def _selected(events: Events, domains: tuple[str, ...]) -> Events | None:
+    if not in_domains(events, domains).any():
+        return None
+    return events.select([name for name in domains if name in events.domains])
+
+
+def _shuffled_ratings(data: Events, seed: int, rows: Mask | None = None) -> Events:
+    if data.rating is None:
+        return data
+    places = np.arange(len(data)) if rows is None else np.flatnonzero(rows)
+    domain, rating = data.domain[places], data.rating.copy()
+    in_order = np.lexsort((data.item[places], data.user[places], domain))
+    at_random = np.lexsort((shuffled_places(data, places, seed), domain))
+    rating[places[in_order]] = rating[places[at_random]]
+    return replace(data, rating=rating)
+
+
+def _without_source(model: Compared) -> Compared:
+    settings = model.get_params()
+    del settings["source"]
+    return (models.CFMPM if isinstance(model, models.TLMPM) else type(model))(**settings)

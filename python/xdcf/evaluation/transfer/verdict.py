@@ -1,0 +1,137 @@
+"""The rule that turns the three arms' scores into findings, and the findings into a verdict."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from xdcf.arrays import Mask
+from xdcf.errors import DataError
+from xdcf.evaluation.evidence import GROUPS, Evidence
+from xdcf.evaluation.transfer.arms import Arm
+from xdcf.evaluation.trial import Outcome, sign_of
+from xdcf.evaluation.uncertainty import LEVEL, Estimate
+
+HELPS: Final = "helps"
+HURTS: Final = "hurts"
+MIXED: Final = "mixed"
+NO_EFFECT: Final = "no clear effect"
+NO_GAIN: Final = "no gain worth having"
+TOO_LITTLE: Final = "too little data to tell"
+EVERYONE: Final = "all"
+# The report is about users, so one who hides a thousand ratings must not speak for the group.
+_MOST_WEIGHT: Final = 20
+
+
+class Measure(NamedTuple):
+    """What a metric judges, and two sizes of a change in it, in percent.
+
+    They overlap, so that enough data always settles the matter one way or the other.
+    """
+
+    of: str
+    trivial: float  # a change counts only if it is clearly larger than this
+    worth_having: float  # a gain that is clearly smaller than this is not worth joining data for
+
+
+# Matters of judgement: refitting with another seed moves RMSE by up to a few tenths of a percent
+# and NDCG by a percent or two, and a good rating model beats plain biases by a few percent.
+MEASURES: Final = {"ndcg": Measure("lists", 2, 5), "rmse": Measure("ratings", 0.5, 1)}
+
+
+def judged(
+    arms: Mapping[str, Sequence[Sequence[Outcome]]], members: Mapping[str, Mask], seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A ``TransferReport``'s table and answers, from each source's outcomes by arm and fold."""
+    parts = [
+        ({"source": source, "group": group, "metric": metric}, part)
+        for source, outcomes in arms.items()
+        for metric in outcomes[Arm.ALONE][0].sums
+        for group, part in _groups(Evidence.of(outcomes, metric), members[source])
+    ]
+    if not parts:
+        raise DataError("No list can be scored: no tested user has a like or an event to find.")
+    claims = pd.DataFrame(
+        keys | _claim(part, keys["metric"], len(parts), seed) for keys, part in parts
+    )
+    answers = [
+        _answer(rows)
+        for source in reversed(list(arms))
+        for metric in MEASURES
+        if len(rows := claims[(claims["source"] == source) & (claims["metric"] == metric)])
+    ]
+    table = claims[claims["group"] != EVERYONE].drop(columns="ceiling")
+    return table.reset_index(drop=True), pd.DataFrame(answers)
+
+
+def verdict_of(effects: Iterable[str]) -> str:
+    found = set(effects) & {HELPS, HURTS, MIXED}
+    return MIXED if len(found) > 1 else found.pop() if found else NO_EFFECT
+
+
+def is_settled(answers: pd.DataFrame) -> bool:
+    """Whether more folds are unlikely to change the verdict."""
+    findings = answers["finding"]
+    return verdict_of(findings) in (HELPS, HURTS) or bool((findings == NO_GAIN).all())
+
+
+def _groups(evidence: Evidence, members: Mask) -> Iterator[tuple[str, Evidence]]:
+    evidence = evidence.take(members[evidence.rows["user"]]).capped(_MOST_WEIGHT)
+    parts = {group: evidence.take(evidence.rows["group"] == group) for group in GROUPS}
+    return ((name, part) for name, part in (parts | {EVERYONE: evidence}).items() if len(part))
+
+
+def _claim(evidence: Evidence, metric: str, claims: int, seed: int) -> dict[str, Any]:
+    """How one group fares. The intervals and ``p`` hold for all the ``claims`` together."""
+    found, by_fold, sign = evidence.resampled(seed), evidence.by("run").to_numpy(), sign_of(metric)
+    alone = found.values[Arm.ALONE]
+
+    def lead(arm: Arm, over: Arm) -> Estimate:
+        gap, base = found.difference(arm, over, by_fold), found.values[over]
+        possible = (-base, 1 - base) if sign > 0 else (-np.inf, base)
+        return Estimate.of(sign * gap.value, gap.error, gap.freedom, claims).within(*possible)
+
+    gain, control = lead(Arm.TOGETHER, Arm.ALONE), lead(Arm.CONTROL, Arm.ALONE)
+    over_control = lead(Arm.TOGETHER, Arm.CONTROL)
+    excess = max(abs(gain.value) - MEASURES[metric].trivial / 100 * alone, 0)
+    p = Estimate.of(excess, gain.error, gain.freedom, claims).p
+    if gain.value > 0:
+        p = np.maximum(p, over_control.p if over_control.value > 0 else 1)
+    percent = 100 / alone if alone > 0 else np.nan
+    return {
+        "users": found.users,
+        **dict(zip(["alone", "together", "control"], found.values, strict=True)),
+        **dict(zip(["gain", "low", "high"], gain, strict=False)),
+        **dict(zip(["control_gain", "control_low", "control_high"], control, strict=False)),
+        "percent": gain.value * percent,
+        "percent_low": gain.low * percent,
+        "percent_high": gain.high * percent,
+        "p": p,
+        "effect": (HELPS if gain.value > 0 else HURTS) if p < LEVEL else NO_EFFECT,
+        "ceiling": min(gain.high, over_control.high) * percent,  # of the gain due to the link
+    }
+
+
+def _answer(claims: pd.DataFrame) -> dict[str, Any]:
+    """One source's finding on one metric. The last of the ``claims`` is about everyone."""
+    overall = claims.iloc[-1]
+    measure, finding, more_data = MEASURES[overall["metric"]], verdict_of(claims["effect"]), np.nan
+    if finding == NO_EFFECT and overall["ceiling"] < measure.worth_having:
+        finding = NO_GAIN
+    elif finding == NO_EFFECT:
+        # An interval narrows with the root of the data, until it clears one of the two sizes.
+        room = max(overall["percent"] - measure.trivial, measure.worth_having - overall["percent"])
+        finding, more_data = (
+            TOO_LITTLE,
+            ((overall["percent_high"] - overall["percent"]) / room) ** 2,
+        )
+    actions = {HELPS: "fit together", MIXED: "fit both", TOO_LITTLE: "bring more data"}
+    return {
+        "source": overall["source"],
+        "of": measure.of,
+        "finding": finding,
+        "action": actions.get(finding, "fit apart"),
+        **overall[["percent", "percent_low", "percent_high", "users", "alone", "together"]],
+        "more_data": more_data,
+    }

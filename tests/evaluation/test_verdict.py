@@ -1,0 +1,60 @@
+"""The verdict's rule, on users' scores with a known effect."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from xdcf.evaluation.transfer.verdict import judged, verdict_of
+from xdcf.evaluation.trial import Outcome
+
+KNOWN = np.array([0, 3, 10, 50])
+
+
+def judge(gains, users, noise, seed=0, luck=0.0):
+    """``gains`` is the percent that each group's RMSE falls. ``luck`` moves a whole fit."""
+    rng, user = np.random.default_rng(seed), np.arange(users)
+    arms = [[], [], []]
+    for fold in range(5):
+        own = user[fold::5]
+        errors = rng.gamma(10, 0.1, len(own))
+        for arm, outcomes in enumerate(arms):
+            factor = 1 - (arm == 1) * np.array(gains)[own % 4] / 100 + rng.normal(0, luck)
+            total = errors * (factor + rng.normal(0, noise, len(own))) ** 2
+            rows = {"user": own, "domain": 0, "known": KNOWN[own % 4], "count": 1, "total": total}
+            outcomes.append(Outcome({"rmse": pd.DataFrame(rows)}, 0))
+    return judged({"books": arms}, {"books": np.ones(users, bool)}, 0)
+
+
+@pytest.mark.parametrize(
+    ("gains", "finding", "action"),
+    [
+        ([3, 2, 0, -0.4], "helps", "fit together"),
+        ([3, 2, 0, -2], "mixed", "fit both"),
+        ([0, 0, -2, 0.4], "hurts", "fit apart"),
+        ([0.4, 0.4, 0.4, 0.4], "no gain worth having", "fit apart"),
+    ],
+)
+def test_a_clear_but_trivial_difference_decides_nothing(gains, finding, action):
+    table, answers = judge(gains, 2000, 0.005)
+    assert ((table.low > 0) | (table.high < 0))[np.abs(gains) == 0.4].all()
+    np.testing.assert_allclose(table.percent, gains, atol=0.15)
+    assert (answers.finding.item(), answers.action.item()) == (finding, action)
+
+
+def test_the_data_asked_for_settles_the_question():
+    answer = judge([0] * 4, 200, 0.1)[1].iloc[0]
+    assert (answer.finding, answer.action) == ("too little data to tell", "bring more data")
+    # To within the luck of the first estimate.
+    assert (
+        judge([0] * 4, round(400 * answer.more_data), 0.1)[1].finding.item()
+        == "no gain worth having"
+    )
+
+
+def test_luck_in_the_fits_seldom_passes_for_help():
+    verdicts = Counter(
+        verdict_of(judge([0] * 4, 200, 0.02, seed, 0.03)[1].finding) for seed in range(40)
+    )
+    assert verdicts["helps"] <= 2
