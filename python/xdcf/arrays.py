@@ -35,6 +35,9 @@ def runs(starts: Offsets, rows: Array) -> tuple[Offsets, Offsets]:
 
     An unknown row is empty.
     """
+    if len(rows) == 1:  # a service's usual call
+        begin, end = starts[rows[0] : rows[0] + 2].tolist() if rows[0] >= 0 else (0, 0)
+        return np.array([0, end - begin], np.int64), np.arange(begin, end, dtype=np.int64)
     first = lookup(starts, rows)
     counts = lookup(starts[1:], rows) - first
     picked = starts_of(counts)
@@ -44,13 +47,13 @@ def runs(starts: Offsets, rows: Array) -> tuple[Offsets, Offsets]:
 def starts_of(counts: Array) -> Offsets:
     """Where each run begins, for runs of these lengths laid end to end, and where the last ends."""
     starts = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=starts[1:])
+    counts.cumsum(out=starts[1:])
     return starts
 
 
 def owners(starts: Offsets) -> Codes:
     """The row of each entry of a compressed-row matrix."""
-    return np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
+    return np.arange(len(starts) - 1, dtype=np.int32).repeat(starts[1:] - starts[:-1])
 
 
 def aligned_zeros(rows: int, columns: int) -> Floats:

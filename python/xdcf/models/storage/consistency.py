@@ -30,7 +30,4 @@ def _check_entities(entities: Entities, domain_count: int) -> None:
     complete = steps == 1
     complete[1:-1] |= (steps[1:-1] == 0) & (np.diff(entities.home) > 0) & (not entities.shared)
     require(complete.all(), "the codes do not follow the IDs")
-    if entities.id_type == "integer":
-        names.cast("int64")
-    elif entities.id_type != "text":
-        entities.values()
+    entities.check_id_type()
