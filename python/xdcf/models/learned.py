@@ -83,7 +83,12 @@ class Folding(Predictor):
         """A copy in which these users, or items, are learned afresh while all else stays fixed."""
 
     def with_features(
-        self, users: Catalogue | None, items: Catalogue | None, new_users: Codes, new_items: Codes
+        self,
+        index: Index,
+        users: Catalogue | None,
+        items: Catalogue | None,
+        new_users: Codes,
+        new_items: Codes,
     ) -> Self:
         """A copy in which these unrated users and items follow their rows of the catalogues."""
         return self

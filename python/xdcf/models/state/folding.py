@@ -149,6 +149,6 @@ def _with_features(
         # What has ratings keeps what they taught.
         rated = fitted.ratings(1).pairs()
         new = (np.setdiff1d(changed["user"], rated.user), np.setdiff1d(changed["item"], rated.item))
-        learned = learned.with_features(given["user"], given["item"], *new)
+        learned = learned.with_features(index, given["user"], given["item"], *new)
     evidence = replace(evidence, users=users, items=items)
     return replace(fitted, evidence=ready(evidence), learned=learned)
