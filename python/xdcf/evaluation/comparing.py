@@ -111,12 +111,13 @@ def compare(
     if split is None:
         split = "at_time" if on_future else "kfold"
 
-    side = SideData.read(interactions, item_features, user_features)
     if test is None:
         made = [splits_by(split, data, folds, domain, target, seed + at) for at in range(repeats)]
     else:
         made = [[joined(data, test, domain)]] * repeats
-        side = side if interactions is None else side.cut_by(apparent_cut(made[0][0]))
+    side = SideData.read(made[0][0].ratings.index, interactions, item_features, user_features)
+    if test is not None and interactions is not None:
+        side = side.cut_by(apparent_cut(made[0][0]))
     labels = [{"repeat": at, "fold": fold} for at, s in enumerate(made) for fold in range(len(s))]
     runs = [Trial(each, scoring, side) for repeat in made for each in repeat]
     tuned = frozenset(n for n, model in given.items() if trials and not isinstance(model, OwnModel))

@@ -5,9 +5,12 @@ from typing import Any, Self
 
 import pandas as pd
 
+from xdcf.arrays import owners
 from xdcf.data.cut import Cut
 from xdcf.data.events import Events
-from xdcf.data.reading.api import read_events
+from xdcf.data.ids import IdColumn
+from xdcf.data.index import Index
+from xdcf.data.reading.api import read_table
 from xdcf.data.reading.side_tables import Features, read_features
 
 
@@ -20,11 +23,15 @@ class SideData:
     user_features: Features | None = None
 
     @classmethod
-    def read(cls, interactions: Any, item_features: Any, user_features: Any) -> Self:
+    def read(cls, index: Index, interactions: Any, item_features: Any, user_features: Any) -> Self:
+        """Rows that name no domain get theirs from the ``index`` of all the data.
+
+        A training part could not place the items that it lacks.
+        """
         return cls(
-            None if interactions is None else read_events(interactions, rating=False),
-            None if item_features is None else read_features(item_features, "item"),
-            None if user_features is None else read_features(user_features, "user"),
+            None if interactions is None else _interactions(interactions, index),
+            None if item_features is None else _features(item_features, "item", index),
+            None if user_features is None else _features(user_features, "user", index),
         )
 
     def cut_by(self, cut: Cut | None) -> Self:
@@ -47,3 +54,24 @@ class SideData:
                 parts = [pd.DataFrame(keys), features.columns.to_pandas()]
                 frames[f"{role}_features"] = pd.concat(parts, axis=1)
         return frames
+
+
+def _interactions(source: Any, index: Index) -> Events:
+    table = replace(read_table(source, holds="events", rating=False), rating=None, review=None)
+    if not index.has_domains:
+        table = replace(table, domain=None)
+    elif table.domain is None:
+        table = replace(table, domain=IdColumn.of(index.domains, index.encode(table).domain))
+    domains = index.domains if table.domain is None else table.domain.used_names()
+    return Events.from_table(table, dict.fromkeys(domains or index.domains), index.shared)
+
+
+def _features(source: Any, role: str, index: Index) -> Features:
+    features, entities = read_features(source, role), index.items if role == "item" else index.users
+    if features.domain is not None or entities.shared or len(index.domains) == 1:
+        return features
+    starts, codes = entities.find_everywhere(features.ids.names.take(features.ids.codes))
+    if not len(codes):  # which the first fit will explain
+        return features
+    rows, domain = owners(starts), IdColumn.of(index.domains, entities.home[codes])
+    return Features(features.ids.take(rows), domain, features.columns.take(rows))

@@ -6,11 +6,10 @@ from enum import IntEnum
 import numpy as np
 
 from xdcf import models
-from xdcf.arrays import Codes, Mask, owners
+from xdcf.arrays import Codes, Mask
 from xdcf.data.events import Events
-from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
-from xdcf.data.index import Index
-from xdcf.data.matching import recoded
+from xdcf.data.ids import Entities
+from xdcf.data.index import UNNAMED
 from xdcf.data.reading.side_tables import Features
 from xdcf.data.split import shuffled_places
 from xdcf.evaluation.models_compared import Compared
@@ -27,7 +26,7 @@ class Arm(IntEnum):
 def arm_of(
     arm: Arm, source: Source, target: str, model: Compared, train: Events, side: SideData, seed: int
 ) -> tuple[Compared, Events, SideData]:
-    """The model, its training rows and its side data. ``side`` has been ``placed`` and cut."""
+    """The model, its training rows and its side data. ``side`` has been cut."""
     domains = (target, *(() if arm == Arm.ALONE else source.domains))
     side = SideData(
         None if side.interactions is None else _selected(side.interactions, domains),
@@ -70,36 +69,8 @@ def unlinked(data: Events, rows: Mask, seed: int) -> Events:
     return replace(data, user=swapped(data.user, index.users), item=swapped(data.item, index.items))
 
 
-def placed(side: SideData, index: Index) -> SideData:
-    """Side data whose rows name their domain, so that each arm can take its own."""
-    more = side.interactions
-    if more is not None:
-        table, domains = more.to_table(), more.domains
-        if table.domain is None or not index.has_domains:
-            pairs, domains = recoded(table, index), index.domains
-            domain = index.place(pairs.user, pairs.item, np.full(len(table), NO_DOMAIN, np.int16))
-            table = replace(table, domain=IdColumn.of(domains, domain))
-        more = Events.from_table(table, dict.fromkeys(domains), index.shared)
-    return SideData(
-        more,
-        _placed(side.item_features, index.items, index),
-        _placed(side.user_features, index.users, index),
-    )
-
-
-def _placed(features: Features | None, entities: Entities, index: Index) -> Features | None:
-    """A row that names no domain describes its ID in each domain that has it."""
-    if features is None or not index.has_domains:
-        return features and features._replace(domain=None)
-    if features.domain is not None or entities.shared:
-        return features
-    starts, codes = entities.find_everywhere(features.ids.names.take(features.ids.codes))
-    rows, domain = owners(starts), IdColumn.of(index.domains, entities.home[codes])
-    return Features(features.ids.take(rows), domain, features.columns.take(rows))
-
-
 def _described_in(features: Features | None, domains: tuple[str, ...]) -> Features | None:
-    if features is None or features.domain is None:
+    if features is None or features.domain is None or domains == (UNNAMED,):
         return features
     names = features.domain.names.to_pylist()
     rows = np.flatnonzero(np.isin(names, domains)[features.domain.codes])

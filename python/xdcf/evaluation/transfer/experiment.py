@@ -1,6 +1,7 @@
 """Running the transfer report: every arm on every fold."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Final, NamedTuple
 
@@ -11,6 +12,7 @@ from xdcf import models
 from xdcf.arrays import Codes
 from xdcf.data.events import Events
 from xdcf.data.reading.api import read, read_ratings_or_events
+from xdcf.data.reading.source import as_sources
 from xdcf.errors import DataError, SettingError, advice, option
 from xdcf.evaluation.evidence import calibration_of, losses_of
 from xdcf.evaluation.list_scoring import ListRules
@@ -19,7 +21,7 @@ from xdcf.evaluation.own_model import OwnModel
 from xdcf.evaluation.pool import pool
 from xdcf.evaluation.side_data import SideData
 from xdcf.evaluation.splitting import are_dated_events, holds_ratings, moment_of
-from xdcf.evaluation.transfer.arms import Arm, arm_of, placed
+from xdcf.evaluation.transfer.arms import Arm, arm_of
 from xdcf.evaluation.transfer.examples import example_lists, example_users, examples_of
 from xdcf.evaluation.transfer.result import TransferReport
 from xdcf.evaluation.transfer.sources import (
@@ -102,7 +104,7 @@ def transfer_report(
     Rule(int, low=2, high=MOST_FOLDS, optional=True).check("folds", folds)
     Rule(int, high=2**31).check("seed", seed)
     data, model = read_ratings_or_events(ratings), None if model is None else checked(model)
-    side = placed(SideData.read(interactions, item_features, user_features), data.index)
+    side = SideData.read(data.index, interactions, item_features, user_features)
     if source is None and len(data.domains) == 1 and isinstance(model, Model):
         source = model.get_params().get("source")
     target = _target(data, target, source is not None or interactions is not None)
@@ -138,9 +140,17 @@ def transfer_report(
             report = _report(plan, fits, overlap_of(every, "ratings" if rated else "events"))
             if is_settled(report.answers):
                 break
-    given = [source, item_features, user_features]
-    paths = [os.path.basename(each) for each in given if isinstance(each, str | os.PathLike)]
-    return replace(report, files=(*data.sources, *(side.interactions or data).sources, *paths))
+    others = _file_names(source, interactions, item_features, user_features)
+    return replace(report, files=(*data.sources, *others))
+
+
+def _file_names(*given: Any) -> Iterator[str]:
+    for each in given:
+        for part in as_sources(each):
+            if isinstance(part.data, str | os.PathLike):
+                yield os.path.basename(os.path.normpath(part.data))
+            elif isinstance(part.data, Events):
+                yield from part.data.sources
 
 
 def _target(data: Events, target: str | None, has_more: bool) -> str:
