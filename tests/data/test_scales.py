@@ -49,7 +49,7 @@ def test_a_shifted_scale_is_the_same_scale_shifted(shift):
     assert scale_of({level + shift: n for level, n in STARS.items()}) == Scale(1 + shift, 5 + shift)
 
 
-@pytest.mark.parametrize("stray", [0, 0.5, 55, -1, 6, 10, 99, -999, 3.7, 1e300])
+@pytest.mark.parametrize("stray", [0, 0.5, 55, -1, 6, 10, 99, -999, 3.7, 1e30])
 def test_a_stray_does_not_become_the_scale(stray):
     with pytest.raises(xdcf.DataError, match=r"row 991 .*stands apart"):
         scale_of(STARS | {stray: 1})

@@ -102,12 +102,6 @@ class Entities:
     home: Domains  # the domain where each entity has most rows
     shared: bool
     id_type: str = "text"
-    integer: bool = False  # format 1's word for id_type="integer"
-
-    def __post_init__(self) -> None:
-        if self.integer:
-            object.__setattr__(self, "id_type", "integer")
-            object.__setattr__(self, "integer", False)
 
     def __len__(self) -> int:
         return len(self.name)
@@ -117,7 +111,7 @@ class Entities:
         cls, column: IdColumn, domain: Domains, domain_count: int, shared: bool
     ) -> tuple[Self, Codes]:
         """The entities that appear in these rows, and each row's code. A guest's is -1."""
-        order = pc.sort_indices(column.names).to_numpy()
+        order = pc.array_sort_indices(column.names).to_numpy().view(np.int64)
         used = counts_of(column.codes, len(order)) > 0
         if len(order) and column.names[order[0]].as_py() == GUEST:
             order = order[1:]
@@ -248,6 +242,8 @@ def _text_type() -> Any:
 
 def concatenate(columns: list[IdColumn]) -> IdColumn:
     """The rows of several columns, one after another."""
+    if len(columns) == 1:
+        return columns[0]
     merged = pa.concat_arrays([column.names for column in columns]).dictionary_encode()
     places = np.split(merged.indices.to_numpy(), np.cumsum([len(c.names) for c in columns]))
     codes = [place[column.codes] for place, column in zip(places, columns, strict=False)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Final, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from xdcf.arrays import Array, Doubles, Floats
 from xdcf.data.ids import IdColumn, concatenate
+from xdcf.thread_map import thread_map
 
 # The kind of an event whose row names none, among others that do.
 OTHER_KIND: Final = "other"
@@ -72,8 +74,9 @@ class Table:
 def take_columns(owner: object, names: Sequence[str], rows: Array) -> dict[str, Any]:
     """Some rows, by mask or position, of those of the named columns that ``owner`` has."""
     rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-    columns = {name: getattr(owner, name) for name in names}
-    return {name: column.take(rows) for name, column in columns.items() if column is not None}
+    columns = {name: getattr(owner, name) for name in names if getattr(owner, name) is not None}
+    taken = thread_map([partial(column.take, rows) for column in columns.values()], len(rows))
+    return dict(zip(columns, taken, strict=True))
 
 
 def _joined(parts: list[Any]) -> Any:

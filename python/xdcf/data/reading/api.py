@@ -10,7 +10,6 @@ from xdcf.data.ratings import Ratings
 from xdcf.data.reading.prepare import Duplicates, Policy, prepare
 from xdcf.data.reading.rating_checks import Likes, Scales
 from xdcf.data.reading.rows import Holds, read_parts
-from xdcf.data.reading.side_tables import read_ids as read_ids
 from xdcf.data.reading.source import Source, as_sources, require_choice
 from xdcf.data.table import Table
 from xdcf.errors import SettingError, option, warn

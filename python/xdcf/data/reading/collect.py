@@ -76,8 +76,7 @@ def collect(source: Source, wanted: Wanted, keep_others: bool = False) -> Collec
     for role in () if faults.rows else wanted.required:
         collectors[role] = _collector(role, role, source, wanted, faults)
         collectors[role].add(pa.nulls(0), 0)
-    for role in list(collectors):
-        each = collectors.pop(role)  # so that its parts are freed before the next is joined
+    for role, each in collectors.items():
         is_ids = isinstance(each, IdCollector)
         result.columns[role] = each.finish(result.from_text) if is_ids else each.finish()
     if source.in_domain is not None:

@@ -113,9 +113,6 @@ class Wanted:
             )
         return {role: places for role, places in found.items() if places}
 
-    def find(self, block: Block) -> tuple[dict[str, int]]:
-        return (self.places(block),)
-
     def places_in(self, header: Row, name: str) -> dict[str, int]:
         """The place of each role's column in a table of which only the header is at hand."""
         return self.places(Block(Origin(name), tuple(header), lambda _: pa.nulls(0), range(0)))

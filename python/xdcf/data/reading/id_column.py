@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes
+from xdcf.arrays import Array
 from xdcf.data.id_types import common_type
 from xdcf.data.ids import IdColumn, buffers
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.tables import BIG_INTEGER
+from xdcf.data.reading.growing import Growing
 from xdcf.data.reading.text_column import TEXT, as_text, wrong_type
 
 # What a spreadsheet or a stray quote does to an ID: its pattern, the problem and the advice.
@@ -36,7 +37,7 @@ class IdCollector:
     def __init__(self, role: str, faults: Faults) -> None:
         self._role, self._faults = role, faults
         self._coder, self._types = _core.IdCoder(), set[str]()
-        self._parts: list[Codes] = []
+        self._codes = Growing(np.int32)
 
     def add(self, array: pa.Array, start: int) -> None:
         rows = None
@@ -53,7 +54,7 @@ class IdCollector:
         codes = self._coder.encode(*buffers(text.fill_null("") if text.null_count else text))
         for each in (places, rows):
             codes = codes if each is None else codes.take(each)
-        self._parts.append(codes)
+        self._codes.add(codes)
 
     def finish(self, from_text: bool = False) -> IdColumn:
         """``from_text`` says that a person or a spreadsheet may have written the cells."""
@@ -61,7 +62,7 @@ class IdCollector:
         names = pa.LargeStringArray.from_buffers(
             len(starts) - 1, *map(pa.py_buffer, (starts, utf8))
         )
-        codes = np.concatenate(self._parts)
+        codes = self._codes.array()
         if from_text:
             return self._tidied(IdColumn(names, codes))
         return IdColumn(names, codes, common_type(self._types))
@@ -69,7 +70,7 @@ class IdCollector:
     def _spelt(self, array: pa.Array) -> tuple[pa.Array, Array | None, str]:
         """Text, each row's place in it unless it has every row, and the type of the IDs."""
         kind = array.type
-        if kind in (pa.string(), TEXT, pa.null()):
+        if kind in (TEXT, pa.null()):
             return as_text(array, self._role), None, "text"
         if pa.types.is_integer(kind):
             distinct = array.dictionary_encode("encode")
@@ -127,6 +128,8 @@ class IdCollector:
 
 def rows_named(column: IdColumn, name: str) -> Array:
     """The rows that have this ID."""
+    if len(column.names) < 20 and name not in column.names.to_pylist():  # quicker than Arrow's call
+        return np.zeros(0, np.intp)
     return _rows(column, pc.equal(column.names, pa.scalar(name, TEXT)))
 
 

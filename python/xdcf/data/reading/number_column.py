@@ -9,11 +9,14 @@ import pyarrow as pa
 
 from xdcf.arrays import Array, Doubles
 from xdcf.data.reading.faults import Faults
+from xdcf.data.reading.growing import Growing
 from xdcf.data.reading.text_column import as_text
 
 # How programs spell a missing number. An ID that is spelt like one of these is an ID.
 BLANKS: Final = frozenset(["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"])
 
+# Quantities are held in single precision, and squares of ratings must stay finite.
+_LARGEST: Final = 1e38
 _DECIMAL: Final = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 # 1,000 could be one or a thousand, so it is neither.
 _DECIMAL_COMMA: Final = re.compile(r"(?![1-9]\d{0,2},\d{3}$)[-+]?\d+,\d+", re.ASCII)
@@ -23,14 +26,14 @@ class NumberCollector:
     """Gathers numbers. An empty cell is NaN, and so is one that is no number, which is a fault."""
 
     def __init__(self, role: str, faults: Faults, dtype: type) -> None:
-        self._role, self._faults, self._dtype = role, faults, dtype
-        self._parts: list[Array] = []
+        self._role, self._faults = role, faults
+        self._values = Growing(dtype)
 
     def add(self, array: pa.Array, start: int) -> None:
         values = as_numbers(array, self._role)
-        unread = ~(np.abs(values) <= np.finfo(self._dtype).max)
-        self._parts.append(np.where(unread, np.nan, values).astype(self._dtype, copy=False))
+        unread = ~((values > -_LARGEST) & (values < _LARGEST))
         if unread.any():
+            values = np.where(unread, np.nan, values)
             rows = np.flatnonzero(unread)
             rows = rows[~are_blank(as_text(array.take(rows), self._role))]
             cells = array.take(rows)
@@ -38,9 +41,10 @@ class NumberCollector:
                 start + rows,
                 lambda at: f'the {self._role} "{cells[at].as_py()!s:.60}" is not a number',
             )
+        self._values.add(values)
 
     def finish(self) -> Array:
-        return np.concatenate(self._parts)
+        return self._values.array()
 
 
 def as_numbers(array: pa.Array, role: str) -> Doubles:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Final, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from xdcf.arrays import Array, Doubles, Mask
 from xdcf.data.index import UNNAMED
@@ -26,24 +27,20 @@ OneScale: TypeAlias = Scale | tuple[float, float] | tuple[float, float, float | 
 Scales: TypeAlias = OneScale | Mapping[str, OneScale] | None
 Likes: TypeAlias = float | Mapping[str, float] | None
 
-# Squares and sums of ratings must stay finite.
-_LARGEST: Final = 1e100
-
 
 def count_ratings(table: Table, keep: Mask | None) -> dict[str, Histogram]:
     """The histogram of each domain that has ratings."""
     if table.rating is None:
         return {}
     names = [UNNAMED] if table.domain is None else table.domain.names.to_pylist()
-    columns = {"rating": pa.array(table.rating, mask=None if keep is None else ~keep)}
-    if table.domain is not None:
-        columns["domain"] = pa.array(table.domain.codes)
-    counted = pa.table(columns).group_by(list(columns), False).aggregate([([], "count_all")])
-    values, counts = (
-        np.asarray(counted["rating"]) + 0.0,
-        np.asarray(counted["count_all"]),
-    )  # no -0.0
-    domain = np.zeros(len(values), int) if table.domain is None else np.asarray(counted["domain"])
+    ratings = pa.array(table.rating, mask=None if keep is None else ~keep)
+    if table.domain is None:
+        found = [*pc.value_counts(ratings).flatten(), None]
+    else:
+        groups = pa.table([ratings, table.domain.codes], ["r", "d"]).group_by(["r", "d"], False)
+        found = groups.aggregate([([], "count_all")]).select(["r", "count_all", "d"]).columns
+    values, counts = np.asarray(found[0]) + 0.0, np.asarray(found[1])  # no -0.0
+    domain = np.zeros(len(values), int) if table.domain is None else np.asarray(found[2])
     order = np.flatnonzero(~np.isnan(values))
     order = order[np.lexsort((values[order], domain[order]))]
     histograms = {}
@@ -98,13 +95,11 @@ def find_off_scale(
     cleaned = {}
     for name, histogram in histograms.items():
         values, scale = histogram.values, declared.get(name)
-        off = np.abs(values) > _LARGEST
-        usable = histogram.where(~off)
-        off[~off] = ~on_scale(usable.values, scale) if scale else find_strays(usable)
+        off = ~on_scale(values, scale) if scale else find_strays(histogram)
         rest = histogram.where(~off)
         if off.any():
             rows = rows_of(name, values[off])
-            faults.add(rows, *_off_scale(ratings[rows[0]], scale, usable, rest))
+            faults.add(rows, *_off_scale(ratings[rows[0]], scale, histogram, rest))
         if rest.rows and not scale and has_zero_spike(rest):
             raise DataError(
                 f'{faults.place(rows_of(name, rest.values[:1])[0])}: the rating 0 may mean "not '
@@ -125,8 +120,8 @@ def _off_scale(
         f'Fix such rows, pass {option("missing", float(value))} if it means "not rated", or '
         f"{option('invalid', 'drop')}."
     )
-    if scale or not rest.rows:
-        return f"the rating {value:g} is off the scale {scale or ''}".rstrip(), advice
+    if scale:
+        return f"the rating {value:g} is off the scale {scale}", advice
     ends = float(whole.values[0]), float(whole.values[-1])
     return (
         f"the rating {value:g} stands apart from the scale of the others, {rest.values[0]:g} to "

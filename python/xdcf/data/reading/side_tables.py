@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,8 @@ from xdcf.data.reading.source import Source, as_sources
 from xdcf.data.reading.text_column import TEXT, empty_as_null
 from xdcf.data.table import Table
 from xdcf.errors import DataError, warn
+
+_FEW_IDS: Final = 200
 
 
 class Features(NamedTuple):
@@ -46,11 +48,13 @@ def read_ids(values: Any, role: str) -> IdColumn:
     """One ID of ``role``, or a sequence of them, as a column."""
     if isinstance(values, IdColumn):
         return values
-    one = values[0] if type(values) is list and len(values) == 1 else values
-    if (type(one) is str and one.isprintable() and one) or (type(one) is int and abs(one) < 2**63):
+    few = values if type(values) is list and 0 < len(values) <= _FEW_IDS else [values]
+    texts = all(type(each) is str and each.isprintable() and each for each in few)
+    if texts or all(type(each) is int and abs(each) < 2**63 for each in few):
         # A server's usual call, in which nothing can be at fault.
-        id_type = "text" if type(one) is str else "integer"
-        return IdColumn(pa.array([str(one)], TEXT), np.zeros(1, np.int32), id_type)
+        code_of: dict[str, int] = {}
+        codes = np.array([code_of.setdefault(str(each), len(code_of)) for each in few], np.int32)
+        return IdColumn(pa.array(list(code_of), TEXT), codes, "text" if texts else "integer")
     if isinstance(values, Events | Mapping) or len(getattr(values, "shape", ())) > 1:
         raise DataError(
             f"Give one {role} or a list of them, not a whole {type(values).__name__}. "
@@ -195,7 +199,7 @@ def _with_id_column(data: Any, wanted: Wanted) -> Any:
 
 
 def _typed(text: pa.Array) -> pa.Array:
-    if text.type not in (pa.string(), TEXT):
+    if text.type != TEXT:
         return text
     with suppress(pa.ArrowInvalid):
         return text.cast(pa.float64())

@@ -1,7 +1,7 @@
 """A file or a table, with the options that say how it is written."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
@@ -96,7 +96,7 @@ class Source:
 
 def as_sources(data: Any, **options: Any) -> list[Source]:
     """The parts of ``data``, each under these options and, before them, any of its own."""
-    for name in options.keys() - {each.name for each in fields(Source)}:
+    for name in options.keys() - Source.__dataclass_fields__.keys():
         raise SettingError(f"There is no option {option(name)} for reading.")
     several = isinstance(data, list | tuple) and any(map(_is_whole_table, data[:100]))
     sources = []
@@ -107,7 +107,7 @@ def as_sources(data: Any, **options: Any) -> list[Source]:
             for name, value in options.items()
             if value is not None and (getattr(source, name) is None or name == "invalid")
         }
-        sources.append(replace(source, **unset))
+        sources.append(replace(source, **unset) if unset else source)
     return sources
 
 

@@ -2,9 +2,11 @@
 
 from typing import Final
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from xdcf.data.ids import buffers
 from xdcf.errors import DataError
 
 TEXT: Final = pa.large_string()
@@ -32,9 +34,9 @@ def as_text(array: pa.Array, role: str) -> pa.LargeStringArray:
         raise wrong_type(array, role) from None
 
 
-def empty_as_null(text: pa.Array) -> pa.Array:
-    empty = pc.equal(text, "")
-    return pc.if_else(empty, None, text) if empty.true_count else text
+def empty_as_null(text: pa.LargeStringArray) -> pa.Array:
+    empty = np.diff(buffers(text)[0]) == 0
+    return pc.if_else(empty, None, text) if empty.any() else text
 
 
 def wrong_type(array: pa.Array, role: str, advice: str = "") -> DataError:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Array, Doubles
 from xdcf.data.reading.faults import Faults
+from xdcf.data.reading.growing import Growing
 from xdcf.data.reading.number_column import are_blank, as_numbers
 from xdcf.data.reading.text_column import TEXT, as_text, empty_as_null, wrong_type
 from xdcf.errors import DataError, SettingError, column_option, option
@@ -32,7 +33,7 @@ class TimeCollector:
         """Unless ``strict``, a time that cannot be read is missing, and no error."""
         self._faults, self._format, self._strict = faults, date_format, strict
         self._may_count_days = "date" in name.lower()
-        self._parts: list[Doubles] = []
+        self._seconds = Growing(np.float64)
         self._dates: list[tuple[int, pa.DictionaryArray]] = []
 
     def add(self, array: pa.Array, start: int) -> None:
@@ -54,10 +55,10 @@ class TimeCollector:
                     array = pa.array(array.to_numpy(False), from_pandas=True).cast(pa.int64())
             text = as_text(array, "timestamp").fill_null("")
             self._dates.append((start, text.dictionary_encode()))
-        self._parts.append(np.zeros(len(array)) if seconds is None else seconds)
+        self._seconds.add(np.zeros(len(array)) if seconds is None else seconds)
 
     def finish(self) -> Doubles:
-        seconds = np.concatenate(self._parts)
+        seconds = self._seconds.array()
         if self._dates:
             self._fill_in_dates(seconds)
         return _from_day_numbers(seconds) if self._may_count_days else seconds
@@ -125,7 +126,7 @@ class TimeCollector:
 
 def _is_number_or_text(kind: pa.DataType) -> bool:
     numbers = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
-    return kind in (pa.string(), TEXT, pa.null()) or any(test(kind) for test in numbers)
+    return kind in (TEXT, pa.null()) or any(test(kind) for test in numbers)
 
 
 def _from_typed(array: pa.Array) -> Doubles:
@@ -136,7 +137,7 @@ def _from_typed(array: pa.Array) -> Doubles:
 def _from_numbers_or_iso(array: pa.Array) -> Doubles | None:
     """The seconds of a column that Arrow can convert by itself, or None."""
     kinds = [pa.float64()]
-    if array.type in (pa.string(), TEXT):
+    if array.type == TEXT:
         array = empty_as_null(array)
         # A failed cast is slow, so the first value says which one to try.
         first = str(array[0].as_py()) if len(array) else ""

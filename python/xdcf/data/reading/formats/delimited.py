@@ -1,6 +1,7 @@
 """CSV and its relatives, as people and programs really write them."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any, Final
@@ -10,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf.arrays import Mask
+from xdcf.data.ids import buffers
 from xdcf.data.reading.columns import Wanted
 from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row, is_number
 from xdcf.data.reading.formats.header import Layout, known_layout, unknown_layout, usual_width
-from xdcf.data.reading.formats.splitting import UNIT, Dialect, Rows, split
+from xdcf.data.reading.formats.splitting import UNIT, Dialect, Rows, split, split_all
 from xdcf.data.reading.formats.text import MAX_LINE_CHARACTERS, Piece
 from xdcf.errors import DataError, advice, option
 from xdcf.file_kinds import are_result_columns
@@ -40,22 +42,18 @@ def read_delimited(
     ours = are_result_columns(header)
 
     notes, held = layout.notes(origin.name), None
-    for piece in chain([first], pieces):
-        piece = piece if held is None else Piece(held.text + piece.text, held.first_line)
-        rows = split(piece, dialect, width)
+    for piece, rows in split_all(chain([first], pieces), dialect, width):
         held = rows.unfinished
         if row_pattern and len(rows.inner_lines):
             _require_no_swallowed_rows(piece, rows, row_pattern, origin)
         if held is not None and len(held.text) > MAX_LINE_CHARACTERS:
             break
-        columns, lines, malformed = _filled_rows(rows, len(header), rows.lines > last_title_line)
+        columns, lines, malformed = _filled_rows(rows, len(header), last_title_line)
         if ours:
             columns = [pc.replace_substring_regex(each, _DISARMED, r"\1") for each in columns]
         elif dialect.padded:
             columns = [pc.utf8_ltrim(each, " ") for each in columns]
-        if len(lines) and lines[-1] - lines[0] == len(lines) - 1:
-            lines = range(lines[0], lines[-1] + 1)
-        lines_read = piece.first_line + len(piece.text) if not len(lines) else int(lines[-1])
+        lines_read = piece.first_line + piece.line_count
         yield Block(origin, header, columns.__getitem__, lines, ours, malformed, notes, lines_read)
         notes = ()
     if held is not None:
@@ -67,9 +65,8 @@ def _find_layout(
 ) -> tuple[Dialect, Layout, list[Row], list[int]]:
     """The dialect and the layout, with the first rows and their lines."""
     starts = first.filled_lines()[1]
-    head = first._replace(
-        text=first.text[: starts[SAMPLE_ROWS] if len(starts) > SAMPLE_ROWS else None]
-    )
+    end = starts[SAMPLE_ROWS] if len(starts) > SAMPLE_ROWS else None
+    head = Piece.of(first.text[:end], first.first_line)
     lines = head.text.decode().split("\n")
     samples: dict[Dialect, tuple[list[Row], list[int]]] = {}
     for separator in _SEPARATORS:
@@ -106,11 +103,15 @@ def _sample(head: Piece, dialect: Dialect, width: int) -> tuple[list[Row], list[
     """Each row with the fields that it has, and its line."""
     rows = split(head, dialect, width)
     cells = zip(*(column.to_pylist() for column in rows.columns), strict=True)
-    return [row[: rows.widths.get(at)] for at, row in enumerate(cells)], rows.lines.tolist()
+    return [row[: rows.widths.get(at)] for at, row in enumerate(cells)], list(rows.lines)
 
 
-def _filled_rows(rows: Rows, width: int, keep: Mask) -> tuple[list[pa.Array], Any, dict[int, str]]:
+def _filled_rows(
+    rows: Rows, width: int, last_title_line: int
+) -> tuple[list[pa.Array], Any, dict[int, str]]:
     """The header's columns without the empty rows, their lines, and the malformed rows."""
+    keep = np.ones(len(rows.lines), bool)
+    keep[: bisect_right(rows.lines, last_title_line)] = False
     widths = {
         at: count for at, count in rows.widths.items() if not width <= count <= len(rows.columns)
     }
@@ -129,12 +130,15 @@ def _filled_rows(rows: Rows, width: int, keep: Mask) -> tuple[list[pa.Array], An
     }
     if keep.all():
         return columns, rows.lines, malformed
-    return [column.filter(keep) for column in columns], rows.lines[keep], malformed
+    return [column.filter(keep) for column in columns], np.asarray(rows.lines)[keep], malformed
 
 
 def _are_blank(column: pa.Array) -> Mask:
-    blank = pc.or_(pc.equal(pc.binary_length(column), 0), pc.ascii_is_space(column))
-    return blank.to_numpy(zero_copy_only=False)
+    starts, utf8 = buffers(column)
+    blank = starts[1:] == starts[:-1]
+    if len(utf8) and utf8.min() <= ord(" "):
+        blank |= pc.ascii_is_space(column).to_numpy(zero_copy_only=False)
+    return blank
 
 
 def _row_pattern(body: list[Row], dialect: Dialect, width: int) -> str:
@@ -154,7 +158,7 @@ def _row_pattern(body: list[Row], dialect: Dialect, width: int) -> str:
 
 def _require_no_swallowed_rows(piece: Piece, rows: Rows, pattern: str, origin: Origin) -> None:
     """Two stray quotes make valid CSV, in which all the rows between them are one field."""
-    lines = piece.filled_lines()[0][rows.inner_lines]
+    lines = rows.inner_lines
     texts = pc.split_pattern(pa.array([piece.text], pa.large_binary()), b"\n").flatten()
     swallowed = pc.match_substring_regex(texts.take(lines - piece.first_line), pattern)
     if swallowed.true_count:

@@ -156,9 +156,8 @@ def _read_stream(
         raise DataError(f"{name} begins with a million empty characters, the limit. Remove them.")
     if is_json(first.text):
         return read_json(chain([first], pieces), name)
-    return read_delimited(
-        chain([first], pieces), replace(origin, unit="line"), wanted, source.quoted
-    )
+    origin = replace(origin, unit="line")
+    return read_delimited(chain([first], pieces), origin, wanted, source.quoted)
 
 
 def _read_parquet(stream: IO[bytes], origin: Origin) -> Iterator[Block]:
@@ -229,7 +228,3 @@ def _reporting_damage(name: str) -> Iterator[None]:
     except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise DataError(f"Cannot read {name}: {cause}.") from error
-
-
-def expand(source: Any) -> list[Path]:
-    return [file for file, _ in find_files([source])]

@@ -1,7 +1,11 @@
 """Delimited text as columns. Arrow parses it; this adds each row's line, and rows of odd widths."""
 
 import re
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Final
 
 import numpy as np
@@ -9,9 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from xdcf.arrays import Array
+from xdcf.arrays import Array, Mask
 from xdcf.data.reading.formats.block import numbered
+from xdcf.data.reading.formats.tables import to_arrow
 from xdcf.data.reading.formats.text import Piece
+from xdcf.runtime import thread_count
 
 # Arrow's separator is one character, so ASCII's unit separator takes the place of "::".
 UNIT: Final = "\x1f"
@@ -19,6 +25,8 @@ UNIT: Final = "\x1f"
 _END: Final = "\x1e"
 # Short rows are filled up to the table's width, which a few bytes must not turn into gigabytes.
 _MOST_FILLED_CELLS: Final = 1 << 26
+# More would only wait for the thread that numbers the IDs.
+_MOST_THREADS: Final = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class Dialect:
             text = re.sub(rb"  +", b" ", text).replace(b"\n ", b"\n").removeprefix(b" ")
         elif self.padded:
             text = re.sub(re.escape(separator) + rb' +(?="[^"])', separator, text)
-        if self.quoted and b'\\"' in text and self._has_backslash_escapes(text):
+        if self.quoted and b"\\" in text and b'\\"' in text and self._has_backslash_escapes(text):
             text = re.sub(rb'\\(["\\])', lambda match: match[1].replace(b'"', b'""'), text)
         return text
 
@@ -58,66 +66,97 @@ class Dialect:
 @dataclass(frozen=True)
 class Rows:
     columns: list[pa.Array]  # a short row is filled with empty cells, and a long one emptied
-    lines: Array  # on which each row begins
+    lines: range | Array  # on which each row begins
     widths: dict[int, int]  # of the rows that have too few fields, or too many that hold something
-    inner_lines: Array  # places among the piece's filled lines of those that continue a row
-    unfinished: Piece | None  # a last row whose quote is still open
+    inner_lines: Array  # those that continue a row
+    unfinished: Piece | None = None  # a last row whose quote is still open
+
+
+def split_all(
+    pieces: Iterator[Piece], dialect: Dialect, width: int
+) -> Iterator[tuple[Piece, Rows]]:
+    """Each piece with its rows. A row that one leaves unfinished begins the next."""
+    threads, held = min(thread_count(), _MOST_THREADS), None
+    with ThreadPoolExecutor(threads) as pool:
+        # Pieces are split ahead on the guess that each begins with a row, as nearly all do.
+        started = ((piece, pool.submit(split, piece, dialect, width)) for piece in pieces)
+        ahead = deque(islice(started, threads))
+        while ahead:
+            piece, guess = ahead.popleft()
+            ahead.extend(islice(started, 1))
+            if held is None:
+                rows = guess.result()
+            else:
+                piece = Piece.of(held.text + piece.text, held.first_line)
+                rows = split(piece, dialect, width)
+            held = rows.unfinished
+            yield piece, rows
 
 
 def split(piece: Piece, dialect: Dialect, width: int) -> Rows:
     """The rows of a piece, without its empty lines."""
-    separator = dialect.character
-    text = dialect.standard(piece.text)
-    lines, _ = Piece(text, piece.first_line).filled_lines()
-    odd: list[Any] = []
-    table = _parse(text + f"{_END}{separator * (width - 1)}\n".encode(), dialect, width, odd)
+    standard = piece._replace(text=dialect.standard(piece.text))
+    last_row = _END + dialect.character * (width - 1) + "\n"
+    table, odd = _parse(standard.text + last_row.encode(), dialect, width)
     if len(odd) * width > _MOST_FILLED_CELLS:
         raise ValueError(f"thousands of rows do not have its {width:,} fields")
-    count = len(table) + len(odd)
-    is_odd = np.zeros(count, bool)
+    is_odd = np.zeros(len(table) + len(odd), bool)
     is_odd[[row.number - 1 for row in odd]] = True
 
-    spans = np.ones(count, np.int64)
-    if count != len(lines) + 1:
-        spans[~is_odd] += sum(
-            np.asarray(pc.count_substring_regex(x, r"\n+")) for x in table.columns
-        )
-        spans[is_odd] += np.array([len(re.findall(r"\n+", row.text)) for row in odd], np.int64)
-    firsts = np.append(0, np.cumsum(spans[:-1]))
-    unfinished = None
-    if firsts[-1] < len(lines):
-        at = np.searchsorted(piece.filled_lines()[0], lines[firsts[-1]])
-        unfinished = Piece(piece.text[piece.filled_lines()[1][at] :], int(lines[firsts[-1]]))
+    lines: range | Array = range(piece.first_line, piece.first_line + piece.line_count)
+    inner, unfinished = np.zeros(0, int), None
+    if len(is_odd) <= piece.line_count:  # some lines are empty, or continue a row
+        filled = np.append(standard.filled_lines()[0], lines[-1] + 1)
+        firsts = _first_lines(table, odd, is_odd, len(filled))
+        lines, inner = filled[firsts[:-1]], np.delete(filled[:-1], firsts[firsts < len(filled) - 1])
+        if firsts[-1] < len(filled) - 1:
+            unfinished = piece.from_line(filled[firsts[-1]])
 
-    # The last row is ours, or is unfinished.
-    odd, table, is_odd = odd[: is_odd[:-1].sum()], table[: (~is_odd[:-1]).sum()], is_odd[:-1]
-    widths = {}
+    # The last row is the one that we added, or is unfinished.
+    is_odd = is_odd[:-1]
+    odd, widths = odd[: np.count_nonzero(is_odd)], dict[int, int]()
+    table = table[: len(is_odd) - len(odd)]
     if odd:
-        mended = []
-        for row in odd:
-            cut = row.text.rstrip(f" {separator}") if row.actual_columns > width else row.text
-            fields = row.actual_columns - row.text.count(separator, len(cut))
-            if fields > width or row.actual_columns < width:
-                widths[row.number - 1] = row.actual_columns
-            mended.append(
-                cut + separator * (width - fields) if fields <= width else separator * (width - 1)
-            )
-        again = _parse("".join((row or '""') + "\n" for row in mended).encode(), dialect, width, [])
-        table = pa.concat_tables([table, again]).take(np.argsort(np.argsort(is_odd, kind="stable")))
-    inner = np.setdiff1d(np.arange(len(lines)), firsts, True) if count <= len(lines) else firsts[:0]
-    columns = [column.combine_chunks() for column in table.columns]
-    return Rows(columns, lines[firsts[:-1]], widths, inner, unfinished)
+        mended, widths = _mended(odd, dialect, width)
+        order = np.argsort(np.argsort(is_odd, kind="stable"))
+        table = pa.concat_tables([table, mended]).take(order)
+    return Rows([to_arrow(column) for column in table.columns], lines, widths, inner, unfinished)
 
 
-def _parse(text: bytes, dialect: Dialect, width: int, odd: list[Any]) -> pa.Table:
-    """The rows that have this many fields. The others are added to ``odd``."""
+def _first_lines(table: pa.Table, odd: list[Any], is_odd: Mask, line_count: int) -> Array:
+    """The place of each row's first line among the ``line_count`` that are not empty."""
+    spans = np.ones(len(is_odd), int)
+    if len(spans) < line_count:
+        for column in table.columns:
+            if b"\n" in b"".join(chunk.buffers()[2] or b"" for chunk in column.chunks):
+                spans[~is_odd] += np.asarray(pc.count_substring_regex(column, r"\n+"))
+        spans[is_odd] += np.array([len(re.findall(r"\n+", row.text)) for row in odd], int)
+    return np.cumsum(spans) - spans
+
+
+def _mended(odd: list[Any], dialect: Dialect, width: int) -> tuple[pa.Table, dict[int, int]]:
+    """Rows of other widths cut or filled to this one, and the widths that are not just trailing."""
+    separator, texts, widths = dialect.character, [], {}
+    for row in odd:
+        text = row.text.rstrip(f" {separator}")
+        fields = row.actual_columns - row.text.count(separator, len(text))
+        if fields > width or row.actual_columns < width:
+            widths[row.number - 1] = row.actual_columns
+        text = text + separator * (width - fields) if fields <= width else separator * (width - 1)
+        texts.append(f"{text or ' '}\n")
+    return _parse("".join(texts).encode(), dialect, width)[0], widths
+
+
+def _parse(text: bytes, dialect: Dialect, width: int) -> tuple[pa.Table, list[Any]]:
+    """The rows that have this many fields, and the others, as Arrow reports them."""
+    odd = []
 
     def set_aside(row: Any) -> str:
         odd.append(row)
         return "skip"
 
     names = numbered(width)
-    return pyarrow.csv.read_csv(
+    table = pyarrow.csv.read_csv(
         pa.BufferReader(text),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
         pyarrow.csv.ParseOptions(
@@ -130,3 +169,4 @@ def _parse(text: bytes, dialect: Dialect, width: int, odd: list[Any]) -> pa.Tabl
             check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
         ),
     )
+    return table, odd

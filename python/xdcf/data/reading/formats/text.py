@@ -6,7 +6,7 @@ from typing import IO, Final, NamedTuple
 
 import numpy as np
 
-from xdcf.arrays import Array
+from xdcf.arrays import Array, Mask
 from xdcf.errors import DataError, advice, option
 
 # Small enough to stay in the cache while it is split and converted.
@@ -21,10 +21,20 @@ class Piece(NamedTuple):
 
     text: bytes
     first_line: int
+    line_count: int
+
+    @classmethod
+    def of(cls, text: bytes, first_line: int) -> "Piece":
+        return cls(text, first_line, int(np.count_nonzero(_line_ends(text))))
+
+    def from_line(self, line: int) -> "Piece":
+        """What is left from this line on, which is not empty."""
+        lines, starts = self.filled_lines()
+        return self.of(self.text[starts[np.searchsorted(lines, line)] :], int(line))
 
     def filled_lines(self) -> tuple[Array, Array]:
         """The number of each line that is not empty, and where it starts."""
-        ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
+        ends = np.flatnonzero(_line_ends(self.text))
         starts = np.append(0, ends[:-1] + 1)
         filled = np.flatnonzero(ends > starts)
         return filled + self.first_line, starts[filled]
@@ -47,8 +57,8 @@ def read_pieces(stream: IO[bytes], name: str, encoding: str | None) -> Generator
                 line += text.count("\n")
                 raise DataError(f"{name}, line {line}: over {longest:,} characters, the limit.")
             text += rest if (rest or text).endswith("\n") else rest + "\n"
-            yield Piece(utf8 := text.encode(), line)
-            line += int(np.count_nonzero(np.frombuffer(utf8, np.uint8) == ord("\n")))
+            yield (piece := Piece.of(text.encode(), line))
+            line += piece.line_count
             text = file.read(PIECE_CHARACTERS)
     except UnicodeEncodeError as error:
         line += error.object.count("\n", 0, error.start)
@@ -61,6 +71,10 @@ def read_pieces(stream: IO[bytes], name: str, encoding: str | None) -> Generator
     finally:
         if file is not None and not stream.closed:
             file.detach()  # or it would close the caller's file
+
+
+def _line_ends(text: bytes) -> Mask:
+    return np.frombuffer(text, np.uint8) == ord("\n")
 
 
 def _advice(name: str, encoding: str) -> str:

@@ -47,7 +47,9 @@ def read_workbook(
     rows = {line: row for line, row in numbered if "".join(row[: len(layout.header)]).strip()}
 
     def column(at: int) -> pa.Array:
-        return pa.array([row[at] if at < len(row) else "" for row in rows.values()], pa.string())
+        return pa.array(
+            [row[at] if at < len(row) else "" for row in rows.values()], pa.large_string()
+        )
 
     origin, lines = Origin(name, is_file=True), np.array(list(rows))
     return Block(origin, layout.header, column, lines, typed=False, notes=layout.notes(name))
