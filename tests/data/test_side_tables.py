@@ -1,5 +1,6 @@
 """Catalogues, lists of IDs and pairs go through the reader of ratings, with its options."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +110,11 @@ def test_the_apostrophes_in_our_own_csv_come_off_again(write):
         ["-x", " 1.0", "1.5e+10"],
     )
     assert names(read_table(write("user,item\n'@ann,x\n"), "pairs").user) == ["'@ann"]
+
+
+def test_describe_says_how_each_column_of_features_is_taken():
+    orders = {"user": [1, 1, 2], "item": [1, 2, 9]}
+    items = {"item": range(8), "colour": ["red", "blue"] * 4, "price": np.arange(8) * 1.5}
+    note = xdcf.describe(orders, item_features=items).notes[-1]
+    assert "2 of the 3 item IDs here, and 6 new" in note
+    assert re.search("colour: categor.*price: number", note)

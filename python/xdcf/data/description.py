@@ -68,7 +68,7 @@ class Description(Displayable):
         return "\n\n".join(filter(None, [*parts, "\n".join(self.notes)]))
 
 
-def describe(events: "Events", unit: Literal["events", "ratings"]) -> Description:
+def description_of(events: "Events", unit: Literal["events", "ratings"]) -> Description:
     """The figures of a data set whose rows are called ``unit``."""
     index, names, count = events.index, list(events.domains), len(events.domains)
     summary = [

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, lookup
 from xdcf.data.cut import Cut
-from xdcf.data.description import Description, describe
+from xdcf.data.description import Description, description_of
 from xdcf.data.ids import Entities, IdColumn
 from xdcf.data.index import Index, Pairs, Sharing
 from xdcf.data.repeats import find_repeats
@@ -106,7 +106,7 @@ class Events:
 
     def describe(self) -> Description:
         """Sizes, kinds, repeats, scales and overlap, and what reading assumed or left out."""
-        return describe(self, "events")
+        return description_of(self, "events")
 
     def take(self, rows: Array) -> Self:
         """These ``rows``, by mask or position. Domains and kinds stay; IDs with no row go."""

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from xdcf.arrays import Doubles
-from xdcf.data.description import Description, describe
+from xdcf.data.description import Description, description_of
 from xdcf.data.events import Events
 from xdcf.data.repeats import latest_rows
 from xdcf.errors import DataError, advice, option
@@ -35,7 +35,7 @@ class Ratings(Events):
 
     def describe(self) -> Description:
         """Sizes, scales, levels and overlap by domain, and what reading assumed or left out."""
-        return describe(self, "ratings")
+        return description_of(self, "ratings")
 
     def require_scale(self) -> None:
         """Refuse ratings that a model cannot learn from."""

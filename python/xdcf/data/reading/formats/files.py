@@ -228,3 +228,7 @@ def _reporting_damage(name: str) -> Iterator[None]:
     except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise DataError(f"Cannot read {name}: {cause}.") from error
+
+
+def expand(source: Any) -> list[Path]:
+    return [file for file, _ in find_files([source])]
