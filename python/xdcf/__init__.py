@@ -1,4 +1,4 @@
-"""Cross-domain recommendation from ratings and reviews.
+"""Cross-domain recommendation from orders, ratings and reviews.
 
 Each subpackage lists its public names in its ``__init__.pyi``. They are imported on first use, so
 ``import xdcf`` loads neither pandas nor torch.
@@ -6,15 +6,18 @@ Each subpackage lists its public names in its ``__init__.pyi``. They are importe
 
 from typing import TYPE_CHECKING
 
-from xdcf import data, errors, evaluation, models
+from xdcf import data, errors, evaluation, models, quoting
 
-_HOMES = {name: home for home in (errors, data, models, evaluation) for name in home.__all__}
+_HOMES = {
+    name: home for home in (errors, data, models, evaluation, quoting) for name in home.__all__
+}
 
 if TYPE_CHECKING:
     from xdcf.data import *  # noqa: F403
     from xdcf.errors import *  # noqa: F403
     from xdcf.evaluation import *  # noqa: F403
     from xdcf.models import *  # noqa: F403
+    from xdcf.quoting import *  # noqa: F403
 
     __version__: str
 else:

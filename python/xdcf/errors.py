@@ -100,7 +100,8 @@ def advice(python: str, command: str) -> str:
 def option(name: str, value: object = None) -> str:
     """``option("invalid", "drop")`` is ``invalid="drop"``, or ``--invalid drop`` in the command.
 
-    With no value it is ``invalid=`` or ``--invalid``. True is a flag, and a tuple is ``1,5``.
+    With no value it is ``invalid=`` or ``--invalid``. True and False are flags, as in ``--quoted``
+    and ``--no-quoted``, and a tuple is ``1,5``.
     """
     return advice(_keyword(name, value), _flag(name, value))
 
@@ -119,8 +120,8 @@ def _keyword(name: str, value: object) -> str:
 
 
 def _flag(name: str, value: object) -> str:
-    flag = f"--{name.replace('_', '-')}"
-    if value is None or value is True:
+    flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+    if value is None or isinstance(value, bool):
         return flag
     return f"{flag} {shlex.quote(_typed(value, ',', ('', '')))}"
 

@@ -18,7 +18,7 @@ _RESULT_COLUMNS: Final = re.compile(
         [
             _IDS + "rank,score(,.*)?",
             _IDS + "prediction(,p_[^,]*)*",
-            _IDS + "generated_review",
+            _IDS + "(generated_review|quote,row)",
             "metric,value",
             "domain,(ratings|events),(.*,)?users,items(,.*)?",
             "model,(.*,)?fit_seconds(,.*)?",

@@ -1,6 +1,8 @@
+import json
 import os
 import subprocess
 import sys
+from functools import partialmethod
 from pathlib import Path
 
 import pandas as pd
@@ -8,8 +10,7 @@ import pytest
 
 import xdcf
 from tests.cli.shop import FRAME, table
-from tests.simulate import simulate
-from xdcf.cli import recommend
+from tests.simulate import simulate, split
 
 
 def test_describe_prints_csv_in_a_pipe_and_text_for_a_person(run):
@@ -32,7 +33,7 @@ def test_fit_from_named_files_equals_the_api(run):
 
 @pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "parquet"])
 def test_lists_are_written_in_chunks(run, monkeypatch, suffix):
-    monkeypatch.setattr(recommend, "_CHUNK_ROWS", 70)
+    monkeypatch.setattr(xdcf.Query, "chunks", partialmethod(xdcf.Query.chunks, 70))
     run(f"recommend shop.xdcf -k 3 -o lists.{suffix}")
     if "json" in suffix:
         found = pd.read_json(f"lists.{suffix}", lines=suffix == "jsonl")
@@ -54,12 +55,16 @@ def test_every_user_of_domains_that_share_nothing(run):
 
 
 def test_evaluate(run):
-    found = table(run("evaluate shop.xdcf ratings.csv")).set_index("metric").value
-    assert found.rmse == pytest.approx(xdcf.evaluate(xdcf.load("shop.xdcf"), FRAME).rmse)
-    pd.concat([FRAME, FRAME[:9].assign(rating=0)]).to_csv("test.csv", index=False)
-    captured = run("evaluate shop.xdcf test.csv --missing 0")
-    assert table(captured).value[0] == found.rmse
-    assert "Left out 9" in captured.err
+    train, test = split(FRAME)
+    model = xdcf.Biases().fit(train)
+    model.save("shop.xdcf")
+    test.to_csv("test.csv", index=False)
+    found = table(run("evaluate shop.xdcf test.csv"))
+    assert dict(found.values) == pytest.approx(dict(xdcf.evaluate(model, test)))
+    train.to_csv("train.csv", index=False)
+    captured = run("evaluate shop.xdcf train.csv --format json")
+    assert {"metric": "ndcg@10", "value": None} in json.loads(captured.out)
+    assert "Warning" in captured.err
 
 
 @pytest.mark.parametrize(
@@ -133,7 +138,6 @@ def test_history_features_and_similar_items(run):
     assert "new" in model.recommend("u1", k=100)["item"].tolist()
     found = table(run("recommend m.xdcf -u zoe --history zoe.csv"))
     assert found["item"].tolist() == model.recommend("zoe", history=history)["item"].tolist()
-    assert "zoe" in table(run("recommend m.xdcf -k 1 --history zoe.csv")).user.tolist()
     found = table(run("predict m.xdcf zoe.csv --history zoe.csv --proba")).prediction
     assert found.tolist() == pytest.approx(model.predict(history, history=history).tolist())
     pd.testing.assert_frame_equal(

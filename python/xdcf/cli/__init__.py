@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 import xdcf
-from xdcf.cli import evaluate, fit, predict, recommend
+from xdcf.cli import evaluate, fit, predict, recommend, update
 from xdcf.cli.doctor import doctor
-from xdcf.cli.messages import in_flags, logging_steps, say
+from xdcf.cli.messages import logging_steps, say
 from xdcf.cli.options import StrictCommand
 from xdcf.errors import advice_for_command
 
@@ -38,13 +38,13 @@ def _options(
         typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
     ] = False,
 ) -> None:
-    """Cross-domain recommendation from ratings and reviews.
+    """Cross-domain recommendation from orders, ratings and reviews.
 
     \b
     Examples:
-      xdcf describe ratings.csv
-      xdcf transfer ratings.csv --target music --html report.html
-      xdcf fit ratings.csv -o shop.xdcf
+      xdcf describe orders.csv
+      xdcf transfer orders.csv --target music --html report.html
+      xdcf fit orders.csv -o shop.xdcf
       xdcf recommend shop.xdcf --user ann -k 10
     """
     if verbose:
@@ -60,7 +60,8 @@ def show_demo() -> None:
 
 for command in (
     *(fit.describe, evaluate.transfer, fit.fit),
-    *(recommend.recommend, recommend.similar, predict.predict, predict.generate),
+    *(recommend.recommend, recommend.similar, recommend.quotes),
+    *(predict.predict, predict.generate, update.update, update.forget),
     *(evaluate.evaluate, evaluate.compare, fit.tune, evaluate.reproduce),
     doctor,
 ):
@@ -72,11 +73,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. Bad input ends it with the cause and the status 1."""
     with warnings.catch_warnings(), advice_for_command():
         warnings.simplefilter("always", xdcf.XdcfWarning)
-        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {in_flags(str(message))}")
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:
             app(arguments, prog_name="xdcf")
         except xdcf.XdcfError as error:
-            say(f"Error: {in_flags(str(error))}")
+            say(f"Error: {error}")
         except OSError as error:
             say(f"Error: {error}.")
         except MemoryError:

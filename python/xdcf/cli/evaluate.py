@@ -1,22 +1,27 @@
 """The commands that measure: evaluate, transfer, compare and reproduce."""
 
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import Annotated
 
 from typer import Argument, Option
 
 import xdcf
-from xdcf.cli.inputs import Format, Reading
-from xdcf.cli.model_options import ModelOptions, model_of
+from xdcf.cli.file_options import TableOptions
+from xdcf.cli.inputs import DataOptions, SideData
+from xdcf.cli.model_options import TransferModelOptions, model_of
 from xdcf.cli.options import (
     By,
     Domain,
+    ExcludeSeen,
     Files,
+    Force,
     Html,
     Jobs,
     K,
+    Ks,
     Like,
     ModelFile,
+    Negatives,
     Seed,
     Source,
     Unknown,
@@ -25,71 +30,82 @@ from xdcf.cli.options import (
 )
 from xdcf.cli.output import Output
 
-_USUAL_MODELS: Final = ("Biases", "MF", "CFMPM", "BayesCF")
-
 
 @with_groups
 def evaluate(
     model: ModelFile,
-    test: Annotated[str, Argument(help="Ratings that the model was not fitted on.")],
+    test: Annotated[
+        list[str], Argument(help="Ratings or events that the model was not fitted on.")
+    ],
     output: Output,
-    form: Format,
-    k: K = 10,
+    files: TableOptions,
+    k: Ks = None,
     domain: Domain = None,
+    exclude_seen: ExcludeSeen = True,
+    negatives: Negatives = None,
     by: By = None,
     like: Like = None,
     unknown: Unknown = "warn",
 ) -> None:
-    """Measure a saved model's errors and lists on test ratings.
+    """Measure a saved model's errors and lists on test rows.
 
     \b
-    Example:
+    Examples:
       xdcf evaluate shop.xdcf test.csv
+      xdcf evaluate shop.xdcf next_week.csv -k 5 -k 20 --include-seen
     """
     output.check(model, test)
-    fitted: Any = xdcf.load(model)
     metrics = xdcf.evaluate(
-        fitted,
-        form.table(test, rated=True),
-        k=k,
+        xdcf.load(model),
+        files.sources(test, main=True),
         domain=domain,
-        **given(by=by, like=like, unknown=unknown),
+        exclude_seen=exclude_seen,
+        negatives=negatives,
+        **given(k=k, by=by, like=like, unknown=unknown),
     )
+    files.require_columns_found()
     output.write([metrics.rename_axis("metric").reset_index(name="value")])
 
 
 @with_groups
 def transfer(
     files: Files,
-    choice: ModelOptions,
-    reading: Reading,
+    choice: TransferModelOptions,
+    side: SideData,
     output: Output,
+    data: DataOptions,
     target: Annotated[str | None, Option(help="The domain that should gain.")] = None,
     source: Source = None,
     html: Html = None,
     folds: Annotated[int | None, Option(help="Default: by the size of the data.")] = None,
     k: K = 10,
+    exclude_seen: ExcludeSeen = True,
     jobs: Jobs = None,
 ) -> None:
-    """Find out whether the other domains help the target, and whom.
+    """Find out whether the other domains help the target, and what to do.
 
     \b
     Examples:
-      xdcf transfer ratings.csv --target music --html report.html
+      xdcf transfer orders.csv --target music --html report.html
       xdcf transfer books.csv --source movies.csv
     """
-    output.check(*files, source, html=html)
-    model, ratings = choice.build(), reading.ratings(files)
-    report = xdcf.transfer_report(
-        ratings,
-        target,
-        source=reading.source(source),
-        model=model,
-        k=k,
-        folds=folds,
-        seed=choice.seed,
-        jobs=jobs,
-    )
+    output.check(files, source, side.files, html=html)
+    if choice == TransferModelOptions(seed=choice.seed):  # then the target's rows choose the model
+        model, events = None, data.read(files)
+    else:
+        model, events = choice.with_data(files, data)
+    with side.tables(data, source=data.read_source(source)) as tables:
+        report = xdcf.transfer_report(
+            events,
+            target,
+            model=model,
+            k=k,
+            exclude_seen=exclude_seen,
+            folds=folds,
+            seed=choice.seed,
+            jobs=jobs,
+            **tables,
+        )
     words = f"Verdict: {report.verdict}.\n{report.summary}"
     output.show(report, report.table.assign(verdict=report.verdict), html, words)
 
@@ -97,52 +113,74 @@ def transfer(
 @with_groups
 def compare(
     files: Files,
-    reading: Reading,
+    side: SideData,
     output: Output,
+    data: DataOptions,
     models: Annotated[
         list[str] | None,
-        Option("--model", "-m", help="NAME or NAME:SETTING=VALUE,...; repeat for more."),
+        Option("--model", "-m", help="NAME or NAME:SETTING=VALUE,...; may repeat."),
     ] = None,
     metrics: Annotated[
-        list[str] | None, Option("--metric", help="Such as rmse, mae or ndcg; repeat for more.")
+        list[str] | None, Option("--metric", help="Such as rmse, mae, ndcg or mrr; may repeat.")
     ] = None,
     split: Annotated[
-        str, Option(help="kfold, random, last, at_time, given, new_users or new_items.")
-    ] = "kfold",
-    test: Annotated[str | None, Option(help="Test on this file, in place of a split.")] = None,
+        str | None, Option(help="kfold, random, last, at_time, given, new_users or new_items.")
+    ] = None,
+    test: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Test on this, not on a split; may repeat.")
+    ] = None,
     folds: Annotated[int, Option(help="For kfold.")] = 5,
     repeats: Annotated[int, Option(help="Runs of each fold, with other seeds.")] = 1,
     trials: Annotated[int, Option(help="Settings to try for each model, in each fold.")] = 0,
+    target: Annotated[
+        str | None, Option("--target", "--target-event", help="The kind of event to predict.")
+    ] = None,
+    holdout: Annotated[str | None, Option(help="What Ranker learns to predict.")] = None,
     source: Source = None,
     domain: Domain = None,
-    k: K = 10,
+    k: Ks = None,
+    exclude_seen: ExcludeSeen = True,
+    negatives: Negatives = None,
     html: Html = None,
     seed: Seed = 0,
     jobs: Jobs = None,
 ) -> None:
-    """Compare models, with intervals and paired tests. By default: Biases, MF, CFMPM, BayesCF.
+    """Compare models, with intervals and paired tests.
+
+    By default, ratings compare Biases, MF, CFMPM and BayesCF over five folds. Dated events compare
+    Ranker with recent best sellers and the user's own history, on the future.
 
     \b
     Examples:
-      xdcf compare ratings.csv --html models.html
+      xdcf compare orders.csv --include-seen --html models.html
       xdcf compare ratings.csv -m BayesCF -m MF:factors=16 --metric ndcg --split last
     """
-    output.check(*files, test, source, html=html)
-    chosen = {name: model_of(name, seed=seed) for name in models or _USUAL_MODELS}
-    if source is not None:
-        carried = reading.source(source)
-        takers = [model for model in chosen.values() if "source" in model.get_params()]
+    output.check(files, test, source, side.files, html=html)
+    chosen = {name: model_of(name, seed=seed) for name in models or []}
+    events = data.read(files, *chosen.values())
+    if not chosen:
+        chosen = {name: model_of(name, seed=seed) for name in _usual_models(events)}
+    for name, value in given(
+        source=data.read_source(source), target=target, holdout=holdout
+    ).items():
+        takers = [model for model in chosen.values() if name in model.get_params()]
         for model in takers or chosen.values():  # with no taker, the first says that it is none
-            model.set_params(source=carried)
-    options: dict[str, Any] = {"split": split, "folds": folds, "repeats": repeats, "trials": trials}
-    if test is not None:
-        form = Format(**{name: getattr(reading, name) for name in vars(Format())})
-        options["test"] = form.table(test, rated=True)
-    if metrics:
-        options["metrics"] = metrics
-    ratings = reading.ratings(files)
-    result = xdcf.compare(chosen, ratings, domain=domain, k=k, seed=seed, jobs=jobs, **options)
-    output.show(result, result.table, html, result.summary)
+            model.set_params(**{name: value})
+    with side.tables(data, test=data.sources(test, main=True)) as tables:
+        result = xdcf.compare(
+            chosen,
+            events,
+            folds=folds,
+            repeats=repeats,
+            trials=trials,
+            exclude_seen=exclude_seen,
+            seed=seed,
+            **given(
+                split=split, domain=domain, metrics=metrics, k=k, negatives=negatives, jobs=jobs
+            ),
+            **tables,
+        )
+    output.show(result, result.table, html, "\n".join([result.summary, *result.notes]))
 
 
 def reproduce(
@@ -156,6 +194,7 @@ def reproduce(
     ] = None,
     quick: Annotated[bool, Option("--quick", help="Run a small part.")] = False,
     jobs: Jobs = None,
+    force: Force = False,
 ) -> None:
     """Rerun a paper's experiments. A second run takes up where the first stopped.
 
@@ -167,4 +206,11 @@ def reproduce(
     from xdcf.experiments import reproduce as rerun
 
     paths = [*data, *(more or [])]
-    rerun(paper, paths if len(paths) > 1 else paths[0], out, quick=quick, jobs=jobs)
+    rerun(paper, paths if len(paths) > 1 else paths[0], out, quick=quick, jobs=jobs, force=force)
+
+
+def _usual_models(events: "xdcf.Events") -> list[str]:
+    if isinstance(events, xdcf.Ratings):
+        return ["Biases", "MF", "CFMPM", "BayesCF"]
+    # Dated events get their baselines from the comparison itself.
+    return ["Ranker", "Popular"] if events.timestamp is None else ["Ranker"]

@@ -1,43 +1,67 @@
-"""The commands that go from ratings to a model: describe, fit and tune."""
+"""The commands that go from data to a model: describe, fit and tune."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import xdcf
-from xdcf.cli.inputs import Reading
+from xdcf.cli.file_options import split_name
+from xdcf.cli.inputs import DataOptions, Features, SideData
 from xdcf.cli.messages import say
-from xdcf.cli.model_options import ModelOptions
-from xdcf.cli.options import Domain, Files, Force, Html, Jobs, K, Source, given, with_groups
+from xdcf.cli.model_options import ModelOptions, model_of
+from xdcf.cli.options import (
+    Domain,
+    ExcludeSeen,
+    Files,
+    Force,
+    Html,
+    Jobs,
+    K,
+    Negatives,
+    Source,
+    with_groups,
+)
 from xdcf.cli.output import Output, check_outputs
 
 
 @with_groups
-def describe(files: Files, reading: Reading, output: Output, html: Html = None) -> None:
-    """Show how ratings are read: their sizes, scales, levels and overlap.
+def describe(
+    files: Files,
+    features: Features,
+    output: Output,
+    data: DataOptions,
+    model: Annotated[
+        str | None, Option("--model", "-m", help="Ranker reads the rows as events in any case.")
+    ] = None,
+    html: Html = None,
+) -> None:
+    """Show how data are read: their sizes, scales, kinds of event, repeats and overlap.
 
     \b
     Examples:
-      xdcf describe ratings.csv
+      xdcf describe orders.csv --item-features products.csv
       xdcf describe books=books.csv music=music.csv --shared users --html data.html
     """
-    output.check(*files, html=html)
-    found = reading.ratings(files, quiet=True).describe()
+    output.check(files, features.files, html=html)
+    events = data.read(files, model and model_of(model), quiet=True)
+    with features.tables(data) as tables:
+        found = events.describe(**tables)
     output.show(found, found.table, html, "\n".join([found.summary, *found.notes]))
 
 
 @with_groups
 def fit(
     files: Files,
-    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     choice: ModelOptions,
-    reading: Reading,
+    side: SideData,
+    data: DataOptions,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="The model file. For orders.csv, orders.xdcf by default."),
+    ] = None,
     source: Source = None,
-    item_features: Annotated[str | None, Option(help="A table by item.")] = None,
-    user_features: Annotated[str | None, Option(help="A table by user.")] = None,
-    interactions: Annotated[str | None, Option(help="Purchases or views with no rating.")] = None,
     force: Force = False,
 ) -> None:
     """Fit a model and save it.
@@ -45,39 +69,47 @@ def fit(
     \b
     Examples:
       xdcf fit ratings.csv -o shop.xdcf
+      xdcf fit orders.csv --target buy --item-features products.csv -o shop.xdcf
       xdcf fit books=books.csv music=music.csv --shared users -o shop.xdcf
       xdcf fit books.csv --model TLMPM --source movies.csv -o books.xdcf
     """
-    extras = {
-        "item_features": item_features,
-        "user_features": user_features,
-        "interactions": interactions,
-    }
-    check_outputs({"model": output}, [files, source, *extras.values()], force)
-    model = choice.build(reading.source(source))
-    ratings = reading.ratings(files)
-    summary = repr(ratings).strip("<>").removeprefix("Ratings: ")
-    model.fit(ratings, **given(**extras))
-    del ratings  # the model has what it needs, and saving takes memory of its own
-    model.save(output)
-    say(f"Fitted {type(model).__name__} on {summary}. Wrote {output}.")
+    output = output or _model_path(files)
+    check_outputs({"model": output}, [files, source, side.files], force)
+    model, events = choice.with_data(files, data)
+    rows = f"{len(events):,} {type(events).__name__.lower()}"
+    if source is not None:
+        model.set_params(source=data.read_source(source))
+        rows += f", with {source} as the source"
+    if not isinstance(events, xdcf.Ratings):
+        _say_what_counts(events, model)
+    with side.tables(data) as tables:
+        model.fit(events, **tables)
+    del events  # the model has what it needs, and saving takes memory of its own
+    model.save(output, force=force)
+    fitted = f"Fitted {type(model).__name__} on {rows}: {sizes_of(model)}."
+    say(" ".join([fitted, *model.notes, f"Wrote {output}."]))
 
 
 @with_groups
 def tune(
     files: Files,
     choice: ModelOptions,
-    reading: Reading,
+    side: SideData,
     output: Output,
+    data: DataOptions,
     trials: Annotated[int, Option(help="How many settings to try.")] = 30,
-    metric: Annotated[str, Option(help="Such as rmse, mae, log_loss or ndcg.")] = "rmse",
+    metric: Annotated[
+        str | None, Option(help="By default rmse for ratings, and ndcg for events.")
+    ] = None,
     save: Annotated[Path | None, Option(help="Write the best model, refitted, here.")] = None,
     source: Source = None,
     domain: Domain = None,
     k: K = 10,
+    exclude_seen: ExcludeSeen = True,
+    negatives: Negatives = None,
     jobs: Jobs = None,
 ) -> None:
-    """Search a model's settings, on validation rows taken from the ratings.
+    """Search a model's settings, on validation rows taken from the data.
 
     \b
     Example:
@@ -85,19 +117,52 @@ def tune(
     """
     if save is None and output.output and output.output.suffix == ".xdcf":
         save, output = output.output, replace(output, output=None)
-    output.check(*files, source, model=save)
-    model, ratings = choice.build(reading.source(source)), reading.ratings(files)
-    tuning = xdcf.tune(
-        model,
-        ratings,
-        trials=trials,
-        metric=metric,
-        domain=domain,
-        k=k,
-        seed=choice.seed,
-        jobs=jobs,
-    )
+    output.check(files, source, side.files, model=save)
+    model, events = choice.with_data(files, data)
+    if source is not None:
+        model.set_params(source=data.read_source(source))
+    with side.tables(data) as tables:
+        tuning = xdcf.tune(
+            model,
+            events,
+            trials=trials,
+            metric=metric,
+            domain=domain,
+            k=k,
+            exclude_seen=exclude_seen,
+            negatives=negatives,
+            seed=choice.seed,
+            jobs=jobs,
+            **tables,
+        )
     output.show(tuning, tuning.table, None, tuning.summary)
     if save is not None:
-        tuning.model.save(save)
+        tuning.model.save(save, force=output.force)
         say(f"Wrote {save}.")
+
+
+def sizes_of(model: Any) -> str:
+    """All the users and items that a model knows, whichever file they came from."""
+    index = model.index
+    sizes = f"{len(index.users):,} users, {len(index.items):,} items"
+    if len(index.domains) > 1:
+        return f"{sizes}, {len(index.domains)} domains"
+    return sizes if index.unrated else f"{sizes}, scale {index.scales[0]}"
+
+
+def _model_path(files: list[str]) -> Path:
+    """In the current folder, and named after the data if they are one file or folder."""
+    file = Path(split_name(files[0])[1])
+    stem = file.name.partition(".")[0] if len(files) == 1 and file.exists() else ""
+    return Path(f"{stem or 'model'}.xdcf")
+
+
+def _say_what_counts(events: "xdcf.Events", model: Any) -> None:
+    repeats = f"{events.repeat_share:.1%} of the events are repeats of a user and item."
+    if events.repeat_share > 0:
+        repeats += " To list what users may buy again, give xdcf recommend --include-seen."
+    say(repeats)
+    if len(events.kinds) > 1 and model.get_params().get("target", "") is None:
+        say(
+            f"Every kind of event counts: {', '.join(events.kinds)}. --target names one to predict."
+        )

@@ -1,64 +1,21 @@
-"""From file arguments and reading options to ratings and tables."""
+"""From file arguments to the ratings or events of a fit, and the tables beside them."""
 
-import os
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 import xdcf
+from xdcf.cli.file_options import FileOptions, TableOptions, split_name
 from xdcf.cli.messages import say
-from xdcf.cli.options import Like, by_name
-
-if TYPE_CHECKING:
-    from xdcf.data.table import Table
-
-_COLUMN = "The {} column's name, or its number from 0."
-_OPTIONAL = "The {} column, or none to ignore it."
+from xdcf.cli.options import Like, by_name, given
 
 
 @dataclass(frozen=True)
-class Format:
-    """How the files are written."""
-
-    user_column: Annotated[
-        str | None, Option("--user-column", "--user", help=_COLUMN.format("user"))
-    ] = None
-    item_column: Annotated[
-        str | None, Option("--item-column", "--item", help=_COLUMN.format("item"))
-    ] = None
-    rating_column: Annotated[
-        str | None, Option("--rating-column", "--rating", help=_COLUMN.format("rating"))
-    ] = None
-    timestamp_column: Annotated[str | None, Option(help=_OPTIONAL.format("timestamp"))] = None
-    domain_column: Annotated[str | None, Option(help=_OPTIONAL.format("domain"))] = None
-    review_column: Annotated[str | None, Option(help=_OPTIONAL.format("review"))] = None
-    encoding: Annotated[str | None, Option(help="Such as latin-1 or utf-16, if not UTF-8.")] = None
-    date_format: Annotated[str | None, Option(help="Such as %d/%m/%Y.")] = None
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
-    missing: Annotated[list[float] | None, Option(help='A value that means "not rated".')] = None
-    invalid: Annotated[str | None, Option(help="drop leaves out the rows that are errors.")] = None
-
-    def table(self, file: str, rated: bool) -> "Table":
-        """A file of pairs or of test ratings, with its repeated rows."""
-        from xdcf.data.reading.api import read_table
-
-        options = self.keywords() | ({} if rated else {"missing": None})
-        return read_table(source_of(file), rated=rated, **options)
-
-    def keywords(self) -> dict[str, Any]:
-        return {
-            name.removesuffix("_column"): False if value == "none" and "column" in name else value
-            for name, value in vars(self).items()
-            if value is not None
-        }
-
-
-@dataclass(frozen=True)
-class Reading(Format):
-    """That, and what to make of the rows."""
+class DataOptions(TableOptions):
+    """How the files are written, and what to make of their rows."""
 
     shared: Annotated[
         str | None, Option(help="What the domains have in common: users, items, both or none.")
@@ -68,19 +25,26 @@ class Reading(Format):
     ] = None
     like: Like = None
     duplicates: Annotated[
-        str | None, Option(help="Of a pair's ratings keep the last, first or mean, or raise.")
-    ] = None
+        str, Option(help="Of a pair's ratings keep the last, first or mean, or raise.")
+    ] = "last"
 
-    def ratings(self, files: list[str], quiet: bool = False) -> "xdcf.Ratings":
-        """The ratings of ``FILE...`` as one table, or of ``NAME=FILE...`` as domains."""
-        named = [split_name(file) for file in files]
-        options = self.keywords() | {"scale": _scales(self.scale)}
-        sources: dict[str | None, list[Any]] = {}
-        for name, file in named:
-            sources.setdefault(name, []).append(source_of(file))
-        if None not in sources:
-            ratings = xdcf.combine({str(name): each for name, each in sources.items()}, **options)
-        elif len(sources) > 1:
+    def read(self, files: list[str], *models: Any, quiet: bool = False) -> "xdcf.Events":
+        """``FILE`` as one table, or ``NAME=FILE...`` as domains.
+
+        They are ratings if they have any, unless all the ``models`` want events alone.
+        """
+        from xdcf.data.reading.api import read_ratings_or_events
+
+        named: dict[Any, list[xdcf.Source]] = {}
+        for name, file in map(split_name, files):
+            named.setdefault(name, []).append(self.source(file, main=True))
+        abilities = [getattr(model, "abilities", None) for model in models or [None]]
+        only_events = all(each and each.fits_events and not each.predicts for each in abilities)
+        options = {name: getattr(self, name) for name in ("shared", "like", "duplicates")}
+        options["scale"] = _scales(self.scale)
+        if None not in named:
+            events = xdcf.combine(named, holds="events" if only_events else None, **options)
+        elif len(named) > 1:
             raise xdcf.SettingError("Name every file's domain, as in books=books.csv, or none.")
         elif len(files) > 1:
             raise xdcf.SettingError(
@@ -88,45 +52,59 @@ class Reading(Format):
                 "For parts of one table, give their folder, or a glob in quotes."
             )
         else:
-            ratings = xdcf.read(sources[None], **options)
-        for note in () if quiet else ratings.notes:
+            read: Any = xdcf.read_events if only_events else read_ratings_or_events
+            events = read(named[None], **options)
+        if events.rating is None and (self.scale or self.missing or self.like is not None):
+            raise xdcf.DataError(
+                "--scale, --like and --missing are about ratings, but no rating column was found. "
+                "Name it with --rating-column, or leave those options out."
+            )
+        for note in () if quiet else events.notes:
             say(note)
-        return ratings
+        return events
 
-    def source(self, file: str | None) -> Any:
+    def read_source(self, file: str | None) -> Any:
         """The model or the ratings of a domain that shares nothing with the target."""
         if file is None or file.lower().endswith(".xdcf"):
             return file and xdcf.load(file)
-        return Reading(
-            missing=self.missing,
-            duplicates=self.duplicates,
-            invalid=self.invalid,
-            encoding=self.encoding,
-        ).ratings([file])
-
-    def keywords(self) -> dict[str, Any]:
-        # The notes report repeated pairs, so the library's warning would say it twice.
-        return {"duplicates": "last"} | super().keywords()
+        ratings = xdcf.read(self.source(file), duplicates=self.duplicates)  # type: ignore[arg-type]
+        for note in ratings.notes:
+            say(note)
+        return ratings
 
 
-def load_model(file: Path) -> Any:
-    """Untyped, since the model itself says so if it cannot do what is asked."""
-    return xdcf.load(file)
+@dataclass(frozen=True)
+class Features:
+    """Each option may repeat, and takes ``NAME=FILE`` for the rows of one domain."""
+
+    item_features: Annotated[
+        list[str] | None, Option(metavar="FILE", help="A catalogue: a table by item; may repeat.")
+    ] = None
+    user_features: Annotated[
+        list[str] | None, Option(metavar="FILE", help="A table by user; may repeat.")
+    ] = None
+
+    @property
+    def files(self) -> list[str]:
+        return [file for files in vars(self).values() for file in files or []]
+
+    @contextmanager
+    def tables(self, options: FileOptions, **more: Any) -> Iterator[dict[str, Any]]:
+        """The tables that were given, as keywords for the call that reads them."""
+        tables = given(
+            **{name: options.sources(files) for name, files in vars(self).items()}, **more
+        )
+        if not tables:  # then a misspelt column need not wait for the work
+            options.require_columns_found()
+        yield tables
+        options.require_columns_found()
 
 
-def read_history(file: str | None) -> "Table | None":
-    return None if file is None else Format().table(file, rated=True)
-
-
-def split_name(argument: str) -> tuple[str | None, str]:
-    name, equals, file = argument.partition("=")
-    if not equals or os.path.exists(argument) or os.sep in name:
-        return None, argument
-    return name, file
-
-
-def source_of(file: str) -> Any:
-    return sys.stdin.buffer if file == "-" else file
+@dataclass(frozen=True)
+class SideData(Features):
+    interactions: Annotated[
+        list[str] | None, Option(metavar="FILE", help="More purchases or views; may repeat.")
+    ] = None
 
 
 def _scales(arguments: list[str] | None) -> Any:

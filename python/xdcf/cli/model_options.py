@@ -1,6 +1,5 @@
 """From a model's name and settings to the model."""
 
-import json
 import re
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -8,42 +7,74 @@ from typing import Annotated, Any
 from typer import Option
 
 import xdcf
-from xdcf.cli.options import by_name
+from xdcf.cli.inputs import DataOptions
+from xdcf.cli.messages import say
+from xdcf.cli.options import Seed, by_name, given, split_value
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    model: Annotated[str, Option("--model", "-m", help="Such as BayesCF, TLMPM, MF or DHCD.")] = (
-        "BayesCF"
-    )
+    model: Annotated[
+        str | None,
+        Option("--model", "-m", help="By default BayesCF for ratings, and Ranker for events."),
+    ] = None
     settings: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting of the model.")
     ] = None
-    seed: Annotated[int, Option(help="One seed gives one result.")] = 0
+    target_event: Annotated[
+        str | None, Option("--target", "--target-event", help="The kind of event to predict.")
+    ] = None
+    holdout: Annotated[
+        str | None, Option(help="What Ranker learns to predict: time, last or random.")
+    ] = None
+    seed: Seed = 0
     threads: Annotated[int | None, Option(help="Threads for a fit. Default: every core.")] = None
 
-    def build(self, source: Any = None) -> Any:
-        model = model_of(self.model, *self.settings or [], seed=self.seed, threads=self.threads)
-        return model if source is None else model.set_params(source=source)
+    def with_data(self, files: list[str], data: DataOptions) -> "tuple[Any, xdcf.Events]":
+        """The model, and the data as it takes them. If no model is named, the data choose it."""
+        ranker = given(target=self.target_event, holdout=self.holdout)
+        name = self.model or ("Ranker" if ranker else None)
+        model = name and self._build(name, ranker)  # a wrong setting need not wait for the data
+        events = data.read(files, model)
+        if not model:
+            rated = isinstance(events, xdcf.Ratings)
+            name = "BayesCF" if rated else "Ranker"
+            say(f"The rows are {'ratings' if rated else 'events'}, so the model is {name}.")
+            model = self._build(name, ranker)
+        return model, events
+
+    def _build(self, name: str, flags: dict[str, Any]) -> Any:
+        defaults = {"seed": self.seed, "threads": self.threads}
+        chosen = flags | {name: value for name, value in defaults.items() if value}
+        return model_of(name, *self.settings or [], chosen=chosen, **defaults)
 
 
-def model_of(text: str, *settings: str, **defaults: Any) -> Any:
-    """The model that ``Name`` or ``Name:setting=value,...`` stands for."""
+@dataclass(frozen=True)
+class TransferModelOptions(ModelOptions):
+    """For ``xdcf transfer``, whose ``--target`` is a domain."""
+
+    target_event: Annotated[str | None, Option(help="The kind of event to predict.")] = None
+
+
+def model_of(
+    text: str, *settings: str, chosen: dict[str, Any] | None = None, **defaults: Any
+) -> Any:
+    """The model that ``Name`` or ``Name:setting=value,...`` stands for.
+
+    Its settings may replace the ``defaults``, but must agree with those ``chosen`` by other flags.
+    """
     name, _, own = text.partition(":")
-    names = [each for each in dir(xdcf.models) if each[0].isupper() and "Model" not in each]
+    pairs = list((chosen or {}).items())
+    for each in [*filter(None, re.split(r",(?=\w+=)", own)), *settings]:
+        setting, value = split_value(each, "--set", "factors=32")
+        pairs.append((setting.replace("-", "_"), value))
+    return _model_class(name)().set_params(**(defaults | by_name(pairs, "--set")))
+
+
+def _model_class(name: str) -> Any:
+    others = ("Abilities", "Lists", "Model", "Query", "RatingModel", "Recommender")
+    names = [each for each in dir(xdcf.models) if each[0].isupper() and each not in others]
     found = next((each for each in names if each.lower() == name.lower()), None)
     if found is None:
         raise xdcf.SettingError(f"There is no model {name!r}. There are: {', '.join(names)}.")
-    pairs = map(_setting, [*filter(None, re.split(r",(?=\w+=)", own)), *settings])
-    return getattr(xdcf, found)().set_params(**(defaults | by_name(pairs, "--set")))
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise xdcf.SettingError(f"Write a setting with its value, as in factors=32, not {text!r}.")
-    try:
-        parsed = json.loads(value.lower().replace("none", "null"))
-    except ValueError:
-        parsed = value
-    return name.replace("-", "_"), tuple(parsed) if isinstance(parsed, list) else parsed
+    return getattr(xdcf, found)

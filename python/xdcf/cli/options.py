@@ -1,6 +1,7 @@
 """The arguments and options that several commands have."""
 
 import inspect
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from functools import wraps
@@ -15,8 +16,9 @@ from xdcf.errors import SettingError
 Files: TypeAlias = Annotated[
     list[str],
     Argument(
-        metavar="RATINGS...",
-        help="Files, folders or globs of ratings; - for standard input; NAME=FILE for a domain.",
+        metavar="DATA...",
+        help="Ratings, orders or clicks: a file, folder or glob, - for standard input, or "
+        "NAME=FILE for each domain.",
     ),
 ]
 ModelFile: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A file from xdcf fit.")]
@@ -27,7 +29,22 @@ Source: TypeAlias = Annotated[
     str | None, Option(help="Ratings, or a .xdcf model, of a domain that shares no users or items.")
 ]
 History: TypeAlias = Annotated[
-    str | None, Option(help="Ratings that the model has not seen, such as those of a new user.")
+    list[str] | None,
+    Option(metavar="FILE", help="Events or ratings that the model has not seen; may repeat."),
+]
+ExcludeSeen: TypeAlias = Annotated[
+    bool,
+    Option(
+        "--exclude-seen/--include-seen",
+        " /--no-exclude-seen",
+        help="Leave out what the user has, or let buying again count.",
+    ),
+]
+Negatives: TypeAlias = Annotated[
+    int | None, Option(help="Rank each test item against so many random ones, not against all.")
+]
+Ks: TypeAlias = Annotated[
+    list[int] | None, Option("-k", "--k", help="The length of lists, by default 10; may repeat.")
 ]
 Force: TypeAlias = Annotated[
     bool, Option("--force", help="Let an output replace a file of another kind.")
@@ -48,8 +65,9 @@ class StrictCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, typed = self.make_parser(ctx).parse_args(list(args))
         for each in typed:
-            single = isinstance(each, TyperOption) and not each.multiple and not each.is_flag
-            if single and typed.count(each) > 1:
+            if not isinstance(each, TyperOption) or each.multiple or typed.count(each) == 1:
+                continue
+            if each.secondary_opts or not each.is_flag:  # a plain flag loses nothing
                 ctx.fail(f"{each.opts[0]} is given more than once, but takes one value.")
         return super().parse_args(ctx, args)
 
@@ -61,6 +79,18 @@ def by_name(pairs: Iterable[tuple[str, Any]], flag: str) -> dict[str, Any]:
         if values.setdefault(name, value) != value:
             raise SettingError(f"{flag} gives two values{name and f' for {name}'}. Keep one.")
     return values
+
+
+def split_value(argument: str, flag: str, example: str) -> tuple[str, Any]:
+    """``NAME=VALUE``, with a number, a list, true, false or none read as such."""
+    name, equals, value = argument.partition("=")
+    if not equals:
+        raise SettingError(f"{flag} takes a name and a value, as in {example}, not {argument!r}.")
+    try:
+        parsed = json.loads("null" if value.lower() == "none" else value.lower())
+    except ValueError:
+        parsed = value
+    return name, tuple(parsed) if isinstance(parsed, list) else parsed
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -11,10 +11,10 @@ from typing import IO, TYPE_CHECKING, Annotated, Any, Final, TypeAlias
 from typer import Option
 
 from xdcf.atomic_write import replacing, require_writable
-from xdcf.cli.inputs import split_name
+from xdcf.cli.file_options import files_of, split_name
 from xdcf.cli.messages import printable, say
 from xdcf.cli.options import Force
-from xdcf.errors import DataError, SettingError
+from xdcf.errors import SettingError
 from xdcf.file_kinds import Kind
 
 if TYPE_CHECKING:
@@ -48,15 +48,16 @@ class Output:
             )
         check_outputs({"results": self.output, "page": html, "model": model}, inputs, self.force)
 
-    def write(self, frames: "Iterable[pd.DataFrame]") -> None:
-        """One table, given in at least one chunk."""
+    def write(self, chunks: Iterable[Any]) -> None:
+        """One table, given as at least one DataFrame or Arrow table."""
         from xdcf.cli import table_formats
 
+        tables = map(table_formats.as_table, chunks)
         with self._opened() as file:
             if self._format == "csv":
-                table_formats.write_csv(frames, file, self.raw)
+                table_formats.write_csv(tables, file, self.raw)
             else:
-                getattr(table_formats, f"write_{self._format}")(frames, file)
+                getattr(table_formats, f"write_{self._format}")(tables, file)
 
     def show(self, result: Any, table: "pd.DataFrame", html: Path | None, words: str) -> None:
         """A result in full for a person, or else its table, with its words on standard error."""
@@ -67,8 +68,7 @@ class Output:
             say(words)
             self.write([table])
         if html is not None:
-            with replacing(html, "page", force=self.force) as file:
-                file.write(result.to_html().encode())
+            result.to_html(html, force=self.force)
             say(f"Wrote {html}.")
 
     @contextmanager
@@ -100,12 +100,7 @@ def check_outputs(outputs: dict[Kind, Path | None], inputs: Iterable[Input], for
 
 
 def _stats(inputs: Iterable[Input]) -> Iterator[os.stat_result]:
-    from xdcf.data.reading.formats.files import expand
-
     for each in filter(None, inputs):
-        for argument in each if isinstance(each, list) else [str(each)]:
-            file = split_name(argument)[1]
-            with suppress(DataError, OSError):  # reading it will say so
-                yield from (
-                    [os.fstat(sys.stdin.fileno())] if file == "-" else map(os.stat, expand(file))
-                )
+        for _, file in map(split_name, each if isinstance(each, list) else [str(each)]):
+            with suppress(OSError):  # reading it will say so
+                yield from map(os.stat, [sys.stdin.fileno()] if file == "-" else files_of(file))

@@ -1,109 +1,154 @@
-"""The commands that list items: recommend and similar."""
+"""The commands that list items: recommend, similar and quotes."""
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final
+from dataclasses import dataclass
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import xdcf
-from xdcf.cli.inputs import load_model, read_history
+from xdcf.cli.file_options import FileOptions, TableOptions
 from xdcf.cli.options import (
     By,
-    Domain,
+    ExcludeSeen,
     History,
     K,
     Like,
     ModelFile,
     Unknown,
+    by_name,
     given,
+    split_value,
     with_groups,
 )
 from xdcf.cli.output import Output
 from xdcf.runtime import progress
 
-if TYPE_CHECKING:
-    pass
 
-_CHUNK_ROWS: Final = 1 << 18
+@dataclass(frozen=True)
+class ListOptions:
+    """What a list may hold, and what it shows."""
+
+    k: K = 10
+    domain: Annotated[list[str] | None, Option(help="List only this domain; may repeat.")] = None
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="List only these items: an ID a line, or a table; may repeat."),
+    ] = None
+    deny: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Never list these items; may repeat.")
+    ] = None
+    columns: Annotated[
+        list[str] | None,
+        Option("--columns", "--column", metavar="NAME,...", help="Show these catalogue columns."),
+    ] = None
+    max_per: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=N", help="At most N items with one value, as in brand=2."),
+    ] = None
+
+    def keywords(self, files: FileOptions) -> dict[str, Any]:
+        caps = (split_value(each, "--max-per", "brand=2") for each in self.max_per or [])
+        return given(
+            k=self.k,
+            domain=self.domain,
+            allow=files.sources(self.allow),
+            deny=files.sources(self.deny),
+            columns=self.columns and ",".join(self.columns).split(","),
+            max_per=by_name(caps, "--max-per") or None,
+        )
 
 
 @with_groups
 def recommend(
     model: ModelFile,
+    lists: ListOptions,
     output: Output,
+    files: FileOptions,
     user: Annotated[
-        list[str] | None, Option("--user", "-u", help="A user; repeat for more. Default: all.")
+        list[str] | None,
+        Option("--user", "-u", help="A user; may repeat. Default: all, or all in --history."),
     ] = None,
-    k: K = 10,
-    domain: Domain = None,
+    history: History = None,
+    basket: Annotated[
+        list[str] | None,
+        Option("--basket", "-b", metavar="ITEM", help="An item in a visitor's basket; may repeat."),
+    ] = None,
+    reasons: Annotated[bool, Option("--reasons", help="Say why each item is listed.")] = False,
+    exclude_seen: ExcludeSeen = True,
     by: By = None,
     like: Like = None,
-    history: History = None,
-    allow: Annotated[Path | None, Option(help="List only these items, one ID a line.")] = None,
-    deny: Annotated[Path | None, Option(help="Never list these items, one ID a line.")] = None,
-    seen: Annotated[bool, Option("--include-seen", help="Also list what was rated.")] = False,
-    explain: Annotated[bool, Option("--explain", help="Add a generated review.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Add an invented review.")] = False,
     unknown: Unknown = "warn",
 ) -> None:
-    """List the best items for some users, or for all.
+    """List the best items for some users, for all, or for a visitor's basket.
 
     \b
     Examples:
-      xdcf recommend shop.xdcf --user ann -k 10
-      xdcf recommend shop.xdcf --domain music -o lists.csv
+      xdcf recommend shop.xdcf --user ann -k 10 --reasons --columns title
+      xdcf recommend shop.xdcf --basket b1 --basket b2
+      xdcf recommend shop.xdcf --domain music --deny sold_out.txt -o lists.csv
     """
-    output.check(model, history, allow, deny)
-    fitted, past = load_model(model), read_history(history)
-    if past is not None and not user:  # "all users" then takes in the new ones
-        fitted, past = fitted.fold_in(past), None
-    options = given(history=past, by=by, allow=_ids(allow), deny=_ids(deny), explain=explain)
-    options |= {"exclude_seen": not seen, "like": like, "unknown": unknown}
-    batches = [(user, domain)] if user else list(_all_users(fitted, k, domain))
-    output.write(
-        fitted.recommend(users, k, domain=where, **options)
-        for users, where in progress(batches, "Writing")
+    if basket and history:
+        raise xdcf.SettingError("Give --basket or --history, not both.")
+    output.check(model, history, lists.allow, lists.deny)
+    fitted = xdcf.load(model)
+    query = fitted.query(
+        user,
+        history=basket or files.sources(history, main=True),
+        exclude_seen=exclude_seen,
+        reasons=reasons,
+        explain=explain,
+        **given(by=by, like=like),
+        **lists.keywords(files),
     )
+    files.require_columns_found()
+    query.report(unknown)  # type: ignore[arg-type]
+    chunks = progress(list(query.chunks()), "Writing")
+    output.write(fitted.lists(chunk).to_arrow() for chunk in chunks)
 
 
 @with_groups
 def similar(
     model: ModelFile,
-    item: Annotated[list[str], Option("--item", "-i", help="An item; repeat for more.")],
+    item: Annotated[list[str], Option("--item", "-i", help="An item; may repeat.")],
+    lists: ListOptions,
     output: Output,
-    k: K = 10,
-    domain: Domain = None,
-    item_domain: Annotated[str | None, Option(help="For an ID that stands in several.")] = None,
+    files: FileOptions,
+    item_domain: Annotated[str | None, Option(help="For an ID that appears in several.")] = None,
+    unknown: Unknown = "warn",
 ) -> None:
     """List the items that are most like some others.
 
     \b
     Example:
-      xdcf similar shop.xdcf --item b1 -k 5
+      xdcf similar shop.xdcf --item b1 -k 5 --columns title
     """
-    output.check(model)
-    output.write([load_model(model).similar_items(item, k, domain=domain, item_domain=item_domain)])
+    output.check(model, lists.allow, lists.deny)
+    options = given(item_domain=item_domain, unknown=unknown) | lists.keywords(files)
+    found = xdcf.load(model).similar_items(item, **options)
+    files.require_columns_found()
+    output.write([found])
 
 
-def _all_users(model: Any, k: int, domain: str | None) -> Iterator[tuple[Any, str | None]]:
-    """Every user, in batches. Users who belong to a domain are asked about in that domain."""
-    import numpy as np
+@with_groups
+def quotes(
+    lists: Annotated[
+        str, Argument(help="Users and items, as xdcf recommend writes them; - for standard input.")
+    ],
+    reviews: Annotated[list[str], Argument(help="Users, items and reviews; NAME=FILE by domain.")],
+    output: Output,
+    files: TableOptions,
+    sentences: Annotated[int | None, Option(help="The most sentences for an entry.")] = None,
+    max_words: Annotated[int | None, Option(help="The most words for an entry.")] = None,
+) -> None:
+    """Quote real sentences from each listed item's reviews, chosen for the user.
 
-    index = model._fitted.index
-    users, size = index.users, max(_CHUNK_ROWS // max(min(k, len(index.items)), 1), 1)
-    groups = {domain: np.arange(len(users))}
-    if not users.shared and len(index.domains) > 1:
-        names = index.domains if domain is None else [domain]
-        groups = {name: np.flatnonzero(users.home == index.domain_code(name)) for name in names}
-    for name, codes in groups.items():
-        for start in range(0, max(len(codes), 1), size):
-            yield users.ids(codes[start : start + size]), name
-
-
-def _ids(file: Path | None) -> list[str] | None:
-    if file is None:
-        return None
-    try:
-        return list(filter(None, map(str.strip, file.read_text("utf-8-sig").split("\n"))))
-    except UnicodeError:
-        raise xdcf.DataError(f"{file} is not UTF-8 text.") from None
+    \b
+    Example:
+      xdcf recommend shop.xdcf --user ann | xdcf quotes - reviews.csv
+    """
+    output.check(lists, reviews)
+    limits = given(sentences=sentences, max_words=max_words)
+    found = xdcf.quotes(files.source(lists), files.sources(reviews, main=True), **limits)
+    files.require_columns_found()
+    output.write([found])

@@ -1,8 +1,9 @@
 """Tables as text, CSV, JSON and Parquet, chunk by chunk."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable
 from itertools import chain
-from typing import IO, Final, TypeAlias
+from typing import IO, Any, Final, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow.csv
 
 from xdcf.cli.messages import printable, say
 
-Frames: TypeAlias = Iterable[pd.DataFrame]
+Tables: TypeAlias = Iterable[pa.Table]
 
 # A spreadsheet runs a cell that starts like this, unless the cell is just a number. Text that
 # already has apostrophes there gets one more, so that reading can always take one away.
@@ -19,21 +20,38 @@ _FORMULA: Final = r"^'*(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
 _NUMBER: Final = r"^[-+]?\d+(\.\d+)?$"
 
 
-def write_text(frames: Frames, file: IO[bytes]) -> None:
-    for frame in frames:
-        text = (
-            frame.to_string(index=False, float_format="{:.4f}".format) if len(frame) else "No rows."
-        )
-        file.write(f"{printable(text)}\n".encode())
+def as_table(chunk: pd.DataFrame | pa.Table) -> pa.Table:
+    """With one type for all text, which an empty chunk has too. A UUID is written as text."""
+    if isinstance(chunk, pd.DataFrame):
+        chunk = pa.Table.from_pandas(chunk, preserve_index=False, nthreads=1)
+    texts = (pa.types.is_string, pa.types.is_null, pa.types.is_dictionary)
+    columns = chunk.columns
+    for at, column in enumerate(columns):
+        if column.type == pa.uuid():
+            columns[at] = _as_text(column, str)
+        elif any(test(column.type) for test in texts):
+            columns[at] = column.cast(pa.large_string())
+    return pa.table(columns, chunk.column_names)
 
 
-def write_csv(frames: Frames, file: IO[bytes], raw: bool) -> None:
+def write_text(tables: Tables, file: IO[bytes]) -> None:
+    """Text is aligned to the left, and numbers to the right."""
+    for table in tables:
+        columns = []
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            cells = [name, *map(_cell, column.to_pylist())]
+            align = str.ljust if pa.types.is_large_string(column.type) else str.rjust
+            width = max(map(len, cells))
+            columns.append([align(cell, width) for cell in cells])
+        lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+        file.write("\n".join([*(lines if len(table) else ["No rows."]), ""]).encode())
+
+
+def write_csv(tables: Tables, file: IO[bytes], raw: bool) -> None:
     escaped = 0
-    for number, frame in enumerate(frames):
-        table = _table(frame)
+    for number, table in enumerate(tables):
         if number == 0:  # as a row, since a catalogue's column names are users' text too
-            header = _table(pd.DataFrame([table.column_names]))
-            escaped += _write_rows(header, file, raw)
+            escaped += _write_rows(as_table(pd.DataFrame([table.column_names])), file, raw)
         escaped += _write_rows(table, file, raw)
     if escaped:
         say(
@@ -42,22 +60,22 @@ def write_csv(frames: Frames, file: IO[bytes], raw: bool) -> None:
         )
 
 
-def write_jsonl(frames: Frames, file: IO[bytes]) -> None:
-    for frame in filter(len, frames):
-        file.write(_records(frame, lines=True))
+def write_jsonl(tables: Tables, file: IO[bytes]) -> None:
+    for table in filter(len, tables):
+        file.write(_records(table, lines=True))
 
 
-def write_json(frames: Frames, file: IO[bytes]) -> None:
+def write_json(tables: Tables, file: IO[bytes]) -> None:
     file.write(b"[")
-    for number, frame in enumerate(filter(len, frames)):
-        file.write(b"," * (number > 0) + _records(frame, lines=False)[1:-1])
+    for number, table in enumerate(filter(len, tables)):
+        file.write(b"," * (number > 0) + _records(table, lines=False)[1:-1])
     file.write(b"]\n")
 
 
-def write_parquet(frames: Frames, file: IO[bytes]) -> None:
+def write_parquet(tables: Tables, file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    tables = map(_table, frames)
+    tables = iter(tables)
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
         for table in chain([first], tables):
@@ -68,6 +86,8 @@ def _write_rows(table: pa.Table, file: IO[bytes], raw: bool) -> int:
     """Write rows of CSV, and count the cells that got an apostrophe."""
     columns, quoting, escaped = table.columns, "none", 0
     for at, column in enumerate(columns):
+        if pa.types.is_nested(column.type):  # such as a catalogue's tags
+            columns[at] = column = _as_text(column, _json)
         if not pa.types.is_large_string(column.type):
             continue
         distinct = column.unique()
@@ -85,18 +105,22 @@ def _write_rows(table: pa.Table, file: IO[bytes], raw: bool) -> int:
     return escaped
 
 
-def _records(frame: pd.DataFrame, lines: bool) -> bytes:
+def _records(table: pa.Table, lines: bool) -> bytes:
+    frame = table.to_pandas(integer_object_nulls=True)
     return frame.to_json(
-        orient="records", lines=lines, double_precision=15, force_ascii=False
+        orient="records", lines=lines, double_precision=15, force_ascii=False, date_format="iso"
     ).encode()
 
 
-def _table(frame: pd.DataFrame) -> pa.Table:
-    """With one type for all text, which an empty chunk has too."""
-    table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
-    texts = (pa.types.is_string, pa.types.is_null, pa.types.is_dictionary)
-    fields = [
-        field.with_type(pa.large_string()) if any(test(field.type) for test in texts) else field
-        for field in table.schema
-    ]
-    return table.cast(pa.schema(fields))
+def _as_text(column: pa.ChunkedArray, spell: Callable[[Any], str]) -> pa.Array:
+    cells = [None if value is None else spell(value) for value in column.to_pylist()]
+    return pa.array(cells, pa.large_string())
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _cell(value: Any) -> str:
+    text = f"{value:.4f}" if isinstance(value, float) else "" if value is None else str(value)
+    return printable(text).replace("\n", " ")
