@@ -1,5 +1,7 @@
 """The ``xdcf`` command. Nothing heavy is imported until a command runs."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -71,6 +73,7 @@ app.command("demo")(show_demo)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. Bad input ends it with the cause and the status 1."""
+    atexit.register(gc.freeze)  # collecting pandas at exit takes a fifth of a short command
     with warnings.catch_warnings(), advice_for_command():
         warnings.simplefilter("always", xdcf.XdcfWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")

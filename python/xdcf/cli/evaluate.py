@@ -35,7 +35,8 @@ from xdcf.cli.output import Output
 def evaluate(
     model: ModelFile,
     test: Annotated[
-        list[str], Argument(help="Ratings or events that the model was not fitted on.")
+        list[str],
+        Argument(metavar="TEST", help="Ratings or events that the model was not fitted on."),
     ],
     output: Output,
     files: TableOptions,
@@ -118,10 +119,11 @@ def compare(
     data: DataOptions,
     models: Annotated[
         list[str] | None,
-        Option("--model", "-m", help="NAME or NAME:SETTING=VALUE,...; may repeat."),
+        Option("--model", "-m", metavar="NAME[:SETTING=VALUE,...]", help="A model; may repeat."),
     ] = None,
     metrics: Annotated[
-        list[str] | None, Option("--metric", help="Such as rmse, mae, ndcg or mrr; may repeat.")
+        list[str] | None,
+        Option("--metric", metavar="NAME", help="Such as rmse, mae, ndcg or mrr; may repeat."),
     ] = None,
     split: Annotated[
         str | None, Option(help="kfold, random, last, at_time, given, new_users or new_items.")
@@ -184,11 +186,11 @@ def compare(
 
 
 def reproduce(
-    paper: Annotated[str, Argument(help="tlmpm or dhcd.")],
-    data: Annotated[list[Path], Option(help="A folder of the data sets, or a file; may repeat.")],
-    more: Annotated[
-        list[Path] | None, Argument(metavar="[FILE]...", help="More data files.")
-    ] = None,
+    paper: Annotated[str, Argument(metavar="PAPER", help="tlmpm or dhcd.")],
+    data: Annotated[
+        list[Path], Option(metavar="PATH", help="A folder of the data sets, or a file; may repeat.")
+    ],
+    more: Annotated[list[Path] | None, Argument(metavar="FILE", help="More data files.")] = None,
     out: Annotated[
         Path | None, Option("--output", "--out", "-o", help="A folder. Default: results/PAPER.")
     ] = None,

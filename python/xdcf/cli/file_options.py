@@ -47,7 +47,9 @@ class FileOptions:
     quoted: Annotated[
         bool | None, Option("--quoted/--no-quoted", help="Whether quotes enclose cells of text.")
     ] = None
-    missing: Annotated[list[float] | None, Option(help='A rating that means "not rated".')] = None
+    missing: Annotated[
+        list[float] | None, Option(metavar="RATING", help='A rating that means "not rated".')
+    ] = None
     guests: Annotated[
         list[str] | None, Option(metavar="ID", help="A user ID that all guests have, or none.")
     ] = None

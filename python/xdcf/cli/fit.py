@@ -47,7 +47,7 @@ def describe(
     output.check(files, features.files, html=html)
     events = data.read(files, model and model_of(model), quiet=True)
     with features.tables(data) as tables:
-        found = events.describe(**tables)
+        found = xdcf.describe(events, **tables)
     output.show(found, found.table, html, "\n".join([found.summary, *found.notes]))
 
 

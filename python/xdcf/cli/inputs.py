@@ -21,7 +21,8 @@ class DataOptions(TableOptions):
         str | None, Option(help="What the domains have in common: users, items, both or none.")
     ] = None
     scale: Annotated[
-        list[str] | None, Option(help="LOW,HIGH or LOW,HIGH,STEP; NAME=LOW,HIGH for one domain.")
+        list[str] | None,
+        Option(metavar="[DOMAIN=]LOW,HIGH", help="The ratings' scale; a step may follow."),
     ] = None
     like: Like = None
     duplicates: Annotated[

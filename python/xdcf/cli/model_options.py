@@ -16,7 +16,12 @@ from xdcf.cli.options import Seed, by_name, given, split_value
 class ModelOptions:
     model: Annotated[
         str | None,
-        Option("--model", "-m", help="By default BayesCF for ratings, and Ranker for events."),
+        Option(
+            "--model",
+            "-m",
+            metavar="NAME",
+            help="By default BayesCF for ratings, and Ranker for events.",
+        ),
     ] = None
     settings: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting of the model.")

@@ -16,7 +16,7 @@ from xdcf.errors import SettingError
 Files: TypeAlias = Annotated[
     list[str],
     Argument(
-        metavar="DATA...",
+        metavar="DATA",
         help="Ratings, orders or clicks: a file, folder or glob, - for standard input, or "
         "NAME=FILE for each domain.",
     ),
@@ -44,7 +44,8 @@ Negatives: TypeAlias = Annotated[
     int | None, Option(help="Rank each test item against so many random ones, not against all.")
 ]
 Ks: TypeAlias = Annotated[
-    list[int] | None, Option("-k", "--k", help="The length of lists, by default 10; may repeat.")
+    list[int] | None,
+    Option("-k", "--k", metavar="K", help="The length of lists, by default 10; may repeat."),
 ]
 Force: TypeAlias = Annotated[
     bool, Option("--force", help="Let an output replace a file of another kind.")

@@ -29,7 +29,9 @@ class ListOptions:
     """What a list may hold, and what it shows."""
 
     k: K = 10
-    domain: Annotated[list[str] | None, Option(help="List only this domain; may repeat.")] = None
+    domain: Annotated[
+        list[str] | None, Option(metavar="NAME", help="List only this domain; may repeat.")
+    ] = None
     allow: Annotated[
         list[str] | None,
         Option(metavar="FILE", help="List only these items: an ID a line, or a table; may repeat."),
@@ -66,7 +68,12 @@ def recommend(
     files: FileOptions,
     user: Annotated[
         list[str] | None,
-        Option("--user", "-u", help="A user; may repeat. Default: all, or all in --history."),
+        Option(
+            "--user",
+            "-u",
+            metavar="ID",
+            help="A user; may repeat. Default: all, or all in --history.",
+        ),
     ] = None,
     history: History = None,
     basket: Annotated[
@@ -110,7 +117,7 @@ def recommend(
 @with_groups
 def similar(
     model: ModelFile,
-    item: Annotated[list[str], Option("--item", "-i", help="An item; may repeat.")],
+    item: Annotated[list[str], Option("--item", "-i", metavar="ID", help="An item; may repeat.")],
     lists: ListOptions,
     output: Output,
     files: FileOptions,
@@ -133,9 +140,16 @@ def similar(
 @with_groups
 def quotes(
     lists: Annotated[
-        str, Argument(help="Users and items, as xdcf recommend writes them; - for standard input.")
+        str,
+        Argument(
+            metavar="LISTS",
+            help="Users and items, as xdcf recommend writes them; - for standard input.",
+        ),
     ],
-    reviews: Annotated[list[str], Argument(help="Users, items and reviews; NAME=FILE by domain.")],
+    reviews: Annotated[
+        list[str],
+        Argument(metavar="REVIEWS", help="Users, items and reviews; NAME=FILE by domain."),
+    ],
     output: Output,
     files: TableOptions,
     sentences: Annotated[int | None, Option(help="The most sentences for an entry.")] = None,

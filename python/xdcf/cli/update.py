@@ -26,7 +26,7 @@ def update(
     files: TableOptions,
     events: Annotated[
         list[str] | None,
-        Argument(metavar="[DATA]...", help="New orders, clicks or ratings; NAME=FILE by domain."),
+        Argument(metavar="DATA", help="New orders, clicks or ratings; NAME=FILE by domain."),
     ] = None,
     output: NewModel = None,
     force: Force = False,
@@ -58,8 +58,10 @@ def update(
 def forget(
     model: ModelFile,
     files: FileOptions,
-    ids: Annotated[list[str] | None, Argument(metavar="[USER]...", help="Users' IDs.")] = None,
-    user: Annotated[list[str] | None, Option("--user", "-u", help="The same; may repeat.")] = None,
+    ids: Annotated[list[str] | None, Argument(metavar="USER", help="Users' IDs.")] = None,
+    user: Annotated[
+        list[str] | None, Option("--user", "-u", metavar="ID", help="The same; may repeat.")
+    ] = None,
     users: Annotated[
         list[str] | None,
         Option(metavar="FILE", help="Users: an ID a line, or a table of them; may repeat."),
