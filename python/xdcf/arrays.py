@@ -47,7 +47,7 @@ def runs(starts: Offsets, rows: Array) -> tuple[Offsets, Offsets]:
 def starts_of(counts: Array) -> Offsets:
     """Where each run begins, for runs of these lengths laid end to end, and where the last ends."""
     starts = np.zeros(len(counts) + 1, np.int64)
-    counts.cumsum(out=starts[1:])
+    np.cumsum(counts, out=starts[1:])
     return starts
 
 

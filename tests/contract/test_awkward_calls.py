@@ -43,9 +43,9 @@ def test_an_empty_history_leaves_a_new_user_at_the_prior(one):
 def test_new_ratings_may_pass_the_ends_that_a_continuous_scale_took_from_training():
     smooth = ONE.assign(rating=ONE.rating + np.random.default_rng(0).uniform(-0.5, 0.5, len(ONE)))
     model, top = xdcf.CFMPM().fit(smooth), smooth.rating.max()
-    beyond = ONE.head(5).assign(rating=top + 0.1)
+    beyond = ONE.head(5).assign(user="new", rating=top + 0.1)
     assert xdcf.evaluate(model, beyond)["mae"] == pytest.approx(
-        (top + 0.1 - model.predict(beyond)).mean()
+        (top + 0.1 - model.predict(beyond, unknown="ignore")).mean()
     )
     np.testing.assert_allclose(
         model.predict(ZOE, history=ZOE.assign(rating=top + 0.1)),

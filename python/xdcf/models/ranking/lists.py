@@ -1,6 +1,7 @@
 """The answer to a ``Query``: arrays of codes, and the same as a table of IDs."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -67,7 +68,10 @@ class Lists:
             elif isinstance(values, pa.Array):
                 is_text = values.type == pa.large_string()
                 columns[name] = as_column(values) if is_text else values.to_pandas().array
-        return pd.DataFrame(columns, copy=False)
+        # Making an index of the names would take half the time of one user's table.
+        frame = pd.DataFrame(dict(enumerate(columns.values())), copy=False)
+        frame.columns = _labels(*columns).view()
+        return frame
 
     def _columns(self, names: tuple[str, str]) -> dict[str, Any]:
         """A row for each entry."""
@@ -93,6 +97,11 @@ class Lists:
         for name, values in query.columns.items():
             columns[f"item_{name}" if name in columns else name] = values.take(items)
         return columns
+
+
+@lru_cache(maxsize=64)
+def _labels(*names: str) -> "pd.Index[str]":
+    return pd.Index(names)
 
 
 class _Ids(NamedTuple):

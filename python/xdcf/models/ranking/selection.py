@@ -75,7 +75,7 @@ def select(query: Query, most: int, top: Top, weigh: Weigh | None, threads: int)
             chosen.put(rows, best)
             settled[block] = is_whole | ((best.items[:, -1] >= 0) & (best.scores[:, -1] >= rival))
         doubtful = doubtful[~settled & (depth < most)]
-        depth *= 4
+        depth *= 2
     return chosen
 
 
