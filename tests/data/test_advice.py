@@ -4,6 +4,7 @@ import ast
 import gzip
 import io
 import re
+import shlex
 import zipfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import scipy.io
 from scipy import sparse
 
 import xdcf
+from xdcf.cli import main
 from xdcf.data.reading.formats import text, workbook
 
 HEADER = "user,item,rating\n"
@@ -60,6 +62,7 @@ FILES = {
     "two quotes": (with_reviews("\t", r10='"Best', r70='my 12"'), {"quoted": 100}),
     "adjacent quotes": (with_reviews(",", r10='"Best', r11='my 12"'), {"quoted": 100}),
     "quotes and text": (with_reviews(",", r10='"Best', r70='"so" good'), {"quoted": 100}),
+    "first row's quote": (with_reviews(",", r1='"Best', r100='my 12"'), {"quoted": 100}),
     "open quote": (with_reviews(",", r100='"Best'), {"quoted": 100}),
     "lists": ("user,item,rank,score\n" + BODY.replace(",i", ",x,"), {"rating": 100}),
 }
@@ -96,6 +99,21 @@ def test_one_person_s_export(write, header):
         xdcf.read(write(f"{header}\n2024-03-25,17,1999,4\n2024-03-26,18,1999,5\n"))
     step = re.search(r"frame\.assign.*\)", str(error.value))[0]
     assert len(xdcf.read(eval(step, {"frame": pd.read_csv("data.csv")}), item=1)) == 2
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_command_s_errors_offer_flags(write, name, capsys):
+    content, options = FILES[name]
+    with pytest.raises(SystemExit):
+        main(["describe", write(content)])
+    message = capsys.readouterr().err
+    for option in options:
+        flag = re.search(
+            rf"--(no-quoted|{option.replace('_', '-')}(-column)? ('[^']*'|\S*\w))", message
+        )
+        with pytest.raises(SystemExit) as done:
+            main(["describe", "data.csv", *shlex.split(flag[0])])
+        assert not done.value.code
 
 
 def test_matrix_market(write):

@@ -142,6 +142,8 @@ def test_guests_are_no_one_customer(guest):
 def test_a_user_0_like_the_others_is_a_customer():
     frame = pd.DataFrame({"user": np.repeat([0, 1, 2], [30, 20, 5]), "item": 1})
     assert len(xdcf.read_events(frame).index.users) == 3
+    shop = pd.DataFrame({"user": [0] * 15 + [*range(500, 530)] * 9, "item": 1})
+    assert len(xdcf.read_events(shop).without_guests()) == 270
     assert len(xdcf.read_events(frame, guests=[0, 2]).index.users) == 1
     assert len(xdcf.read_events(frame[frame.user != 1], guests=[]).index.users) == 2
     with pytest.raises(xdcf.DataError, match="No row has a user"):

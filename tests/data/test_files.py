@@ -193,13 +193,16 @@ def test_a_float_column_of_ids_was_written_as_text(read):
 
 
 @given(
-    st.lists(st.text('ab ,;"\né', max_size=12), min_size=2, max_size=30), st.sampled_from(",;\t")
+    st.lists(st.text('ab ,;"\né', max_size=12), min_size=2, max_size=30),
+    st.sampled_from(",;\t"),
+    st.integers(0, 3),
 )
-def test_reviews_survive_any_block_boundary(reviews, separator):
+def test_reviews_survive_any_block_boundary(reviews, separator, place):
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter=separator)
-    writer.writerow(["user", "review", "item", "rating"])
-    writer.writerows([f"u{row}", review, "i", row % 5 + 1] for row, review in enumerate(reviews))
+    table = [["user", "item", "rating", "review"]]
+    table += [[f"u{row}", "i", row % 5 + 1, review] for row, review in enumerate(reviews)]
+    writer.writerows([*row[:place], row[3], *row[place:3]] for row in table)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "PIECE_CHARACTERS", 96)
         ratings = xdcf.read(io.BytesIO(buffer.getvalue().encode()))
@@ -233,7 +236,7 @@ def test_a_json_field_that_starts_late(read, monkeypatch):
     monkeypatch.setattr(text, "PIECE_CHARACTERS", 64)
     late = '{"user": "a", "item": "x", "rating": 2, "Review": "late"}\n'
     assert read(JSON_LINES + late).review.to_pylist() == [None] * 4 + ["late"]
-    with pytest.raises(xdcf.DataError, match="both 'text' and 'Review'"):
+    with pytest.raises(xdcf.DataError, match="both 'Review' and 'text'"):
         read(JSON_LINES.replace("timestamp", "text") + late)
 
 

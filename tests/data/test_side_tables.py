@@ -63,6 +63,8 @@ def test_features(write):
     ids, domain, columns = read_features(frame, "item")
     assert (names(ids), names(domain)) == (["5", "5"], ["a", "b"])
     assert columns["vector"][1].as_py() == [3, 4]
+    named = pd.DataFrame({"product_name": ["Tea"], "price": [3]}, index=["t1"])
+    assert names(read_features(named, "item").ids) == ["t1"]
     with pytest.raises(xdcf.DataError, match="second row"):
         read_features(frame[["vector"]], "item")
     with pytest.raises(xdcf.DataError, match="no item column"):

@@ -10,7 +10,7 @@ from xdcf.data.id_types import have_type
 from xdcf.data.ids import GUEST, NO_DOMAIN, Entities, IdColumn, concatenate
 from xdcf.data.index import MAX_DOMAINS, Index
 from xdcf.data.table import Table
-from xdcf.errors import DataError
+from xdcf.errors import DataError, advice, column_option
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ def widen(index: Index, newcomers: list[Newcomers]) -> tuple[Index, Codes, Codes
                 example = each.ids.names[each.ids.codes[unplaced.argmax()]].as_py()
                 raise DataError(
                     f"{each.what} has the new {role} {example!r}, but does not say which domain it "
-                    f"belongs to ({unplaced.sum():,} such rows). Add a domain column."
+                    f"belongs to ({unplaced.sum():,} such rows). Add a domain column, or name it "
+                    f"with {advice('xdcf.Source(..., domain=)', column_option('domain'))}."
                 )
             columns.append(each.ids.take(new))
             homes.append(np.where(unplaced, moved[old.largest_domain], domain)[new])

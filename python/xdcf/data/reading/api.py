@@ -108,16 +108,15 @@ def combine(
     return prepare(*read_parts(parts, holds, options), policy)
 
 
-def read_table(source: Any, holds: Holds = "ratings", **options: Any) -> Table:
+def read_table(source: Any, holds: Holds | None = "ratings", **options: Any) -> Table:
     """The rows of a source as they are, with no scale inferred and no repeat left out.
 
     Args:
         source: As in ``read``.
-        holds: ``"ratings"``, ``"events"``, or ``"pairs"`` of a user and an item.
+        holds: ``"ratings"``, ``"events"``, or ``"pairs"`` of a user and an item. None leaves
+            it to the rows, as in ``read_ratings_or_events``.
         **options: Those of ``Source``.
     """
-    if options.pop("rated", True) is False:
-        holds = "pairs"
     if isinstance(source, Ratings) and not options:
         return source.to_table()
     tables = []

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from xdcf.data.reading.columns import Wanted, looks_like_stars
+from xdcf.data.reading.column_advice import looks_like_stars, two_columns
+from xdcf.data.reading.columns import Wanted
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.block import Block
 from xdcf.data.reading.formats.files import read_blocks
@@ -23,10 +24,14 @@ from xdcf.data.reading.text_column import TextCollector
 from xdcf.data.reading.time_column import TimeCollector
 from xdcf.errors import DataError, column_option
 from xdcf.file_kinds import are_result_columns
+from xdcf.memory import require_memory
 from xdcf.runtime import progress
 from xdcf.thread_map import thread_map
 
 _TOTAL: Final = re.compile(r"(grand |sub)?totals?\b\W*|sum|average|mean", re.IGNORECASE)
+# Beside the rows so far, their codes and the search for repeats take at least this much.
+_BYTES_PER_ROW: Final = 16
+_ROWS_BETWEEN_CHECKS: Final = 1 << 22
 
 
 @dataclass
@@ -53,6 +58,8 @@ def collect(source: Source, wanted: Wanted, keep_others: bool = False) -> Collec
         start = faults.rows
         faults.extend(block)
         result.labels = block.origin.labels
+        if faults.rows // _ROWS_BETWEEN_CHECKS > start // _ROWS_BETWEEN_CHECKS:
+            require_memory(_BYTES_PER_ROW * faults.rows, f"Reading {block.name}", "Use fewer rows.")
         if not len(block):
             continue
         if layout != (block.name, block.header):
@@ -94,11 +101,8 @@ def _find(
     names = {role: header[at] for role, at in places.items()}
     for role, name in names.items():
         if earlier.get(role, name) != name:
-            raise DataError(
-                f"{block.name}: both {earlier[role]!r} and {name!r} could be the {role} column. "
-                f"Choose as in {column_option(role, name)}."
-            )
-    if "rating" in places and "rating" not in dict(wanted.given) and are_result_columns(header):
+            raise two_columns(block.name, role, [name, earlier[role]], places[role])
+    if "rating" in places and are_result_columns(header) and "rating" not in wanted.chosen(header):
         raise DataError(
             f"{block.name} has the columns of xdcf's own lists, whose scores are no ratings. If "
             f"these are ratings, pass {column_option('rating', names['rating'])}."
@@ -109,9 +113,10 @@ def _find(
             f"{block.name} has no header. Its columns were taken as {taken}."
         )
     others = {name: at for at, name in enumerate(header) if name and at not in places.values()}
-    if "rating" in wanted.optional and "rating" not in places | dict(wanted.given):
-        starred = (name for name, at in others.items() if looks_like_stars(name, block.sample(at)))
-        result.starred = result.starred or next(((block.name, name) for name in starred), None)
+    if wanted.finds_stars and "rating" not in places and not wanted.ignores("rating"):
+        unknown = [*others.values(), *(at for role, at in places.items() if role == "review")]
+        starred = ((block.name, header[at]) for at in unknown if looks_like_stars(block, at))
+        result.starred = result.starred or next(starred, None)
     result.names |= names
     result.other_names |= dict.fromkeys(others)
     return places
@@ -139,14 +144,13 @@ def _skip_headers_and_totals(result: Collected) -> None:
         names = result.names
         headers = np.intersect1d(rows_named(user, names["user"]), rows_named(item, names["item"]))
         faults.skip(headers, f"Skipped {len(headers):,} repeated header row(s).")
-    rating = result.columns.get("rating")
+    summed = result.columns.get("rating", result.columns.get("quantity"))
     for row in faults.last_rows():
         ids = [column.names[column.codes[row]].as_py() for column in (user, item)]
         if not any(map(_TOTAL.fullmatch, ids)):
             continue
-        if not all(ids) or (
-            rating is not None and not rating[row] <= np.fmax.reduce(rating[:row], initial=-np.inf)
-        ):
+        largest = summed is None or np.fmax.reduce(summed[:row])
+        if not all(ids) or (summed is not None and not summed[row] <= largest):
             faults.skip(np.array([row]), f"{faults.place(row)}: skipped a row of totals.")
         elif _TOTAL.fullmatch(ids[0]) and len(rows_named(user, ids[0])) == 1:
             faults.add(np.array([row]), "the user looks like the label of a row of totals")

@@ -13,7 +13,9 @@ from xdcf.data.reading.growing import Growing
 from xdcf.data.reading.text_column import as_text
 
 # How programs spell a missing number. An ID that is spelt like one of these is an ID.
-BLANKS: Final = frozenset(["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"])
+BLANKS: Final = frozenset(
+    ["", "-", "na", "n/a", "#n/a", "#div/0!", "nan", "nat", "null", "none", "\\n"]
+)
 
 # Quantities are held in single precision, and squares of ratings must stay finite.
 _LARGEST: Final = 1e38

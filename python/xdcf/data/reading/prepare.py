@@ -68,7 +68,7 @@ def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
         table = table.take(keep)
     if not len(table):
         names = ", ".join(origin.name for origin in faults.origins[:3])
-        raise DataError(" ".join([f"{names} has no rows of {holds}: it is empty.", *faults.notes]))
+        raise DataError(" ".join([f"{names} is empty: it has no rows to use.", *faults.notes]))
     levels = {float(value) for each in histograms.values() for value in each.values[:2]}
     has_scale = bool(declared) or len(levels) > 1
     if holds == "events" and not has_scale:

@@ -7,19 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.arrays import Mask, counts_of
 from xdcf.data.events import Events
-from xdcf.data.ids import GUEST, IdColumn
 from xdcf.data.reading.collect import Collected, collect
-from xdcf.data.reading.columns import Wanted, listed, no_such_column
+from xdcf.data.reading.column_advice import listed, no_such_column
+from xdcf.data.reading.columns import Wanted
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.block import Block, Origin
+from xdcf.data.reading.guests import with_guests
 from xdcf.data.reading.id_column import rows_named
-from xdcf.data.reading.side_tables import read_ids
 from xdcf.data.reading.source import Source
 from xdcf.data.scale import Scale
 from xdcf.data.table import OTHER_KIND, Table
-from xdcf.errors import DataError, advice, column_option, option
+from xdcf.errors import DataError, advice, column_option
 
 Holds: TypeAlias = Literal["ratings", "events", "pairs"]
 
@@ -30,11 +29,6 @@ _WANTED: Final = {
         ("user", "item"), ("rating", "timestamp", "domain", "review", "event", "quantity")
     ),
 }
-# IDs that shops give to all their guests. Each may be a real customer's too, so it must also have
-# several times the rows of the busiest other: under Zipf's law the first has twice the second's.
-_GUEST_IDS: Final = r"(?i)^(0+|-1|guest|anonymous|unknown|\(not set\)|null|none|nan?|n/a|\\N)$"
-_GUEST_LEAD: Final = 3
-_FEWEST_GUEST_ROWS: Final = 10
 
 
 @dataclass
@@ -59,14 +53,14 @@ def read_parts(
 
     A column that ``options`` names must be in one of them.
     """
-    wanted = _WANTED[holds or "events"]
+    wanted = _WANTED[holds] if holds else replace(_WANTED["events"], finds_stars=True)
     parts = [_read_part(source, wanted) for source in sources]
     first = parts[0].collected
     for role, column in options.items():
         named = role in wanted.roles and column is not None and column is not False
         if named and first.names and not any(role in each.matched for each in sources):
             header = [*first.names.values(), *first.other_names]
-            raise DataError(no_such_column(first.faults.origins[0].name, header, role, column))
+            raise no_such_column(first.faults.origins[0].name, header, role, column)
     holds = holds or ("ratings" if all(map(_holds_ratings, parts)) else "events")
     for part in parts:
         for role in ("item", "domain") if holds == "events" else ("user", "item", "domain"):
@@ -124,7 +118,7 @@ def _holds_ratings(part: Part) -> bool:
                 f"{column_option('rating', column)}, so that a poor rating does not pass for a "
                 f"purchase. If it is not, use {ranker}."
             )
-        return not len(table)
+        return False
     if isinstance(source.data, Events):
         return type(source.data) is not Events
     unrated = np.isnan(table.rating)
@@ -149,7 +143,11 @@ def _settle_ratings(part: Part) -> None:
 
 def _settle_events(part: Part) -> None:
     table, collected, notes = part.table, part.collected, part.faults.notes
-    columns: dict[str, Any] = {"user": _with_guests(table.user, part)}
+    columns: dict[str, Any] = {}
+    if part.source.guests is not None or not isinstance(part.source.data, Events):
+        columns["user"] = with_guests(table.user, part.source.guests, notes)
+    # Google Analytics writes this for an event that has no item.
+    part.faults.add(rows_named(table.item, "(not set)"), "the item is missing")
     if table.rating is not None and (codes := part.source.missing_codes):
         columns["rating"] = np.where(np.isin(table.rating, codes), np.nan, table.rating)
     if table.kind is not None:
@@ -171,33 +169,3 @@ def _settle_events(part: Part) -> None:
         notes.append(f"Took {', '.join(renamed)}.")
     if collected.other_names:
         notes.append(f"Left out the column(s) {listed(list(collected.other_names))}.")
-
-
-def _with_guests(user: IdColumn, part: Part) -> IdColumn:
-    """The column with ``GUEST`` for every ID that stands for no one customer."""
-    names, given = user.names, part.source.guests
-    if isinstance(part.source.data, Events) and given is None:
-        return user
-    counts, blank = counts_of(user.codes, len(names)), _mask(pc.equal(names, GUEST))
-    if given is None:
-        suspect = _mask(pc.match_substring_regex(names, _GUEST_IDS))
-        busiest = counts[~suspect & ~blank].max(initial=0)
-        guests = suspect & (busiest > 0) & (counts > max(_GUEST_LEAD * busiest, _FEWEST_GUEST_ROWS))
-    else:
-        guests = _mask(pc.is_in(names, read_ids(given, "guest").names))
-    if total := counts[guests | blank].sum():
-        ids = [f"the ID {name!r}" for name in names.filter(guests).to_pylist()]
-        note = (
-            f"{total:,} event(s) have {' or '.join(ids + ['no user'] * int(blank.any()))}. They "
-            "are taken as guests', and count toward an item's popularity alone."
-        )
-        if ids and given is None:
-            note += (
-                f" If that is one customer, pass {advice('guests=[]', option('guests', 'none'))}."
-            )
-        part.faults.notes.append(note)
-    return user.renamed(pc.if_else(guests, GUEST, names)) if guests.any() else user
-
-
-def _mask(flags: pa.BooleanArray) -> Mask:
-    return flags.to_numpy(zero_copy_only=False)

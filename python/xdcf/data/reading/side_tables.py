@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from xdcf.data.events import Events
 from xdcf.data.ids import IdColumn, concatenate
 from xdcf.data.reading.collect import Collected, collect
+from xdcf.data.reading.column_names import LAST_RESORTS, plain
 from xdcf.data.reading.columns import Wanted
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.block import Block, Origin
@@ -121,7 +122,7 @@ def read_features(source: Any, role: str) -> Features:
     if not tables or not tables[0].num_columns:
         raise DataError(f"The {role} features need a row for each ID, and a column beside the ID.")
     columns = _joined(parts)
-    features = Features(columns[role], columns.get("domain"), _stacked(tables, role))
+    features = Features(columns[role], columns.get("domain"), _stacked(tables))
     keys = features.ids.codes.astype(np.int64) << 32
     again = pd.Index(keys if features.domain is None else keys + features.domain.codes).duplicated()
     if again.any():
@@ -142,7 +143,7 @@ def _settled(source: Source, collected: Collected) -> Collected:
         faults.add(rows_named(ids, ""), f"the {role} is missing")
     keep = faults.settle(source.invalid == "drop")
     if collected.others:
-        table = _stacked(collected.others, "given")
+        table = _stacked(collected.others)
         table = table if keep is None or not table.num_columns else table.filter(keep)
         if collected.from_text:
             table = pa.table([_typed(to_arrow(each)) for each in table.columns], table.column_names)
@@ -163,7 +164,7 @@ def _joined(parts: list[dict[str, IdColumn | None]]) -> dict[str, Any]:
     return {role: concatenate([part[role] for part in present]) for role in present[0]}
 
 
-def _stacked(tables: list[pa.Table], role: str) -> pa.Table:
+def _stacked(tables: list[pa.Table]) -> pa.Table:
     try:
         return (
             tables[0]
@@ -171,7 +172,7 @@ def _stacked(tables: list[pa.Table], role: str) -> pa.Table:
             else pa.concat_tables(tables, promote_options="permissive")
         )
     except pa.ArrowException as error:
-        raise DataError(f"The {role} features change their type between rows: {error}.") from None
+        raise DataError(f"The features change their type between rows: {error}.") from None
 
 
 def _with_id_column(data: Any, wanted: Wanted) -> Any:
@@ -190,7 +191,8 @@ def _with_id_column(data: Any, wanted: Wanted) -> Any:
     if not isinstance(data, pd.DataFrame) or data.index.nlevels > 1:
         return data
     ids = replace(wanted, optional=())
-    if ids.score([*map(str, data.columns), *map(str, data.index.names)]):
+    names = [*map(str, data.columns), *map(str, data.index.names)]
+    if ids.score([name for name in names if plain(name) not in LAST_RESORTS]):
         return data
     # Row numbers are IDs only for a bare matrix: beside other columns, the ID is one of those.
     unset = isinstance(data.index, pd.RangeIndex) and data.index.name is None

@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from xdcf.data.ids import IdColumn
-from xdcf.data.reading.columns import USUAL_NAMES, Column, Wanted
+from xdcf.data.reading.column_names import USUAL_NAMES
+from xdcf.data.reading.columns import Column, Wanted
 from xdcf.errors import DataError, SettingError, column_option, option
 
 

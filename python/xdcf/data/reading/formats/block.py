@@ -56,12 +56,12 @@ class Block:
         places = [at for at, name in enumerate(self.header) if name == str(at)]
         return places if places[:1] == [0] else []
 
-    def sample(self, at: int) -> list[str]:
+    def sample(self, at: int, size: int = SAMPLE_ROWS) -> list[str]:
         """Cells from all over a column, as text, to guess its meaning from."""
         column = self.column(at)
         if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
             return [str(column.type)]
-        rows = range(0, len(column), max(len(column) // SAMPLE_ROWS, 1))
+        rows = range(0, len(column), max(len(column) // size, 1))
         cells = column.take(pa.array(rows, pa.int64())).to_pylist()
         return ["" if cell is None or cell != cell else str(cell).strip() for cell in cells]
 

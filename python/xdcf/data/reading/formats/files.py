@@ -24,7 +24,8 @@ from xdcf.data.reading.formats.block import Block, Origin, empty_block
 from xdcf.data.reading.formats.delimited import read_delimited
 from xdcf.data.reading.formats.folders import find_files, is_hidden
 from xdcf.data.reading.formats.json_records import is_json, read_json
-from xdcf.data.reading.formats.tables import table_block, to_arrow
+from xdcf.data.reading.formats.parquet import read_parquet
+from xdcf.data.reading.formats.tables import table_block
 from xdcf.data.reading.formats.text import read_pieces
 from xdcf.data.reading.source import Source
 from xdcf.errors import DataError, XdcfError
@@ -63,7 +64,6 @@ _DAMAGE: Final = (
     zipfile.BadZipFile,
     zlib.error,
 )
-_BATCH_ROWS: Final = 1 << 20
 _MOST_LAYERS: Final = 3
 # Excel writes up to 1,048,576 empty rows below a table. Far more would only take time.
 _MOST_UNUSABLE_LINES: Final = 1_100_000
@@ -74,27 +74,23 @@ def read_blocks(source: Source, wanted: Wanted) -> Iterator[Block]:
     """The blocks of a table in memory, or of each file in turn."""
     data = source.data
     parts = data if isinstance(data, list | tuple) and data else [data]
-    if all(isinstance(part, str | os.PathLike) for part in parts):
-        files = find_files(parts)
-        for file, partitions in files:
-            with _reporting_damage(str(file)):
-                own = len(files) > 1 and file not in map(Path, parts) and kind_of(file)
-            if own:
-                yield empty_block(Origin(str(file)), f"Skipped {file}, which xdcf wrote.")
-            else:
-                blocks = _read_file(file, source, wanted)
-                yield from (_with_partitions(block, partitions) for block in blocks)
-    elif all(isinstance(part, str | os.PathLike) or hasattr(part, "read") for part in parts):
-        for part in parts:
-            is_open = hasattr(part, "read")
-            yield from (
-                _read_file(part, source, wanted)
-                if is_open
-                else read_blocks(replace(source, data=part), wanted)
-            )
-    else:
+    if not all(isinstance(part, str | os.PathLike) or hasattr(part, "read") for part in parts):
         name = "The table" if source.in_domain is None else f"The table {source.in_domain!r}"
         yield table_block(data, name, wanted)
+        return
+    paths = [part for part in parts if isinstance(part, str | os.PathLike)]
+    files, named = find_files(paths) if paths else [], set(map(Path, paths))
+    for file, partitions in files:
+        with _reporting_damage(str(file)):
+            own = len(files) > 1 and file not in named and kind_of(file)
+        if own:
+            yield empty_block(Origin(str(file)), f"Skipped {file}, which xdcf wrote.")
+        else:
+            yield from (
+                _with_partitions(each, partitions) for each in _read_file(file, source, wanted)
+            )
+    for stream in (part for part in parts if hasattr(part, "read")):
+        yield from _read_file(stream, source, wanted)
 
 
 def _read_file(file: Any, source: Source, wanted: Wanted) -> Iterator[Block]:
@@ -143,7 +139,7 @@ def _read_stream(
     if foreign := _matching(_FOREIGN, magic):
         raise DataError(f"{name} is {foreign}.")
     if magic.startswith(b"PAR1"):
-        return _read_parquet(stream, origin)
+        return read_parquet(stream, origin)
     if magic.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         table = (pa.ipc.open_file if magic[0] != 0xFF else pa.ipc.open_stream)(stream).read_all()
         table.validate(full=True)
@@ -158,27 +154,6 @@ def _read_stream(
         return read_json(chain([first], pieces), name)
     origin = replace(origin, unit="line")
     return read_delimited(chain([first], pieces), origin, wanted, source.quoted)
-
-
-def _read_parquet(stream: IO[bytes], origin: Origin) -> Iterator[Block]:
-    import pyarrow.parquet
-
-    file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
-    header = tuple(file.schema_arrow.names)
-
-    def column(groups: list[int], at: int) -> pa.Array:
-        values = file.read_row_groups(groups, [header[at]], use_threads=False).column(0)
-        values.validate(full=True)  # the reader does not check that text is UTF-8
-        return to_arrow(values)
-
-    groups, first, end = [], 1, 1
-    for group in range(file.num_row_groups):
-        groups.append(group)
-        end += file.metadata.row_group(group).num_rows
-        if end - first >= _BATCH_ROWS // 2 or group == file.num_row_groups - 1:
-            yield Block(origin, header, partial(column, groups), range(first, end))
-            groups, first = [], end
-    yield empty_block(origin)
 
 
 def _with_partitions(block: Block, partitions: dict[str, str | None]) -> Block:
@@ -228,7 +203,3 @@ def _reporting_damage(name: str) -> Iterator[None]:
     except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise DataError(f"Cannot read {name}: {cause}.") from error
-
-
-def expand(source: Any) -> list[Path]:
-    return [file for file, _ in find_files([source])]

@@ -76,6 +76,8 @@ def _is_header(first: Row, rest: Sequence[Row]) -> bool:
         return True  # of a wide table, whose other columns may be named by numbers
     if any(map(is_number, first)):
         return False
+    if _sure_names(first, Wanted(("user", "item", "rating"))):
+        return True
     if not rest:
         return not any(map(_has_digit, first))
     wordy = [at for at, cell in enumerate(first) if not _has_digit(cell)]

@@ -1,0 +1,67 @@
+"""The names that columns usually have."""
+
+import re
+from typing import Final
+
+# For each role, tiers of names in falling precedence, in lower case and without punctuation.
+USUAL_NAMES: Final = {
+    "user": (
+        "user",
+        "userpseudoid",  # Google Analytics fills it in every row, and user_id only after a login
+        "userid useridx",
+        "reviewerid customerid memberid clientid raterid uid",
+        "customeruserid customeruser visitorid buyerid shopperid householdid",
+        "users customer reviewer member rater username",
+        "visitor buyer shopper email customeremail billingemail",
+        "sessionid",
+    ),
+    "item": (
+        "item",
+        "itemid itemidx itemsitemid",
+        "movieid bookid productid businessid animeid gameid songid trackid recipeid isbn iid",
+        "parentasin",  # Amazon's product, of which an asin is one size or colour
+        "asin stockcode articleid artistid videoid",
+        "sku lineitemsku productsku itemsku variantsku productcode itemcode",
+        "items movie book product song track game",
+        "lineitemname productname itemname",
+    ),
+    "rating": (
+        "rating",
+        "overall stars starrating bookrating movierating userrating reviewscore ratings",
+        "score myrating yourrating",
+    ),
+    "timestamp": (
+        "timestamp",
+        "unixreviewtime unixtimestamp unixtime eventtimestamp transactiontimestamp",
+        "datetime ratedat createdat reviewdate ratingdate",
+        "eventtime",
+        "date",
+        "time ts",
+        "invoicedate orderdate purchasedate transactiondate eventdate orderedat purchasedat tdat",
+        "datecreated ordertime",
+    ),
+    "domain": ("domain", "domainid domainname"),
+    "review": ("review", "reviewtext reviewbody", "text", "comment"),
+    "event": (
+        "event",
+        "eventtype eventname",
+        "behaviortype behaviourtype interactiontype actiontype",
+        "behavior behaviour interaction action kind",
+    ),
+    "quantity": ("quantity", "qty lineitemquantity productqty itemquantity itemsquantity"),
+}
+ROLE_AND_TIER: Final = {
+    name: (role, tier)
+    for role, tiers in USUAL_NAMES.items()
+    for tier, names in enumerate(tiers)
+    for name in names.split()
+}
+# In a table of users or of items, such a column is a feature if anything else can be the ID.
+LAST_RESORTS: Final = frozenset(
+    " ".join([*USUAL_NAMES["user"][-2:], USUAL_NAMES["item"][-1]]).split()
+)
+
+
+def plain(name: str) -> str:
+    """Without case, punctuation, a unit in brackets, or a type as in ``user_id:token``."""
+    return re.sub(r"(?<=\w)\s*[(\[].*|:(token|float)$|[\W_]", "", name[:200].strip().casefold())
