@@ -114,7 +114,7 @@ def compare(
     if test is None:
         made = [splits_by(split, data, folds, domain, target, seed + at) for at in range(repeats)]
     else:
-        made = [[joined(data, test, domain)]] * repeats
+        made = [[joined(data, test, domain, target)]] * repeats
     side = SideData.read(made[0][0].ratings.index, interactions, item_features, user_features)
     if test is not None and interactions is not None:
         side = side.cut_by(apparent_cut(made[0][0]))

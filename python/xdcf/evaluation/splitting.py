@@ -82,13 +82,15 @@ def placed(table: Table, index: Index, known: Pairs) -> Table:
     return replace(table, domain=domain)
 
 
-def joined(train: Events, test: Any, domain: str | None) -> Split:
-    """Training rows and a test set as one split."""
+def joined(train: Events, test: Any, domain: str | None, target: str | None) -> Split:
+    """Training rows and a test set as one split. Test rows of no kind are of the ``target``."""
     index = train.index
-    table = read_table(test, holds="ratings" if isinstance(train, Ratings) else "events")
+    table = read_table(test, holds=None if isinstance(train, Ratings) else "events")
+    if train.kind is None:
+        table = replace(table, kind=None)
+    elif table.kind is None and target is not None:
+        table = replace(table, kind=IdColumn.repeated(target, len(table)))
     tables = [train.to_table(), placed(table, index, index.encode(table))]
-    if train.kind is None or table.kind is None:  # then every test row is of the kind wanted
-        tables[1] = replace(tables[1], kind=None)
     both = type(train).from_table(Table.stack(tables), index.scale_by_domain, index.shared)
     in_train = np.arange(len(both)) < len(train)
     in_test = (

@@ -104,7 +104,7 @@ def statistics(table: pd.DataFrame) -> Section:
     ]
     return Section(
         "Statistics",
-        "The same in figures: each measure when fitted alone, together and with the control, and the "
+        "The same in figures: each measure fitted alone, together and with the control, and the "
         "gain. p is how often chance would give such a result if the true change were trivial or, "
         "for a gain, no more than the control's; under 0.05 counts as clear. The ranges and p are "
         "corrected for the number of rows.",
