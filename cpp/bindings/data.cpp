@@ -1,8 +1,7 @@
-// Sorting, offsets and rating errors.
+// Sorting and offsets.
 #include "bindings/arrays.hpp"
 #include "core/classical/offsets.hpp"
 #include "core/data/sorting.hpp"
-#include "core/ranking/metrics.hpp"
 
 namespace xdcf::bindings {
 
@@ -58,14 +57,6 @@ void bind_data(py::module_& module) {
                          workers);
     });
     return py::make_tuple(used.user, used.item);
-  });
-
-  module.def("rating_errors", [](In<double> predicted, In<double> observed, int threads) {
-    const auto guesses = span(predicted);
-    const auto truths = span(observed, guesses.size);
-    const Errors errors =
-        run(threads, [&](auto& workers) { return rating_errors(guesses, truths, workers); });
-    return py::make_tuple(errors.rmse, errors.mae);
   });
 }
 

@@ -1,6 +1,5 @@
-// Top-k and the measures of lists.
+// Top-k.
 #include "bindings/arrays.hpp"
-#include "core/ranking/metrics.hpp"
 #include "core/ranking/topk.hpp"
 
 namespace xdcf::bindings {
@@ -16,17 +15,6 @@ void bind_ranking(py::module_& module) {
     run(threads, [&](auto& workers) { top_k(values, columns_out, best_out, workers); });
     return py::make_tuple(columns, best);
   });
-
-  module.def("list_metrics",
-             [](In<Code> lists, In<Offset> starts, In<Code> items, Code k, int threads) {
-               require(k >= 1, "k is out of range");
-               const Sparse liked = sparse(starts, items, INT32_MAX);
-               const auto ranked = matrix(lists, liked.rows());
-               In<double> metrics({ranked.rows, Offset{kListMetrics}});
-               const auto out = out_matrix<double>(metrics);
-               run(threads, [&](auto& workers) { list_metrics(ranked, liked, k, out, workers); });
-               return metrics;
-             });
 }
 
 }  // namespace xdcf::bindings

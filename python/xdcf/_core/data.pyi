@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from xdcf.arrays import Codes, Doubles, Floats, Offsets
+from xdcf.arrays import Codes, Floats, Offsets
 
 def sort_pairs(
     major: Codes, minor: Codes, major_count: int, threads: int, /
@@ -26,7 +26,4 @@ def fit_offsets(
     item_offsets: Floats,
     threads: int,
     /,
-) -> tuple[float, float]: ...
-def rating_errors(
-    predicted: Doubles, observed: Doubles, threads: int, /
 ) -> tuple[float, float]: ...

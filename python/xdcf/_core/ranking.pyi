@@ -1,6 +1,3 @@
-from xdcf.arrays import Codes, Doubles, Floats, Offsets
+from xdcf.arrays import Codes, Floats
 
 def top_k(scores: Floats, k: int, threads: int, /) -> tuple[Codes, Floats]: ...
-def list_metrics(
-    lists: Codes, starts: Offsets, items: Codes, k: int, threads: int, /
-) -> Doubles: ...
