@@ -5,7 +5,6 @@ void bind_classical(py::module_&);
 void bind_bayes(py::module_&);
 void bind_dense(py::module_&);
 void bind_data(py::module_&);
-void bind_exposure(py::module_&);
 void bind_psychometric(py::module_&);
 void bind_ranker(py::module_&);
 void bind_ranking(py::module_&);
@@ -21,7 +20,6 @@ PYBIND11_MODULE(kernels, module) {
   bind_dense(module);
   bind_data(module);
   bind_reading(module);
-  bind_exposure(module);
   bind_psychometric(module);
   bind_ranker(module);
   bind_ranking(module);

@@ -89,6 +89,16 @@ void bind_signals(py::module_& module) {
         selection.most.size);
   });
 
+  module.def("all_products", [](py::object left, py::object right, int threads) {
+    const Code width = right.attr("column_count").cast<Code>();
+    const Sparse second = weighted_field(right, -1, width).pattern;
+    const Weighted first = weighted_field(left, -1, second.rows());
+    In<float> sums({first.pattern.rows(), Offset{width}});
+    const auto out = out_matrix<float>(sums);
+    run(threads, [&](auto& workers) { all_products(first, second, out, workers); });
+    return sums;
+  });
+
   module.def("top_transitions", [](In<Offset> starts, In<Code> items, In<double> times, int steps,
                                    float decay, float backward, float seconds, py::object owner,
                                    int threads) {

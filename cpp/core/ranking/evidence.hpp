@@ -28,7 +28,6 @@ class Evidence {
 
   // evidence.cpp: everything that does not depend on the candidate.
   void gather(Offset row);
-  Code slot_for(Code item);
 
   // candidates.cpp: fills `candidates` and `shortlist_scores`, and `features` for any slots.
   void choose_candidates(Offset row);
@@ -39,7 +38,6 @@ class Evidence {
 
   Code item_at(Code slot) const { return items_[slot]; }
   Code slot_of(Code item) const { return slots_[item]; }
-  Code slot_count() const { return slot_count_; }
 
   std::vector<Code> candidates;
   std::vector<float> shortlist_scores;  // by slot; 0 for an item that may not be listed
@@ -57,6 +55,7 @@ class Evidence {
   void read_history(History history);
   void cast_votes(Offset row);
   void find_taste();
+  Code slot_for(Code item);
   void reserve_slots(Offset more);
   void weigh(const Entry& entry, float* by_lane) const;
   Span<const Code> links_to_follow(const Table& table, Code source) const;

@@ -116,6 +116,20 @@ std::vector<Links> top_products(Weighted left, Weighted right, const Selection& 
   });
 }
 
+void all_products(Weighted left, Sparse right, Matrix<float> out, const Workers& workers) {
+  workers.parallel_for(out.rows, 4, [&](Offset begin, Offset end, int) {
+    for (Offset row = begin; row < end; ++row) {
+      float* sums = out[row];
+      std::fill_n(sums, out.cols, 0.0f);
+      for (Offset entry = left.pattern.starts[row]; entry < left.pattern.starts[row + 1]; ++entry) {
+        const float weight = left.value(entry);
+#pragma GCC unroll 4
+        for (const Code column : right[left.pattern.columns[entry]]) sums[column] += weight;
+      }
+    }
+  });
+}
+
 std::vector<Links> top_transitions(Sparse by_user, Span<const double> times, Window window,
                                    const Selection& selection, const Workers& workers) {
   struct Event {

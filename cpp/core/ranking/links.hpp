@@ -36,6 +36,9 @@ struct Links {
 std::vector<Links> top_products(Weighted left, Weighted right, const Selection& selection,
                                 const Workers& workers);
 
+// out = left * right in full, for a `right` of ones with few columns.
+void all_products(Weighted left, Sparse right, Matrix<float> out, const Workers& workers);
+
 // How an event counts for one that is some steps from it.
 struct Window {
   int steps;

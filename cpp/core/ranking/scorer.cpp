@@ -11,8 +11,8 @@
 namespace xdcf::ranking {
 namespace {
 
-// The head has at least this many items, and four for each candidate.
-constexpr Offset kHeadSize = 1024;
+// The head has this many items for each candidate.
+constexpr Offset kHeadShare = 12;
 constexpr float kLeastSpread = 0.02f;  // of an item's events in time, as a share of the span
 
 // A short vector says little, so it is not stretched all the way to length 1.
@@ -25,25 +25,17 @@ std::vector<float> inverse_lengths(Matrix<const float> factors) {
   return squares;
 }
 
-// Adds the slots that stand for all that is not a candidate, and how many items each stands for.
-void sample_rest(Evidence& evidence, Span<const Code> far, Random& random, std::vector<Code>& slots,
-                 float* stands_for) {
-  // Near ones are drawn by their score, at even steps through the running total.
-  const std::vector<float>& scores = evidence.shortlist_scores;
-  const double step = std::accumulate(scores.begin(), scores.end(), 0.0) / kNearRows;
+// Adds the slots that stand for all those that are not candidates, and how many each stands for.
+// They are drawn by their score, at even steps through the running total.
+void sample_rest(const std::vector<float>& scores, Random& random, std::vector<Code>& slots, float* stands_for) {
+  const double step = std::accumulate(scores.begin(), scores.end(), 0.0) / kRivalRows;
   double total = 0, next = step * random.uniform();
-  for (Code slot = 0, drawn = 0; slot < Code(scores.size()) && drawn < kNearRows; ++slot) {
+  for (Code slot = 0, drawn = 0; slot < Code(scores.size()) && drawn < kRivalRows; ++slot) {
     if (!((total += scores[slot]) > next)) continue;
     *stands_for++ = std::max<float>(step / scores[slot], 1);
     slots.push_back(slot);
     next += step * (std::floor((total - next) / step) + 1);
     ++drawn;
-  }
-  for (int draw = 0; draw < kFarRows && far.size > 0; ++draw) {
-    const Code item = far[random.below(far.size)];
-    if (evidence.slot_of(item) >= 0) continue;
-    *stands_for++ = float(far.size) / kFarRows;
-    slots.push_back(evidence.slot_for(item));
   }
 }
 
@@ -87,7 +79,7 @@ std::vector<Code> Scorer::most_popular(const Query& query, Offset most) const {
 template <class Work>
 void Scorer::for_each_user(const Query& query, const Workers& workers, Work work) const {
   const std::vector<Code> head =
-      most_popular(query, query.allow.rows() > 0 ? 0 : std::max(kHeadSize, 4 * query.depth));
+      most_popular(query, query.allow.rows() > 0 ? 0 : kHeadShare * query.depth);
   std::vector<std::unique_ptr<Evidence>> busy(workers.threads());
   const Offset grain = std::clamp<Offset>(2048 / query.depth, 1, 8);
   workers.parallel_for(query.histories.size, grain, [&](Offset begin, Offset end, int worker) {
@@ -154,7 +146,6 @@ void Scorer::top(const Query& query, const Blend& blend, Matrix<const float> lim
 
 void Scorer::write_examples(const Query& query, Sparse wanted, std::uint64_t seed,
                             const Examples& examples, const Workers& workers) const {
-  const std::vector<Code> allowed = most_popular(query, by_popularity_.size());
   const Offset rows = examples.wanted.cols;
   for_each_user(query, workers, [&](Evidence& evidence, Offset user) {
     float *stands_for = examples.stands_for[user], *answers = examples.wanted[user];
@@ -174,7 +165,9 @@ void Scorer::write_examples(const Query& query, Sparse wanted, std::uint64_t see
     Random random(seed, user);
     std::vector<Code> rest;
     for (const Code item : wanted[user]) {
-      const Code slot = evidence.slot_for(item);
+      // An answer that nothing speaks for is left out: no sample could stand for its rivals.
+      const Code slot = evidence.slot_of(item);
+      if (slot < 0 || scores[slot] == 0) continue;
       const Offset row = std::find(candidates.begin(), candidates.end(), slot) - candidates.begin();
       if (row < Offset(candidates.size())) {
         answers[row] = 1;
@@ -183,16 +176,14 @@ void Scorer::write_examples(const Query& query, Sparse wanted, std::uint64_t see
       }
     }
     for (const std::vector<Code>& taken : {candidates, rest}) {
-      for (const Code slot : taken) {
-        if (slot < Code(scores.size())) scores[slot] = 0;
-      }
+      for (const Code slot : taken) scores[slot] = 0;
     }
     random.shuffle(rest.data(), rest.size());
     const float each = std::max(1.0f, float(rest.size()) / kWantedRows);
     rest.resize(std::min<Offset>(rest.size(), kWantedRows));
     for (float* column : {stands_for, answers})
       std::fill_n(column + examples.candidates, rest.size(), each);
-    sample_rest(evidence, span_of(allowed), random, rest,
+    sample_rest(scores, random, rest,
                 stands_for + examples.candidates + rest.size());
     write(rest, examples.candidates, rows);
   });

@@ -25,7 +25,7 @@ struct Lists {
 };
 
 // The rows of an example beyond its candidates.
-constexpr int kWantedRows = 12, kNearRows = 14, kFarRows = 6;
+constexpr int kWantedRows = 10, kRivalRows = 22;
 
 class Scorer {
  public:

@@ -4,7 +4,6 @@ from .bayes import *  # noqa: F403
 from .classical import *  # noqa: F403
 from .data import *  # noqa: F403
 from .dense import *  # noqa: F403
-from .exposure import *  # noqa: F403
 from .psychometric import *  # noqa: F403
 from .ranker import *  # noqa: F403
 from .ranking import *  # noqa: F403

@@ -9,6 +9,7 @@ from typing import Final
 from xdcf.models.ranking.signals import (
     als,
     content,
+    ease,
     history,
     neighbours,
     popularity,
@@ -24,6 +25,7 @@ SIGNALS: Final[dict[str, Callable[[SignalData], Signal | None]]] = {
     "history": history.fit,
     "als": als.fit,
     "neighbours": neighbours.fit,
+    "ease": ease.fit,
     "transitions": transitions.fit,
     "content": content.fit,
     "profile": profile.fit,

@@ -28,6 +28,7 @@ _BUDGET: Final = (100_000_000, 600)
 # An embedding becomes terms: its nearest few among some items picked as landmarks.
 _LANDMARKS: Final = 1024
 _NEAREST_LANDMARKS: Final = 8
+_LANDMARK_SHARE: Final = 0.3  # beside other terms
 
 
 def fit(data: SignalData) -> Signal | None:
@@ -74,8 +75,9 @@ def _terms(catalogue: Catalogue, seed: int, threads: int) -> Sparse:
     weights /= np.linalg.norm(weights, axis=1, keepdims=True) + 1e-12
     near = weights > 0
     marks = Sparse(starts_of(near.sum(axis=1)), columns[near], landmarks.shape[1], weights[near])
-    both = hstack([catalogue.terms.to_scipy(), marks.to_scipy()])
-    return Sparse.from_scipy(both * (0.5**0.5 if len(catalogue.terms.columns) else 1))
+    share = _LANDMARK_SHARE if len(catalogue.terms.columns) else 1e3
+    both = hstack([catalogue.terms.to_scipy(), share * marks.to_scipy()])
+    return Sparse.from_scipy(both / np.hypot(1, share))
 
 
 def _heaviest(matrix: Sparse, column_weights: Array, most: Array, threads: int) -> Sparse:
@@ -104,7 +106,7 @@ def _regressed(
     terms: Sparse, catalogue: Catalogue, wanted: Floats, users: Floats, threads: int
 ) -> Floats:
     """What a ridge regression on each item's description gives for ``wanted``."""
-    numbers = np.hstack([0.3 * catalogue.dense, catalogue.vectors])
+    numbers = np.hstack([0.3 * catalogue.dense, 0.5 * catalogue.vectors])
     numbers = embed(numbers, len(terms), padded(numbers.shape[1]))
     taught = np.flatnonzero(catalogue.described & (users > 0))
     taught = np.sort(taught[np.argsort(-users[taught], kind="stable")[:_MOST_TAUGHT]])

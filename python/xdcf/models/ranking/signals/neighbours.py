@@ -28,9 +28,9 @@ _LINKS: Final = 100
 _SECOND_LINKS: Final = 50
 _FOLLOWED: Final = 25  # of each item's links, in the second step
 # A link is divided by these powers of the counts of its user, its source and its target.
-_USER_POWER: Final = 0.5
-_SOURCE_POWER: Final = 0.75
-_TARGET_POWER: Final = 0.4
+_USER_POWER: Final = 0.7
+_SOURCE_POWER: Final = 0.6
+_TARGET_POWER: Final = 0.3
 _RECENT: Final = Weighting(0.3, per_event=0.05, per_span=5)
 
 # The additions that all rows together may take for each event, and the least for one row.
