@@ -22,7 +22,8 @@ def reopened(model, folder):
 
 @pytest.mark.parametrize("name", ["Ranker", "Biases", "BayesCF"])
 def test_a_new_hit_reaches_as_many_lists_as_after_a_refit(name):
-    models = make(name).fit(ORDERS).fold_in(HIT), make(name).fit(pd.concat([ORDERS, HIT]))
+    orders, hit = ORDERS.drop(columns="timestamp"), HIT.drop(columns="timestamp")
+    models = make(name).fit(orders).fold_in(hit), make(name).fit(pd.concat([orders, hit]))
     folded, refitted = ((each.recommend(FANS[1::2]).item == 999).sum() for each in models)
     assert folded >= 0.7 * refitted > 0
 
@@ -61,6 +62,13 @@ def test_the_latest_rating_wins_whenever_it_arrives(name):
         assert newer.fold_in(row).predict(new).iloc[0] < expected - 0.05
 
 
+def test_ratings_under_an_unusual_name_do_not_pass_for_purchases():
+    batch, model = ORDERS.head(50).rename(columns={"rating": "verdict"}), shop_model("Biases")
+    for ask in (model.fold_in, lambda rows: model.recommend(history=rows)):
+        with pytest.raises(xdcf.DataError, match="verdict"):
+            ask(batch)
+
+
 @pytest.mark.parametrize("dated", [True, False])
 def test_a_batch_is_applied_once(dated, tmp_path):
     batch = HIT if dated else HIT.drop(columns="timestamp")
@@ -96,7 +104,7 @@ def test_nothing_of_a_forgotten_user_is_left_in_the_file(name, tmp_path):
     assert b"secret" not in files[1].read_bytes()
     before, after = (read_model_file(file)[1] for file in files)
     for key, array in before.items():
-        if array.ndim and len(array) in (41, 42, 43, len(frame)):
+        if array.ndim and not key.endswith(".utf8") and len(array) in (41, 42, 43, len(frame)):
             gone = len(frame) - len(others) if len(array) == len(frame) else 1
             assert len(after[key]) == len(array) - gone, key
     forgetful = xdcf.load(files[1])

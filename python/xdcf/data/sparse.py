@@ -84,9 +84,7 @@ class Sparse:
 
     def times(self, dense: Floats, threads: int) -> Floats:
         """The product with a dense matrix, whose width must be a multiple of 8."""
-        if self.values is None:
-            return _core.sum_rows(self.starts, self.columns, dense, threads)
-        return self.to_scipy() @ dense
+        return _core.sum_rows(self.starts, self.columns, dense, threads, self.values)
 
     def _pick(self, starts: Offsets, entries: Array) -> Self:
         values = None if self.values is None else self.values[entries]

@@ -157,7 +157,7 @@ class RatingModel(Recommender[P]):
         self, pairs: Any, history: Any, unknown: Unknown
     ) -> tuple[Self, Pairs, "pd.Index[Any] | None"]:
         """The model that answers for these pairs, their codes in it, and the caller's labels."""
-        index, table = self.index, read_table(pairs, holds="pairs")
+        index, table = self.index, read_table(pairs, "pairs")
         codes = index.encode(table)
         asked = {"user": (table.user, codes.user), "item": (table.item, codes.item)}
         if history is None:
@@ -168,7 +168,8 @@ class RatingModel(Recommender[P]):
                 f"{type(self).__name__} has no {option('history')} for predictions: it cannot take "
                 "new ratings without a refit. BayesCF, CFMPM and TLMPM can."
             )
-        past = History.of(self._fitted, history, None, NO_DOMAIN, self._threads)
+        ratings = read_table(history, "ratings")
+        past = History.of(self._fitted, ratings, None, NO_DOMAIN, self._threads)
         domain = codes.domain
         if index.shared == "items":  # the user places the pair, and may be in the history alone
             domain = index.domain_codes(table.domain, len(table))

@@ -33,7 +33,7 @@ def fold_in(
     fitted: Fitted[Any], source: Any, features: dict[Role, Features], threads: int
 ) -> Fitted[Any]:
     """``fitted`` must have all its parts built."""
-    table = _NO_EVENTS if source is None else read_table(source, holds="events")
+    table = _NO_EVENTS if source is None else read_new(fitted, source)
     notes = []
     if len(table) and was_applied(fitted, table):
         notes.append(f"These {len(table):,} events are in the model already, and were skipped.")
@@ -87,6 +87,11 @@ def with_events(
         learned = learned.refit(_groups(index, rows, late, by_item=True), threads)
         learned = learned.refit(raters, threads)
     return replace(fitted, learned=learned)
+
+
+def read_new(fitted: Fitted[Any], source: Any, **options: Any) -> Table:
+    """New rows, read as the model's ``fit`` would: no ratings may pass for purchases unnoticed."""
+    return read_table(source, "events" if fitted.taught is None else None, **options)
 
 
 def takes_ratings(fitted: Fitted[Any]) -> Mask:

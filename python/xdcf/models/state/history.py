@@ -7,14 +7,13 @@ import numpy as np
 
 from xdcf.arrays import UNKNOWN, Codes, Domains, lookup
 from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
-from xdcf.data.reading.api import read_table
 from xdcf.data.reading.side_tables import is_table, read_ids
 from xdcf.data.table import Table
 from xdcf.errors import SettingError
 from xdcf.models.ranking.histories import Histories
 from xdcf.models.state.evidence import histories_of
 from xdcf.models.state.fitted import Fitted
-from xdcf.models.state.folding import takes_ratings, with_events
+from xdcf.models.state.folding import read_new, takes_ratings, with_events
 
 # The name in results of someone who is given as nothing but a basket.
 VISITOR: Final = "visitor"
@@ -38,7 +37,7 @@ class History:
         ``domain`` is the one asked about. Where users are not shared, it is also theirs.
         """
         index, is_basket = fitted.index, not (isinstance(source, str) or is_table(source))
-        table = _basket(source, asked) if is_basket else read_table(source, "events", guests=())
+        table = _basket(source, asked) if is_basket else read_new(fitted, source, guests=())
         pairs = index.encode(table, NO_DOMAIN if index.users.shared else domain)
         users, user = Entities.encode(
             table.user, pairs.domain, len(index.domains), index.users.shared
@@ -65,7 +64,7 @@ class History:
         """
         involved, codes = np.unique(users, return_inverse=True)
         order = self.codes.argsort()
-        place = lookup(order, np.searchsorted(self.codes, involved, sorter=order))
+        place = lookup(order, self.codes.searchsorted(involved, sorter=order), UNKNOWN)
         place[lookup(self.codes, place, UNKNOWN) != involved] = UNKNOWN
 
         everyone = fitted.index.users
