@@ -1,8 +1,8 @@
 """The model for purchases and clicks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Final, Literal
 
 from xdcf.errors import SettingError, column_option, option
 from xdcf.models.abilities import Abilities
@@ -11,6 +11,13 @@ from xdcf.models.ranking.signals import SIGNALS
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import setting
 from xdcf.models.state.fitted import Fitted
+
+_BLENDS: Final = {
+    "time": "Their blend was learned on the latest stretch of time.",
+    "last": "Their blend was learned on each user's last event.",
+    "random": "Their blend was learned on events held out at random.",
+    "none": "",
+}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -53,6 +60,12 @@ class Ranker(Recommender[Learned]):
     def _ranking_options(self, cut: str) -> dict[str, Any]:
         holdout = cut if self.holdout == "auto" else self.holdout
         return super()._ranking_options(holdout) | {"signals": self._signal_names}
+
+    def _with_parts(self, fitted: Fitted[Learned], cut: str) -> Fitted[Learned]:
+        fitted = super()._with_parts(fitted, cut)
+        ranking = fitted.ranking.get()
+        chosen = f"Signals: {', '.join(ranking.signals)}. {_BLENDS[ranking.holdout]}"
+        return replace(fitted, notes=(*fitted.notes, chosen.strip()))
 
     def _fit_ranking(self, fitted: Fitted[Learned], cut: str, threads: int) -> Any:
         if self.holdout == "time" and fitted.evidence.get(threads).now is None:
