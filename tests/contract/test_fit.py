@@ -67,6 +67,14 @@ def test_a_fit_too_large_is_refused_before_it_starts(monkeypatch):
         xdcf.MF(factors=1024).fit({"user": codes, "item": codes % 9, "rating": codes % 5 + 1})
 
 
+def test_the_callers_arrays_may_change_once_the_fit_is_over(train):
+    columns = {name: train[name].to_numpy(copy=True) for name in ("user", "item", "rating")}
+    columns["timestamp"] = 1.7e9 + 1000.0 * np.arange(len(train))
+    expected, model = make("Biases").fit(columns).recommend(), make("Biases").fit(columns)
+    columns["rating"][:], columns["timestamp"][:] = 1, 0
+    assert model.recommend().equals(expected)
+
+
 @pytest.mark.parametrize("rows", [2, 7])
 def test_a_handful_of_ratings_is_enough(name, rows):
     frame = simulate(4, 4, 1, reviews=True).sample(rows, random_state=0)

@@ -85,8 +85,8 @@ def test_several_domains_are_listed_together(name):
 @pytest.mark.parametrize(
     ("filters", "message"),
     [
-        ({"allow": ["x"]}, "none of the 1 items in allow="),
-        ({"deny": {"user": [0], "item": ["x"]}}, "none of the 1 items in deny="),
+        ({"allow": ["x"]}, "none of the 1 item in allow="),
+        ({"deny": {"user": [0], "item": ["x"]}}, "none of the 1 item in deny="),
         ({"deny": {"user": ["u0"], "item": [1]}}, "none of the users in deny="),
         ({"allow": {"user": [1], "item": [1]}}, "no item for 1 of the users, such as '0'"),
         ({"allow": [1], "domain": "books"}, "No item that is allowed is in that domain"),
@@ -105,6 +105,19 @@ def test_a_basket_of_bare_ids_gets_its_clubs_items(name):
     assert set(listed.item) <= set(range(14, 63, 3))
     table = pd.DataFrame({"user": "zoe", "item": basket})
     assert model.recommend("zoe", 5, history=basket).equals(model.recommend(history=table, k=5))
+
+
+def test_an_empty_basket_gets_the_list_for_strangers(model):
+    expected = model.recommend("visitor", unknown="ignore")
+    assert model.recommend(history=[]).equals(expected)
+    assert model.recommend(0, history=[]).equals(model.recommend(0))
+    assert model.recommend(history=pd.DataFrame({"item": [4]})).equals(model.recommend(history=[4]))
+
+
+@pytest.mark.parametrize("query", [{"reasons": "no"}, {"users": [150]}, {"domains": (2,)}])
+def test_a_query_that_does_not_fit_the_model_is_refused(query):
+    with pytest.raises(xdcf.SettingError, match=next(iter(query))):
+        shop_model("Ranker").lists(xdcf.Query(**{"users": [0]} | query))
 
 
 def test_a_basket_adds_to_one_known_user(model, whole):

@@ -73,7 +73,7 @@ def test_ratings_under_an_unusual_name_do_not_pass_for_purchases():
 def test_a_batch_is_applied_once(dated, tmp_path):
     batch = HIT if dated else HIT.drop(columns="timestamp")
     once = reopened(shop_model("Ranker").fold_in(batch), tmp_path)
-    with pytest.warns(xdcf.XdcfWarning, match="25 events are in the model already"):
+    with pytest.warns(xdcf.XdcfWarning, match="25 events was already applied"):
         twice = once.fold_in(batch[::-1])
     assert len(twice.histories) == len(ORDERS) + 25
     assert len(once.fold_in(batch.assign(item=4)).histories) == len(ORDERS) + 50
@@ -131,6 +131,6 @@ def test_forgetting_leaves_other_lists_alone_and_names_its_mistakes():
     model = shop_model("Ranker")
     assert model.forget([0, 5]).recommend([1, 9]).equals(model.recommend([1, 9]))
     with pytest.warns(xdcf.XdcfWarning, match="1 unknown user, 'ann'"):
-        assert model.forget(["ann", "3"]).notes[0].startswith("Forgot 1 users")
+        assert model.forget(["ann", "3"]).notes[0].startswith("Forgot 1 user and")
     with pytest.raises(xdcf.DataError, match="all the model's users"):
         model.forget(range(150))

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -73,9 +73,9 @@ class Model(Settings, ABC, Generic[L]):
             cls.abilities |= Abilities(predicts_from_features=True)
         register(cls)
 
+    @abstractmethod
     def _fit(self, train: Training) -> L:
         """Learn from ratings as codes and stars, without changing ``self``."""
-        raise NotImplementedError
 
     def _memory_needed(self, train: Training) -> int:
         """About how many bytes ``_fit`` will take, so that too large a fit is refused at once."""
@@ -105,7 +105,7 @@ class Model(Settings, ABC, Generic[L]):
         has_features = item_features is not None or user_features is not None
         if has_features and not self.abilities.recommends:
             raise UnsupportedError(f"{type(self).__name__} takes no features; BayesCF does.")
-        with _within_memory(self):
+        with self._within_memory():
             inputs = Inputs.of(self._read(ratings), item_features, user_features, interactions)
             events = inputs.events
             _log.info("Fitting %r on %r", self, events)
@@ -115,9 +115,8 @@ class Model(Settings, ABC, Generic[L]):
             target = self.get_params().get("target")
             evidence = later(Evidence.of, events, target, inputs.items, inputs.users)
             fitted = Fitted(recipe, events.index, evidence, learned, taught, notes=inputs.notes)
-            self._hold(
-                recipe._with_parts(fitted, "auto" if events.cut is None else events.cut.method)
-            )
+            cut = "auto" if events.cut is None else events.cut.method
+            self._hold(recipe._with_parts(fitted, cut))
         return self
 
     def forget(self, users: Any, *, unknown: Unknown = "warn") -> Self:
@@ -174,7 +173,7 @@ class Model(Settings, ABC, Generic[L]):
     def _learn(self, inputs: Inputs) -> tuple[Any, Taught | None]:
         """What ``_fit`` learns from the ratings, and who and what they were of."""
         abilities = self.abilities
-        if not ((abilities.predicts or abilities.reads_reviews) and inputs.given.index.rated.any()):
+        if self.learned_type is Learned or not inputs.given.index.rated.any():
             return Learned(), None
         train = Training.of(inputs.given, self._threads, abilities.reads_reviews)
         if abilities.predicts_from_features:
@@ -185,9 +184,9 @@ class Model(Settings, ABC, Generic[L]):
                 for x in (inputs.users, inputs.items)
             ]
             train = replace(train, user_features=dense[0], item_features=dense[1])
-        require_memory(self._memory_needed(train), f"This fit of {type(self).__name__}", _TOO_LARGE)
         rated = np.diff(train.rows.starts) > 0, counts_of(train.rows.item, train.item_count) > 0
-        return self._fit(train), Taught.of(*rated)
+        with self._within_memory(self._memory_needed(train)):
+            return self._fit(train), Taught.of(*rated)
 
     def _with_parts(self, fitted: Fitted[L], cut: str) -> Fitted[L]:
         """The state with the parts that this kind of model adds, each built on first use.
@@ -198,9 +197,20 @@ class Model(Settings, ABC, Generic[L]):
 
     def _complete(self) -> Fitted[L]:
         """The state, with every part built."""
-        with _within_memory(self):
-            self._fitted.parts(self._threads)
+        self._fitted.parts(self._threads)
         return self._fitted
+
+    @contextmanager
+    def _within_memory(self, needed: int = 0) -> Iterator[None]:
+        """Refuse work that needs more bytes than are free, and name the cause if they run out."""
+        what = f"This fit of {type(self).__name__}"
+        require_memory(needed, what, _TOO_LARGE)
+        try:
+            yield
+        except MemoryLimitError:
+            raise
+        except MemoryError as error:
+            raise MemoryLimitError(f"{what} ran out of memory. {_TOO_LARGE}") from error
 
     def _hold(self, fitted: Fitted[Any]) -> None:
         self._state, self.abilities = fitted, type(self).abilities
@@ -239,17 +249,6 @@ class Model(Settings, ABC, Generic[L]):
             if reason is None:
                 return object.__getattribute__(self, name)
             raise UnsupportedError(f"{type(self).__name__} {reason}.")
-
-
-@contextmanager
-def _within_memory(model: Model[Any]) -> Iterator[None]:
-    try:
-        yield
-    except MemoryLimitError:
-        raise
-    except MemoryError as error:
-        name = type(model).__name__
-        raise MemoryLimitError(f"This fit of {name} ran out of memory. {_TOO_LARGE}") from error
 
 
 def learned_from(source: Any, fresh: Model[L], taker: str) -> L:

@@ -1,6 +1,5 @@
 """The contract of every model of ratings: predictions, distributions, and lists that weigh them."""
 
-from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
@@ -132,10 +131,6 @@ class RatingModel(Recommender[P]):
             chances = spread[:, :-1]
         return self._blanked(chances, pairs)
 
-    @abstractmethod
-    def _fit(self, train: Training) -> P:
-        """Learn from ratings as codes and stars, without changing ``self``."""
-
     def _refit(self, train: Training, learned: P) -> P:
         """Fit again on part of the rows. A model with a ``source`` reuses what it carried over."""
         return self._fit(train)
@@ -195,7 +190,8 @@ class RatingModel(Recommender[P]):
     def _fit_link(self, fitted: Fitted[P], threads: int) -> Link:
         kept, held = Training(fitted.index, fitted.ratings(threads)).hold_out(self.seed)
         pairs = held.rows.pairs()
-        scores = self._refit(kept, fitted.learned).score(pairs, threads)
+        with self._within_memory():
+            scores = self._refit(kept, fitted.learned).score(pairs, threads)
         return Link.fit(fitted.index, scores, held.levels(), pairs.domain)
 
     def _with_parts(self, fitted: Fitted[P], cut: str) -> Fitted[P]:

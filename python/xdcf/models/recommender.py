@@ -143,6 +143,7 @@ class Recommender(Model[L]):
     def lists(self, query: Query) -> Lists:
         """Answer a ``query``. It warns of nothing: the result carries what was unknown."""
         fitted, own = self._fitted, query
+        query.check_codes(fitted.index)
         if query.history is not None:
             fitted, users = query.history.view(fitted, query.users, self._threads)
             own = replace(query, users=users, history=None)
@@ -209,7 +210,8 @@ class Recommender(Model[L]):
             user_features: The same for users.
         """
         features = read_all_features(item_features, user_features)
-        return self._over(folding.fold_in(self._complete(), ratings, features, self._threads))
+        with self._within_memory():
+            return self._over(folding.fold_in(self._complete(), ratings, features, self._threads))
 
     def fit_ranker(self) -> Self:
         """Fit the ranking behind a rating model's lists now, and return the model.
@@ -322,10 +324,14 @@ class Recommender(Model[L]):
         return lists
 
     def _with_parts(self, fitted: Fitted[L], cut: str) -> Fitted[L]:
-        fitted = replace(fitted, ranking=later(self._fit_ranking, fitted, cut))
+        fitted = replace(fitted, ranking=later(self._fit_within_memory, fitted, cut))
         if self.abilities.fits_events:  # the ranking is then the fit, and may fail as one
             self._ranking(fitted)
         return fitted
+
+    def _fit_within_memory(self, fitted: Fitted[L], cut: str, threads: int) -> Any:
+        with self._within_memory():
+            return self._fit_ranking(fitted, cut, threads)
 
     def _ranking(self, fitted: Fitted[L]) -> Any:
         return fitted.ranking.get(self._threads)

@@ -17,6 +17,7 @@ from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, SettingError, option
 from xdcf.models.ranking.query import LENGTHS, Cap
 from xdcf.models.state.fitted import Fitted
+from xdcf.wording import counted
 
 
 @dataclass
@@ -41,8 +42,9 @@ class Filters:
         rows, items = codes_of(index, "item", table)
         if len(table.ids) and not len(items):
             self.notes.append(
-                f"The model has none of the {len(table.ids.names):,} items in {option(name)}, such "
-                f"as {_first(table.ids)!r}. Its own IDs look like {index.items.names[0].as_py()!r}."
+                f"The model has none of the {counted(len(table.ids.names), 'item')} in "
+                f"{option(name)}, such as {_first(table.ids)!r}. Its own IDs look like "
+                f"{index.items.names[0].as_py()!r}."
             )
         if table.user is None:
             kept = np.full(len(index.items), name == "deny")

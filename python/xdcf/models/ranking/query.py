@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Mask
 from xdcf.data.ids import IdColumn
+from xdcf.data.index import Index
 from xdcf.data.sparse import Sparse
 from xdcf.errors import SettingError, option, warn
 from xdcf.models.settings import Rule
@@ -19,6 +20,7 @@ Order: TypeAlias = Literal["relevance", "rating"]
 
 ORDERS: Final = Rule(choices=get_args(Order))
 LENGTHS: Final = Rule(int, low=1, high=1_000_000)
+_SWITCHES: Final = Rule(bool)
 
 
 class Cap(NamedTuple):
@@ -58,10 +60,22 @@ class Query:
     def __post_init__(self) -> None:
         LENGTHS.check("k", self.k)
         ORDERS.check("by", self.by)
+        for name in ("exclude_seen", "reasons", "ratings", "explain"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                _SWITCHES.check(name, value)
+        object.__setattr__(self, "users", np.ascontiguousarray(self.users, np.int32))
         if self.reasons and self.by == "rating":
             raise SettingError(
                 f"Lists with {option('by', 'rating')} have no reasons but the rating."
             )
+
+    def check_codes(self, index: Index) -> None:
+        """Refuse codes that stand for nothing in this ``index``."""
+        visitors = 0 if self.history is None else len(self.history.codes)
+        if self.users.max(initial=-1) >= len(index.users) + visitors:
+            raise SettingError("The query's users hold a code that the model lacks.")
+        if not all(0 <= code < len(index.domains) for code in self.domains):
+            raise SettingError("The query's domains hold a code that the model lacks.")
 
     def take(self, rows: Array) -> Self:
         """The same request for some of its users."""

@@ -11,6 +11,7 @@ from xdcf.models.ranking.signals import SIGNALS
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import setting
 from xdcf.models.state.fitted import Fitted
+from xdcf.models.training import Training
 
 _BLENDS: Final = {
     "time": "Their blend was learned on the latest stretch of time.",
@@ -43,6 +44,10 @@ class Ranker(Recommender[Learned]):
     signals: Sequence[str] | None = None
 
     abilities = Abilities(fits_events=True)
+
+    def _fit(self, train: Training) -> Learned:
+        """Ratings teach it nothing apart from its ranking."""
+        return Learned()
 
     def _check_settings(self) -> None:
         super()._check_settings()

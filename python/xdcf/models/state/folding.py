@@ -24,6 +24,7 @@ from xdcf.models.state.evidence import histories_of
 from xdcf.models.state.fitted import Fitted
 from xdcf.models.state.inputs import Role
 from xdcf.models.training import Groups, Rows
+from xdcf.wording import counted
 
 _log = logging.getLogger(__name__)
 _NO_EVENTS: Final = Table(IdColumn.repeated("none", 0), IdColumn.repeated("none", 0))
@@ -36,7 +37,9 @@ def fold_in(
     table = _NO_EVENTS if source is None else read_new(fitted, source)
     notes = []
     if len(table) and was_applied(fitted, table):
-        notes.append(f"These {len(table):,} events are in the model already, and were skipped.")
+        notes.append(
+            f"This batch of {counted(len(table), 'event')} was already applied, so it is skipped."
+        )
         warn(notes[0])
         table = _NO_EVENTS
     if not len(table) and not features:
@@ -58,7 +61,8 @@ def fold_in(
     is_described = "item" in features or events.review is not None
     ranking = fitted.recipe._update_ranking(fitted, old_items, is_described, threads)
     users, items = len(index.users) - len(before.users), len(index.items) - len(before.items)
-    notes.append(f"Added {len(table):,} events, {users:,} users and {items:,} items.")
+    added = counted(len(table), "event"), counted(users, "new user"), counted(items, "new item")
+    notes.append("Added {}, {} and {}.".format(*added))
     if new.stars is not None and fitted.taught and not isinstance(fitted.learned, Folding):
         notes.append("The ratings shape the lists. Predicted ratings learn from them at a fit.")
     _log.info(" ".join(notes))

@@ -9,6 +9,7 @@ from xdcf.arrays import UNKNOWN, Mask
 from xdcf.errors import DataError
 from xdcf.models.learned import Folding
 from xdcf.models.state.fitted import Fitted
+from xdcf.wording import counted
 
 
 def without_users(fitted: Fitted[Any], gone: Mask) -> Fitted[Any]:
@@ -25,5 +26,5 @@ def without_users(fitted: Fitted[Any], gone: Mask) -> Fitted[Any]:
         learned = learned.keep_users(taught.users[kept])
         users = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, UNKNOWN)
         taught = replace(taught, users=users, user_count=int(kept.sum()))
-    note = f"Forgot {int(gone.sum()):,} users and their {events:,} events."
+    note = f"Forgot {counted(int(gone.sum()), 'user')} and their {counted(events, 'event')}."
     return replace(fitted, learned=learned, taught=taught, notes=(note,))

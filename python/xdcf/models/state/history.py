@@ -4,19 +4,21 @@ from dataclasses import dataclass, replace
 from typing import Any, Final, Self
 
 import numpy as np
+import pyarrow as pa
 
 from xdcf.arrays import UNKNOWN, Codes, Domains, lookup
-from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
-from xdcf.data.reading.side_tables import is_table, read_ids
+from xdcf.data.ids import GUEST, NO_DOMAIN, Entities, IdColumn
+from xdcf.data.index import Index
+from xdcf.data.reading.side_tables import is_table, read_id_table
 from xdcf.data.table import Table
-from xdcf.errors import SettingError
+from xdcf.errors import SettingError, option
 from xdcf.models.ranking.histories import Histories
 from xdcf.models.state.evidence import histories_of
 from xdcf.models.state.fitted import Fitted
 from xdcf.models.state.folding import read_new, takes_ratings, with_events
 
 # The name in results of someone who is given as nothing but a basket.
-VISITOR: Final = "visitor"
+_VISITOR: Final = pa.array(["visitor"], pa.large_string())
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +38,18 @@ class History:
 
         ``domain`` is the one asked about. Where users are not shared, it is also theirs.
         """
-        index, is_basket = fitted.index, not (isinstance(source, str) or is_table(source))
-        table = _basket(source, asked) if is_basket else read_new(fitted, source, guests=())
-        pairs = index.encode(table, NO_DOMAIN if index.users.shared else domain)
-        users, user = Entities.encode(
-            table.user, pairs.domain, len(index.domains), index.users.shared
-        )
-        codes = len(index.users) + np.arange(len(users), dtype=np.int32)
-        if not (is_basket and asked is None):
-            known = pairs.user >= 0
-            codes[user[known]] = pairs.user[known]
+        index, usual = fitted.index, NO_DOMAIN if fitted.index.users.shared else domain
+        if _is_basket(source):
+            item = read_id_table(source, "item").ids
+            table = Table(IdColumn.repeated(GUEST, len(item)), item)
+            pairs, user = index.encode(table, usual), np.zeros(len(item), np.int32)
+            users, codes = _owner(index, asked, domain, pairs.domain)
+        else:
+            table = read_new(fitted, source, guests=())
+            pairs, shared = index.encode(table, usual), index.users.shared
+            users, user = Entities.encode(table.user, pairs.domain, len(index.domains), shared)
+            codes = len(index.users) + np.arange(len(users), dtype=np.int32)
+            codes[user[pairs.user >= 0]] = pairs.user[pairs.user >= 0]
         # An unknown item's row is left out, and may be on the scale of any domain.
         rated = (pairs.item >= 0) & takes_ratings(fitted)[pairs.domain]
         evidence = fitted.evidence.get(threads)
@@ -75,13 +79,29 @@ class History:
         return view, np.where(users < 0, UNKNOWN, codes).astype(np.int32)
 
 
-def _basket(items: Any, asked: IdColumn | None) -> Table:
-    item = read_ids(items, "item")
-    if asked is None:
-        return Table(IdColumn.repeated(VISITOR, len(item)), item)
-    if len(asked) != 1:
+def _is_basket(source: Any) -> bool:
+    """IDs alone, or a table of one column. A single string is a file's name."""
+    if is_table(source):
+        return getattr(source, "shape", ())[1:] == (1,)
+    return not isinstance(source, str)
+
+
+def _owner(
+    index: Index, asked: IdColumn | None, domain: int, domains: Domains
+) -> tuple[Entities, Codes]:
+    """The one user whose basket has items in these ``domains``, and that user's code."""
+    if asked is not None and len(asked) != 1:
         raise SettingError(
             f"A history of bare item IDs belongs to one user, not to {len(asked):,}. "
             "Give a table of user and item."
         )
-    return Table(asked.take(np.zeros(len(item), np.int32)), item)
+    home, code = np.array([domain], np.int16), np.array([len(index.users)], np.int32)
+    if asked is not None:
+        known = index.users.find(asked, home, "user", f"Pass {option('domain')}.")
+        code = known if known[0] >= 0 else code
+    if domain == NO_DOMAIN:
+        home[0] = domains[-1] if len(domains) else index.items.largest_domain
+    names, id_type = (
+        (_VISITOR, "text") if asked is None else (asked.names.take(asked.codes), asked.id_type)
+    )
+    return Entities(names, np.zeros(1, np.int32), home, True, id_type), code
