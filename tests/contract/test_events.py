@@ -1,5 +1,6 @@
 """Models of events, and events beside ratings."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import xdcf
 from tests.contract.registry import make
-from tests.contract.shop import CATALOGUE, DAY, ORDERS, START
+from tests.contract.shop import CATALOGUE, DAY, ORDERS, START, shop_model
 
 BOUGHT = ORDERS.drop(columns="rating")
 KINDS = BOUGHT.assign(event=np.where(np.arange(len(BOUGHT)) % 3 == 0, "view", "buy"))
@@ -121,3 +122,17 @@ def test_a_whole_new_domain_is_listed_by_its_catalogue():
     catalogue = CATALOGUE.assign(domain=np.where(CATALOGUE.item < 60, CATALOGUE.domain, "films"))
     listed = make("Ranker").fit(BOUGHT, item_features=catalogue).recommend(k=1, domain="films")
     assert (listed.item % 3 == listed.user % 3).mean() > 0.9
+
+
+def test_the_items_side_alone_serves_histories(tmp_path):
+    whole = shop_model("Ranker")
+    index = whole.index.narrowed(users=np.zeros(150, bool))[0]
+    evidence = whole._fitted.evidence.get().renumbered(np.zeros(0, np.int32))
+    parts = index, replace(evidence, items_only=True), whole._fitted.ranking.get()
+    xdcf.Ranker()._adopt(*parts).save(tmp_path / "model.xdcf")
+    model = xdcf.load(tmp_path / "model.xdcf")
+    assert model.recommend(history=ORDERS, reasons=True).equals(whole.recommend(reasons=True))
+    assert model.lists(model.query(1)).fallback.all()
+    for ask in (model.recommend, lambda: model.fold_in(ORDERS)):
+        with pytest.raises(xdcf.UnsupportedError, match="holds"):
+            ask()

@@ -246,6 +246,10 @@ class Recommender(Model[L]):
         self, ids: IdColumn | None, domains: tuple[int, ...], past: History | None
     ) -> tuple[IdColumn, Codes]:
         """The users asked about and their codes. If none are named, those of ``past``, or all."""
+        if ids is None and past is None and not len(self.index.users):
+            raise UnsupportedError(
+                f"This model holds no users. Give their events with {option('history')}."
+            )
         if ids is None:
             users = self.index.users if past is None else past.users
             places = np.arange(len(users), dtype=np.int32)

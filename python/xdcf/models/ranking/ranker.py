@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, Self
 
+from xdcf.data.index import Index
 from xdcf.errors import SettingError, column_option, option
 from xdcf.models.abilities import Abilities
 from xdcf.models.learned import Learned
+from xdcf.models.ranking.ranking import Ranking
 from xdcf.models.ranking.signals import SIGNALS
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import setting
+from xdcf.models.state.deferred import ready
+from xdcf.models.state.evidence import Evidence
 from xdcf.models.state.fitted import Fitted
 from xdcf.models.training import Training
 
@@ -68,9 +72,13 @@ class Ranker(Recommender[Learned]):
 
     def _with_parts(self, fitted: Fitted[Learned], cut: str) -> Fitted[Learned]:
         fitted = super()._with_parts(fitted, cut)
-        ranking = fitted.ranking.get()
-        chosen = f"Signals: {', '.join(ranking.signals)}. {_BLENDS[ranking.holdout]}"
-        return replace(fitted, notes=(*fitted.notes, chosen.strip()))
+        return replace(fitted, notes=(*fitted.notes, _choices(fitted.ranking.get())))
+
+    def _adopt(self, index: Index, evidence: Evidence, ranking: Ranking, *notes: str) -> Self:
+        """Become the model of a fit that was made elsewhere, such as on a cluster."""
+        fitted = Fitted(self.clone(), index, ready(evidence), Learned(), None)
+        self._hold(replace(fitted, ranking=ready(ranking), notes=(*notes, _choices(ranking))))
+        return self
 
     def _fit_ranking(self, fitted: Fitted[Learned], cut: str, threads: int) -> Any:
         if self.holdout == "time" and fitted.evidence.get(threads).now is None:
@@ -79,3 +87,7 @@ class Ranker(Recommender[Learned]):
                 f"timestamp column. Name one with {column_option('timestamp')}, or leave it out."
             )
         return super()._fit_ranking(fitted, cut, threads)
+
+
+def _choices(ranking: Ranking) -> str:
+    return f"Signals: {', '.join(ranking.signals)}. {_BLENDS[ranking.holdout]}".strip()

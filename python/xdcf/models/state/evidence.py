@@ -41,6 +41,7 @@ class Evidence:
     items: Catalogue | None = None
     users: Catalogue | None = None
     batches: Offsets = field(default_factory=lambda: np.zeros(0, np.int64))  # folded in, as hashes
+    items_only: bool = False  # the users' events were too many to keep, so there are no users
 
     @classmethod
     def of(

@@ -14,7 +14,7 @@ from xdcf.data.reading.api import read_table
 from xdcf.data.reading.side_tables import Features
 from xdcf.data.table import Table
 from xdcf.data.widening import Newcomers, widen
-from xdcf.errors import DataError, option, warn
+from xdcf.errors import DataError, UnsupportedError, option, warn
 from xdcf.models.learned import Folding
 from xdcf.models.ranking.histories import Histories
 from xdcf.models.state import inputs
@@ -34,6 +34,11 @@ def fold_in(
     fitted: Fitted[Any], source: Any, features: dict[Role, Features], threads: int
 ) -> Fitted[Any]:
     """``fitted`` must have all its parts built."""
+    if fitted.evidence.get().items_only:
+        raise UnsupportedError(
+            "This model holds the items' side alone, and an update needs the earlier events too. "
+            "Fit it again."
+        )
     table = _NO_EVENTS if source is None else read_new(fitted, source)
     notes = []
     if len(table) and was_applied(fitted, table):
