@@ -39,13 +39,13 @@ double epoch(const Parameters<float>& model, const Rates& rates, Span<const floa
              Span<const float> item_factors, BlockGrid& grid, std::uint64_t seed, int number,
              const Workers& workers);
 
-// Descends on each of `rows` by itself while the other side stands still. `rows` are users, and
+// Descends on each of `rows` by itself while the other side stays fixed. `rows` are users, and
 // the columns of `rated` the model's items, or the other way round. Rates fall by `decay` an epoch.
 void fit_rows(const Parameters<const float>& model, bool rows_are_users, Matrix<float> rows,
               Span<const float> factors, Sparse rated, Span<const float> values, Rates rates,
               int epochs, float decay, std::uint64_t seed, const Workers& workers);
 
-// An unknown user or item stands at rest. `most_probable` takes each dimension's most probable
+// An unknown user or item is at rest. `most_probable` takes each dimension's most probable
 // level in place of its expectation.
 void score(const Parameters<const float>& model, bool most_probable, Span<const float> resting_user,
            Span<const float> resting_item, Span<const Code> users, Span<const Code> items,

@@ -49,7 +49,7 @@ class Rule:
 
 
 def setting(default: Any, kind: type = float, **rule: Any) -> Any:
-    """Declare a field of a model, with the keywords of ``Rule``."""
+    """Declare a field of a model, with its ``default``, its ``kind`` and ``Rule``'s keywords."""
     rule.setdefault("optional", default is None)
     return field(default=default, metadata={"rule": Rule(kind, **rule)})
 
@@ -59,11 +59,11 @@ class Settings:
     """scikit-learn's protocol, for a dataclass whose fields are its settings."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The settings, by name."""
+        """The settings, by name. ``deep`` is for scikit-learn, and changes nothing."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def set_params(self, **settings: Any) -> Self:
-        """Change settings for the next ``fit``."""
+        """Change these ``settings`` for the next ``fit``, and return the model."""
         known = self.get_params()
         for name in settings.keys() - known.keys():
             raise SettingError(

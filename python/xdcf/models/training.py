@@ -18,6 +18,11 @@ from xdcf.data.sparse import Sparse
 from xdcf.models.ranking.histories import Histories
 
 _BLOCK: Final = 1 << 16
+# Made-up ratings at the mean of all, which steady the mean of a domain that has few.
+_MEAN_PRIOR: Final = 5
+# A domain is large from this share of the ratings and this many. Chosen on the benchmarks' data.
+_LARGE_SHARE: Final = 0.2
+_LARGE_COUNT: Final = 10_000
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,7 @@ class Training:
             return np.array([overall], np.float32)
         totals = np.bincount(self.rows.domain, values, self.domain_count)
         counts = np.bincount(self.rows.domain, minlength=self.domain_count)
-        return ((totals + 5 * overall) / (counts + 5)).astype(np.float32)
+        return ((totals + _MEAN_PRIOR * overall) / (counts + _MEAN_PRIOR)).astype(np.float32)
 
     def take(self, keep: Mask) -> Self:
         """Some of the rows, under the same codes."""
@@ -184,4 +189,4 @@ def _sorted(
 
 def are_large(counts: Array) -> Mask:
     """Which domains, by their numbers of ratings, have enough to be modelled on their own."""
-    return counts >= max(0.2 * counts.sum(), 10_000)
+    return counts >= max(_LARGE_SHARE * counts.sum(), _LARGE_COUNT)

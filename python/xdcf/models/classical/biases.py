@@ -27,8 +27,9 @@ class LearnedBiases(Predictor):
 class Biases(RatingModel[LearnedBiases]):
     """r̂ = the domain's mean + a user offset + an item offset (Koren, 2008).
 
-    Each offset is the sum of its residuals over (its count + ``shrink``). By default the
-    shrinkage follows the data.
+    Settings:
+        shrink: Each offset is the sum of its residuals over (its count + ``shrink``). By default
+            it follows the data.
     """
 
     shrink: float | None = setting(None, search=(0.5, 50))

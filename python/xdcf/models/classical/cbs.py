@@ -89,9 +89,15 @@ class CBS(RatingModel[LearnedSmoothing]):
     """r̂ = r̄_u + Σ_v s_uv w_vi (r_vi − r̄_v) / Σ_v s_uv w_vi (Xue et al., 2005).
 
     k-means groups the users by correlation. A missing r_vi − r̄_v is the mean deviation of item i
-    in v's cluster, and weighs w = ``smoothing``; a real one weighs 1 − ``smoothing``. Neighbours
-    come from the clusters nearest the user, which hold ``preselect`` of all users. ``shrink``
-    ratings draw each user's mean toward the domain's, and each cluster's toward the item's.
+    in v's cluster.
+
+    Settings:
+        clusters, rounds: The number of clusters, and the most rounds of k-means.
+        neighbours: The number of users in the sum.
+        smoothing: The weight w of a filled rating. A real one weighs 1 − ``smoothing``.
+        preselect: Neighbours come from the nearest clusters that hold this share of all users.
+        shrink: So many ratings draw each user's mean toward the domain's, and each cluster's
+            toward the item's.
     """
 
     clusters: int = setting(20, int, low=1, high=MAX_CLUSTERS, search=(2, 50))

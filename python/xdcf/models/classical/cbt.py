@@ -36,8 +36,11 @@ class CBT(RatingModel[LearnedCBT]):
     ``source``, which need share nothing with the target. U and V put each target user and item in
     the cluster that fits its ratings best. Neighbours are then found and weighed as in ``CBS``.
 
-    Without a source, B comes from the target itself. ``codebook="random"`` draws it uniformly over
-    the scale, as a control.
+    Settings:
+        source: Anything that ``read`` takes. Without one, B comes from the target itself.
+        codebook: ``"random"`` draws B uniformly over the scale, as a control.
+        clusters, rounds: The number of clusters on each side, and the rounds that find them.
+        neighbours, smoothing, shrink: As in ``CBS``.
     """
 
     source: Any = field(default=None)

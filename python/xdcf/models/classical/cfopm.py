@@ -107,7 +107,9 @@ def _level_shares(train: Training) -> Doubles:
 class CFOPM_1(RatingModel[LearnedRasch]):
     """The rating-scale model: log(P_k / P_{k−1}) = B_u − D_i − F_k, and r̂ = Σ_k k·P_k.
 
-    It is fitted by likelihood, with an L2 ``penalty`` on B and D that follows the data by default.
+    Settings:
+        penalty: The L2 penalty on B and D in the likelihood. By default it follows the data.
+        rounds: Of Newton steps on all items and all users.
     """
 
     penalty: float | None = setting(None, low=1e-3, search=(0.2, 40))
@@ -136,8 +138,12 @@ class LearnedRaschNeighbours(Predictor):
 class CFOPM_2(RatingModel[LearnedRaschNeighbours]):
     """r̂ = E_ui + Σ_v s_uv (r_vi − E_vi) / (``damping`` + Σ_v s_uv).
 
-    E is ``CFOPM_1``'s expected rating.
-    Neighbours are chosen as in ``PCC``, by the correlation of the residuals r − E.
+    E is ``CFOPM_1``'s expected rating, and s_uv the correlation of the residuals r − E.
+
+    Settings:
+        penalty, rounds: As in ``CFOPM_1``.
+        neighbours, overlap: As in ``PCC``.
+        damping: Draws the correction toward 0 where the neighbours are few or far.
     """
 
     penalty: float | None = setting(None, low=1e-3, search=(0.2, 40))

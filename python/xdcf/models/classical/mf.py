@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Final, Self
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,11 @@ from xdcf.models.settings import setting
 from xdcf.models.storage.shapes import Sizes, shaped
 from xdcf.models.training import Training
 from xdcf.runtime import progress
+
+# Small data gets more epochs, up to about so many steps. Chosen on the benchmarks' data sets.
+_STEPS: Final = 1_500_000
+_FEWEST_EPOCHS: Final = 20
+_MOST_EPOCHS: Final = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +48,15 @@ class LearnedMF(Predictor):
 class MF(RatingModel[LearnedMF]):
     """r̂ = the domain's mean + b_u + b_i + p_u·q_i (Koren, Bell and Volinsky, 2009).
 
-    Fitted on several domains that share users, it is cdMF. A row of factors with n ratings pays an
-    L2 penalty of ``prior`` + n × ``penalty``, and an offset pays ``shrink``, so that thin users and
-    items stay near the mean. The rate falls evenly from ``rate`` to a tenth of it, over 20
-    epochs by default, and up to 60 on small data.
+    Fitted on several domains that share users, it is cdMF.
+
+    Settings:
+        factors: The length of p and q.
+        epochs: By default 20, and up to 60 on small data.
+        rate: The first epoch's step size. It falls evenly to a tenth.
+        penalty, prior: A row of factors with n ratings pays an L2 penalty of
+            ``prior`` + n × ``penalty``, so that thin users and items stay near the mean.
+        shrink: The L2 penalty of an offset.
     """
 
     factors: int = setting(32, int, low=1, high=1024, search=[8, 16, 32, 64, 128])
@@ -74,7 +84,7 @@ class MF(RatingModel[LearnedMF]):
         items = self._start(counts_of(rows.item, train.item_count), offsets.item, rng)
         values = rows.stars - offsets.domain[rows.domain]
         grid = _core.BlockGrid(rows.starts, rows.item, values, train.item_count, 0, threads)
-        epochs = self.epochs or min(max(1_500_000 // len(rows), 20), 60)
+        epochs = self.epochs or min(max(_STEPS // len(rows), _FEWEST_EPOCHS), _MOST_EPOCHS)
         losses = np.linspace(self.rate, self.rate / 10, epochs)
         for epoch, rate in enumerate(progress(losses.tolist(), "MF")):
             loss = _core.factorisation_epoch(users, items, rate, grid, self.seed, epoch, threads)

@@ -121,9 +121,13 @@ class LearnedPCC(Predictor):
 class PCC(RatingModel[LearnedPCC]):
     """r̂ = r̄_u + Σ_v s_uv (r_vi − r̄_v) / Σ_v s_uv (Resnick et al., 1994).
 
-    The sum is over the item's raters with the highest positive s_uv, ``neighbours`` at most.
-    s_uv is Pearson's r over the n items that both users rated, times n / (n + ``overlap``).
-    A user's mean is drawn toward the domain's by ``shrink`` ratings.
+    The sum is over the item's raters with the highest positive s_uv.
+
+    Settings:
+        neighbours: The most raters in the sum.
+        overlap: s_uv is Pearson's r over the n items that both users rated, times
+            n / (n + ``overlap``).
+        shrink: A user's mean is drawn toward the domain's by so many ratings.
     """
 
     neighbours: int = setting(40, int, low=1, high=1_000_000, search=(10, 300))

@@ -22,11 +22,21 @@ from xdcf.models.training import Training
 from xdcf.runtime import progress
 
 _PUBLISHED_EPOCHS: Final = 20
-_USUAL_EPOCHS: Final = 14
-_MANY_ROWS: Final = 50_000
+# The search for the number of epochs. These were chosen on the benchmarks' data sets.
 _MOST_EPOCHS: Final = 40
+# From so many rows, factors that soon cut the held-out error to this share of the first epoch's
+# will not overfit. The search then ends, at the usual number of epochs or more.
+_MANY_ROWS: Final = 50_000
+_QUICK_GAIN: Final = 0.985
+_USUAL_EPOCHS: Final = 14
+# The first epochs can be flat while the factors grow away from zero. After them the search ends
+# when two epochs leave this share of the error, and at any time when it passes its least by this.
+_FLAT_EPOCHS: Final = 10
+_STALLED: Final = 0.9985
+_OVERFITTED: Final = 1.005
+
 _OFFSET_ROUNDS: Final = 4
-_SAMPLE: Final = 100_000
+_SAMPLE: Final = 100_000  # the rows from which the first thresholds are estimated
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,7 +61,11 @@ class Psychometric(RatingModel[Parameters]):
 
     @classmethod
     def as_published(cls, **settings: Any) -> Self:
-        """The paper's plain algorithm: no offsets, one penalty, one rating after another."""
+        """The paper's plain algorithm: no offsets, one penalty, one rating after another.
+
+        Args:
+            **settings: Any others of the model's.
+        """
         return cls(algorithm="published", **settings)
 
     @property
@@ -86,7 +100,7 @@ class Psychometric(RatingModel[Parameters]):
 
     @abstractmethod
     def _frozen_thresholds(self, level_count: int) -> Floats | None:
-        """The thresholds to hold still, or None to learn them."""
+        """The thresholds to hold fixed, or None to learn them."""
 
     def _memory_needed(self, train: Training) -> int:
         return 4 * self.dimensions * (2 * train.user_count + train.item_count) + 20 * len(train)
@@ -124,12 +138,10 @@ class Psychometric(RatingModel[Parameters]):
         del kept
         for model in progress(islice(descent, _MOST_EPOCHS), "Validating"):
             errors.append(np.square(model.score(pairs, self._threads) - held.rows.stars).mean())
-            # Factors that gain this quickly on many rows will not overfit, so the rest is spared.
-            if len(train) >= _MANY_ROWS and errors[-1] < 0.985 * errors[0]:
+            if len(train) >= _MANY_ROWS and errors[-1] < _QUICK_GAIN * errors[0]:
                 return max(_USUAL_EPOCHS, 2 * len(errors))
-            # The first epochs can be flat while the factors grow away from zero.
-            stalled = len(errors) >= 10 and errors[-1] > 0.9985 * errors[-3]
-            if stalled or errors[-1] > 1.005 * min(errors):
+            stalled = len(errors) >= _FLAT_EPOCHS and errors[-1] > _STALLED * errors[-3]
+            if stalled or errors[-1] > _OVERFITTED * min(errors):
                 break
         return max(int(np.argmin(errors)) + 1, 2)
 

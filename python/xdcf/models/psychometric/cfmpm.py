@@ -30,6 +30,7 @@ class CFMPM(Psychometric):
         estimate: E_l is the ``"expectation"`` or, in predictions only, the ``"mode"``.
         combine: the weighted ``"sum"`` over dimensions, their ``"max"`` or their ``"min"``.
         freeze_thresholds: ``"zero"`` (the paper's CFMPM_L), or one value for each level.
+        algorithm: ``"adaptive"``, or ``"published"``, which ``as_published()`` sets.
         epochs: chosen on held-out training rows unless given; 20 as published.
         learning_rate, weight_rate, threshold_rate: multiply the rates of B and D, of w and of F.
         regularization: multiplies the L2 penalty.

@@ -13,11 +13,13 @@ from xdcf.models.psychometric.thresholds import resample
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TLMPM(Psychometric):
-    """CFMPM with its thresholds learned in another domain, and held still in this one.
+    """CFMPM with its thresholds learned in another domain, and held fixed in this one.
 
-    The domains need share no user and no item (section 2.2 of the TLMPM paper). ``source`` is
-    anything that ``read`` takes, or a fitted ``CFMPM``. If its scale has other levels, its curve of
-    log P is resampled along the target's. The other settings are ``CFMPM``'s.
+    The domains need share no user and no item (section 2.2 of the TLMPM paper).
+
+    Settings, beside those of ``CFMPM``:
+        source: Anything that ``read`` takes, or a fitted ``CFMPM``. If its scale has other levels,
+            its curve of log P is resampled along the target's.
     """
 
     source: Any = None

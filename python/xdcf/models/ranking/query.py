@@ -78,13 +78,13 @@ class Query:
             raise SettingError("The query's domains hold a code that the model lacks.")
 
     def take(self, rows: Array) -> Self:
-        """The same request for some of its users."""
+        """The same request for the users in these ``rows``."""
         ids = None if self.ids is None else self.ids.take(rows)
         allow, deny = (None if x is None else x.rows(rows) for x in (self.allow, self.deny))
         return replace(self, users=self.users[rows], ids=ids, allow=allow, deny=deny)
 
     def chunks(self, entries: int = 1 << 18) -> Iterator[Self]:
-        """This query in one part or more, each with about so many entries in its lists."""
+        """This query in one part or more, each with about so many ``entries`` in its lists."""
         step = max(entries // self.k, 1)
         for start in range(0, max(len(self.users), 1), step):
             yield self.take(np.arange(start, min(start + step, len(self.users))))

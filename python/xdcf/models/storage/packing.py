@@ -95,7 +95,7 @@ def _widen(stored: Array, dtype: str, kind: Any) -> Array:
     declared = get_args(kind)[-1]
     (declared,) = get_args(declared) or (declared,)
     if declared is not Any and np.dtype(declared).name != dtype:
-        raise TypeError(f"an array of {dtype} stands where {declared.__name__} belongs")
+        raise TypeError(f"an array of {dtype} is where {declared.__name__} belongs")
     if stored.dtype.name != dtype and stored.dtype.name not in _NARROWED[dtype]:
         raise TypeError(f"an array of {dtype} is stored as {stored.dtype}")
     return np.require(stored, dtype, "A")
