@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,7 +40,7 @@ def test_related_domains_help_the_newcomers_and_the_control_does_not():
     assert row.control_high < row.low
     assert row.percent == pytest.approx(100 * row.gain / row.alone)
     assert list(found.answers.of) == ["lists", "ratings"]
-    assert "Predicted ratings: adding books helps. Fit together." in found.summary
+    assert re.search("Predicted ratings: adding books helps. .* Fit together.$", found.summary)
     assert f"{row.percent:.0f}% more accurate for users with no music ratings" in found.summary
     assert str(found).startswith("Verdict: helps")
 

@@ -147,7 +147,10 @@ def _read(model: Any, test: Any, domain: str | None = None) -> tuple[Table, Even
     """The test rows as given, under codes of their own, and in the model's codes."""
     if not isinstance(model, Recommender):
         raise UnsupportedError(f"{type(model).__name__} is not one of xdcf's recommenders.")
-    index, table = model.index, read_table(test, holds=None if model.abilities.predicts else "events")
+    index, table = (
+        model.index,
+        read_table(test, holds=None if model.abilities.predicts else "events"),
+    )
     if len(table) == 0:
         raise DataError("The test set has no rows.")
     known = index.encode(table, NO_DOMAIN if domain is None else index.domain_code(domain))

@@ -10,7 +10,7 @@ from typing import Any, Final
 import pandas as pd
 
 from xdcf.data.reading.api import read_ratings_or_events
-from xdcf.errors import DataError, SettingError
+from xdcf.errors import DataError, SettingError, advice
 from xdcf.evaluation.list_scoring import ListRules
 from xdcf.evaluation.models_compared import Compared, checked, name_of
 from xdcf.evaluation.own_model import OwnModel
@@ -103,7 +103,8 @@ def tune(
     ranges = search_space(model, space)
     if not ranges:
         raise SettingError(
-            f"{name_of(model)} has no setting left to search. Name some with space=."
+            f"{name_of(model)} has no setting left to search. "
+            + advice("Name some with space=.", "Only those at their defaults are searched.")
         )
     if metric is None:
         metric = "rmse" if holds_ratings(data, domain) and model.abilities.predicts else "ndcg"

@@ -43,8 +43,8 @@ def examples(
     return Section(
         "What users would see",
         f"The top of a few users' lists for {target}. A tick marks an item that the user really "
-        "chose, which was hidden from the model. These users were drawn at random, and any one of "
-        "them may gain or lose: the answer above rests on all the users tested.",
+        "chose, which was hidden from the model. Each is typical: their lists changed about as "
+        "much as those of others like them. The answer above rests on all the users tested.",
         cards=cards,
     )
 

@@ -22,7 +22,7 @@ from xdcf.evaluation.pool import pool
 from xdcf.evaluation.side_data import SideData
 from xdcf.evaluation.splitting import are_dated_events, holds_ratings, moment_of
 from xdcf.evaluation.transfer.arms import Arm, arm_of
-from xdcf.evaluation.transfer.examples import example_lists, example_users, examples_of
+from xdcf.evaluation.transfer.examples import drawn_users, example_lists, examples_of
 from xdcf.evaluation.transfer.result import TransferReport
 from xdcf.evaluation.transfer.sources import (
     Source,
@@ -51,7 +51,7 @@ class _Plan:
     target: str
     sources: list[Source]
     folds: list[Trial]
-    shown: Codes  # the users whose lists the first fold keeps
+    drawn: Codes  # the users whose lists the first fold keeps
     seed: int
 
 
@@ -207,7 +207,7 @@ def _plan(
             f"No shared user has an event in {target!r} from {moment_of(splits[0])} on."
         )
     folds = [Trial(split, scoring, side) for split in splits]
-    return _Plan(model, target, sources, folds, example_users(folds[0], tested, seed), seed)
+    return _Plan(model, target, sources, folds, drawn_users(folds[0], tested, seed), seed)
 
 
 def _run(plan: _Plan, task: tuple[int, Arm, int], threads: int) -> _Fit:
@@ -218,11 +218,11 @@ def _run(plan: _Plan, task: tuple[int, Arm, int], threads: int) -> _Fit:
         arm, plan.sources[place], plan.target, plan.model, train, side, plan.seed + fold
     )
     fitted, seconds = trial.fit(model, train, side, fold, threads)
-    shows = fold == 0 and arm != Arm.CONTROL and trial.scoring.of_lists and len(plan.shown)
+    shows = fold == 0 and arm != Arm.CONTROL and trial.scoring.of_lists and len(plan.drawn)
     return _Fit(
         trial.measure(fitted, seconds),
         getattr(fitted, "domain_correlation", None) if len(train.domains) > 1 else None,
-        example_lists(fitted, trial, plan.shown, plan.target) if shows else None,
+        example_lists(fitted, trial, plan.drawn, plan.target) if shows else None,
     )
 
 
@@ -239,9 +239,6 @@ def _report(
         plan.seed,
     )
     shown = {"alone": (0, Arm.ALONE), "together": (len(plan.sources) - 1, Arm.TOGETHER)}
-    lists = {
-        name: fit.lists for name, key in shown.items() if (fit := fits[key][0]).lists is not None
-    }
     learned = [fit.correlation for fit in fits[shown["together"]] if fit.correlation is not None]
     first, diagnosed = plan.folds[0], {name: outcomes[key] for name, key in shown.items()}
     return TransferReport(
@@ -252,7 +249,7 @@ def _report(
         tested_from=moment_of(first.split),
         answers=answers,
         table=table,
-        examples=examples_of(first, plan.shown if lists else plan.shown[:0], plan.target, lists),
+        examples=examples_of(first, plan.target, *(fits[key][0].lists for key in shown.values())),
         overlap=overlap,
         correlation=sum(learned[1:], learned[0]) / len(learned) if learned else None,
         calibration=calibration_of(diagnosed),

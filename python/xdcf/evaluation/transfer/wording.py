@@ -38,8 +38,9 @@ class Wording:
         return name if name == ALL and not self.several_sources else _NAMES.get(name, name)
 
     def users(self, group: str) -> str:
-        counted = "ratings" if self.unit == "ratings" else "items"
-        return f"users with {_COUNTS[group]} {self.target or 'target'} {counted}"
+        if self.unit == "ratings":
+            return f"users with {_COUNTS[group]} {self.target or 'target'} ratings"
+        return f"users with {_COUNTS[group]} items in {self.target or 'the target'}"
 
     def answer(self, answer: Any, groups: pd.DataFrame) -> str:
         """One row of a report's ``answers``, whose ``groups`` are rows of its table."""
@@ -62,23 +63,24 @@ class Wording:
             advice = "Fit together for the users who gain, and apart for those who lose."
         elif answer.finding == NO_GAIN:
             finding, advice = f"{NO_GAIN} from adding {source}", "Fit apart."
-            facts += f" A gain of {worth:g}% would be worth having."
+            if answer.percent_high < worth:
+                facts += f" It would take a gain of {worth:g}% to be worth the trouble."
         else:
             finding, advice = f"{TOO_LITTLE} whether adding {source} helps", self._more(answer)
             facts = f"They seem {overall}."
         if answer.finding in (NO_GAIN, TOO_LITTLE) and (groups["percent_low"] > trivial).any():
-            facts += " What some users gain is not clearly more than shuffled data gives them."
-        return f"{subject}: {finding}. {advice} {facts}"
+            facts += " What users gain is not clearly more than shuffled data gives them."
+        return f"{subject}: {finding}. {facts} {advice}"
 
     def _more(self, answer: Any) -> str:
         if not np.isfinite(answer.more_data):
-            return f"Bring more data: some hundreds of users, where {answer.users:,} were tested."
+            return f"Bring more data: some hundreds of users ({answer.users:,} were tested)."
         needed = answer.more_data * self.folds / MOST_FOLDS
         if needed <= 1 and self.folds < MOST_FOLDS:
-            return f"Bring more data: {option('folds', MOST_FOLDS)} tests more users, and may do."
+            return f"Bring more data: {option('folds', MOST_FOLDS)} tests more, and may be enough."
         times = _rounded_up(max(needed, 2))
         return (
-            f"Bring more data: about {times:,} times as many users as the {answer.users:,} tested."
+            f"Bring more data: about {times:,} times as many users ({answer.users:,} were tested)."
         )
 
 
