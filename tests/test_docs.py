@@ -45,6 +45,15 @@ def write_files(folder):
     simulate(seed=1).to_csv(folder / "movies.csv", index=False)
     ratings[["user", "item"]][::100].to_csv(folder / "pairs.csv", index=False)
 
+    kinds = ratings.rating.gt(2).map({True: "buy", False: "view"})
+    orders = ratings.drop(columns=["rating", "review"]).assign(event=kinds).sort_values("timestamp")
+    orders[:-100].to_csv(folder / "orders.csv", index=False)
+    orders[-100:].to_csv(folder / "today.csv", index=False)
+    products = ratings[["item"]].drop_duplicates(ignore_index=True)
+    products["title"] = "Number " + products["item"]
+    products["brand"] = [f"brand {row % 7}" for row in products.index]
+    products.to_csv(folder / "products.csv", index=False)
+
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_block_runs(page, tmp_path):

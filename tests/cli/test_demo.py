@@ -1,14 +1,23 @@
 import re
+from pathlib import Path
 
-from xdcf.cli import demo
+
+def test_the_demo_shows_a_gain_and_no_harm_on_real_ratings(run):
+    printed = run("demo").out
+    words = " ".join(printed.split())
+    assert "Verdict: helps." in words
+    assert int(re.search(r"(\d+)% better for users with no family", words)[1]) > 20
+    assert float(re.search(r"([\d.]+)% more accurate for users with no family", words)[1]) > 5
+    assert len(re.findall(r"(?m)^   \S.* [1-5]\.\d  +\S", printed)) == 5
+
+    found = re.findall(r"(\w+, [a-z ]+?) +(\d\.\d{3})", printed)
+    errors = {name: float(error) for name, error in found}
+    alone = min(errors["Biases, films alone"], errors["CFMPM, films alone"])
+    assert errors["TLMPM, with lectures"] <= alone
 
 
-def test_the_demo_shows_newcomers_gaining_on_real_ratings(capsys):
-    demo.run()
-    printed = capsys.readouterr().out
-    errors = {
-        name: float(error) for name, error in re.findall(r"(\w+, [a-z ]+?) +(\d\.\d{3})", printed)
-    }
-    assert errors["TLMPM, with lectures"] < 1.01 * errors["Biases, films alone"]
-    assert errors["BayesCF, with older films"] < 0.95 * errors["BayesCF, newer films alone"]
-    assert len(re.findall(r"\(\d{4}\) +\d\.\d\n", printed)) == 5
+def test_the_export_replaces_nothing_else(run):
+    Path("films").mkdir()
+    Path("films/others.csv").write_text("mine")
+    assert "already holds" in run("demo --export films", 1).err
+    assert [path.read_text() for path in Path("films").iterdir()] == ["mine"]

@@ -5,6 +5,7 @@ import gc
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -53,11 +54,18 @@ def _options(
         context.with_resource(logging_steps())
 
 
-def show_demo() -> None:
-    """Show transfer between domains on real ratings, offline. Needs the extra [demo]."""
-    from importlib import import_module
+def show_demo(
+    export: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Only write its data here, as CSV files.")
+    ] = None,
+) -> None:
+    """Show what other data gains, on real ratings and offline. Needs the extra [demo]."""
+    from xdcf.cli import demo
 
-    import_module("xdcf.cli.demo").run()
+    if export is None:
+        demo.run()
+    else:
+        demo.export(export)
 
 
 for command in (
@@ -68,7 +76,7 @@ for command in (
     doctor,
 ):
     app.command(cls=StrictCommand)(command)
-app.command("demo")(show_demo)
+app.command("demo", cls=StrictCommand)(show_demo)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
