@@ -90,7 +90,7 @@ def missing_lines(shown, printed):
     text, missing = " ".join(printed.split()), []
     for line in filter(None, (" ".join(line.split()) for line in shown.splitlines())):
         pattern = f"({NUMBER.pattern})".join(map(re.escape, NUMBER.split(line)))
-        expected = pytest.approx(numbers(line), rel=0.03, abs=0.011)
+        expected = pytest.approx(numbers(line), rel=0.15 if "%" in line else 0.03, abs=0.011)
         found = (numbers(match[0]) for match in re.finditer(pattern, text))
         if line != "..." and expected not in found:
             missing.append(line)

@@ -89,7 +89,12 @@ def advice_for_command() -> Iterator[None]:
     try:
         yield
     finally:
-        os.environ.pop(_IN_COMMAND, None)
+        advice_for_python()
+
+
+def advice_for_python() -> None:
+    """From now on, messages name Python's arguments, as they do outside the command."""
+    os.environ.pop(_IN_COMMAND, None)
 
 
 def advice(python: str, command: str) -> str:
