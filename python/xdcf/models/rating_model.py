@@ -15,6 +15,7 @@ from xdcf.errors import UnsupportedError, option
 from xdcf.models.abilities import Abilities
 from xdcf.models.learned import Folding, Predictor
 from xdcf.models.link import Link
+from xdcf.models.ranking.domains import listed_domains
 from xdcf.models.ranking.lists import Lists
 from xdcf.models.ranking.query import Query
 from xdcf.models.ranking.selection import Entries, select, top_of_scores
@@ -215,12 +216,14 @@ class RatingModel(Recommender[P]):
             values[unrated] = blank
         return values
 
-    def _entries(self, fitted: Fitted[P], query: Query, most: int) -> Entries:
+    def _entries(self, fitted: Fitted[P], query: Query) -> Entries:
         if query.by == "relevance" and self.ranker_name != "Ranker":
-            return super()._entries(fitted, query, most)
+            return super()._entries(fitted, query)
         model, threads = self if fitted is self._fitted else self._over(fitted), self._threads
         if query.by == "rating":
-            return select(query, most, partial(self._top_by_rating, model), None, threads)
+            return select(
+                query, len(self.index.items), partial(self._top_by_rating, model), None, threads
+            )
         disliked = self._highest_dislikes(query)
 
         def chances_of_like(some: Query, items: Codes) -> Floats:
@@ -235,7 +238,9 @@ class RatingModel(Recommender[P]):
                 self._blanked(chances, pairs, self._share_of_likes(disliked))
             return chances.reshape(items.shape)
 
-        return select(query, most, partial(self._top, fitted), chances_of_like, threads)
+        return select(
+            query, len(self.index.items), partial(self._top, fitted), chances_of_like, threads
+        )
 
     def _top_by_rating(self, model: Self, query: Query, k: int) -> Entries:
         fitted, learned, count = model._fitted, model._predictor, len(self.index.items)
@@ -250,7 +255,7 @@ class RatingModel(Recommender[P]):
         return top_of_scores(query, k, items, stars, fitted.evidence.get(), self._threads)
 
     def _pairs(self, fitted: Fitted[P], query: Query, items: Codes) -> Pairs:
-        domains = self._domains_of(fitted, query, items)
+        domains = listed_domains(self._fitted, fitted.index, query, items)
         return Pairs(query.users.repeat(items.shape[1]), items.ravel(), domains.ravel())
 
     def _highest_dislikes(self, query: Query) -> Levels:

@@ -1,13 +1,13 @@
 """The contract of every model that makes lists."""
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Codes, Domains, Mask, lookup
+from xdcf.arrays import Codes, Mask, lookup
 from xdcf.data.ids import NO_DOMAIN, IdColumn
 from xdcf.data.reading.side_tables import read_ids
 from xdcf.data.sparse import Sparse
@@ -15,7 +15,7 @@ from xdcf.errors import UnsupportedError, option
 from xdcf.models.abilities import Abilities
 from xdcf.models.base import Model
 from xdcf.models.ranking import filters
-from xdcf.models.ranking.filters import Filters
+from xdcf.models.ranking.domains import in_own_domains, listed_domains, narrowed
 from xdcf.models.ranking.fitting import fit_ranking, update_ranking
 from xdcf.models.ranking.histories import Histories
 from xdcf.models.ranking.lists import Lists
@@ -118,7 +118,12 @@ class Recommender(Model[L]):
         max_per: dict[str, int] | None = None,
         **options: Any,
     ) -> Query:
-        """The arguments of ``recommend``, all but ``unknown``, in this model's codes."""
+        """A request for ``lists``, in this model's codes.
+
+        Args:
+            users, k, domain, allow, deny, history, columns, max_per: As in ``recommend``.
+            **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes.
+        """
         fitted, domains = self._fitted, filters.domain_codes(self.index, domain)
         if options.get("like") is not None and not self.abilities.predicts:
             raise UnsupportedError(f"{self!r} predicts no ratings, so it has no {option('like')}.")
@@ -136,7 +141,7 @@ class Recommender(Model[L]):
             ratings=self.abilities.predicts,
             ids=ids,
             asked=asked,
-            **self._filters(ids, domains, allow, deny, columns, max_per),
+            **filters.query_fields(fitted, ids, domains, allow, deny, columns, max_per),
             **options,
         )
 
@@ -147,13 +152,13 @@ class Recommender(Model[L]):
         if query.history is not None:
             fitted, users = query.history.view(fitted, query.users, self._threads)
             own = replace(query, users=users, history=None)
-        entries = self._in_own_domains(fitted, own)
+        entries = in_own_domains(self._fitted, fitted.index, own, partial(self._entries, fitted))
         evidence = fitted.evidence.get(self._threads)
         starts = evidence.histories.starts
         fallback = lookup(starts, own.users) == lookup(starts[1:], own.users)
         if evidence.users is not None:
             fallback &= ~lookup(evidence.users.described, own.users)
-        domains = self._domains_of(fitted, own, entries.items)
+        domains = listed_domains(self._fitted, fitted.index, own, entries.items)
         lists = Lists(query, self.index, *entries, domains, fallback)
         return self._with_ratings(fitted, own.users, lists)
 
@@ -186,14 +191,14 @@ class Recommender(Model[L]):
         domains = filters.domain_codes(index, domain)
         home = np.full(len(ids), _only(filters.domain_codes(index, item_domain)), np.int16)
         codes = index.items.find(ids, home, "item", f"Pass {option('item_domain')}.")
-        narrowing = self._filters(None, domains, allow, deny, columns, max_per)
+        narrowing = filters.query_fields(self._fitted, None, domains, allow, deny, columns, max_per)
         query = Query(codes, k, domains, ids=ids, **narrowing)  # its "users" are these items
         query.report()
         report_unknown(unknown, {"item": (ids, codes)}, "They get no list.")
-        query, most = self._narrowed(query)
-        entries = select(query, most, self._most_similar, None, self._threads)
+        query = narrowed(self._fitted, query)
+        entries = select(query, len(index.items), self._most_similar, None, self._threads)
         nobody = replace(query, users=np.full(len(codes), -1, np.int32))
-        listed = self._domains_of(self._fitted, nobody, entries.items)
+        listed = listed_domains(self._fitted, index, nobody, entries.items)
         return Lists(query, index, *entries, listed, codes < 0).to_pandas(("item", "similar_item"))
 
     def fold_in(
@@ -260,66 +265,11 @@ class Recommender(Model[L]):
         codes = self.index.users.find(ids, homes, "user", f"Pass {option('domain')}.")
         return ids, codes if past is None else past.find(ids, homes, codes)
 
-    def _filters(
-        self,
-        users: IdColumn | None,
-        domains: tuple[int, ...],
-        allow: Any,
-        deny: Any,
-        columns: Any,
-        max_per: Any,
-    ) -> dict[str, Any]:
-        """The fields of a ``Query`` that these arguments give."""
-        fitted, found = self._fitted, Filters.of(self.index, users, allow, deny)
-        if domains and found.allowed is not None and found.allowed.any():  # noqa: SIM102
-            if not any((found.allowed & self.items_of(code)).any() for code in domains):
-                found.notes.append(f"No item that is allowed is in that {option('domain')}.")
-        return vars(found) | {
-            "notes": tuple(found.notes),
-            "caps": filters.caps(fitted, max_per),
-            "columns": filters.catalogue_columns(fitted, columns),
-        }
-
-    def _in_own_domains(self, fitted: Fitted[L], query: Query) -> Entries:
-        """Where the domains share nothing, a list stays in its user's domain."""
-        index = fitted.index
-        if index.shared != "none" or len(query.domains) == 1 or len(index.domains) == 1:
-            return self._entries(fitted, *self._narrowed(query))
-        entries = Entries.blank(query, min(query.k, len(index.items)))
-        homes = lookup(index.users.home, query.users, NO_DOMAIN)
-        for home in np.unique(homes).tolist():
-            rows = np.flatnonzero(homes == home)
-            is_asked = home in query.domains or (home != NO_DOMAIN and not query.domains)
-            some = replace(query.take(rows), domains=(home,) if is_asked else query.domains)
-            entries.put(rows, self._entries(fitted, *self._narrowed(some)))
-        return entries
-
-    def _narrowed(self, query: Query) -> tuple[Query, int]:
-        """The query with its domains in ``allowed``, and how many items that leaves."""
-        allowed = query.allowed
-        if query.domains and len(self.index.domains) > 1:
-            inside = reduce(np.logical_or, map(self.items_of, query.domains))
-            allowed = inside if allowed is None else inside & allowed
-            query = replace(query, allowed=allowed)
-        return query, len(self.index.items) if allowed is None else int(np.count_nonzero(allowed))
-
-    def _entries(self, fitted: Fitted[L], query: Query, most: int) -> Entries:
+    def _entries(self, fitted: Fitted[L], query: Query) -> Entries:
+        """The lists of a query whose ``allowed`` has taken in its domains."""
         if query.by == "rating":
             raise UnsupportedError(f"{self!r} predicts no ratings, so it cannot list by them.")
-        return select(query, most, partial(self._top, fitted), None, self._threads)
-
-    def _domains_of(self, fitted: Fitted[L], query: Query, items: Codes) -> Domains:
-        """The domain in which each of these rows of items is listed."""
-        index = fitted.index
-        if len(query.domains) == 1 or len(index.domains) == 1:
-            return np.full(items.shape, query.domains[0] if query.domains else 0, np.int16)
-        users, flat = query.users.repeat(items.shape[1]), items.ravel()
-        domains = index.place(users, flat, np.full(len(flat), NO_DOMAIN, np.int16))
-        if query.domains and index.items.shared:
-            outside = ~np.isin(domains, query.domains)
-            for code in reversed(query.domains):
-                domains[outside & self.items_of(code)[flat]] = code
-        return domains.reshape(items.shape)
+        return select(query, len(self.index.items), partial(self._top, fitted), None, self._threads)
 
     def _with_ratings(self, fitted: Fitted[L], users: Codes, lists: Lists) -> Lists:
         """The lists with the predicted ratings and generated reviews that their query asks for."""

@@ -1,14 +1,13 @@
 """From the caller's ``allow``, ``deny``, ``domain`` and ``max_per`` to arrays of codes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.arrays import Codes, Mask, owners
+from xdcf.arrays import Codes, owners
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.ids import NO_DOMAIN, IdColumn
 from xdcf.data.index import Index
@@ -20,28 +19,26 @@ from xdcf.models.state.fitted import Fitted
 from xdcf.wording import counted
 
 
-@dataclass
-class Filters:
-    """The fields of a ``Query`` that ``allow`` and ``deny`` give."""
-
-    allowed: Mask | None = None
-    allow: Sparse | None = None
-    deny: Sparse | None = None
-    notes: list[str] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, index: Index, users: IdColumn | None, allow: Any, deny: Any) -> "Filters":
-        """``users`` are those asked about, or None if the lists are not for users."""
-        filters = cls()
-        for name, source in [("allow", allow), ("deny", deny)]:
-            if source is not None:
-                filters._add(index, users, name, read_id_table(source, "item"))
-        return filters
-
-    def _add(self, index: Index, users: IdColumn | None, name: str, table: IdTable) -> None:
+def query_fields(
+    fitted: Fitted[Any],
+    users: IdColumn | None,
+    domains: tuple[int, ...],
+    allow: Any,
+    deny: Any,
+    columns: Any,
+    max_per: Any,
+) -> dict[str, Any]:
+    """The fields of a ``Query`` that these arguments give. ``users`` is None for similar items."""
+    index, notes = fitted.index, []
+    allowed: Any = None
+    fields: dict[str, Any] = {"caps": _caps(fitted, max_per), "columns": _columns(fitted, columns)}
+    for name, source in [("allow", allow), ("deny", deny)]:
+        if source is None:
+            continue
+        table = read_id_table(source, "item")
         rows, items = codes_of(index, "item", table)
         if len(table.ids) and not len(items):
-            self.notes.append(
+            notes.append(
                 f"The model has none of the {counted(len(table.ids.names), 'item')} in "
                 f"{option(name)}, such as {_first(table.ids)!r}. Its own IDs look like "
                 f"{index.items.names[0].as_py()!r}."
@@ -49,28 +46,17 @@ class Filters:
         if table.user is None:
             kept = np.full(len(index.items), name == "deny")
             kept[items] = name == "allow"
-            self.allowed = kept if self.allowed is None else self.allowed & kept
-            return
-        if users is None:
+            allowed = kept if allowed is None else allowed & kept
+        elif users is None:
             raise DataError(f"Give {option(name)} items alone here, without a column of users.")
-
-        names = table.user.names
-        by_name = Sparse.of_pairs(table.user.codes[rows], items, len(names), len(index.items))
-        asked = users.names.take(users.codes)
-        by_user = by_name.rows(pc.index_in(asked, names).fill_null(-1).to_numpy())
-        setattr(self, name, by_user)
-        if not len(items):
-            return
-        if name == "allow" and (empty := by_user.counts() == 0).any():
-            self.notes.append(
-                f"{option(name)} has no item for {empty.sum():,} of the users, such as "
-                f"{_first(users.take(empty))!r}, so they get no list."
-            )
-        elif len(users) and not len(by_user.columns) and not index.users.has(table.user).any():
-            self.notes.append(
-                f"The model has none of the users in {option(name)}, such as "
-                f"{_first(table.user)!r}. Those asked about look like {_first(users)!r}."
-            )
+        else:
+            fields[name] = _by_user(table.user.take(rows), items, users, len(index.items))
+            if len(items) and len(users):
+                notes += _unmatched_users(index, name, table.user, users, fields[name])
+    is_narrowed = domains and allowed is not None and allowed.any()
+    if is_narrowed and not any((fitted.items_of(code) & allowed).any() for code in domains):
+        notes.append(f"No item that is allowed is in that {option('domain')}.")
+    return fields | {"allowed": allowed, "notes": tuple(notes)}
 
 
 def codes_of(index: Index, role: str, table: IdTable) -> tuple[Codes, Codes]:
@@ -96,7 +82,29 @@ def domain_codes(index: Index, domain: Any) -> tuple[int, ...]:
     return tuple(dict.fromkeys(map(index.domain_code, names)))
 
 
-def caps(fitted: Fitted[Any], max_per: Any) -> tuple[Cap, ...]:
+def _by_user(owner: IdColumn, items: Codes, asked: IdColumn, item_count: int) -> Sparse:
+    """The items of each user asked about, who need not be one of the model's."""
+    by_name = Sparse.of_pairs(owner.codes, items, len(owner.names), item_count)
+    places = pc.index_in(asked.names.take(asked.codes), owner.names)
+    return by_name.rows(places.fill_null(-1).to_numpy())
+
+
+def _unmatched_users(
+    index: Index, name: str, given: IdColumn, asked: IdColumn, items: Sparse
+) -> Iterator[str]:
+    if name == "allow" and (empty := items.counts() == 0).any():
+        yield (
+            f"{option(name)} has no item for {empty.sum():,} of the users, such as "
+            f"{_first(asked.take(empty))!r}, so they get no list."
+        )
+    elif not len(items.columns) and not index.users.has(given).any():
+        yield (
+            f"The model has none of the users in {option(name)}, such as {_first(given)!r}. "
+            f"Those asked about look like {_first(asked)!r}."
+        )
+
+
+def _caps(fitted: Fitted[Any], max_per: Any) -> tuple[Cap, ...]:
     """A cap for each column of the catalogue, or ``"domain"``, that ``max_per`` names."""
     if max_per is None:
         return ()
@@ -111,7 +119,7 @@ def caps(fitted: Fitted[Any], max_per: Any) -> tuple[Cap, ...]:
     return tuple(Cap(fitted.cache["groups", name], int(limit)) for name, limit in max_per.items())
 
 
-def catalogue_columns(fitted: Fitted[Any], columns: Any) -> dict[str, pa.Array]:
+def _columns(fitted: Fitted[Any], columns: Any) -> dict[str, pa.Array]:
     """The columns of the catalogue that ``columns`` names, with a row for each item."""
     if columns is None:
         return {}

@@ -47,12 +47,13 @@ Top: TypeAlias = Callable[[Query, int], Entries]
 Weigh: TypeAlias = Callable[[Query, Codes], Floats]
 
 
-def select(query: Query, most: int, top: Top, weigh: Weigh | None, threads: int) -> Entries:
-    """Each user's best by ``top``'s score times the weight, within the caps, of ``most`` items.
+def select(query: Query, item_count: int, top: Top, weigh: Weigh | None, threads: int) -> Entries:
+    """Each user's best by ``top``'s score times the weight, within the query's caps.
 
     Only the leading items are weighed and capped. More are fetched for a user whose list is short,
     or whose last entry the next item would beat if it had the greatest weight seen so far.
     """
+    most = item_count if query.allowed is None else int(np.count_nonzero(query.allowed))
     k = min(query.k, most)
     if k == 0 or len(query.users) == 0:
         return Entries.blank(query, k)
