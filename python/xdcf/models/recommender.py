@@ -28,7 +28,7 @@ from xdcf.models.state.evidence import seen_in
 from xdcf.models.state.fitted import Fitted, L
 from xdcf.models.state.history import History
 from xdcf.models.state.inputs import read_all_features
-from xdcf.models.state.unknown import Unknown, report_unknown
+from xdcf.models.state.unknown import Unknown
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -149,6 +149,8 @@ class Recommender(Model[L]):
         """Answer a ``query``. It warns of nothing: the result carries what was unknown."""
         fitted, own = self._fitted, query
         query.check_codes(fitted.index)
+        if query.similar:
+            return self._similar_lists(query)
         if query.history is not None:
             fitted, users = query.history.view(fitted, query.users, self._threads)
             own = replace(query, users=users, history=None)
@@ -187,19 +189,42 @@ class Recommender(Model[L]):
             allow, deny: The only items to list, and items never to list, as IDs.
             columns, max_per, unknown: As in ``recommend``. An unknown item gets no list.
         """
+        query = self.similar_query(
+            items,
+            k,
+            domain=domain,
+            item_domain=item_domain,
+            allow=allow,
+            deny=deny,
+            columns=columns,
+            max_per=max_per,
+        )
+        query.report(unknown)
+        return self.lists(query).to_pandas()
+
+    def similar_query(
+        self,
+        items: Any,
+        k: int = 10,
+        *,
+        domain: Any = None,
+        item_domain: Any = None,
+        **options: Any,
+    ) -> Query:
+        """A request for ``lists`` of similar items, in this model's codes.
+
+        Args:
+            items, k, domain, item_domain: As in ``similar_items``.
+            **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes.
+        """
         index, ids = self.index, read_ids(items, "item")
         domains = filters.domain_codes(index, domain)
         home = np.full(len(ids), _only(filters.domain_codes(index, item_domain)), np.int16)
         codes = index.items.find(ids, home, "item", f"Pass {option('item_domain')}.")
-        narrowing = filters.query_fields(self._fitted, None, domains, allow, deny, columns, max_per)
-        query = Query(codes, k, domains, ids=ids, **narrowing)  # its "users" are these items
-        query.report()
-        report_unknown(unknown, {"item": (ids, codes)}, "They get no list.")
-        query = narrowed(self._fitted, query)
-        entries = select(query, len(index.items), self._most_similar, None, self._threads)
-        nobody = replace(query, users=np.full(len(codes), -1, np.int32))
-        listed = listed_domains(self._fitted, index, nobody, entries.items)
-        return Lists(query, index, *entries, listed, codes < 0).to_pandas(("item", "similar_item"))
+        fields = filters.query_fields(self._fitted, None, domains, **options)
+        return Query(
+            codes, k, domains, similar=True, ids=ids, asked={"item": (ids, codes)}, **fields
+        )
 
     def fold_in(
         self, ratings: Any = None, *, item_features: Any = None, user_features: Any = None
@@ -264,6 +289,15 @@ class Recommender(Model[L]):
         homes = np.full(len(ids), _only(domains), np.int16)
         codes = self.index.users.find(ids, homes, "user", f"Pass {option('domain')}.")
         return ids, codes if past is None else past.find(ids, homes, codes)
+
+    def _similar_lists(self, query: Query) -> Lists:
+        fitted, index = self._fitted, self.index
+        entries = select(
+            narrowed(fitted, query), len(index.items), self._most_similar, None, self._threads
+        )
+        nobody = replace(query, users=np.full(len(query.users), -1, np.int32))
+        domains = listed_domains(fitted, index, nobody, entries.items)
+        return Lists(query, index, *entries, domains, np.zeros(len(query.users), bool))
 
     def _entries(self, fitted: Fitted[L], query: Query) -> Entries:
         """The lists of a query whose ``allowed`` has taken in its domains."""

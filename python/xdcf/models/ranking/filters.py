@@ -23,10 +23,10 @@ def query_fields(
     fitted: Fitted[Any],
     users: IdColumn | None,
     domains: tuple[int, ...],
-    allow: Any,
-    deny: Any,
-    columns: Any,
-    max_per: Any,
+    allow: Any = None,
+    deny: Any = None,
+    columns: Any = None,
+    max_per: Any = None,
 ) -> dict[str, Any]:
     """The fields of a ``Query`` that these arguments give. ``users`` is None for similar items."""
     index, notes = fitted.index, []

@@ -35,7 +35,7 @@ class Lists:
 
     @property
     def unknown(self) -> dict[str, list[Any]]:
-        """The IDs that the model lacks, by role: ``"user"`` or ``"history item"``."""
+        """The IDs that the model lacks, by role: ``"user"``, ``"item"`` or ``"history item"``."""
         return {
             role: column.ids().unique().to_pylist()
             for role, column in unknown_rows(self.query.asked).items()
@@ -44,7 +44,7 @@ class Lists:
     def to_arrow(self) -> pa.Table:
         """The table that ``recommend`` gives, with IDs as integers or text and null for missing."""
         columns = {}
-        for name, values in self._columns(("user", "item")).items():
+        for name, values in self._columns().items():
             if isinstance(values, _Ids):
                 codes, items = values.codes, values.entities
                 values = items.ids(codes.clip(0)).take(
@@ -55,9 +55,9 @@ class Lists:
             columns[name] = pa.array(values, from_pandas=True)
         return pa.table(columns)
 
-    def to_pandas(self, names: tuple[str, str] = ("user", "item")) -> pd.DataFrame:
-        """The table that ``recommend`` gives. ``names`` are those of its first two columns."""
-        columns = self._columns(names)
+    def to_pandas(self) -> pd.DataFrame:
+        """The table that ``recommend`` gives."""
+        columns = self._columns()
         for name, values in columns.items():
             if isinstance(values, _Ids):
                 known = pd.array(values.entities.values(values.codes.clip(0)))
@@ -73,11 +73,13 @@ class Lists:
         frame.columns = _labels(*columns).view()
         return frame
 
-    def _columns(self, names: tuple[str, str]) -> dict[str, Any]:
+    def _columns(self) -> dict[str, Any]:
         """A row for each entry."""
         index, query = self.index, self.query
         entries = row, place = (self.items >= 0).nonzero()
-        users = index.users.column(query.users) if query.ids is None else query.ids
+        names = ("item", "similar_item") if query.similar else ("user", "item")
+        side = index.items if query.similar else index.users
+        users = side.column(query.users) if query.ids is None else query.ids
         items = self.items[entries]
         columns: dict[str, Any] = {names[0]: users.take(row), names[1]: index.items.column(items)}
         if index.has_domains:

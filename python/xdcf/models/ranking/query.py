@@ -53,6 +53,7 @@ class Query:
     ratings: bool = False  # also predict each entry's rating
     explain: bool = False
     columns: Mapping[str, pa.Array] = field(default_factory=dict)  # each with a row for each item
+    similar: bool = False  # ``users`` are then items, and the lists are of others like them
     ids: IdColumn | None = None  # the users, as the caller wrote them
     asked: Asked = field(default_factory=dict)  # every ID that the caller gave, with its code
     notes: tuple[str, ...] = ()  # what deserves a warning, such as a filter that matches nothing
@@ -72,7 +73,8 @@ class Query:
     def check_codes(self, index: Index) -> None:
         """Refuse codes that stand for nothing in this ``index``."""
         visitors = 0 if self.history is None else len(self.history.codes)
-        if self.users.max(initial=-1) >= len(index.users) + visitors:
+        count = len(index.items) if self.similar else len(index.users) + visitors
+        if self.users.max(initial=-1) >= count:
             raise SettingError("The query's users hold a code that the model lacks.")
         if not all(0 <= code < len(index.domains) for code in self.domains):
             raise SettingError("The query's domains hold a code that the model lacks.")
@@ -93,4 +95,4 @@ class Query:
         """Warn of the ``notes``, and treat unknown IDs as ``unknown`` says."""
         for note in self.notes:
             warn(note)
-        report_unknown(unknown, self.asked)
+        report_unknown(unknown, self.asked, "They get no list." if self.similar else None)
