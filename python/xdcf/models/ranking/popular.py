@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Codes, Floats, group_means, lookup
-from xdcf.errors import SettingError, UnsupportedError, option
+from xdcf.errors import SettingError, UnsupportedError
 from xdcf.models.abilities import Abilities
 from xdcf.models.classical.biases import LearnedBiases
 from xdcf.models.classical.offsets import ShrunkOffsets
@@ -102,9 +102,7 @@ class Popular(RatingModel[LearnedBiases]):
     def _fit_ranking(self, fitted: Fitted[Any], cut: str, threads: int) -> Popularity:
         evidence = fitted.evidence.get(threads)
         if self.half_life is not None and evidence.now is None:
-            raise SettingError(
-                f"{option('half_life')} needs the times of the events, and these have none."
-            )
+            raise SettingError("half_life needs the times of the events, and these have none.")
         return Popularity.of(evidence, len(fitted.index.items), self._half_life_seconds())
 
     def _update_ranking(

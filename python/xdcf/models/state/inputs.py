@@ -66,13 +66,13 @@ def described(features: dict[Role, Features]) -> list[Newcomers]:
 def feature_rows(index: Index, role: Role, features: Features) -> Array:
     """Each code's row, or -1. A row without a domain describes its ID in every domain."""
     entities, ids = index.users if role == "user" else index.items, features.ids
-    domain, row_of = index.domain_codes(features.domain, len(ids)), np.full(len(entities), -1)
+    domain, row_of = index.domain_codes(features.domain, len(ids)), np.full(len(entities) + 1, -1)
     if entities.shared or (domain == NO_DOMAIN).all():
         starts, codes = entities.find_everywhere(ids.names.take(ids.codes))
         row_of[codes] = owners(starts)
     else:
         row_of[entities.find(ids, domain, role)] = np.arange(len(ids))
-    return row_of
+    return row_of[:-1]  # the last place took the IDs that are unknown
 
 
 def reviews_of(events: Events) -> tuple[Codes, Any] | None:

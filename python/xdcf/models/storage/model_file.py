@@ -48,7 +48,8 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
         raise ModelFileError(f"Cannot open {path}: it is a folder or a device, not a file.")
     try:
         path.open("rb").close()  # safetensors calls every file that it cannot open missing
-        with safe_open(path, "numpy") as file:
+        # A mapped file that is overwritten meanwhile would kill the process.
+        with safe_open(path, "numpy", backend="pread") as file:
             metadata = file.metadata() or {}
             _require_known_format(path, metadata)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
