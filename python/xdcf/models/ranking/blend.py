@@ -11,10 +11,9 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Doubles, Floats, Mask
+from xdcf.arrays import Array, Doubles, Floats
 from xdcf.models.ranking.examples import Examples, Questions, sampled
 from xdcf.models.ranking.features import Features
-from xdcf.models.ranking.holdout import Cases
 from xdcf.models.ranking.scorer import DEPTH, Blend, Scorer, Signals
 
 
@@ -44,32 +43,28 @@ _LEAST_CASES: Final = 60
 _DEPTHS: Final = (DEPTH, 144, 216, 320, 480, 1500)
 _RECALL: Final = 0.994
 _RECALL_CASES: Final = 150
+_MOST_ALONE: Final = 4000
 
 
-def fit_blend(
-    signals: Signals, cases: list[Cases], scopes: dict[int, Mask], seed: int, threads: int
-) -> Blend:
-    """``scopes`` gives the items that each scope's cases may list."""
-    questions = [Questions.of(each, scopes[each.scope], signals) for each in cases]
+def fit_blend(signals: Signals, questions: list[Questions], seed: int, threads: int) -> Blend:
+    """``signals`` are any of those that the questions are put to."""
     usual, at, rng = _usual_sum(signals), signals.features, np.random.default_rng([seed, 4])
     if not any(len(each.wanted) for each in questions):
         return _linear(usual)
-    few = Examples.of(signals, usual, sampled(questions, _SUM_CASES), seed, threads)
+    few = Examples.of(usual, sampled(questions, _SUM_CASES), seed, threads)
     usual[at.named("constant")] = _level(few, _linear(usual), threads)
     if len(few) < _LEAST_CASES:
         return _linear(usual)
     summed = _linear(
         _trained(few, _linear(usual), at, at.cheap(), _SUM, rng, threads).weights[:-1, -1]
     )
-    examples = Examples.of(signals, summed.shortlist, questions, seed, threads)
+    examples = Examples.of(summed.shortlist, questions, seed, threads)
     network = _trained(examples, summed, at, None, _NETWORK, rng, threads)
     # The sum that picks candidates does best by imitating the network that will order them.
     taught = _taught_by(network, examples, rng, threads)
     imitation = _trained(taught, summed, at, at.cheap(), _IMITATION, rng, threads)
     blend = replace(network, shortlist=imitation.weights[:-1, -1].copy())
-    return replace(
-        blend, depth=_depth(Scorer(signals, blend), sampled(questions, _RECALL_CASES), threads)
-    )
+    return replace(blend, depth=_depth(blend, sampled(questions, _RECALL_CASES), threads))
 
 
 def single_blend(signals: Signals, name: str) -> Blend:
@@ -80,7 +75,11 @@ def single_blend(signals: Signals, name: str) -> Blend:
     alone = usual.copy()
     alone[[at.log_of("popularity"), at.named("factor cosine")]] = 1e-3, 0
     alone[[at.log_of("als"), at.named("factor score")]] = name == "als"
-    return replace(_linear(alone), shortlist=usual if name == "als" else alone, depth=_DEPTHS[-2])
+    if name != "als":
+        return _linear(alone)
+    # No link leads to an item, so all must be in the head.
+    depth = int(np.clip(len(signals.members) // 10, DEPTH, _MOST_ALONE))
+    return replace(_linear(alone), shortlist=usual, depth=depth)
 
 
 def _usual_sum(signals: Signals) -> Floats:
@@ -134,11 +133,12 @@ def _taught_by(
     )
 
 
-def _depth(scorer: Scorer, questions: list[Questions], threads: int) -> int:
+def _depth(blend: Blend, questions: list[Questions], threads: int) -> int:
+    scorers = {signals: Scorer(signals, blend) for signals in {x.signals for x in questions}}
+
     def lists(depth: int) -> Array:
-        return np.vstack(
-            [scorer.top(each.asked, 10, False, threads, depth).items for each in questions]
-        )
+        tops = (scorers[x.signals].top(x.asked, 10, False, threads, depth) for x in questions)
+        return np.vstack([top.items for top in tops])
 
     best = lists(_DEPTHS[-1])[:, :, None]
     enough = (x for x in _DEPTHS[:-2] if (best == lists(x)[:, None]).any(axis=2).mean() >= _RECALL)

@@ -20,6 +20,7 @@ _ANSWER_POWER: Final = 0.6
 class Questions(NamedTuple):
     """Lists to ask for, and their right answers."""
 
+    signals: Signals  # fitted without the answers
     asked: Asked
     wanted: Sparse
     are_whole: bool  # they are of all items
@@ -41,13 +42,15 @@ class Questions(NamedTuple):
         asked = Asked(
             events, everyone, not traits.repeats, allowed, None, cases.deny, cases.profiles
         )
-        return cls(asked, wanted, cases.scope == ALL_ITEMS).rows(np.flatnonzero(wanted.counts()))
+        return cls(signals, asked, wanted, cases.scope == ALL_ITEMS).rows(
+            np.flatnonzero(wanted.counts())
+        )
 
     def rows(self, rows: Array) -> "Questions":
         asked = self.asked
         deny, profiles = (None if x is None else x.rows(rows) for x in (asked.deny, asked.profiles))
         asked = asked._replace(users=asked.users[rows], deny=deny, profiles=profiles)
-        return Questions(asked, self.wanted.rows(rows), self.are_whole)
+        return Questions(self.signals, asked, self.wanted.rows(rows), self.are_whole)
 
 
 def sampled(questions: list[Questions], most: int) -> list[Questions]:
@@ -66,17 +69,16 @@ class Examples:
     anchors: Floats
 
     @classmethod
-    def of(
-        cls, signals: Signals, weights: Floats, questions: list[Questions], seed: int, threads: int
-    ) -> Self:
+    def of(cls, weights: Floats, questions: list[Questions], seed: int, threads: int) -> Self:
         """``weights`` are those of the sum that picks the candidates."""
-        count, shortlist = sum(len(each.wanted) for each in questions), signals.shortlist(weights)
-        seen_depth = DEPTH // 2 * signals.traits.repeats
+        count = sum(len(each.wanted) for each in questions)
+        shortlists = {each: each.shortlist(weights) for each in {x.signals for x in questions}}
+        seen_depth = DEPTH // 2 * questions[0].signals.traits.repeats
         rows = DEPTH + seen_depth + _core.SAMPLED_ROWS
         features = np.empty((count * rows, len(weights)), np.float32)
         stands_for, answers = np.empty((2, count, rows), np.float32)
         anchors, start = np.zeros(count, np.float32), 0
-        for asked, wanted, are_whole in questions:
+        for signals, asked, wanted, are_whole in questions:
             part = slice(start, start := start + len(wanted))
             out = cls(
                 features[part.start * rows : part.stop * rows],
@@ -85,7 +87,14 @@ class Examples:
                 anchors,
             )
             signals.native.write_examples(
-                asked, shortlist, DEPTH, seen_depth, wanted, (seed + start) % 2**63, out, threads
+                asked,
+                shortlists[signals],
+                DEPTH,
+                seen_depth,
+                wanted,
+                (seed + start) % 2**63,
+                out,
+                threads,
             )
             anchors[part] = _ANCHOR * are_whole
         answers *= np.maximum(answers.sum(axis=1, keepdims=True), 1) ** -_ANSWER_POWER

@@ -5,13 +5,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Literal, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 from xdcf.arrays import Codes, Domains, Mask
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index
+from xdcf.memory import require_memory
 from xdcf.models.ranking.blend import fit_blend, single_blend
 from xdcf.models.ranking.census import Census
+from xdcf.models.ranking.examples import Questions
 from xdcf.models.ranking.histories import Histories
 from xdcf.models.ranking.holdout import ALL_ITEMS, NEW_ITEMS, Holdout, Method
 from xdcf.models.ranking.ranking import Ranking, item_domains
@@ -23,6 +25,16 @@ from xdcf.models.ranking.signals.base import Signal, SignalData
 from xdcf.runtime import progress, serial_blas
 
 HoldoutSetting: TypeAlias = Literal["auto"] | Method
+
+# Where one holdout gives the blend too few cases, small data has up to three. One stretch of time
+# would otherwise teach it that stretch's hits. The last number bounds the further folds' events.
+_ENOUGH_CASES: Final = 6000
+_MOST_FOLDS: Final = 3
+_FOLD_EVENTS: Final = 1_500_000
+# The peak of a fit, as measured on simulated events.
+_BYTES_AN_EVENT: Final = 45
+_BYTES_AN_ITEM: Final = 5000
+_BYTES_A_USER: Final = 700
 
 _log = logging.getLogger(__name__)
 
@@ -53,6 +65,9 @@ def fit_ranking(
         seed: Of every random choice.
         threads: How many to use. The result does not depend on it.
     """
+    sizes = (len(histories), len(index.items), histories.user_count)
+    needed = np.dot(sizes, (_BYTES_AN_EVENT, _BYTES_AN_ITEM, _BYTES_A_USER))
+    require_memory(int(needed), "Fitting the ranker", "Use fewer events, or fit on a cluster.")
     shards = _local(histories, index, users, guests, threads)
     return Recipe(target, holdout, signals, items, seed, threads).fit(shards, item_domains(index))
 
@@ -96,6 +111,7 @@ def update_ranking(
                 seed,
                 threads,
                 previous=previous,
+                is_first=False,
                 is_update=True,
             )
             scorers.append(
@@ -144,23 +160,45 @@ class Recipe:
         if len(set(names)) == 1:
             return _alone(whole, names[0]), "none"
 
-        described = (
-            None if self.items is None or "content" not in names else self.items.described & members
+        signals, questions = self._hold_out(whole, names, method, census, 0)
+        whole, names = replace(whole, is_first=False), list(signals.fitted)
+        count = sum(len(each.wanted) for each in questions)
+        folds = min(
+            -(-_ENOUGH_CASES // max(count, 1)),
+            _MOST_FOLDS,
+            1 + _FOLD_EVENTS // max(census.events, 1),
         )
-        holdout = Holdout.of(method, census, domains, described, len(shards), self.seed)
-        split, now = shards.map(holdout.split), holdout.cut if method == "time" else census.now
-        kept = replace(whole, shards=split.map(itemgetter(0)), now=now, fitted={})
-        signals, cases = _fit_signals(kept, names), split.total(itemgetter(1))
+        # A user has only one last event.
+        for fold in range(1, 1 if method == "last" else folds):
+            questions += self._hold_out(whole, names, method, census, fold)[1]
+        started = time.perf_counter()
+        blend = fit_blend(signals, questions, self.seed, self.threads)
+        _log.info("Learned the blend by %s in %.2f s", method, time.perf_counter() - started)
+        del questions
+        return Scorer(_fit_signals(replace(whole, previous=signals.fitted), names), blend), method
+
+    def _hold_out(
+        self, whole: SignalData, names: list[str], method: Method, census: Census, fold: int
+    ) -> tuple[Signals, list[Questions]]:
+        """Signals fitted without some events, and the lists that should find those."""
+        described, domains = None, whole.domains
+        if self.items is not None and "content" in names:
+            described = self.items.described & whole.members
+        holdout = Holdout.of(method, census, domains, described, len(whole.shards), self.seed, fold)
+        split = whole.shards.map(holdout.split)
+        kept = replace(whole, shards=split.map(itemgetter(0)), now=holdout.stretch[0], fitted={})
+        signals = _fit_signals(kept, names)
         # An item that only held-out events name would give them away by being there at all.
         known = kept.item_users > 0 if described is None else (kept.item_users > 0) | described
         scopes = {ALL_ITEMS: known, NEW_ITEMS: holdout.new_items}
-        scopes |= {each.scope: known & (domains == each.scope) for each in cases if each.scope >= 0}
-        del split, kept
-        started = time.perf_counter()
-        blend = fit_blend(signals, cases, scopes, self.seed, self.threads)
-        _log.info("Learned the blend by %s in %.2f s", method, time.perf_counter() - started)
-        whole = replace(whole, previous=signals.fitted)
-        return Scorer(_fit_signals(whole, list(signals.fitted)), blend), method
+        return signals, [
+            Questions.of(
+                cases,
+                scopes[cases.scope] if cases.scope < 0 else known & (domains == cases.scope),
+                signals,
+            )
+            for cases in split.total(itemgetter(1))
+        ]
 
 
 def _method(setting: HoldoutSetting, census: Census) -> Method:

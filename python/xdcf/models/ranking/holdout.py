@@ -29,9 +29,11 @@ _NEW_ITEM_CASES: Final = 2000
 # Of the ordinary cases, asked again with a short history; more where profiles could make up for it.
 _VISITOR_SHARES: Final = (0.06, 0.5)
 _RANDOM_SHARE: Final = 0.12  # of a tested user's events
-_TIME_SHARES: Final = (0.05, 0.15)  # of all events: the least, and the most for small data
+_TIME_EVENTS: Final = 5000
+_TIME_SHARES: Final = (0.05, 0.1)  # of all events: the least, and the most for small data
 _NEWCOMER_SHARES: Final = {"time": 0.1, "last": 0.1, "random": 0.25}  # of users in several domains
-_NEW_ITEM_SHARE: Final = 0.08
+_NEW_ITEMS: Final = 500
+_NEW_ITEM_SHARES: Final = (0.08, 0.17)
 _MOST_NEXT_EVENTS: Final = 3  # for each user, where users are few
 
 
@@ -51,12 +53,13 @@ class Holdout:
     """The plan, which each shard carries out for itself."""
 
     method: Method
-    cut: float  # for "time"
+    stretch: tuple[float, float]  # for "time": what is held out; later events are left out
     target: int | None
     domains: Domains  # by item
     new_items: Mask  # hidden from the signals altogether
     shards: int
     seed: int
+    fold: int
 
     @classmethod
     def of(
@@ -67,27 +70,33 @@ class Holdout:
         described: Mask | None,
         shards: int,
         seed: int,
+        fold: int,
     ) -> Self:
-        cut, times = 0.0, census.times
+        """Each ``fold`` holds out other events: by time, the stretch before the last fold's."""
+        stretch, times = (census.now, np.inf), census.times
         if method == "time":
-            share = np.clip(_CASES / census.events, *_TIME_SHARES)
-            cut = max(times[int((1 - share) * len(times))], np.nextafter(times[0], np.inf))
+            share = np.clip(_TIME_EVENTS / census.events, *_TIME_SHARES)
+            start, end = (times[int((1 - x * share) * (len(times) - 1))] for x in (fold + 1, fold))
+            stretch = max(start, np.nextafter(times[0], np.inf)), end if fold else np.inf
         new = np.zeros(len(domains), bool)
         if described is not None:
-            luck = np.random.default_rng([seed, 1]).random(len(domains))
-            new = described & (census.item_events > 0) & (luck < _NEW_ITEM_SHARE)
-        return cls(method, cut, census.traits.target, domains, new, shards, seed)
+            new = described & (census.item_events > 0)
+            share = np.clip(_NEW_ITEMS / max(new.sum(), 1), *_NEW_ITEM_SHARES)
+            new &= np.random.default_rng([seed, 1, fold]).random(len(domains)) < share
+        return cls(method, stretch, census.traits.target, domains, new, shards, seed, fold)
 
     def split(self, shard: Shard) -> tuple[Shard, list[Cases]]:
         """What the signals may be fitted on, and the cases."""
-        events, rng = shard.histories, shard.generator(self.seed, 2)
+        events, rng = shard.histories, shard.generator(self.seed, 10 + self.fold)
         user, wanted = owners(events.starts), of_target(events, self.target)
+        if self.method == "time" and events.time is not None:
+            wanted &= events.time < self.stretch[1]
         held = self._held(events, user, wanted, rng)
         new = self.new_items[events.item]
         new_domain, hidden = self._newcomers(events, user, wanted & held, ~held & ~new, rng)
         kept = shard.keeping(~(held | new | hidden))
         if self.method == "time" and (guests := shard.guests) and guests.time is not None:
-            kept = replace(kept, guests=guests.take(guests.time < self.cut))
+            kept = replace(kept, guests=guests.take(guests.time < self.stretch[0]))
 
         def cases(
             scope: int, users: Array, answers: Mask, histories: Histories | None = None
@@ -123,7 +132,11 @@ class Holdout:
 
     def _held(self, events: Histories, user: Codes, wanted: Mask, rng: np.random.Generator) -> Mask:
         if self.method == "time":
-            return np.zeros(len(events), bool) if events.time is None else events.time >= self.cut
+            return (
+                np.zeros(len(events), bool)
+                if events.time is None
+                else events.time >= self.stretch[0]
+            )
         totals = np.bincount(user[wanted], minlength=events.user_count)
         eligible = rng.permutation(np.flatnonzero((totals > 0) & (events.counts() > 1)))
         most = _CASES // self.shards + 1

@@ -10,7 +10,7 @@ from xdcf.models.ranking.scorer import Signals
 
 # An item with this many users is placed half by them and half by its description.
 _HALFWAY_USERS: Final = 3
-_CONTENT_SHARE: Final = 0.3  # of links by description, beside those by audience
+_CONTENT_SHARE: Final = 0.08  # of links by description, beside those by audience
 
 
 def directions(signals: Signals) -> Floats:
@@ -31,12 +31,9 @@ def similarities(signals: Signals, units: Floats, items: Codes, threads: int) ->
     """A row for each of these items: half the cosine of ``units``, half the strength of links."""
     asked = embed(lookup(units, items).T, units.shape[1], padded(len(items)))
     cells = np.ascontiguousarray(_core.product(units, asked, threads).T[: len(items)])
+    # The terms that matter are learned by the factors, so plain cosines only settle near ties.
     for name, share in [("neighbours", 1.0), ("content", _CONTENT_SHARE)]:
-        tables = (
-            signals.fitted[name].tables[: 1 + (name == "content" or signals.traits.has_domains)]
-            if name in signals.fitted
-            else ()
-        )
+        tables = signals.fitted[name].tables if name in signals.fitted else ()
         found = [table.links.rows(items) for table in tables]
         strongest = np.full(len(items), 1e-12, np.float32)
         for links in found:

@@ -16,9 +16,10 @@ from xdcf.models.ranking.signals.base import Factors, Signal, SignalData
 # These were chosen on validation rows of the tasks in docs/ranker.md.
 _RANKS: Final = (64, 128)  # below and above _MANY_EVENTS
 _MANY_EVENTS: Final = 300_000
-_CONFIDENCE_MASS: Final = 250  # the confidence times an average history's length
+_CONFIDENCE_MASS: Final = 0.08  # the confidence times the share of all pairs that are seen
 _CONFIDENCE_RANGE: Final = (2, 50)
-_RIDGE_SHARE: Final = 0.5  # of the strength that chance alone would give a factor
+_RIDGE_SHARE: Final = 0.8  # of the strength that chance alone would give a factor
+_RIDGE_POWER: Final = 0.55  # of the confidence
 _ROUNDS: Final = 5
 _LATER_ROUNDS: Final = 2  # from an earlier fit's factors
 _ITEM_STEPS: Final = 2  # of conjugate gradients in each round
@@ -54,8 +55,8 @@ def _start(data: SignalData) -> Factors:
     pairs, items = max(float(users.sum()), 1), max(int(np.count_nonzero(users)), 1)
     history = max(pairs / user_count, 1)
     rank = padded(min(_RANKS[data.event_count > _MANY_EVENTS], user_count, items))
-    confidence = float(np.clip(_CONFIDENCE_MASS / history, *_CONFIDENCE_RANGE))
-    ridge = _RIDGE_SHARE * confidence * (history**0.5 + (pairs / items) ** 0.5)
+    confidence = float(np.clip(_CONFIDENCE_MASS * items / history, *_CONFIDENCE_RANGE))
+    ridge = _RIDGE_SHARE * confidence**_RIDGE_POWER * (history**0.5 + (pairs / items) ** 0.5)
 
     large = np.bincount(data.domains, users) >= _GROUP_SHARE * pairs
     groups = np.unique(

@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Final, Self
+from typing import Final, Self
 
 import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Domains, Floats, Levels, Mask, lookup, owners, starts_of
+from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.sparse import Sparse
 from xdcf.models.ranking.census import Traits
 from xdcf.models.ranking.shards import Shard, Shards
-
-if TYPE_CHECKING:
-    from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.models.storage.shapes import Sizes, within
 
 # A shard keeps this many times the links that will be kept, since their sums may change the order.
 _SHARD_SURPLUS: Final = 3
@@ -47,6 +46,9 @@ class Factors:
     grams: Floats
     confidence: float
     ridge: float
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        within(self, items=(-1e4, 1e4), grams=(-1e12, 1e12), confidence=(1, 1e3), ridge=(0, 1e9))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +100,12 @@ class SignalData:
     now: float
     members: Mask
     domains: Domains
-    items: "Catalogue | None"
+    items: Catalogue | None
     seed: int
     threads: int
     fitted: dict[str, Signal] = field(default_factory=dict)  # the signals before this one
     previous: dict[str, Signal] = field(default_factory=dict)  # an earlier fit, to start from
+    is_first: bool = True  # later fits must give the blend the same features as the first
     is_update: bool = False  # ``previous`` lacks only the latest events
 
     @cached_property
@@ -165,18 +168,10 @@ def normalised(links: Sparse, row_weights: Array | None = None) -> Sparse:
     return replace(links, values=values / np.float32(sample.mean() if len(sample) else 1))
 
 
-def leading(links: Sparse, most: int) -> Sparse:
-    """The first entries of each row."""
-    counts = np.minimum(links.counts(), most)
-    starts = starts_of(counts)
-    places = np.repeat(links.starts[:-1] - starts[:-1], counts) + np.arange(starts[-1])
-    return Sparse(starts, links.columns[places], links.column_count, links.arrays[2][places])
-
-
 def within_and_across(links: Sparse, domains: Domains) -> tuple[Sparse, Sparse]:
     """The links between items of one domain, and those between two."""
-    within = domains[owners(links.starts)] == domains[links.columns]
-    return links.take(within), links.take(~within)
+    inside = domains[owners(links.starts)] == domains[links.columns]
+    return links.take(inside), links.take(~inside)
 
 
 def _item_users(shard: Shard) -> np.ndarray:

@@ -29,14 +29,16 @@ def fit(data: SignalData) -> Signal | None:
     head = np.sort(np.argsort(-users, kind="stable")[:_MOST_ITEMS]).astype(np.int32)
     pairs = users[head].sum()
     is_dense = pairs >= max(_LEAST_SHARE * users.sum(), _LEAST_PAIRS * len(head))
-    # The blend has a place for it only if the first fit had it. An update keeps it as it is.
-    if data.is_update or not (is_dense or "ease" in data.previous):
+    # An update keeps the old links: new ones would take most of its time.
+    if data.is_update or (data.is_first and not is_dense):
         return None
     gram, user_count = data.shards.total(_gram, head, add=add_each)
     gram *= pairs / gram.trace()
     gram[np.diag_indices(len(head))] += _RIDGE * pairs / user_count
     inverse = _inverse(gram)
-    columns, weights = _core.top_k(inverse / -inverse.diagonal(), min(_LINKS, len(head)), data.threads)
+    columns, weights = _core.top_k(
+        inverse / -inverse.diagonal(), min(_LINKS, len(head)), data.threads
+    )
     counts, kept = np.zeros(len(users), np.int64), weights > 0
     counts[head] = kept.sum(axis=1)
     links = Sparse(starts_of(counts), head[columns[kept]], len(users), weights[kept])
@@ -49,7 +51,9 @@ def _gram(shard: Shard, head: Codes) -> tuple[Floats, int]:
     by_user = by_item.transposed(shard.threads)
     weights = np.maximum(shard.by_user.counts(), 1).astype(np.float32) ** -_USER_POWER
     weighted = replace(by_item, values=weights[by_item.columns])
-    return _core.all_products(weighted, by_user, shard.threads), int(np.count_nonzero(by_user.counts()))
+    return _core.all_products(weighted, by_user, shard.threads), int(
+        np.count_nonzero(by_user.counts())
+    )
 
 
 def _inverse(matrix: Floats) -> Floats:

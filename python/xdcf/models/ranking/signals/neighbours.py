@@ -1,7 +1,6 @@
 """Items that share users, by a walk from item to user to item (RP3β; Paudel et al., 2016).
 
-Links within a domain and across domains vote apart, so the blend can trust each as it deserves. A
-second step along the links reaches items that share no user.
+Links within a domain and across domains vote apart, so the blend can trust each as it deserves.
 """
 
 from dataclasses import replace
@@ -17,7 +16,6 @@ from xdcf.models.ranking.signals.base import (
     SignalData,
     Table,
     Weighting,
-    leading,
     normalised,
     summed_links,
     within_and_across,
@@ -25,8 +23,6 @@ from xdcf.models.ranking.signals.base import (
 
 # These were chosen on validation rows of the tasks in docs/ranker.md.
 _LINKS: Final = 100
-_SECOND_LINKS: Final = 50
-_FOLLOWED: Final = 25  # of each item's links, in the second step
 # A link is divided by these powers of the counts of its user, its source and its target.
 _USER_POWER: Final = 0.7
 _SOURCE_POWER: Final = 0.6
@@ -34,8 +30,8 @@ _TARGET_POWER: Final = 0.3
 _RECENT: Final = Weighting(0.3, per_event=0.05, per_span=5)
 
 # The additions that all rows together may take for each event, and the least for one row.
-_BUDGET_AN_EVENT: Final = 1500
-_LEAST_BUDGET: Final = 20_000
+_BUDGET_AN_EVENT: Final = 600
+_LEAST_BUDGET: Final = 8000
 
 
 def fit(data: SignalData) -> Signal:
@@ -58,13 +54,6 @@ def fit(data: SignalData) -> Signal:
             Table(normalised(within), weightings + liked),
             Table(normalised(across), _less(weightings)),
         ]
-    if _SECOND_LINKS:
-        second = replace(
-            selection, column_weights=np.ones_like(users), most=np.minimum(most, _SECOND_LINKS)
-        )
-        first = leading(links, _FOLLOWED)
-        twice = second.of_product(first, first, data.threads)
-        tables.append(Table(normalised(twice), _less(weightings[-1:])))
     return Signal(tuple(tables))
 
 
