@@ -53,6 +53,11 @@ def test_the_data_asked_for_settles_the_question():
     )
 
 
+def test_a_few_users_cannot_rule_a_gain_out():
+    answer = judge([0] * 4, 20, 0)[1].iloc[0]
+    assert (answer.finding, answer.more_data) == ("too little data to tell", 5)
+
+
 def test_luck_in_the_fits_seldom_passes_for_help():
     verdicts = Counter(
         verdict_of(judge([0] * 4, 200, 0.02, seed, 0.03)[1].finding) for seed in range(40)

@@ -41,7 +41,7 @@ def pair_keys(pairs: Pairs, domain_count: int = 1) -> Offsets:
 def among(pairs: Pairs, others: Pairs, domain_count: int = 1) -> Mask:
     """Whether each row's user and item, both known, share a row of ``others``."""
     keys, other_keys = pair_keys(pairs, domain_count), pair_keys(others, domain_count)
-    if len(other_keys) > len(keys):  # hash the fewer
+    if len(other_keys) > len(keys):  # only the fewer are put into a hash table
         other_keys = other_keys[_is_in(other_keys, keys)]
     return _is_in(keys, other_keys) & (keys >= 0)
 

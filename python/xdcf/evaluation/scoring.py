@@ -10,8 +10,6 @@ import pandas as pd
 from xdcf.arrays import Mask
 from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
-from xdcf.data.index import Pairs
-from xdcf.data.matching import among
 from xdcf.data.reading.api import read_table
 from xdcf.data.table import Table
 from xdcf.errors import DataError, UnsupportedError, warn
@@ -23,7 +21,7 @@ from xdcf.evaluation.list_scoring import (
     score_wanted,
 )
 from xdcf.evaluation.rating_metrics import Chances
-from xdcf.evaluation.seen_rows import unseen_ratings, unseen_wanted
+from xdcf.evaluation.seen_rows import SeenRows
 from xdcf.evaluation.splitting import placed
 from xdcf.models.ranking.query import Order
 from xdcf.models.rating_model import RatingModel
@@ -65,18 +63,19 @@ def evaluate(
             against all. The figure is the exact expectation of that, averaged over wanted items.
         unknown: ``"warn"`` counts the IDs that the model lacks, and ``"raise"`` refuses them.
     """
-    table, events, known = _read(model, test, domain)
+    table, seen = _read(model, test, domain)
+    events, known = seen.test, seen.known
     registered = events.user >= 0  # a guest is no one user, known or unknown
     users = table.user.take(registered), known.user[registered]
     report_unknown(unknown, {"user": users, "item": (table.item, known.item)})
     metrics, notes = {}, list[str]()
     if k is None or (model.abilities.predicts and has_rating(events).any()):
         rater, rated = _rated(model, events)
-        rows, notes = unseen_ratings(rater, known, rated)
-        metrics = _rating_metrics(_chances(rater, events, known, rows))
+        rows, notes = seen.ratings_to_score(rated)
+        metrics = _rating_metrics(_chances(rater, seen, rows))
     if k is not None:
         rules = ListRules(lengths_of(k), by, like, exclude_seen, negatives)
-        by_user, coverage = _score_lists(model, events, known, domain, rules, notes)
+        by_user, coverage = _score_lists(seen, domain, rules, notes)
         sums = by_user.filter(like="@").sum(min_count=1)
         metrics |= (sums / by_user["count"].sum()).to_dict()
         metrics |= {f"coverage@{length}": share for length, share in coverage.items()}
@@ -131,20 +130,20 @@ def score_lists(
         exclude_seen: As in ``evaluate``.
         negatives: As in ``evaluate``. A user's figure is the mean over their wanted items.
     """
-    _, events, known = _read(model, test, domain)
+    _, seen = _read(model, test, domain)
     rules, notes = ListRules(lengths_of(k), by, like, exclude_seen, negatives), list[str]()
-    sums = _score_lists(model, events, known, domain, rules, notes)[0].groupby("user").sum()
+    sums = _score_lists(seen, domain, rules, notes)[0].groupby("user").sum()
     if notes:
         warn(" ".join(notes))
     scores = sums.filter(like="@").div(sums["count"], axis=0).reset_index(drop=True)
     if np.ndim(k) == 0:
         scores.columns = scores.columns.str.removesuffix(f"@{k}")
-    scores.insert(0, "user", events.index.users.values(sums.index.to_numpy()))
+    scores.insert(0, "user", seen.test.index.users.values(sums.index.to_numpy()))
     return scores
 
 
-def _read(model: Any, test: Any, domain: str | None = None) -> tuple[Table, Events, Pairs]:
-    """The test rows as given, under codes of their own, and in the model's codes."""
+def _read(model: Any, test: Any, domain: str | None = None) -> tuple[Table, SeenRows]:
+    """The test rows as given, and encoded. Their own codes keep unknown users and items apart."""
     if not isinstance(model, Recommender):
         raise UnsupportedError(f"{type(model).__name__} is not one of xdcf's recommenders.")
     index, table = (
@@ -155,7 +154,7 @@ def _read(model: Any, test: Any, domain: str | None = None) -> tuple[Table, Even
         raise DataError("The test set has no rows.")
     known = index.encode(table, NO_DOMAIN if domain is None else index.domain_code(domain))
     events = Events.from_table(placed(table, index, known), index.scale_by_domain, index.shared)
-    return table, events, known
+    return table, SeenRows(model, events, known)
 
 
 def _rated(model: Recommender[Any], events: Events) -> tuple[RatingModel[Any], Mask]:
@@ -166,19 +165,19 @@ def _rated(model: Recommender[Any], events: Events) -> tuple[RatingModel[Any], M
     return model, rated
 
 
-def _chances(model: RatingModel[Any], events: Events, known: Pairs, rows: Mask) -> Chances:
-    assert events.rating is not None
-    return Chances(model, known.take(rows), events.rating[rows])
+def _chances(model: RatingModel[Any], seen: SeenRows, rows: Mask) -> Chances:
+    assert seen.test.rating is not None
+    return Chances(model, seen.known.take(rows), seen.test.rating[rows])
 
 
 def _every_rating(model: RatingModel[Any], test: Any) -> tuple[Any, Chances]:
-    table, events, known = _read(model, test)
-    _, rated = _rated(model, events)
-    if seen := (rated & among(known, model.rated.pairs(), len(model.domains))).sum():
+    table, seen = _read(model, test)
+    _, rated = _rated(model, seen.test)
+    if count := (rated & seen.rated()).sum():
         warn(
-            f"The model was fitted on {seen:,} of these {rated.sum():,} ratings, which flatter it."
+            f"The model was fitted on {count:,} of these {rated.sum():,} ratings, which flatter it."
         )
-    return table.take(rated).labels, _chances(model, events, known, rated)
+    return table.take(rated).labels, _chances(model, seen, rated)
 
 
 def _rating_metrics(chances: Chances) -> dict[Any, float]:
@@ -195,19 +194,15 @@ def _rating_metrics(chances: Chances) -> dict[Any, float]:
 
 
 def _score_lists(
-    model: Recommender[Any],
-    events: Events,
-    known: Pairs,
-    domain: str | None,
-    rules: ListRules,
-    notes: list[str],
+    seen: SeenRows, domain: str | None, rules: ListRules, notes: list[str]
 ) -> tuple[pd.DataFrame, dict[int, float]]:
     """As ``score_wanted``. Whatever keeps a row from being scored is added to ``notes``."""
+    model, test = seen.model, seen.test
     rules = replace(rules, target=model.get_params().get("target"))
-    code = list_domain(events.domain) if domain is None else events.index.domain_code(domain)
-    wanted = rules.wanted(events, (events.domain == code) | (code == NO_DOMAIN))
+    code = list_domain(test.domain) if domain is None else test.index.domain_code(domain)
+    wanted = rules.wanted(test, (test.domain == code) | (code == NO_DOMAIN))
     if not wanted.any():
-        notes.append(rules.why_none_wanted(events, domain))
-    wanted, left_out = unseen_wanted(model, events, known, wanted, rules.exclude_seen)
+        notes.append(rules.why_none_wanted(test, domain))
+    wanted, left_out = seen.wanted_to_score(wanted, rules.exclude_seen)
     notes += left_out
-    return score_wanted(model, events, wanted, code, rules)
+    return score_wanted(model, test, wanted, code, rules)

@@ -68,8 +68,10 @@ class Scoring:
         if domain is not None:
             domain = data.domains[data.index.domain_code(domain)]
         scoring = cls(tuple(dict.fromkeys(names)), domain, rules)
-        if scoring.of_ratings and not has_rating(data).any():
-            raise DataError(f"These events have no ratings, so there is no {names[0]}. Try ndcg.")
+        if scoring.of_ratings and not scoring.in_domain(data, has_rating(data)).any():
+            raise DataError(
+                f"The test rows have no ratings, so there is no {scoring.of_ratings[0]}. Try ndcg."
+            )
         for model in models:
             scoring._require_able(model)
         return scoring
@@ -81,6 +83,12 @@ class Scoring:
     @property
     def of_lists(self) -> list[str]:
         return [metric for metric in self.metrics if metric not in RATING_METRICS]
+
+    def in_domain(self, data: Events, rows: Mask) -> Mask:
+        """Those of the rows that are in the domain to be scored."""
+        if self.domain is None:
+            return rows
+        return rows & (data.domain == data.index.domain_code(self.domain))
 
     def _require_able(self, model: Compared) -> None:
         name = name_of(model)
@@ -147,7 +155,8 @@ class Trial:
 
     def measure(self, model: Lister, fit_seconds: float = 0) -> Outcome:
         """Score a model that was fitted on the split's training rows."""
-        scoring, data, rows = self.scoring, self.split.ratings, self._in_domain(self.split.in_test)
+        scoring, data = self.scoring, self.split.ratings
+        rows = scoring.in_domain(data, self.split.in_test)
         if not rows.any():
             raise SettingError(f"The split has no test {unit_of(data)} in {scoring.domain!r}.")
         sums, calibration = dict[str, pd.DataFrame](), None
@@ -170,7 +179,7 @@ class Trial:
     def wanted(self) -> Mask:
         """The test rows that lists should hold. They are the same for every model."""
         data, rules = self.split.ratings, self.scoring.rules
-        wanted = rules.wanted(data, self._in_domain(self.split.in_test))
+        wanted = rules.wanted(data, self.scoring.in_domain(data, self.split.in_test))
         if rules.exclude_seen:
             seen = data.pairs.take(self.split.in_train & rules.of_target(data))
             if (more := self.side.cut_by(self.split.cut).interactions) is not None:
@@ -183,15 +192,11 @@ class Trial:
     def known_counts(self) -> Array:
         """How many items each user has in training, in the domain that is scored."""
         data = self.split.ratings
-        rows = self._in_domain(self.split.in_train) & (data.user >= 0)
+        rows = self.scoring.in_domain(data, self.split.in_train) & (data.user >= 0)
         users = data.user[rows]
         if unit_of(data) == "events":
             users = users[~pd.Series(pair_keys(data.pairs.take(rows))).duplicated()]
         return np.bincount(users, minlength=len(data.index.users))
-
-    def _in_domain(self, rows: Mask) -> Mask:
-        data, domain = self.split.ratings, self.scoring.domain
-        return rows if domain is None else rows & (data.domain == data.index.domain_code(domain))
 
     def _rating_sums(
         self, model: Lister, rows: Mask

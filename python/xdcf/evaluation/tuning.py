@@ -1,6 +1,7 @@
 """Searching a model's settings with Optuna, on validation rows."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -169,7 +170,8 @@ def search_space(model: Compared, space: Mapping[str, Any] | None) -> dict[str, 
             rules[name].check(name, value)
         numbers = all(isinstance(x, Real) and not isinstance(x, bool) for x in values)
         if listed or not numbers or (name in rules and rules[name].choices):
-            ranges[name] = CategoricalDistribution(values)
+            with warnings.catch_warnings(action="ignore"):  # of values that it could not store
+                ranges[name] = CategoricalDistribution(values)
         else:
             whole = all(isinstance(value, Integral) for value in values)
             whole = rules[name].kind is int if name in rules else whole

@@ -22,6 +22,8 @@ TOO_LITTLE: Final = "too little data to tell"
 EVERYONE: Final = "all"
 # The report is about users, so one who hides a thousand ratings must not speak for the group.
 _MOST_WEIGHT: Final = 20
+# Fewer cannot rule a gain out, even if none of them gains: 3 in 100 others still might.
+_ENOUGH_USERS: Final = 100
 
 
 class Measure(NamedTuple):
@@ -61,7 +63,7 @@ def judged(
         for metric in MEASURES
         if len(rows := claims[(claims["source"] == source) & (claims["metric"] == metric)])
     ]
-    table = claims[claims["group"] != EVERYONE].drop(columns="ceiling")
+    table = claims[claims["group"] != EVERYONE].drop(columns=["ceiling", "error"])
     return table.reset_index(drop=True), pd.DataFrame(answers)
 
 
@@ -110,6 +112,7 @@ def _claim(evidence: Evidence, metric: str, claims: int, seed: int) -> dict[str,
         "p": p,
         "effect": (HELPS if gain.value > 0 else HURTS) if p < LEVEL else NO_EFFECT,
         "ceiling": min(gain.high, over_control.high) * percent,  # of the gain due to the link
+        "error": gain.error * percent,
     }
 
 
@@ -117,15 +120,11 @@ def _answer(claims: pd.DataFrame) -> dict[str, Any]:
     """One source's finding on one metric. The last of the ``claims`` is about everyone."""
     overall = claims.iloc[-1]
     measure, finding, more_data = MEASURES[overall["metric"]], verdict_of(claims["effect"]), np.nan
-    if finding == NO_EFFECT and overall["ceiling"] < measure.worth_having:
-        finding = NO_GAIN
-    elif finding == NO_EFFECT:
-        # An interval narrows with the root of the data, until it clears one of the two sizes.
-        room = max(overall["percent"] - measure.trivial, measure.worth_having - overall["percent"])
-        finding, more_data = (
-            TOO_LITTLE,
-            ((overall["percent_high"] - overall["percent"]) / room) ** 2,
-        )
+    if finding == NO_EFFECT:
+        ruled_out = overall["ceiling"] < measure.worth_having and overall["users"] >= _ENOUGH_USERS
+        finding = NO_GAIN if ruled_out else TOO_LITTLE
+    if finding == TOO_LITTLE:
+        more_data = _data_needed(overall, measure)
     actions = {HELPS: "fit together", MIXED: "fit both", TOO_LITTLE: "bring more data"}
     return {
         "source": overall["source"],
@@ -135,3 +134,12 @@ def _answer(claims: pd.DataFrame) -> dict[str, Any]:
         **overall[["percent", "percent_low", "percent_high", "users", "alone", "together"]],
         "more_data": more_data,
     }
+
+
+def _data_needed(claim: "pd.Series[Any]", measure: Measure) -> float:
+    """How many times the data would narrow this interval until it clears one of the two sizes."""
+    # An unclear estimate is partly noise, so expect one that is a standard error nearer 0.
+    expected = np.sign(claim["percent"]) * max(abs(claim["percent"]) - claim["error"], 0)
+    room = max(expected - measure.trivial, measure.worth_having - expected)
+    narrowing = (claim["percent_high"] - claim["percent"]) / room
+    return np.maximum(narrowing**2, _ENOUGH_USERS / claim["users"])
