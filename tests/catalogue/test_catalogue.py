@@ -189,5 +189,5 @@ def test_a_catalogue_of_the_wrong_shape_is_refused():
         {"terms": replace(found.terms, columns=found.terms.columns + 1000)},
         {"stored": catalogue(slice(5), price=ITEMS).stored},
     ]:
-        with pytest.raises(ValueError, match=r"shape|indices"):
+        with pytest.raises(ValueError, match="shape"):
             replace(found, **change).check_shapes(sizes)

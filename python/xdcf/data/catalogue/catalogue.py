@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, starts_of
 from xdcf.data.catalogue.column import Column, Encoded
-from xdcf.data.catalogue.kinds import is_numeric, kind_of, named_columns
+from xdcf.data.catalogue.kinds import as_numbers, as_text, is_numeric, kind_of, named_columns
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, warn
 
@@ -60,12 +60,9 @@ class Catalogue:
             row_of: For each code, its row of ``table``, or -1.
             reviews: The code and the text of each review.
         """
-        given = {} if table is None else _by_code(table, row_of)
-        categorical = (
-            []
-            if table is None
-            else [x.name for x in table.schema if pa.types.is_dictionary(x.type)]
-        )
+        table = pa.table({}) if table is None else table
+        given = _by_code(table, row_of)
+        categorical = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
         fitted = []
         for name, values in given.items():
             with _naming(role, name):
@@ -87,7 +84,7 @@ class Catalogue:
         changed = np.flatnonzero(row_of >= 0)
         given = {} if table is None else _by_code(table, row_of[changed])
         self._require_known(list(given))
-        parts, raw = [], dict(zip(self.table.column_names, self.table.columns, strict=True))
+        parts, raw = [], named_columns(self.table)
         for column, part in zip(self.columns, self._parts(), strict=True):
             if column.name == REVIEWS and reviews is not None:
                 bare = np.flatnonzero(np.diff(part.terms.indptr) == 0)
@@ -152,10 +149,12 @@ class Catalogue:
         return tuple(map(str, self.columns))
 
     def check_shapes(self, sizes: Any) -> None:
+        """Refuse arrays that ``save`` cannot have written."""
         rows = {"user": sizes.users, "item": sizes.items}[self.role]
         if not all(column.is_consistent() for column in self.columns):
             raise ValueError("a catalogue's encoder has the wrong shape")
-        self.terms.to_scipy().check_format()
+        if not _is_well_formed(self.terms):
+            raise ValueError("a catalogue's terms have the wrong shape")
         found = len(self), self.terms.column_count, self.dense.shape, self.vectors.shape
         widths = [sum(c.width for c in self.columns if _is_vector(c) == v) for v in (False, True)]
         wanted = rows, len(self.term_columns), (rows, widths[0]), (rows, widths[1])
@@ -209,6 +208,19 @@ def _is_vector(column: Column) -> bool:
     return column.kind == "embedding"
 
 
+def _is_well_formed(terms: Sparse) -> bool:
+    starts, columns, values = terms.arrays
+    return (
+        starts.ndim == columns.ndim == 1
+        and values.shape == columns.shape
+        and starts[:1].tolist() == [0]
+        and starts[-1] == len(columns)
+        and (starts[:-1] <= starts[1:]).all()
+        and columns.min(initial=0) >= 0
+        and columns.max(initial=-1) < terms.column_count
+    )
+
+
 def _by_code(table: pa.Table, row_of: Array) -> dict[str, pa.Array]:
     rows = pa.array(row_of, mask=row_of < 0)
     return {name: values.take(rows) for name, values in named_columns(table).items()}
@@ -255,13 +267,16 @@ def _with_rows(old: Encoded, rows: Array, new: Encoded) -> Encoded:
     return Encoded(terms, np.vstack([old.numbers, new.numbers])[places])
 
 
-def _with_cells(old: pa.ChunkedArray, rows: Array, new: pa.Array) -> pa.Array:
+def _with_cells(old: pa.Array, rows: Array, new: pa.Array) -> pa.Array:
     try:
         new = new.cast(old.type)
     except pa.ArrowException:  # such as a price of 9.5 after whole ones
-        kind = pa.float64() if is_numeric(old.type) and is_numeric(new.type) else pa.large_string()
-        old, new = old.cast(kind), new.cast(kind)
-    return pa.concat_arrays([*old.chunks, new]).take(_replacing(len(old), rows))
+        both = old, new
+        if all(is_numeric(each.type) for each in both):
+            old, new = (pa.array(as_numbers(each), from_pandas=True) for each in both)
+        else:
+            old, new = map(as_text, both)
+    return pa.concat_arrays([old, new]).take(_replacing(len(old), rows))
 
 
 def _serialised(columns: dict[str, pa.Array]) -> NDArray[np.uint8]:
