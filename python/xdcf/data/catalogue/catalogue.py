@@ -210,7 +210,7 @@ def _is_vector(column: Column) -> bool:
 
 def _is_well_formed(terms: Sparse) -> bool:
     starts, columns, values = terms.arrays
-    return (
+    return bool(
         starts.ndim == columns.ndim == 1
         and values.shape == columns.shape
         and starts[:1].tolist() == [0]

@@ -88,8 +88,8 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
             kept,
             held,
             weight,
-            _default_l2(pairs, train.rows.stars - out_of_fold) if self.l2 is None else self.l2,
-            self.batch_size or int(np.clip(len(kept) // _STEPS, *_BATCH_SIZES)),
+            l2=_default_l2(pairs, train.rows.stars - out_of_fold) if self.l2 is None else self.l2,
+            batch_size=self.batch_size or int(np.clip(len(kept) // _STEPS, *_BATCH_SIZES)),
             calibrated=self.offsets,
         )
         state = fit.run(epochs)

@@ -181,30 +181,31 @@ class TextModel(NeuralModel[N]):
             held[:] = False
         small, large = len(words.codes) < _SMALL_CORPUS, len(words.codes) >= _LARGE_CORPUS
         own = ReviewShape(
-            len(symbols.counts),
-            self._reads_characters,
-            self.word_size,
-            self.hidden_size or (_LARGE_HIDDEN_SIZE if large else _HIDDEN_SIZE),
-            self.lstm_layers,
-            self.tie_words,
-            large and self.tie_words and fit.shape.factors > 0,
-            follows_rating,
-            float(fit.train.rows.stars[written].mean()),
+            symbols=len(symbols.counts),
+            characters=self._reads_characters,
+            word_size=self.word_size,
+            hidden_size=self.hidden_size or (_LARGE_HIDDEN_SIZE if large else _HIDDEN_SIZE),
+            layers=self.lstm_layers,
+            tied=self.tie_words,
+            styles=large and self.tie_words and fit.shape.factors > 0,
+            follows_rating=follows_rating,
+            usual_stars=float(fit.train.rows.stars[written].mean()),
         )
+        dropout = _SMALL_DROPOUT if small else _DROPOUT
         task = fit.tasks["review"] = ReviewTask(
             ReviewNetwork(fit.shape, own, fit.vectors if fit.shape.factors else None),
             fit.pairs,
             fit.train.rows.stars,
             symbols.spell(words),
             symbols.counts,
-            np.flatnonzero(written & ~held),
-            np.flatnonzero(held),
-            weight,
-            self.batch_size or int(np.clip(written.sum() // 32, *_BATCH_SIZES)),
-            (_SMALL_DROPOUT if small else _DROPOUT) if self.dropout is None else self.dropout,
-            self.softmax_samples,
-            self.precision,
-            self.seed,
+            kept=np.flatnonzero(written & ~held),
+            held=np.flatnonzero(held),
+            weight=weight,
+            batch_size=self.batch_size or int(np.clip(written.sum() // 32, *_BATCH_SIZES)),
+            dropout=dropout if self.dropout is None else self.dropout,
+            softmax_samples=self.softmax_samples,
+            precision=self.precision,
+            seed=self.seed,
         )
         return task, vocabulary, _default_epochs(len(words.codes), len(task.kept), task.batch_size)
 
