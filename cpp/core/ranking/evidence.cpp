@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/batches.hpp"
 #include "core/base/eight.hpp"
 
 namespace xdcf::ranking {
@@ -48,7 +49,7 @@ void Evidence::end() {
 }
 
 void Evidence::reserve_slots(Offset more) {
-  const std::size_t needed = std::min<Offset>(slot_count_ + more, slots_.size()) + 1;
+  const std::size_t needed = slot_count_ + more + 1;
   if (needed <= items_.size()) return;
   items_.resize(needed * 3 / 2);
   entry_of_.resize(items_.size(), -1);
@@ -60,6 +61,21 @@ Code Evidence::slot_for(Code item) {
   reserve_slots(1);
   items_[slot_count_] = item;
   return slots_[item] = slot_count_++;
+}
+
+// Which of the items have a slot yet is too hard to predict for a branch.
+template <int kCount>
+inline void Evidence::assign_slots(const Code* given, Code* slots) {
+  Code items[kCount], *const by_slot = items_.data(), *const by_item = slots_.data(),
+                             count = slot_count_;
+  std::copy_n(given, kCount, items);
+  for (int at = 0; at < kCount; ++at) {
+    const Code is_fresh = slots[at] >> 31;  // -1 or 0
+    by_slot[count] = items[at];
+    by_item[items[at]] = slots[at] += is_fresh & (count + 1);
+    count -= is_fresh;
+  }
+  slot_count_ = count;
 }
 
 void Evidence::gather(Offset row) {
@@ -181,22 +197,21 @@ void Evidence::cast_votes(Offset row) {
       const Span<const Code> links = links_to_follow(table, source);
       reserve_slots(links.size);
       const float* strength = table.links.values.data + table.links.pattern.starts[source];
-      Code *const slots = slots_.data(), *const items = items_.data(), count = slot_count_;
+      Code* const slots = slots_.data();
       float* const sums = votes_.data() + table.first_lane;
       const Offset stride = lanes_;
       Four top = highest;
-      for (const Code item : links) {
-        // Whether an item has a slot yet is too hard to predict for a branch.
-        const Code known = slots[item], fresh = known >> 31, slot = known + (fresh & (count + 1));
-        items[count] = item;
-        slots[item] = slot;
-        count -= fresh;
-        const Four sum = load<Four>(sums + slot * stride) + *strength++ * weights;
-        store(sums + slot * stride, sum);
-        top = sum > top ? sum : top;
-      }
+      in_batches(links.size, [&](Offset first, auto size) {
+        Code slot[size], any = 0;
+        for (int at = 0; at < size; ++at) any |= slot[at] = slots[links[first + at]];
+        if (any < 0) assign_slots<size>(&links[first], slot);
+        Four sum[size];
+        for (int at = 0; at < size; ++at)
+          sum[at] = load<Four>(sums + slot[at] * stride) + strength[first + at] * weights;
+        for (int at = 0; at < size; ++at) store(sums + slot[at] * stride, sum[at]);
+        for (int at = 0; at < size; ++at) top = sum[at] > top ? sum[at] : top;
+      });
       highest = top;
-      slot_count_ = count;
     };
     const Weighted& profiles = query_->profiles;
     if (table.by_profile && profiles.pattern.rows() > 0) {

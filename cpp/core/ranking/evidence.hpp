@@ -56,6 +56,8 @@ class Evidence {
   void cast_votes(Offset row);
   void find_taste();
   Code slot_for(Code item);
+  template <int kCount>
+  void assign_slots(const Code* items, Code* slots);
   void reserve_slots(Offset more);
   void weigh(const Entry& entry, float* by_lane) const;
   Span<const Code> links_to_follow(const Table& table, Code source) const;

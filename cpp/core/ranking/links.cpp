@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/base/batches.hpp"
 #include "core/base/simd.hpp"
 #include "core/ranking/topk.hpp"
 
@@ -19,35 +20,63 @@ struct Sums {
   std::vector<Code> columns;
   std::vector<float> scores[2];  // in the row's own domain, and in the others
   std::vector<Code> chosen;
-  std::vector<std::pair<float, Code>> sorted;
+  std::vector<std::uint64_t> sorted;  // the score's bits, inverted, above the column
 
-  void keep_best(Offset row, const Selection& selection, Links& out) {
+  void keep_best(Offset row, Offset count, const Selection& selection, Links& out) {
     const Span<const Domain> domains = selection.domains;
-    const Offset count = columns.size();
-    for (auto& each : scores) each.assign(round_up(count), 0);
-    for (Offset at = 0; at < count; ++at) {
-      const Code column = columns[at];
-      const float sum = std::exchange(by_column[column], 0.0f);
-      if (selection.square && column == row) continue;
-      scores[domains.size && domains[column] != domains[row]][at] =
-          sum * selection.column_weights[column];
+    for (int across = 0; across <= (domains.size > 0); ++across)
+      scores[across].assign(round_up(count), 0);
+    if (selection.square && row < Offset(by_column.size())) by_column[row] = 0;
+    for (Offset at = 0; at < count; ++at)
+      scores[0][at] = by_column[columns[at]] * selection.column_weights[columns[at]];
+    for (Offset at = 0; at < count && domains.size; ++at) {
+      scores[1][at] = scores[0][at] * (domains[columns[at]] != domains[row]);
+      scores[0][at] -= scores[1][at];
     }
+    in_batches(count, [&](Offset first, auto size) {
+      Code column[size];
+      std::copy_n(&columns[first], +size, column);
+      for (int at = 0; at < size; ++at) by_column[column[at]] = 0;
+    });
     sorted.clear();
     for (int across = 0; across <= (domains.size > 0); ++across) {
       chosen.clear();
       select_best(span_of(scores[across]), selection.most[row], chosen);
-      for (const Code at : chosen) sorted.push_back({-scores[across][at], columns[at]});
+      for (const Code at : chosen)
+        sorted.push_back(std::uint64_t{~load<std::uint32_t>(&scores[across][at])} << 32 |
+                         columns[at]);
     }
     std::sort(sorted.begin(), sorted.end());
     out.counts.push_back(sorted.size());
-    for (const auto& [negated, column] : sorted) {
-      out.columns.push_back(column);
-      out.values.push_back(-negated);
+    for (const std::uint64_t key : sorted) {
+      const std::uint32_t bits = ~(key >> 32);
+      out.columns.push_back(key);
+      out.values.push_back(load<float>(&bits));
     }
   }
 };
 
-// `cost(row)` counts a row's additions, and `walk(row, stride, add)` makes every stride-th part.
+// Adds `weight` times the values, or ones, to distinct columns of `sums`. Where a sum starts, its
+// column is put at `touched`, unless that is null. Returns the end of what was put there.
+inline Code* add_row(float* sums, Span<const Code> columns, const float* values, float weight,
+                     Code* touched) {
+  in_batches(columns.size, [&](Offset first, auto size) {
+    Code column[size];
+    float before[size], after[size];
+    for (int at = 0; at < size; ++at) before[at] = sums[column[at] = columns[first + at]];
+    for (int at = 0; at < size; ++at)
+      after[at] = before[at] + (values ? weight * values[first + at] : weight);
+    for (int at = 0; at < size; ++at) sums[column[at]] = after[at];
+    for (int at = 0; touched && at < size; ++at) {
+      *touched = column[at];
+      touched += before[at] == 0;
+    }
+  });
+  return touched;
+}
+
+// `cost(row)` counts a row's additions. `walk(row, stride, add)` makes every stride-th part of
+// them.
 template <class Cost, class Walk>
 std::vector<Links> strongest(const Selection& selection, const Workers& workers, Cost cost,
                              Walk walk) {
@@ -63,24 +92,21 @@ std::vector<Links> strongest(const Selection& selection, const Workers& workers,
       const Offset stride = additions / selection.budget + 1;
       Offset count = 0;
       if (additions / stride > width) {  // then one pass over all columns is the cheaper way
-        walk(row, stride, [&](Code column, float value) { by_column[column] += value; });
-        sums.columns.resize(width + 1);
+        walk(row, stride, [&](auto... parts) { add_row(by_column, parts..., nullptr); });
+        sums.columns.resize(std::max<Offset>(sums.columns.size(), width + 1));
         for (Code column = 0; column < width; ++column) {
           sums.columns[count] = column;
-          count += by_column[column] > 0;
+          count += by_column[column] != 0;
         }
       } else if (additions > 0) {
-        sums.columns.resize(std::min(additions, width) + 1);
-        Code* columns = sums.columns.data();
-        walk(row, stride, [&](Code column, float value) {
-          const float before = by_column[column];
-          columns[count] = column;
-          count += (before == 0) & (value > 0);
-          by_column[column] = value > 0 ? before + value : before;
+        walk(row, stride, [&](Span<const Code> columns, const float* values, float weight) {
+          if (Offset(sums.columns.size()) <= count + columns.size)
+            sums.columns.resize(2 * (count + columns.size) + 1);
+          count = add_row(by_column, columns, values, weight, &sums.columns[count]) -
+                  sums.columns.data();
         });
       }
-      sums.columns.resize(count);
-      sums.keep_best(row, selection, chunks[begin / kRowsAtOnce]);
+      sums.keep_best(row, count, selection, chunks[begin / kRowsAtOnce]);
     }
   });
   return chunks;
@@ -104,14 +130,9 @@ std::vector<Links> top_products(Weighted left, Weighted right, const Selection& 
     const Offset begin = left.pattern.starts[row], end = left.pattern.starts[row + 1];
     for (Offset entry = begin + row % stride; entry < end; entry += stride) {
       const Code middle = left.pattern.columns[entry];
-      const float weight = left.value(entry) * stride;
-      if (right.values.size) {
-        const float* value = right.values.data + right.pattern.starts[middle];
-        for (const Code column : usable(middle)) add(column, weight * *value++);
-      } else {
-#pragma GCC unroll 4
-        for (const Code column : usable(middle)) add(column, weight);
-      }
+      const float* values =
+          right.values.size ? right.values.data + right.pattern.starts[middle] : nullptr;
+      add(usable(middle), values, left.value(entry) * stride);
     }
   });
 }
@@ -122,9 +143,7 @@ void all_products(Weighted left, Sparse right, Matrix<float> out, const Workers&
       float* sums = out[row];
       std::fill_n(sums, out.cols, 0.0f);
       for (Offset entry = left.pattern.starts[row]; entry < left.pattern.starts[row + 1]; ++entry) {
-        const float weight = left.value(entry);
-#pragma GCC unroll 4
-        for (const Code column : right[left.pattern.columns[entry]]) sums[column] += weight;
+        add_row(sums, right[left.pattern.columns[entry]], nullptr, left.value(entry), nullptr);
       }
     }
   });
@@ -166,7 +185,8 @@ std::vector<Links> top_transitions(Sparse by_user, Span<const double> times, Win
         for (Offset step = 1; step <= std::min<Offset>(room, window.steps); ++step) {
           const Offset other = place + way * step;
           const float gap = std::abs(times[other] - times[place]);
-          add(by_user.columns[other], weight * (0.5f + window.seconds / (window.seconds + gap)));
+          const float closeness = 0.5f + window.seconds / (window.seconds + gap);
+          add(Span<const Code>{&by_user.columns[other], 1}, nullptr, weight * closeness);
           weight *= window.decay;
         }
       }

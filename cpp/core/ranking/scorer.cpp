@@ -27,7 +27,8 @@ std::vector<float> inverse_lengths(Matrix<const float> factors) {
 
 // Adds the slots that stand for all those that are not candidates, and how many each stands for.
 // They are drawn by their score, at even steps through the running total.
-void sample_rest(const std::vector<float>& scores, Random& random, std::vector<Code>& slots, float* stands_for) {
+void sample_rest(const std::vector<float>& scores, Random& random, std::vector<Code>& slots,
+                 float* stands_for) {
   const double step = std::accumulate(scores.begin(), scores.end(), 0.0) / kRivalRows;
   double total = 0, next = step * random.uniform();
   for (Code slot = 0, drawn = 0; slot < Code(scores.size()) && drawn < kRivalRows; ++slot) {
@@ -183,8 +184,7 @@ void Scorer::write_examples(const Query& query, Sparse wanted, std::uint64_t see
     rest.resize(std::min<Offset>(rest.size(), kWantedRows));
     for (float* column : {stands_for, answers})
       std::fill_n(column + examples.candidates, rest.size(), each);
-    sample_rest(scores, random, rest,
-                stands_for + examples.candidates + rest.size());
+    sample_rest(scores, random, rest, stands_for + examples.candidates + rest.size());
     write(rest, examples.candidates, rows);
   });
 }

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Final, Literal, TypeAlias
 
+import numpy as np
+
 from xdcf.arrays import Codes, Domains, Mask
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index
