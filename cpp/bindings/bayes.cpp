@@ -2,7 +2,9 @@
 #include "core/bayes/bayes.hpp"
 
 #include "bindings/arrays.hpp"
+#include "core/bayes/copies.hpp"
 #include "core/bayes/predict.hpp"
+#include "core/bayes/terms.hpp"
 
 namespace xdcf::bindings {
 namespace {
@@ -53,8 +55,12 @@ RowState state_of(const py::object& state, const Layout& layout, Offset domains,
   found.deviation_means = out_span<float>(state.attr("deviation_means"), layout.slots());
   found.prior_means = matrix_field<float>(state, "prior_means", layout.rows(), width);
   found.prior_precision = matrix_field<float>(state, "prior_precision", -1, width);
-  require(found.prior_precision.rows == width || found.prior_precision.rows == domains * width,
-          "there must be one prior precision, or one for each domain");
+  const Offset priors = found.prior_precision.rows / width;
+  require(priors > 0 && found.prior_precision.rows % width == 0, "a prior precision is not square");
+  if (priors > 1) {
+    found.prior_of_row = span_field<std::uint8_t>(state, "prior_of_row", layout.rows());
+    require_within(found.prior_of_row, 0, priors);
+  }
   found.deviation_precisions = span_field<float>(state, "deviation_precisions");
   require(found.deviation_precisions.size == 0 || found.deviation_precisions.size == domains,
           "each domain needs a precision for its deviations");
@@ -85,6 +91,12 @@ Summary summary_of(const py::object& summary, Offset domains, int factors, int s
   found.deviations = span_field<float>(slots, "deviations", found.slot_domains.size);
   found.slot_variances = span_field<float>(slots, "variances", found.slot_domains.size);
   found.absent_variances = span_field<float>(summary, "absent_variances", domains);
+  const py::object carry = summary.attr("carry_over");
+  if (carry.is_none()) return found;
+  found.carry_centres = matrix_field<float>(carry, "centres", domains, factors + 1);
+  found.carry_effects = matrix_field<float>(carry, "effects", domains, factors + 1);
+  found.carry_offsets = span_field<float>(carry, "offsets", domains);
+  found.carry_shrinks = span_field<float>(carry, "shrinks", domains);
   return found;
 }
 
@@ -162,13 +174,15 @@ void bind_bayes(py::module_& module) {
              return py::make_tuple(by_row, by_domain);
            });
 
-  module.def("draw_latents", [](py::object state, py::object sweep, bool keep_styles, int threads) {
+  module.def("draw_latents", [](py::object state, py::object sweep, bool with_moments,
+                                py::object sums, int threads) {
     const Chain chain(state, sweep);
-    In<double> moments({chain.count(), Offset{kTerms * (kTerms + 1)}});
+    const Tally tally = tally_of(sums, chain.users);
+    In<double> moments({with_moments ? chain.count() : 0, Offset{kTerms * (kTerms + 1)}});
     const auto out = out_matrix<double>(moments);
     run(threads, [&](auto& workers) {
-      draw_latents(chain.checked.data, chain.domains, chain.users, chain.items, chain.sweep,
-                   keep_styles, out, workers);
+      draw_latents(chain.checked.data, chain.domains, chain.users, chain.items, chain.sweep, false,
+                   tally, out, workers);
     });
     return moments;
   });
@@ -226,6 +240,42 @@ void bind_bayes(py::module_& module) {
                 of_users ? chain.users : chain.items);
   });
 
+  module.def("draw_terms", [](In<Offset> starts, In<Code> rows, In<float> values, In<Code> groups,
+                              In<float> ridges, py::object coefficients, py::object residuals,
+                              std::uint64_t seed) {
+    const auto errors = padded(out_matrix<float>(residuals));
+    const Sparse by_term = sparse(starts, rows, errors.rows);
+    const auto drawn = out_matrix<float>(coefficients, by_term.rows(), errors.cols);
+    const auto precisions = matrix(ridges, -1, errors.cols);
+    const auto group = codes(groups, precisions.rows, drawn.rows);
+    const auto value = span(values, rows.size());
+    In<float> means({drawn.rows, drawn.cols});
+    const auto out = out_matrix<float>(means);
+    run(1, [&](auto& workers) {
+      draw_terms(by_term, value, group, precisions, drawn, errors, seed, out, workers);
+    });
+    return means;
+  });
+
+  module.def("find_originals", [](In<Offset> row_starts, In<Code> columns,
+                                  In<std::uint8_t> row_marks, In<Offset> column_starts,
+                                  In<Code> rows, In<std::uint8_t> column_marks, int threads) {
+    const Marks by_row{sparse(row_starts, columns, column_starts.size() - 1),
+                       span(row_marks, columns.size())};
+    const Marks by_column{sparse(column_starts, rows, row_starts.size() - 1),
+                          span(column_marks, rows.size())};
+    require(columns.size() <= INT32_MAX, "there are too many ratings");
+    In<Code> originals(by_row.pattern.rows()), matches(columns.size());
+    In<float> likeness(by_row.pattern.rows());
+    const auto alike = out_span<float>(likeness);
+    const auto original = out_span<Code>(originals), match = out_span<Code>(matches);
+    run(threads, [&](auto& workers) {
+      likeliest_originals(by_row, by_column, original, alike, workers);
+      match_ratings(by_row.pattern, original, match, workers);
+    });
+    return py::make_tuple(originals, likeness, matches);
+  });
+
   module.def("gather_rows", [](py::object summary, int factors, In<Code> rows, In<Domain> domains,
                                Domain domain_count) {
     const Summary found = summary_of(summary, domain_count, factors, 0);
@@ -237,32 +287,30 @@ void bind_bayes(py::module_& module) {
     return py::make_tuple(traits, deviations);
   });
 
-  module.def(
-      "bayes_predict", [](py::object model, In<Code> users, In<Code> items, In<Domain> domains,
-                          int answer, In<std::uint8_t> levels, float distance, int threads) {
-        const int factors = model.attr("factors").cast<int>(),
-                  styles = model.attr("styles").cast<int>();
-        const Domains found = domains_of(model.attr("domains"), styles);
-        const Offset count = found.level_counts.size;
-        const Summary user_summary = summary_of(model.attr("users"), count, factors, styles);
-        const Summary item_summary = summary_of(model.attr("items"), count, factors, 0);
-        const auto user_codes = codes_or_unknown(users, user_summary.traits.rows - count);
-        const auto item_codes =
-            codes_or_unknown(items, item_summary.traits.rows - count, user_codes.size);
-        const auto domain_codes = codes(domains, count, user_codes.size);
-        require(answer >= 0 && answer <= static_cast<int>(Answer::kQuantile),
-                "there is no such answer");
-        const Question question{static_cast<Answer>(answer), codes(levels, kMaxLevels, count),
-                                distance};
-        In<float> result(
-            {user_codes.size, question.answer == Answer::kDistribution ? found.gaps.cols : 1});
-        const auto out = out_matrix<float>(result);
-        run(threads, [&](auto& workers) {
-          predict(found, user_summary, item_summary, factors, styles, user_codes, item_codes,
-                  domain_codes, question, out, workers);
-        });
-        return result;
-      });
+  module.def("bayes_predict",
+             [](py::object model, In<Code> users, In<Code> items, In<Domain> domains,
+                py::object values, float distance, int threads) {
+               const int factors = model.attr("factors").cast<int>(),
+                         styles = model.attr("styles").cast<int>();
+               const Domains found = domains_of(model.attr("domains"), styles);
+               const Offset count = found.level_counts.size;
+               const Summary user_summary = summary_of(model.attr("users"), count, factors, styles);
+               Summary item_summary = summary_of(model.attr("items"), count, factors, 0);
+               const auto user_codes = codes_or_unknown(users, user_summary.traits.rows - count);
+               const auto item_codes =
+                   codes_or_unknown(items, item_summary.traits.rows - count, user_codes.size);
+               const auto domain_codes = codes(domains, count, user_codes.size);
+               Question question{{}, distance, model.attr("hidden_taste").cast<float>()};
+               if (!values.is_none())
+                 question.values = matrix(exactly<float>(values), count, found.gaps.cols);
+               In<float> result({user_codes.size, values.is_none() ? found.gaps.cols : 1});
+               const auto out = out_matrix<float>(result);
+               run(threads, [&](auto& workers) {
+                 predict(found, user_summary, item_summary, factors, styles, user_codes, item_codes,
+                         domain_codes, question, out, workers);
+               });
+               return result;
+             });
 }
 
 }  // namespace xdcf::bindings

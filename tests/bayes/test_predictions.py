@@ -11,7 +11,7 @@ from scipy.stats import norm
 from tests.bayes.twin import bounds, random_domains
 from xdcf import _core
 from xdcf.arrays import embed, padded, starts_of
-from xdcf.models.bayes.posterior import Answer, Deviations, Summary
+from xdcf.models.bayes.summary import Deviations, Summary
 
 ROWS = 6
 
@@ -68,24 +68,21 @@ def test_every_answer_follows_from_the_normal_distribution(seed, level_counts, f
     def chances(mean, variance):
         return np.diff(norm.cdf(ends, mean[:, None], np.sqrt(variance)[:, None]), axis=1)
 
-    def stars(chances):
-        return 1 + 4 * (chances @ np.arange(chances.shape[1])) / (domains.level_counts[domain] - 1)
-
     model = SimpleNamespace(
         factors=factors,
         styles=domains.styles,
         domains=domains,
         users=summaries[0],
         items=summaries[1],
+        hidden_taste=0.2,
     )
-    levels = rng.integers(0, domains.level_counts - 1).astype(np.uint8)
+    values = rng.integers(0, 3, domains.gaps.shape).astype(np.float32)
     exact = chances(mean, noise + doubt)
-    answers = {
-        Answer.DISTRIBUTION: exact,
-        Answer.EXPECTATION: stars(exact),
-        Answer.ABOVE: (exact * (np.arange(exact.shape[1]) > levels[domain, None])).sum(axis=1),
-        Answer.QUANTILE: stars(chances(mean - 1.3 * np.sqrt(doubt), noise)),
-    }
-    for answer, expected in answers.items():
-        found = _core.bayes_predict(model, *codes, domain, answer, levels, -1.3, 1)
+    shifted = chances(mean - 1.3 * np.sqrt(doubt + 0.2 * noise), 0.8 * noise)
+    for asked, distance, expected in [
+        (None, np.nan, exact),
+        (values, np.nan, (exact * values[domain]).sum(axis=1)),
+        (values, -1.3, (shifted * values[domain]).sum(axis=1)),
+    ]:
+        found = _core.bayes_predict(model, *codes, domain, asked, distance, 1)
         assert_allclose(found.squeeze(), expected, atol=5e-5)

@@ -62,7 +62,7 @@ def test_gaps_settle_into_their_conditional():
 def test_coefficients_are_drawn_from_their_regression():
     case, priors = Case.random(1, 6, 5, 0.6), usual_priors((5, 3), 2)
     steps, start = steps_for(case, priors, np.random.default_rng(0)), case.chain.domains
-    moments = _core.draw_latents(*case.next_sweep(), True, 1)
+    moments = _core.draw_latents(*case.next_sweep(), True, None, 1)
     terms, spreads = case.terms(), priors.coefficient_spreads
     targets = (
         case.latents() - case.means() + (terms * start.coefficients()[case.domain]).sum(axis=1)
@@ -135,19 +135,19 @@ def test_the_regression_draws_from_its_conjugate_posterior():
     x, y = features[rated], traits[rated]
     precision = x.T @ x + np.diag(ridges[groups])
     mean = np.linalg.solve(precision, x.T @ y)
-    scatter = 5 * prior.covariance + y.T @ np.linalg.solve(np.eye(9) + x / ridges[groups] @ x.T, y)
-    freedom, scatter_root = 5 + 3 + 1 + 9, np.linalg.cholesky(scatter)
-    innovations = []
+    freedom, covariance, innovations = 5 + 3 + 1 + 9 + 4, 0.5 * np.eye(3) + 0.2, []
     for _ in range(2000):
-        regression.ridges = ridges
-        regression.draw(embed(traits, 12, 8), rng)
-        inverse = np.linalg.inv(regression.covariance)
+        old = regression.coefficients
+        regression.ridges, regression.covariance = ridges, covariance
+        regression.draw(embed(traits, 12, 8), rng, -0.6)
+        drawn, inverse = regression.coefficients, np.linalg.inv(regression.covariance)
+        fresh = mean + (drawn - mean + 0.6 * (old - mean)) / 0.8
+        scaled = whiten(fresh, mean, precision) @ np.linalg.cholesky(np.linalg.inv(covariance))
+        errors = np.vstack([y - x @ drawn, np.sqrt(ridges[groups, None]) * drawn])
+        scatter_root = np.linalg.cholesky(5 * prior.covariance + errors.T @ errors)
         # Bartlett: this factor holds roots of chi-squares on its diagonal, and normals below.
         factor = np.linalg.cholesky(scatter_root.T @ inverse @ scatter_root)
-        scaled = whiten(regression.coefficients, mean, precision) @ np.linalg.cholesky(inverse)
-        sizes = np.bincount(
-            groups, (regression.coefficients @ inverse * regression.coefficients).sum(axis=1)
-        )
+        sizes = np.bincount(groups, (drawn @ inverse * drawn).sum(axis=1))
         innovations.append(
             (
                 factor.diagonal() ** 2,
@@ -211,14 +211,14 @@ class World:
     def step(self):
         chain, sweep = self.case.next_sweep()
         self.steps.move_gaps()
-        self.steps.draw_coefficients(_core.draw_latents(chain, sweep, False, 1))
+        self.steps.draw_coefficients(_core.draw_latents(chain, sweep, True, None, 1))
         for of_users, regression in self.regressions.items():
             own = chain.state(of_users)
             _core.draw_rows(chain, sweep, of_users, None, 1)
             self.slopes[of_users] = self.steps.draw_deviation_terms(
                 of_users, self.covariates[of_users], self.slopes[of_users]
             )
-            regression.draw(own.traits, self.rng)
+            regression.draw(own.traits, self.rng, -0.9)
             own.prior_means, own.prior_precision = regression.prior_of_rows(own.traits.shape[1])
 
     def statistics(self):

@@ -30,7 +30,7 @@ roles = pytest.mark.parametrize("of_users", ROLES, ids=["users", "items"])
 @given(seeds, scales, st.integers(0, 20))
 def test_latents_lie_in_their_intervals_and_their_moments_add_up(seed, level_counts, factors):
     case = Case.random(seed, 20, 30, 0.5, level_counts, factors)
-    moments = _core.draw_latents(*case.next_sweep(), False, 1).reshape(-1, 5, 4)
+    moments = _core.draw_latents(*case.next_sweep(), True, None, 1).reshape(-1, 5, 4)
     noise, weights, terms = case.latents() - case.means(), case.precisions(), case.terms()
     low, high = case.intervals()
     assert (low - 1e-4 <= noise * np.sqrt(weights)).all()
@@ -50,7 +50,7 @@ def test_latents_are_truncated_normals_far_into_the_tails(mean, gap):
         size = case.size[of_users]
         case.draw_state(rng, of_users, np.zeros((case.count[of_users], size)), 1e-12 * np.eye(size))
     case.observe(case.item % 4)
-    _core.draw_latents(*case.next_sweep(), True, 1)
+    _core.draw_latents(*case.next_sweep(), True, None, 1)
     low, high = case.intervals()
     drawn = np.clip(case.latents() - mean, low + 1e-9, high)
     ranks = np.exp(log_between(low, drawn) - log_between(low, high))
@@ -106,12 +106,13 @@ def row_conditionals(case, of_users):
 @pytest.mark.parametrize(("factors", "density"), [(0, 0.1), (3, 0.02), (14, 0.9), (37, 0.3)])
 def test_a_row_is_tallied_at_its_conditional_mean(of_users, deviate, factors, density):
     case = Case.random(0, 45, 51, density, factors=factors, deviate=deviate)
-    _core.draw_latents(*case.next_sweep(), False, 1)
+    _core.draw_latents(*case.next_sweep(), True, None, 1)
     own = case.chain.state(of_users)
     tally = Tally.of(own)
     tally.count = 1
+    conditionals = list(row_conditionals(case, of_users))
     _core.draw_rows(case.chain, case.sweep, of_users, tally, 1)
-    for row, slots, mean, _ in row_conditionals(case, of_users):
+    for row, slots, mean, _ in conditionals:
         found = np.r_[tally.deviations[slots], tally.traits[row, : factors + 1]]
         assert_allclose(found, mean, atol=1e-3)
     unrated = np.bincount(case.row[of_users], minlength=case.count[of_users]) == 0
@@ -126,12 +127,12 @@ def test_a_row_is_drawn_from_its_conditional(of_users, deviate, relaxation):
     sizes = (2000, 12) if of_users else (12, 2000)
     case = Case.random(1, *sizes, 0.5, factors=5, deviate=deviate)
     case.sweep.relaxation = relaxation
-    _core.draw_latents(*case.next_sweep(), False, 1)
+    _core.draw_latents(*case.next_sweep(), True, None, 1)
     own = case.chain.state(of_users)
-    old = deepcopy(own)
+    old, conditionals = deepcopy(own), list(row_conditionals(case, of_users))
     _core.draw_rows(case.chain, case.sweep, of_users, None, 1)
     innovations = []
-    for row, slots, mean, precision in row_conditionals(case, of_users):
+    for row, slots, mean, precision in conditionals:
         before, after = (
             whiten(np.r_[state.deviations[slots], state.traits[row, :6]], mean, precision)
             for state in (old, own)
@@ -161,7 +162,7 @@ def conditional_ranks(case, of_users, trait, log_likelihoods):
 @roles
 def test_log_precisions_settle_into_their_conditional(of_users):
     case = Case.random(2, *((6000, 8) if of_users else (8, 6000)), 0.4)
-    _core.draw_latents(*case.next_sweep(), True, 1)
+    _core.draw_latents(*case.next_sweep(), True, None, 1)
     case.chain.state(of_users).traits[:, 3] = 0
     for _ in range(25):
         _core.draw_rows(*case.next_sweep(), of_users, None, 1)
@@ -175,8 +176,8 @@ def test_log_precisions_settle_into_their_conditional(of_users):
 def test_styles_settle_into_their_conditional(level_counts):
     case = Case.random(3, 3000, 12, 0.6 / len(level_counts), level_counts)
     case.chain.users.traits[:, 4:] = 0
-    for _ in range(40):
-        _core.draw_latents(*case.next_sweep(), False, 1)
+    for _ in range(80):
+        _core.draw_latents(*case.next_sweep(), True, None, 1)
     for style, unit in enumerate(np.eye(3)):
 
         def moved(move, unit=unit):
@@ -195,7 +196,7 @@ def test_rows_drawn_against_known_partners_pass_simulation_based_calibration(of_
     own.traits[:], own.deviations[:] = own.prior_means, 0
     ranks, slot_ranks = 0, 0
     for number in range(1, 161):
-        _core.draw_latents(*case.next_sweep(), not of_users, 1)
+        _core.draw_latents(*case.next_sweep(), True, None, 1)
         _core.draw_rows(case.chain, case.sweep, of_users, None, 1)
         if number % 20 == 0 and number > 20:
             ranks += own.traits < truth

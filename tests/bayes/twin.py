@@ -9,7 +9,7 @@ from scipy.special import log_ndtr
 from xdcf import _core
 from xdcf.arrays import embed, padded, starts_of
 from xdcf.models.bayes.chain import Chain, RowState, Sweep
-from xdcf.models.bayes.priors import Priors
+from xdcf.models.bayes.priors import Priors, Spreads
 
 ROLES = (True, False)  # of_users
 # Each statistical check is seeded, and would fail by chance for about one seed in this many.
@@ -46,7 +46,9 @@ def log_between(low, high):
 
 def usual_priors(level_counts, factors):
     counts = np.array(level_counts, np.int32)
-    return Priors.usual(counts, np.ones((len(counts), counts.max())), factors)
+    return Priors.usual(
+        counts, np.ones((len(counts), counts.max())), Spreads.of(0.4, 0.4, factors, [])
+    )
 
 
 def random_domains(rng, level_counts):

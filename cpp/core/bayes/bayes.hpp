@@ -13,11 +13,13 @@
 #include <vector>
 
 #include "core/base/dense.hpp"
+#include "core/base/random.hpp"
 
 namespace xdcf::bayes {
 
 constexpr int kMaxFactors = 255;
 constexpr int kMaxLevels = 32;
+constexpr int kStylePeriod = 2;  // sweeps from one move of the styles to the next: it costs most
 
 // What depends on the domain, one row or entry each.
 struct Domains {
@@ -25,19 +27,6 @@ struct Domains {
   Span<const std::int32_t> style_starts;  // where the styles of the domain's scale begin
   Matrix<const float> gaps, anchors;      // as wide as the longest scale
   Span<const float> locations, factor_scales, user_loadings, item_loadings;
-
-  // Writes level_counts[domain] - 1 cuts, and the gaps between them. `stretches` is exp(styles).
-  void cuts(Domain domain, const float* stretches, float* cuts, float* widths) const {
-    const int count = level_counts[domain] - 1;
-    const float* stretch = stretches + style_starts[domain];
-    float cut = 0, centre = 0;
-    for (int k = 0; k < count; ++k) {
-      cuts[k] = cut;
-      centre += anchors[domain][k] * cut;
-      if (k + 1 < count) cut += widths[k] = gaps[domain][k] * stretch[k];
-    }
-    for (int k = 0; k < count; ++k) cuts[k] -= centre;
-  }
 };
 
 // The ratings grouped by user or by item.
@@ -68,11 +57,11 @@ struct Observations {
 // The users' or the items' place in the chain, and their prior.
 struct RowState {
   Matrix<float> traits;
-  Span<float> deviations;           // by slot
-  Span<float> deviation_means;      // by slot
-  Matrix<const float> prior_means;  // by row
-  Matrix<const float>
-      prior_precision;  // of the traits; for items, maybe one below another by domain
+  Span<float> deviations;               // by slot
+  Span<float> deviation_means;          // by slot
+  Matrix<const float> prior_means;      // by row
+  Matrix<const float> prior_precision;  // of the traits; items may have several, one below another
+  Span<const std::uint8_t> prior_of_row;   // which of them, where there are several
   Span<const float> deviation_precisions;  // by domain; empty if slots do not deviate
 };
 
@@ -84,6 +73,8 @@ struct Tally {
   int count = 0;                                   // sweeps so far, this one included
 };
 
+enum class Stream { kStyles, kLatents, kUsers, kItems };
+
 struct Sweep {
   int factors;
   int styles;
@@ -91,7 +82,9 @@ struct Sweep {
   int number;
   bool warming;       // accept every Metropolis step, to reach the posterior quickly
   float relaxation;   // Adler's: 0 is plain Gibbs, and toward -1 a draw opposes the last one
-  bool same_streams;  // every user draws the same numbers, so none depends on its place
+  bool same_streams;  // every row draws the same numbers, so none depends on its place
+
+  Random random(Stream stream) const { return Random(seed, number, stream); }
 };
 
 // The terms of z that a domain's location, loadings and factor scale multiply.
@@ -101,7 +94,7 @@ constexpr int kTerms = 4;
 // then draws z. By domain, `moments` gets the weighted sums of [1, user's bias, item's bias, p.q]
 // times each of those and then times the noise, unless it is empty.
 void draw_latents(Observations& data, const Domains& domains, const RowState& users,
-                  const RowState& items, const Sweep& sweep, bool keep_styles,
+                  const RowState& items, const Sweep& sweep, bool keep_styles, const Tally& tally,
                   Matrix<double> moments, const Workers& workers);
 
 // By domain, the gradient of the ratings' log likelihood by each log gap; in the last column, the
@@ -139,7 +132,7 @@ void sum_profiles(const Layout& own, const Layout& other, Matrix<const float> va
 // What a rating needs of its partner's slot, gathered so that it costs one cache line.
 struct Partner {
   const float* traits;
-  float effect, precision;
+  float effect, root;  // the root of its precision
 };
 
 std::vector<Partner> partners(const Layout& layout, const RowState& state,

@@ -10,7 +10,7 @@
 namespace xdcf::bayes {
 namespace {
 
-constexpr Offset kRowWork = 16;  // a row costs about as much as this many ratings
+constexpr Offset kRowWork = 8;  // a row costs about as much as this many ratings
 constexpr Offset kSmallestChunk = 4096;
 constexpr Offset kMostChunks = 512;
 constexpr Offset kPollEvery = 1 << 20;
@@ -22,7 +22,7 @@ void make_slots(Layout& layout, Span<const Offset> starts, DomainAt domain_at) {
   const Offset work = std::max(kSmallestChunk, (starts[rows] + kRowWork * rows) / kMostChunks);
   Offset next_chunk = 0;
   for (Offset row = 0; row < rows; ++row) {
-    if (starts[row] + kRowWork * row >= next_chunk) {
+    if (row % kRowUnit == 0 && starts[row] + kRowWork * row >= next_chunk) {
       layout.chunks.push_back(row);
       next_chunk = starts[row] + kRowWork * row + work;
     }
@@ -103,13 +103,13 @@ std::vector<Partner> partners(const Layout& layout, const RowState& state,
                               Span<const float> loadings, int factors, const Workers& workers) {
   auto found = on_huge_pages<Partner>(layout.slots());
   workers.parallel_for(layout.slots(), 8192, [&](Offset begin, Offset end, int) {
-    float precision = 1;
+    float root = 1;
     for (Offset slot = begin; slot < end; ++slot) {
       const float* traits = state.traits[layout.slot_rows[slot]];
       if (slot == begin || traits != found[slot - 1].traits)
-        precision = std::exp(traits[factors + 1]);
+        root = std::exp(0.5f * traits[factors + 1]);
       const float effect = loadings[layout.slot_domains[slot]] * traits[0] + state.deviations[slot];
-      found[slot] = {traits, effect, precision};
+      found[slot] = {traits, effect, root};
     }
   });
   return found;
@@ -169,7 +169,7 @@ void draw_new_rows(Observations& data, bool of_users, const Domains& domains, co
   for (sweep.number = 0; sweep.number < sweeps; ++sweep.number) {
     sweep.warming = sweep.number < sweeps / 8;
     tally.count = std::max(sweep.number + 1 - sweeps / 4, 0);
-    draw_latents(data, domains, users, items, sweep, !of_users, {}, workers);
+    draw_latents(data, domains, users, items, sweep, !of_users, tally, {}, workers);
     draw_rows(data, of_users, domains, of_users ? users : items, of_users ? items : users, sweep,
               tally, workers);
   }

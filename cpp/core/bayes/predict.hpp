@@ -15,6 +15,9 @@ struct Summary {
   Span<const Domain> slot_domains;
   Span<const float> deviations, slot_variances;
   Span<const float> absent_variances;  // by domain: what a row without a slot there adds
+  // `CarryOver` of summary.py, or empty. It applies to a row that has slots only in other domains.
+  Matrix<const float> carry_centres, carry_effects;
+  Span<const float> carry_offsets, carry_shrinks;
 };
 
 // For each pair of a code and a domain: the row's traits, with its uncertainty added to its noise,
@@ -23,20 +26,16 @@ void gather_rows(const Summary& summary, int factors, Span<const Code> codes,
                  Span<const Domain> domains, Offset domain_count, Matrix<float> traits,
                  Span<float> deviations);
 
-enum class Answer {
-  kExpectation,   // the expected stars
-  kDistribution,  // the chance of each level
-  kAbove,         // the chance of a level above the domain's entry in `levels`
-  kQuantile,      // the expected stars, were the mean of z `distance` posterior deviations higher
-};
-
+// What to work out for each pair.
 struct Question {
-  Answer answer;
-  Span<const std::uint8_t> levels;
+  // By domain and level, a value whose expectation is wanted. If empty, each level's chance is.
+  Matrix<const float> values;
+  // If not NaN, the mean of z is taken as known, this many posterior deviations above its estimate.
   float distance;
+  float hidden_taste;  // the share of the noise that then counts as doubt about that mean
 };
 
-// `out` has a column for each level of the longest scale for kDistribution, and otherwise one.
+// `out` has one column if there are values, and otherwise one for each level of the longest scale.
 void predict(const Domains& domains, const Summary& users, const Summary& items, int factors,
              int styles, Span<const Code> user_codes, Span<const Code> item_codes,
              Span<const Domain> domain_codes, const Question& question, Matrix<float> out,

@@ -18,7 +18,9 @@ class Observations:
         self, of_users: bool, values: Floats, threads: int, /
     ) -> tuple[Floats, Doubles]: ...
 
-def draw_latents(chain: object, sweep: object, keep_styles: bool, threads: int, /) -> Doubles: ...
+def draw_latents(
+    chain: object, sweep: object, with_moments: bool, tally: object, threads: int, /
+) -> Doubles: ...
 def gap_likelihood(chain: object, sweep: object, threads: int, /) -> Doubles: ...
 def draw_rows(
     chain: object, sweep: object, of_users: bool, tally: object, threads: int, /
@@ -39,6 +41,27 @@ def shift_slots(
     covariates: Floats,
     /,
 ) -> None: ...
+def draw_terms(
+    starts: Offsets,
+    rows: Codes,
+    values: Floats,
+    groups: Codes,
+    ridges: Floats,
+    coefficients: Floats,
+    residuals: Floats,
+    seed: int,
+    /,
+) -> Floats: ...
+def find_originals(
+    row_starts: Offsets,
+    columns: Codes,
+    row_marks: Levels,
+    column_starts: Offsets,
+    rows: Codes,
+    column_marks: Levels,
+    threads: int,
+    /,
+) -> tuple[Codes, Floats, Codes]: ...
 def gather_rows(
     summary: object, factors: int, rows: Codes, domains: Domains, domain_count: int, /
 ) -> tuple[Floats, Floats]: ...
@@ -47,8 +70,7 @@ def bayes_predict(
     users: Codes,
     items: Codes,
     domains: Domains,
-    answer: int,
-    levels: Levels,
+    values: Floats | None,
     distance: float,
     threads: int,
     /,

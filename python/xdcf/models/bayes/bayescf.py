@@ -7,24 +7,22 @@ from typing import Any, Final
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Doubles, counts_of
+from xdcf.arrays import Doubles, padded
 from xdcf.data.index import Pairs
+from xdcf.models.abilities import Abilities
+from xdcf.models.base import learned_from
+from xdcf.models.bayes.fitting import Plan, fit_posterior
 from xdcf.models.bayes.posterior import Posterior
 from xdcf.models.bayes.priors import Habits
-from xdcf.models.bayes.sampler import Sampler
-from xdcf.models.bayes.summarise import summarise
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
-from xdcf.models.sources import learned_from
-from xdcf.models.training import Training, are_large
+from xdcf.models.training import Training
 from xdcf.runtime import serial_blas
 
-_DENSE: Final = 40
-# Below so many ratings for each user and item: the factors, the singular vectors and the sweeps.
-# Each number of factors fills whole vectors together with the bias and the noise.
-_SIZES: Final = [(2.5, 6, 32, 120), (4.5, 6, 32, 100), (_DENSE, 14, 64, 100), (np.inf, 30, 64, 100)]
-# With fewer ratings than this, the posterior is wide and sweeps cost little.
-_FEW_RATINGS: Final = 5000
+# What a fit holds at its peak, counted from the code.
+_BYTES_A_RATING: Final = 40
+_COPIES_OF_TRAITS: Final = 5
+_COPIES_OF_VECTORS: Final = 3
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,7 +49,7 @@ class BayesCF(RatingModel[Posterior]):
     source: Any = None
 
     learned_type = Posterior
-    takes_features = True
+    abilities = Abilities(predicts_from_features=True)
 
     @property
     def domain_correlation(self) -> pd.DataFrame:
@@ -85,24 +83,15 @@ class BayesCF(RatingModel[Posterior]):
         return pd.DataFrame(columns, index.labels("user"))
 
     def _fit(self, train: Training) -> Posterior:
-        habits = self._habits()
-        rated = np.diff(train.rows.starts), counts_of(train.rows.item, train.item_count)
-        density = len(train) / sum(map(np.count_nonzero, rated))
-        _, factors, rank, sweeps = next(sizes for sizes in _SIZES if density < sizes[0])
-        if len(train) < _FEW_RATINGS:
-            sweeps *= 2
-        elif (
-            density < _DENSE
-            and are_large(counts_of(train.rows.domain, train.domain_count)).sum() > 1
-        ):
-            sweeps += sweeps // 2  # on sparse data, domains are slow to share out the factors
-        factors = factors if self.factors is None else int(self.factors)
+        habits, seed = self._habits(), int(self.seed)
         with serial_blas():
-            sampler = Sampler(train, factors, rank, habits, int(self.seed), self._threads)
-            sampler.run(self.sweeps or sweeps)
-            return summarise(
-                sampler, (train.user_features is not None, train.item_features is not None)
-            )
+            return fit_posterior(train, self.factors, self.sweeps, habits, seed, self._threads)
+
+    def _memory_needed(self, train: Training) -> int:
+        plan = Plan.of(train, self.factors, self.sweeps)
+        traits = padded(plan.factors + int(train.index.level_counts.max()))
+        floats = _COPIES_OF_TRAITS * traits + _COPIES_OF_VECTORS * plan.singular_vectors
+        return _BYTES_A_RATING * len(train) + 4 * floats * (train.user_count + train.item_count)
 
     def _habits(self) -> Habits | None:
         if self.source is None:

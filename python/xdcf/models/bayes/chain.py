@@ -103,6 +103,7 @@ class RowState:
     prior_means: Floats
     prior_precision: Floats
     deviation_precisions: Floats
+    prior_of_row: Array | None = None
 
 
 @dataclass
@@ -150,3 +151,19 @@ class Tally:
         return cls(
             aligned_zeros(rows, width), deviations, row_spreads, slot_spreads, means, variances
         )
+
+
+class RunningMeans:
+    """The mean of each named value that has been added."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, tuple[Array, int]] = {}
+
+    def add(self, **values: Array) -> None:
+        for name, value in values.items():
+            total, count = self._sums.get(name, (0, 0))
+            self._sums[name] = total + value, count + 1
+
+    def __getitem__(self, name: str) -> Array:
+        total, count = self._sums[name]
+        return total / count

@@ -8,9 +8,9 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, embed, padded
 from xdcf.data.ids import Entities
+from xdcf.data.singular_vectors import singular_vectors
 from xdcf.data.sparse import Sparse
 from xdcf.models.bayes.chain import Slots
-from xdcf.models.bayes.singular_vectors import singular_vectors
 from xdcf.models.training import Training
 
 _PROFILE_GROUP: Final = 16  # singular vectors that share a ridge
@@ -85,13 +85,13 @@ class Profiles:
 
 @dataclass(frozen=True)
 class Design:
-    """Columns: a constant, the profile, the domain (where rows have one), the caller's own."""
+    """Columns: a constant, the profile, the domain (where rows have one), a catalogue's numbers."""
 
     features: Floats
     groups: Codes
     unknown: Floats  # by domain, the features of a row that the fit has not seen
     profiles: Profiles
-    profile_scales: Doubles
+    scales: Doubles  # by which each column was multiplied
 
     @classmethod
     def of(
@@ -101,7 +101,7 @@ class Design:
         slots: Slots,
         entities: Entities,
         embedding: Floats,
-        given: Floats | None,
+        numbers: tuple[Floats, ...],
         threads: int,
     ) -> Self:
         profiles, profile = Profiles.centred(observations, of_users, slots, embedding, threads)
@@ -129,9 +129,9 @@ class Design:
             blocks.append(
                 (table.astype(np.float32)[entities.home], table, [group + 1] * len(largest))
             )
-        if given is not None:
-            centred = given - given[counts > 0].mean(axis=0)
-            blocks.append((centred, np.zeros(1), [group + 2] * given.shape[1]))
+        for place, given in enumerate(numbers, group + 2):
+            if given.shape[1]:
+                blocks.append((given, np.zeros(1), [place] * given.shape[1]))
 
         groups = np.unique(np.concatenate([block[2] for block in blocks]), return_inverse=True)[1]
         features = np.zeros((len(counts), padded(len(groups))), np.float32)
@@ -147,15 +147,9 @@ class Design:
         scales = np.where(totals > 1e-10, np.maximum(totals, 1e-10) ** -0.5, 0)[groups]
         features[:, : len(groups)] *= scales.astype(np.float32)
         unknown[:, : len(groups)] *= scales
-        return cls(features, groups.astype(np.int32), unknown, profiles, scales[1 : 1 + rank])
+        return cls(features, groups.astype(np.int32), unknown, profiles, scales)
 
     def profiles_to_traits(self, coefficients: Doubles, width: int, threads: int) -> Profiles:
-        rank = len(self.profile_scales)
-        matrix = self.profile_scales[:, None] * coefficients[1 : 1 + rank]
+        rank = len(self.profiles.by_log_count)
+        matrix = (self.scales[:, None] * coefficients)[1 : 1 + rank]
         return self.profiles.then(embed(matrix, rank, width), threads)
-
-    def without_profiles(self, coefficients: Floats, threads: int) -> Floats:
-        """The part of each row's prior mean that does not depend on what it has rated."""
-        others = coefficients.copy()
-        others[1 : 1 + len(self.profile_scales)] = 0
-        return _core.product(self.features, others, threads)

@@ -1,142 +1,30 @@
-"""What BayesCF keeps of its chain: means and variances, and priors for rows that come later."""
+"""What BayesCF keeps of its chain, and the predictions and new rows that follow from it."""
 
+import math
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from functools import cached_property
 from typing import Final, Self
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import (
-    Codes,
-    Domains,
-    Doubles,
-    Floats,
-    Levels,
-    Offsets,
-    lookup,
-    owners,
-    padded,
-    runs,
-)
+from xdcf.arrays import Codes, Doubles, Floats, Levels, lookup, owners, padded
+from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index, Pairs
 from xdcf.data.scale import MAX_LEVELS
+from xdcf.models.bayes.bins import Bins
 from xdcf.models.bayes.chain import Chain, DomainTerms, RowState, Slots, Sweep, Tally
-from xdcf.models.bayes.design import Profiles
+from xdcf.models.bayes.copies import Copies
+from xdcf.models.bayes.features import Features
 from xdcf.models.bayes.priors import Habits
+from xdcf.models.bayes.summary import Summary
 from xdcf.models.learned import Folding
-from xdcf.models.storage.shapes import (
-    MAX_FACTORS,
-    NOT_NEGATIVE,
-    Sizes,
-    compressed,
-    require,
-    shaped,
-    within,
-)
+from xdcf.models.storage.shapes import MAX_FACTORS, NOT_NEGATIVE, Sizes, require, shaped, within
 from xdcf.models.training import Groups
 
-_FOLD_SWEEPS: Final = 40  # within 1% of a refit's RMSE on the benchmark tasks
+_FOLD_SWEEPS: Final = 24  # within 1% of a refit's RMSE on the benchmark tasks
 # A history is short once its log count is this far below that of its domain's typical rating.
 _SHORT_HISTORY: Final = 2.0
-
-
-class Answer(IntEnum):
-    EXPECTATION = 0
-    DISTRIBUTION = 1
-    ABOVE = 2
-    QUANTILE = 3
-
-
-@dataclass(frozen=True)
-class Deviations:
-    """For each row, as compressed rows: its domains, and its deviation and variance in each."""
-
-    starts: Offsets
-    domains: Domains
-    deviations: Floats
-    variances: Floats
-
-    def take(self, rows: Codes) -> Self:
-        starts, places = runs(self.starts, rows)
-        return type(self)(
-            starts, self.domains[places], self.deviations[places], self.variances[places]
-        )
-
-    def joined(self, other: Self) -> Self:
-        return type(self)(
-            np.concatenate([self.starts, self.starts[-1] + other.starts[1:]]),
-            np.concatenate([self.domains, other.domains]),
-            np.concatenate([self.deviations, other.deviations]),
-            np.concatenate([self.variances, other.variances]),
-        )
-
-
-@dataclass(frozen=True)
-class RowPrior:
-    """What it takes to draw a user or an item after the fit."""
-
-    bases: Floats  # prior means less the profile's part: by row if there were features; by domain
-    profiles: Profiles | None
-    precision: Floats
-    count_slopes: Floats  # by domain: a deviation's mean is slope · (log count − centre)
-    count_centres: Floats
-    other_means: Floats
-    other_variances: Floats
-
-
-@dataclass(frozen=True)
-class Summary:
-    """``Summary`` of ``predict.hpp``: after the rows comes one for each domain's unknown."""
-
-    traits: Floats
-    variances: Floats
-    slots: Deviations | None
-    absent_variances: Floats
-    prior: RowPrior
-
-    def take(self, codes: Codes, homes: Domains) -> Self:
-        domains = len(self.absent_variances)
-        first = len(self.traits) - domains
-        unknown = np.arange(first, first + domains, dtype=np.int32)
-        rows = np.concatenate([np.where(codes < 0, unknown[homes], codes), unknown])
-        prior = self.prior
-        if len(prior.bases) > domains:
-            prior = replace(prior, bases=prior.bases[rows])
-        slots = self.slots and self.slots.take(rows)
-        return replace(
-            self, traits=self.traits[rows], variances=self.variances[rows], slots=slots, prior=prior
-        )
-
-    def updated(self, codes: Codes, tally: Tally, slots: Slots) -> Self:
-        """A copy with these rows at the means of a tally."""
-        traits, variances, deviations = self.traits.copy(), self.variances.copy(), self.slots
-        traits[codes], variances[codes] = (
-            tally.mean(tally.traits),
-            tally.mean(tally.row_spreads),
-        )
-        if deviations is not None:
-            means = (tally.mean(tally.deviations), tally.mean(tally.slot_spreads))
-            rows = np.arange(len(traits), dtype=np.int32)
-            rows[codes] = len(traits) + np.arange(len(codes))
-            deviations = deviations.joined(Deviations(slots.starts, slots.domains, *means)).take(
-                rows
-            )
-        return replace(self, traits=traits, variances=variances, slots=deviations)
-
-    def check_rows(self, count: int, width: int, sizes: Sizes) -> None:
-        rows, later = count + sizes.domains, self.prior
-        shaped(self, traits=(rows, width), variances=rows, absent_variances=sizes.domains)
-        within(self, variances=NOT_NEGATIVE, absent_variances=NOT_NEGATIVE)
-        shaped(later, bases=(rows if len(later.bases) > sizes.domains else sizes.domains, width))
-        shaped(
-            later, precision=(width, width), count_slopes=sizes.domains, count_centres=sizes.domains
-        )
-        shaped(later, other_means=width, other_variances=width)
-        if (slots := self.slots) is not None:
-            compressed(slots.starts, rows, slots.domains, sizes.domains)
-            shaped(slots, deviations=len(slots.domains), variances=len(slots.domains))
-            within(slots, variances=NOT_NEGATIVE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,45 +38,93 @@ class Posterior(Folding):
     items: Summary
     correlation: Doubles
     habits: Habits
+    bins: Bins | None = None  # where a scale is continuous
+    copies: Copies | None = None
+    hidden_taste: float = 0  # the share of the noise that may be taste which the data cannot show
 
     def score(self, pairs: Pairs, threads: int) -> Floats:
-        return self._ask(Answer.EXPECTATION, pairs, threads)[:, 0]
+        return self._predict(pairs, self._bins.values, threads)[:, 0]
 
     def distribution(self, pairs: Pairs, threads: int) -> Floats:
-        return self._ask(Answer.DISTRIBUTION, pairs, threads)
+        chances = self._predict(pairs, None, threads)
+        for domain in np.unique(pairs.domain) if self.bins else ():
+            own = pairs.domain == domain
+            chances[own] = chances[own] @ self._shares[domain]
+        return chances
 
     def chance_above(self, pairs: Pairs, levels: Levels, threads: int) -> Floats:
-        return self._ask(Answer.ABOVE, pairs, threads, levels=levels)[:, 0]
+        above = (np.arange(self.domains.gaps.shape[1]) > levels[:, None]).astype(np.float32)
+        if self.bins:
+            above = np.einsum("dbl,dl->db", self._shares, above).round(5)
+        return self._predict(pairs, above, threads)[:, 0].clip(0, 1)
 
     def shifted_score(self, pairs: Pairs, distance: float, threads: int) -> Floats:
         """The score, were the mean of z that many posterior standard deviations higher."""
-        return self._ask(Answer.QUANTILE, pairs, threads, distance=distance)[:, 0]
+        return self._predict(pairs, self._bins.values, threads, distance)[:, 0]
 
-    def _ask(
-        self,
-        answer: Answer,
-        pairs: Pairs,
-        threads: int,
-        levels: Levels | None = None,
-        distance: float = 0,
+    @cached_property
+    def _bins(self) -> Bins:
+        return self.bins or Bins.even(self.domains.level_counts)
+
+    @cached_property
+    def _shares(self) -> Floats:
+        return self._bins.shares(self.domains.level_counts)
+
+    def _predict(
+        self, pairs: Pairs, values: Floats | None, threads: int, distance: float = math.nan
     ) -> Floats:
-        levels = np.zeros(len(self.domains.gaps), np.uint8) if levels is None else levels
-        return _core.bayes_predict(self, *pairs, answer, levels, distance, threads)
+        """The expectation of ``values``, which are by domain and level, or each level's chance."""
+        answers = _core.bayes_predict(self, *pairs, values, distance, threads)
+        if self.copies is not None:
+            found, stars = self.copies.find(pairs)
+            domain = pairs.domain[found]
+            levels = self._bins.levels(stars, domain)
+            if values is None:
+                copied = levels[:, None] == np.arange(answers.shape[1])
+            else:
+                copied = values[domain, levels, None]
+            answers[found] += self.copies.agreement * (copied - answers[found])
+        return answers
+
+    def with_features(
+        self,
+        index: Index,
+        users: Catalogue | None,
+        items: Catalogue | None,
+        new_users: Codes,
+        new_items: Codes,
+    ) -> Self:
+        """A copy in which these users and items start from their rows of the catalogues."""
+        return replace(
+            self,
+            users=self.users.with_features(Features.of(users), new_users, index.users.home),
+            items=self.items.with_features(Features.of(items), new_items, index.items.home),
+        )
 
     def take(self, index: Index, users: Codes, items: Codes | None) -> Self:
-        taken = self.users.take(users, index.users.home)
+        taken, copies = self.users.take(users, index.users.home), self.copies
+        model = replace(self, users=taken, copies=copies and copies.take(users, items))
         if items is None:
-            return replace(self, users=taken)
+            return model
         profiles = taken.prior.profiles
         assert profiles is not None
         profiles = replace(profiles, partners=lookup(profiles.partners, items))
         taken = replace(taken, prior=replace(taken.prior, profiles=profiles))
-        return replace(self, users=taken, items=self.items.take(items, index.items.home))
+        return replace(model, users=taken, items=self.items.take(items, index.items.home))
 
     def refit(self, groups: Groups, threads: int) -> Self:
         """Run the chain on these rows alone, against their partners' posterior means."""
-        of_users, level_counts = groups.of_users, self.domains.level_counts
+        of_users, level_counts, copies = groups.of_users, self.domains.level_counts, self.copies
         own, other = (self.users, self.items) if of_users else (self.items, self.users)
+        if self.bins:
+            groups = replace(groups, levels=self.bins.levels(groups.stars, groups.domain))
+        if copies and of_users:
+            copies, keep = copies.with_users(groups)
+            by_rating = ("other", "domain", "stars", "levels")
+            kept = {name: getattr(groups, name)[keep] for name in by_rating}
+            groups = replace(
+                groups, starts=np.flatnonzero(keep).searchsorted(groups.starts), **kept
+            )
         # Each rating gets a partner of its own, so the work ignores the model's size.
         count = len(groups.other)
         if of_users:
@@ -218,7 +154,9 @@ class Posterior(Folding):
         _core.draw_new_rows(chain, sweep, of_users, tally, _FOLD_SWEEPS, threads)
         tally.count = _FOLD_SWEEPS - _FOLD_SWEEPS // 4
         fitted = own.updated(groups.codes, tally, slots)
-        return replace(self, users=fitted) if of_users else replace(self, items=fitted)
+        return (
+            replace(self, users=fitted, copies=copies) if of_users else replace(self, items=fitted)
+        )
 
     def _start(
         self,
@@ -246,6 +184,12 @@ class Posterior(Folding):
     def check_shapes(self, sizes: Sizes) -> None:
         styles = self.domains.styles
         within(self, factors=(0, MAX_FACTORS - 1), styles=(styles, styles), seed=NOT_NEGATIVE)
+        within(self, hidden_taste=(0, 0.9))
+        if (carry_over := self.users.carry_over) is not None:
+            by_domain = (sizes.domains, self.factors + 1)
+            shaped(carry_over, centres=by_domain, effects=by_domain)
+            shaped(carry_over, offsets=sizes.domains, shrinks=sizes.domains)
+        require(self.items.carry_over is None, "only users carry over")
         shaped(self, correlation=(sizes.domains, sizes.domains))
         cuts = len(self.habits.cuts)
         require(0 < cuts < MAX_LEVELS, "the habits have too few or too many levels")

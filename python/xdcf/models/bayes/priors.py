@@ -1,7 +1,7 @@
 """The top-level priors: the usual ones, and those carried over from another domain."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Final, Self
 
@@ -11,11 +11,38 @@ from xdcf.arrays import Codes, Doubles, starts_of
 from xdcf.models.bayes.chain import DomainTerms
 from xdcf.models.training import are_large
 
-# Standard deviations, in units of the noise: of a bias, a log precision or a style; of p·q; of z.
-_BIAS: Final = 0.4
-_TRAIT: Final = 0.3
-_PRODUCT: Final = 0.33
-_LATENT: Final = 1.25
+# Standard deviations, in units of the noise, near what fits of the benchmark data sets learn.
+_TRAIT: Final = 0.3  # of a log precision or a style
+_PRODUCT: Final = 0.33  # of p·q
+_GAP: Final = 0.3  # of a log gap, around the one that the shares of the levels suggest
+_WEIGHT: Final = 30  # in rows, of the prior on a covariance
+_SPARE: Final = 0.5  # ratings added to each level, so that an unused one stays possible
+_NARROWEST: Final = 1e-4  # gap
+# A source domain, as measured on targets of 300 ratings cut from the benchmark data sets.
+_LIKE_GAP: Final = 0.15  # how far the log gaps of two like domains differ
+_SOURCE_SHARE: Final = 0.8  # of a prior covariance, at the most
+_SOURCE_RATINGS: Final = 1000  # a target of this size trusts its source half as much as a tiny one
+_LOCATION_RATINGS: Final = 40  # what the source's mean rating is worth
+
+
+@dataclass(frozen=True)
+class Spreads:
+    """First estimates of standard deviations, in units of the noise."""
+
+    user_bias: float
+    item_bias: float
+    factors: Doubles
+
+    @classmethod
+    def of(cls, user_bias: float, item_bias: float, factors: int, products: Doubles) -> Self:
+        """``products`` is the variance of p·q along the first factors, where that is known."""
+        variances = np.full(factors, _PRODUCT**2 / max(factors, 1))
+        variances[: len(products)] = np.maximum(products, variances[: len(products)])
+        return cls(user_bias, item_bias, variances**0.25)
+
+    @property
+    def latent(self) -> float:
+        return _latent_spread(self.user_bias**2 + self.item_bias**2)
 
 
 @dataclass(frozen=True)
@@ -28,11 +55,9 @@ class Habits:
 
     def cuts_for(self, level_count: int) -> Doubles:
         """The cuts of another scale, read off the same curve and its straight continuation."""
-        own, wanted = (_boundaries(count) for count in (len(self.cuts) + 1, level_count))
+        own, wanted = (np.arange(1, count) / count for count in (len(self.cuts) + 1, level_count))
         slope = np.ptp(self.cuts) / np.ptp(own) if len(own) > 1 else 4.0
-        return np.interp(wanted, own, self.cuts) + slope * (
-            wanted - np.clip(wanted, own[0], own[-1])
-        )
+        return np.interp(wanted, own, self.cuts) + slope * (wanted - wanted.clip(own[0], own[-1]))
 
     def users_for(self, domains: DomainTerms) -> Doubles:
         """The users' covariance with the styles of these domains, each like its nearest own one."""
@@ -58,13 +83,16 @@ class TraitPrior:
     weight: float  # in rows
 
     @classmethod
-    def of(cls, factors: int, others: Doubles, weight: float) -> Self:
-        """``others`` is the covariance of the traits that are not factors."""
-        covariance = np.eye(factors + len(others)) * _PRODUCT / np.sqrt(max(factors, 1))
-        places = np.r_[0, factors + 1 : len(covariance)]
-        # Drawn toward its diagonal, since two styles may have been copied from one.
-        covariance[np.ix_(places, places)] = 0.8 * others + 0.2 * np.diag(np.diag(others))
-        return cls(covariance, weight)
+    def usual(cls, bias: float, spreads: Spreads, styles: int) -> Self:
+        sizes = np.r_[bias, spreads.factors, np.full(1 + styles, _TRAIT)]
+        return cls(np.diag(sizes**2), _WEIGHT)
+
+    def informed_by(self, others: Doubles, trust: float) -> Self:
+        """``others`` is another domain's covariance of the traits that are not factors."""
+        covariance = self.covariance.copy()
+        places = np.ix_(*[np.r_[0, len(covariance) - len(others) + 1 : len(covariance)]] * 2)
+        covariance[places] += _SOURCE_SHARE * trust * (others - covariance[places])
+        return replace(self, covariance=covariance, weight=self.weight * (1 + trust))
 
 
 @dataclass(frozen=True)
@@ -79,49 +107,60 @@ class Priors:
     deviation: float = 0.15  # how far a row is expected to deviate in one domain
 
     @classmethod
-    def usual(cls, level_counts: Codes, histograms: Doubles, factors: int) -> Self:
+    def usual(cls, level_counts: Codes, histograms: Doubles, spreads: Spreads) -> Self:
         """Weak priors, centred where each scale gets the shares of levels that its domains show."""
+        domains = _domains(level_counts, histograms, spreads.latent)
+        users = TraitPrior.usual(spreads.user_bias, spreads, domains.styles)
+        items = TraitPrior.usual(spreads.item_bias, spreads, 0)
+        return cls(users, items, domains, np.array([0.4, 0.25, 0.25, 0.25]), _GAP)
 
-        def cuts(count: int) -> Doubles:
-            counts = histograms[level_counts == count, :count].sum(axis=0) + 0.5
-            shares = np.cumsum(counts)[:-1] / counts.sum()
-            return _LATENT * np.array([NormalDist().inv_cdf(share) for share in shares])
+    def informed_by(self, habits: Habits, histograms: Doubles) -> Self:
+        """Priors drawn toward another domain's habits, as far as these ratings bear them out."""
+        own, real = self.domains, self.domains.gaps > 0
+        gaps, locations = np.ones(real.shape), np.zeros(len(real))
+        for domain, count in enumerate(own.level_counts):
+            cuts = habits.cuts_for(count)
+            gaps[domain, : count - 2] = np.maximum(np.diff(cuts), _NARROWEST)
+            locations[domain] = -cuts @ own.anchors[domain, : count - 1]
+        # How far the gaps differ, beyond what chance explains, stands for how far all else does.
+        differences = (np.log(gaps) - own.log_gaps()) * real
+        noise = 1 / (np.roll(histograms, -1, axis=1)[real] + _SPARE)
+        weights = 1 / (noise + _GAP**2) ** 2
+        excess = weights @ (differences[real] ** 2 - noise) / max(weights.sum(), 1)
+        spread = math.sqrt(max(excess, 0) + _LIKE_GAP**2)
+        fade = 1 / (1 + (histograms.sum() / _SOURCE_RATINGS) ** 2)
+        trust = fade * min(_GAP / spread, 1) ** 4
 
-        domains = _domains(level_counts, histograms, cuts)
-        users, items = (
-            TraitPrior.of(factors, np.diag(np.r_[_BIAS, np.full(1 + styles, _TRAIT)] ** 2), 30)
-            for styles in (domains.styles, 0)
+        styles = habits.users_for(own)
+        # Another scale tells the size of the styles, but not a pattern: that, say, some users
+        # never give half stars.
+        pattern = 0.8 * (own.level_counts == len(habits.cuts) + 1).all()
+        styles = pattern * styles + (1 - pattern) * np.diag(styles.diagonal())
+        moves = (
+            trust * (locations - own.locations) / (1 + histograms.sum(axis=1) / _LOCATION_RATINGS)
         )
-        return cls(users, items, domains, np.array([0.4, 0.25, 0.25, 0.25]), 0.3)
-
-    @classmethod
-    def carried(
-        cls, habits: Habits, level_counts: Codes, histograms: Doubles, factors: int
-    ) -> Self:
-        """Firmer priors, centred on another domain's habits."""
-        domains = _domains(level_counts, histograms, habits.cuts_for)
-        # Another scale tells the trend of the gaps and the size of the styles, but not a pattern:
-        # that, say, some users never give half stars.
-        same = (level_counts == len(habits.cuts) + 1).all()
-        spreads = habits.users_for(domains)
-        users = TraitPrior.of(
-            factors, spreads if same else np.diag(spreads.diagonal()), 60 if same else 30
+        domains = own.with_log_gaps(own.log_gaps() + trust * differences)
+        return replace(
+            self,
+            users=self.users.informed_by(styles, trust),
+            items=self.items.informed_by(habits.items, trust),
+            domains=replace(domains, locations=(own.locations + moves).astype(np.float32)),
+            gap_spread=_GAP - fade * max(_GAP - spread, 0),
         )
-        items = TraitPrior.of(factors, habits.items, 60)
-        return cls(users, items, domains, np.array([0.3, 0.2, 0.2, 0.25]), 0.2 if same else 0.6)
 
 
-def _domains(
-    level_counts: Codes, histograms: Doubles, cuts_for: Callable[[int], Doubles]
-) -> DomainTerms:
+def _domains(level_counts: Codes, histograms: Doubles, spread: float) -> DomainTerms:
     gaps, anchors = np.zeros((2, len(level_counts), level_counts.max()), np.float32)
     locations = np.zeros(len(gaps), np.float32)
     for count in np.unique(level_counts).tolist():
-        alike, cuts = level_counts == count, cuts_for(count)
+        alike = level_counts == count
+        counts = histograms[alike, :count].sum(axis=0) + _SPARE
+        shares = np.cumsum(counts)[:-1] / counts.sum()
+        cuts = spread * np.array([NormalDist().inv_cdf(share) for share in shares])
         # The anchor lies where most ratings do, so that a style barely moves its user's mean.
-        density = np.exp(-0.5 * (cuts / _LATENT) ** 2) + 1e-9
+        density = np.exp(-0.5 * (cuts / spread) ** 2) + 1e-9
         anchors[alike, : count - 1] = density / density.sum()
-        gaps[alike, : count - 2] = np.maximum(np.diff(cuts), 1e-4)
+        gaps[alike, : count - 2] = np.maximum(np.diff(cuts), _NARROWEST)
         locations[alike] = -(cuts @ density) / density.sum()
     # A large domain has styles of its own, whose likeness to the others' is learned. The rest of
     # each scale share theirs.
@@ -132,5 +171,6 @@ def _domains(
     return DomainTerms(level_counts, starts, gaps, anchors, locations, ones, ones, ones)
 
 
-def _boundaries(level_count: int) -> Doubles:
-    return np.arange(1, level_count) / level_count
+def _latent_spread(bias_variance: float) -> float:
+    """The standard deviation of z. Tastes and uneven noise add about a quarter to the noise."""
+    return math.sqrt(1.24 + bias_variance)

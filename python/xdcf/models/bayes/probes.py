@@ -11,7 +11,7 @@ import numpy as np
 
 from xdcf.arrays import Array, Floats
 from xdcf.models.bayes.chain import Chain, Slots
-from xdcf.models.bayes.posterior import Summary
+from xdcf.models.bayes.summary import Summary
 
 _COUNT: Final = 512
 _LEAST_KEPT: Final = 0.2  # of any row's variance

@@ -26,53 +26,58 @@ class Regression:
         used = features if rated.all() else features[rated]
         self.rows = len(used)
         self.gram = _core.cross_product(used, used, threads)[: len(groups), : len(groups)]
+        strengths, directions = np.linalg.eigh(self.gram)
+        self.gram_root = directions * np.sqrt(np.maximum(strengths, 0))
         self.ridges = np.full(groups.max() + 1, _RIDGE)
-        self.covariance = prior.covariance
+        self.covariance, self.precision = prior.covariance, np.linalg.inv(prior.covariance)
         self.coefficients = np.zeros((len(groups), len(prior.covariance)))
-        self.moments = prior.covariance
-        self.mean = np.zeros(len(prior.covariance))
+        self.sums, self.squares = np.zeros(len(prior.covariance)), self.rows * prior.covariance
 
-    def draw(self, traits: Floats, rng: np.random.Generator) -> None:
-        """Draw the covariance with the coefficients integrated out, then those, then the ridges."""
+    def draw(self, traits: Floats, rng: np.random.Generator, relaxation: float = 0) -> None:
+        """Draw the coefficients, then the covariance, then the ridges."""
         size, count = len(self.covariance), len(self.groups)
         crossed = _core.cross_product(self.features, traits, self.threads)[:count, :size]
         squares = _core.cross_product(traits, traits, self.threads)[:size, :size]
-        self.mean = crossed[0] / self.rows
-        self.moments = squares / self.rows - np.outer(self.mean, self.mean)
+        self.sums, self.squares = crossed[0], squares  # of the traits
 
-        inverse_root = np.linalg.inv(
-            np.linalg.cholesky(self.gram + np.diag(self.ridges[self.groups]))
-        )
-        explained = inverse_root @ crossed
-        scatter = self.prior.weight * self.prior.covariance + squares - explained.T @ explained
-        root = _inverse_wishart_root(scatter, self.prior.weight + size + 1 + self.rows, rng)
-        self.covariance = root @ root.T
-        self.coefficients = inverse_root.T @ (
-            explained + rng.standard_normal((count, size)) @ root.T
+        # Noise added to the right-hand side gives a draw without another factorisation.
+        ridges, root = self.ridges[self.groups], np.linalg.cholesky(self.covariance)
+        precision, normals = self.gram + np.diag(ridges), rng.standard_normal((2, count, size))
+        noise = (self.gram_root @ normals[0] + np.sqrt(ridges)[:, None] * normals[1]) @ root.T
+        right = (1 - relaxation) * crossed + np.sqrt(1 - relaxation**2) * noise
+        drawn = self.coefficients = relaxation * self.coefficients + np.linalg.solve(
+            precision, right
         )
 
-        sizes = np.square(self.coefficients @ np.linalg.inv(root).T).sum(axis=1)
-        shapes = 1 + size * np.bincount(self.groups) / 2
-        self.ridges = rng.gamma(shapes, 1 / (1 / _RIDGE + np.bincount(self.groups, sizes) / 2))
+        explained = drawn.T @ (crossed - precision @ drawn / 2)
+        scatter = self.prior.weight * self.prior.covariance + squares - explained - explained.T
+        freedom = self.prior.weight + size + 1 + self.rows + count
+        root = _wishart_root(scatter, freedom, rng)
+        self.precision = root @ root.T
+        self.covariance = np.linalg.inv(self.precision)
+
+        sizes = np.bincount(self.groups, np.square(drawn @ root).sum(axis=1))
+        self.ridges = rng.gamma(
+            1 + size * np.bincount(self.groups) / 2, 1 / (1 / _RIDGE + sizes / 2)
+        )
 
     def rotate(self, turn: Floats) -> None:
-        turn = turn[: len(self.mean), : len(self.mean)]
-        self.coefficients, self.mean = self.coefficients @ turn, self.mean @ turn
-        self.covariance, self.moments = (
+        turn = turn[: len(self.covariance), : len(self.covariance)]
+        self.coefficients, self.covariance = (
+            self.coefficients @ turn,
             turn.T @ self.covariance @ turn,
-            turn.T @ self.moments @ turn,
         )
 
     def prior_of_rows(self, width: int) -> tuple[Floats, Floats]:
         """Each row's prior mean, and the prior precision, padded to the traits' width."""
         coefficients = embed(self.coefficients, self.features.shape[1], width)
-        precision = embed(np.linalg.inv(self.covariance), width, width)
+        precision = embed(self.precision, width, width)
         return _core.product(self.features, coefficients, self.threads), precision
 
 
-def _inverse_wishart_root(scatter: Doubles, freedom: float, rng: np.random.Generator) -> Doubles:
-    """A square root of a draw, by Bartlett's decomposition."""
+def _wishart_root(scatter: Doubles, freedom: float, rng: np.random.Generator) -> Doubles:
+    """A square root of a draw of the precision, by Bartlett's decomposition."""
     size = len(scatter)
     bartlett = np.tril(rng.standard_normal((size, size)), -1)
     np.fill_diagonal(bartlett, np.sqrt(rng.chisquare(freedom - np.arange(size))))
-    return np.linalg.solve(bartlett, np.linalg.cholesky(scatter).T).T
+    return np.linalg.solve(np.linalg.cholesky(scatter).T, bartlett)

@@ -1,144 +1,146 @@
 """One run of the chain: its start, the order of its steps, and the means that are kept."""
 
-from dataclasses import replace
-from typing import Final
+from typing import Final, Self
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Doubles, Floats, counts_of
-from xdcf.models.bayes.chain import Chain, Slots, Sweep
-from xdcf.models.bayes.design import Design, embed_users_and_items
+from xdcf.arrays import Floats, Levels
+from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.models.bayes.chain import Chain, RunningMeans, Slots, Sweep
+from xdcf.models.bayes.design import Design
 from xdcf.models.bayes.domain_steps import DomainSteps
-from xdcf.models.bayes.population import Population, add_to
-from xdcf.models.bayes.priors import Habits, Priors
+from xdcf.models.bayes.features import Features
+from xdcf.models.bayes.population import Population
 from xdcf.models.bayes.probes import Probes
-from xdcf.models.offsets import ShrunkOffsets
-from xdcf.models.training import Training, are_large
+from xdcf.models.bayes.start import Start
+from xdcf.models.training import Training
 from xdcf.runtime import progress
 
-_BURN_IN: Final = 0.2  # of the sweeps
-_GAPS_EVERY: Final = 8  # sweeps: the step costs as much as a sweep, and the gaps are well known
+# Sweeps from one step to the next, for what moves slowly once the chain has settled.
+_PRIORS_EVERY: Final = 4
+_GAPS_EVERY: Final = 8
 # Rows start near zero, so their priors and the domains' terms wait for them to spread out.
 _SETTLING: Final = 2
+# Thin rows follow their priors, which follow them, so both move slowly. Draws that lean against the
+# last one nearly double the pace (Adler, 1981).
+_RELAXATION: Final = -0.9
 
 
 class Sampler:
     def __init__(
-        self,
-        train: Training,
-        factors: int,
-        rank: int,
-        habits: Habits | None,
-        seed: int,
-        threads: int,
+        self, train: Training, levels: Levels, start: Start, seed: int, threads: int
     ) -> None:
         rows, index, self.threads = train.rows, train.index, threads
-        self.rng = np.random.default_rng(seed)
-        offsets = ShrunkOffsets.fit(train, threads, rounds=2)
-
-        levels, counts = train.levels(), index.level_counts
-        cells = counts_of(rows.domain * np.int16(counts.max()) + levels, len(counts) * counts.max())
-        histograms = cells.reshape(len(counts), -1).astype(np.float64)
-        self.shares = histograms.sum(axis=1) / len(rows)
-        usual = Priors.usual(counts, histograms, factors)
-        priors = usual if habits is None else Priors.carried(habits, counts, histograms, factors)
-        embeddings = embed_users_and_items(
-            train, are_large(histograms.sum(axis=1)), rank, seed, threads
-        )
+        self.rng, counts, factors = np.random.default_rng(seed), index.level_counts, start.factors
+        priors, histograms, embeddings = start.priors, start.histograms, start.embeddings
+        self.shares = histograms.sum(axis=1) / histograms.sum()
         observations = _core.Observations(
             rows.starts, rows.item, rows.domain, levels, train.item_count, counts, threads
         )
 
-        def population(of_users: bool, given: Floats | None, biases: Floats) -> Population:
-            entities, prior = (
-                (index.users, priors.users) if of_users else (index.items, priors.items)
-            )
-            slots = Slots.of(observations, of_users)
+        def population(of_users: bool, catalogue: Catalogue | None, first: Floats) -> Population:
+            entities = index.users if of_users else index.items
+            prior = priors.users if of_users else priors.items
+            slots, features = Slots.of(observations, of_users), Features.of(catalogue)
+            numbers = () if features is None else features.numbers
             design = Design.of(
-                observations, of_users, slots, entities, embeddings[of_users], given, threads
+                observations, of_users, slots, entities, embeddings[of_users], numbers, threads
             )
             deviation = priors.deviation if entities.shared and len(counts) > 1 else None
             homes = None if of_users or entities.shared else entities.home
-            made = Population(slots, design, prior, deviation, homes, threads)
-            traits = made.state.traits
-            traits[:, 0] = biases * (1.25 / max(rows.stars[:100_000].std(), 0.5))
-            noise = self.rng.standard_normal((len(traits), factors), np.float32)
-            traits[:, 1 : factors + 1] = 0.3 * np.sqrt(prior.covariance[1, 1]) * noise
+            made = Population(slots, design, features, prior, deviation, homes, threads)
+            made.state.traits[:, : factors + 1] = first
             return made
 
-        self.users = population(True, train.user_features, offsets.user)
-        self.items = population(False, train.item_features, offsets.item)
-        start = replace(usual.domains, anchors=priors.domains.anchors)
-        self.chain = Chain(observations, start, self.users.state, self.items.state)
-        self.sweep = Sweep(factors, start.styles, seed)
+        self.users = population(True, train.user_features, start.users)
+        self.items = population(False, train.item_features, start.items)
+        self.chain = Chain(observations, priors.domains, self.users.state, self.items.state)
+        self.sweep = Sweep(factors, priors.domains.styles, seed)
         self.steps = DomainSteps(self.chain, self.sweep, priors, histograms, self.rng, threads)
         self.probes = Probes(self.users.slots, self.items.slots, seed)
-        self.sums: dict[str, Doubles] = {}
+        self.kept = RunningMeans()
+        # The fewer the rows, the faster their priors move and the factors drift.
+        size = train.user_count + train.item_count
+        self.period = min(size // 500 + 1, _PRIORS_EVERY)
+        self.alignment_period = self.period * min(size // 5000 + 1, 4)
 
-    def run(self, sweeps: int) -> None:
-        burn_in = int(_BURN_IN * sweeps)
-        rows = len(self.users.rated) + len(self.items.rated)
-        every = min(max(rows // 400, 1), 8)  # sweeps between two alignments
-        for number in progress(range(sweeps), "Sampling"):
-            self.sweep.number, self.sweep.warming = number, number < burn_in // 2
-            self.step(kept=number >= burn_in)
-            if number > burn_in and number % every == 0 and self.sweep.factors:
-                self._align()
+    def resumed(self, other: "Sampler") -> Self:
+        """Go on from where a chain over some of the same ratings stopped."""
+        self.chain.domains, self.sweep.number = other.chain.domains, other.sweep.number
+        for own, theirs in [(self.users, other.users), (self.items, other.items)]:
+            own.resume(theirs)
+            own.draw_priors(self.rng)
+        return self
 
-    def step(self, kept: bool) -> None:
-        chain, sweep = self.chain, self.sweep
+    def run(self, burn_in: int, kept: int) -> None:
+        """Make so many sweeps that are dropped, and then so many that are kept."""
+        sweep, self.kept = self.sweep, RunningMeans()
+        for population in (self.users, self.items):
+            population.forget_means()
+        for count in progress(range(-burn_in, kept), "Sampling"):
+            sweep.warming = sweep.number < burn_in // 2
+            self._step(count)
+            sweep.number += 1
+
+    def _step(self, kept: int) -> None:
+        """``kept`` counts the sweeps since the burn-in, and is negative during it."""
+        chain, sweep, populations = self.chain, self.sweep, (self.items, self.users)
         if sweep.styles and (sweep.warming or sweep.number % _GAPS_EVERY == 0):
             self.steps.move_gaps()
-        moments = _core.draw_latents(chain, sweep, False, self.threads)
-        if sweep.number > _SETTLING:
+        if kept >= 0 and kept % self.period == 0:
+            self._keep_priors()
+        for population in populations:
+            population.tally.count = max(kept + 1, 0)
+        moves_domains = sweep.number > _SETTLING and (kept < 0 or sweep.number % 2 == 1)
+        moments = _core.draw_latents(chain, sweep, moves_domains, self.users.tally, self.threads)
+        if moves_domains:
             self.steps.draw_coefficients(moments)
-        self._draw(self.items, self.users, kept)
-        self._draw(self.users, self.items, kept)
-        if kept:
+        moves_priors = sweep.number >= _SETTLING and (kept < 0 or (kept + 1) % self.period == 0)
+        for of_users, population in enumerate(populations):
+            _core.draw_rows(chain, sweep, bool(of_users), population.tally, self.threads)
+            if population.deviates:
+                population.count_slopes = self.steps.draw_deviation_terms(
+                    bool(of_users), population.covariates, population.count_slopes
+                )
+            if moves_priors and kept < 0:
+                population.draw_priors(self.rng, _RELAXATION * (sweep.number > _SETTLING + 1))
+        if kept < 0:
+            return
+        if kept % 2 == 0:
             self.probes.add(chain, sweep.factors)
-            add_to(
-                self.sums,
-                coefficients=chain.domains.coefficients(),
-                log_gaps=chain.domains.log_gaps(),
-            )
+        self.kept.add(coefficients=chain.domains.coefficients())
+        if moves_priors:
+            if sweep.factors and (kept + 1) % self.alignment_period == 0:
+                self._align()
+            for population in populations:
+                population.draw_priors(self.rng, _RELAXATION)
+
+    def _keep_priors(self) -> None:
+        self.kept.add(log_gaps=self.chain.domains.log_gaps())
+        factors = slice(1, self.sweep.factors + 1)
+        scale = self.shares @ self.chain.domains.factor_scales
+        for own, other in [(self.users, self.items), (self.items, self.users)]:
+            other.keep()
+            own.tally.other_means[factors] = other.pooled("mean")[factors]
+            # Halved, since users and items would both count the product of their two errors.
+            variances = other.pooled("moments").diagonal()[factors]
+            own.tally.other_variances[factors] = 0.5 * scale**2 * variances
 
     def _align(self) -> None:
         """Rotate the factors back toward their running means (orthogonal Procrustes).
 
         No prediction and no prior changes under a rotation, so the chain drifts through them, and
-        the factors' means would shrink to nothing. The fewer the rows, the faster it drifts.
+        the factors' means would shrink to nothing.
         """
         factors, populations = slice(1, self.sweep.factors + 1), (self.users, self.items)
         crossed = sum(
-            _core.cross_product(population.state.traits, population.tally.traits, self.threads)[
+            _core.cross_product(each.state.traits, each.tally.traits, self.threads)[
                 factors, factors
             ]
-            / len(population.rated)
-            for population in populations
+            / len(each.rated)
+            for each in populations
         )
         left, _, right = np.linalg.svd(crossed)
         for population in populations:
             population.rotate(left @ right)
-
-    def _draw(self, own: Population, other: Population, kept: bool) -> None:
-        of_users, factors = own is self.users, slice(1, self.sweep.factors + 1)
-        tally = own.tally
-        if kept:
-            tally.count += 1
-            scale = self.shares @ self.chain.domains.factor_scales
-            tally.other_means[factors] = other.pooled("mean")[factors]
-            # Halved, since users and items would otherwise count the product of their two errors.
-            tally.other_variances[factors] = (
-                0.5 * scale**2 * other.pooled("moments").diagonal()[factors]
-            )
-        _core.draw_rows(self.chain, self.sweep, of_users, tally if kept else None, self.threads)
-        if own.deviates:
-            own.count_slopes = self.steps.draw_deviation_terms(
-                of_users, own.covariates, own.count_slopes
-            )
-        # Once the chain has settled, the priors move slowly, and users and items take turns.
-        if self.sweep.number >= _SETTLING and (not kept or self.sweep.number % 2 == of_users):
-            own.draw_priors(self.rng)
-        if kept:
-            own.keep()

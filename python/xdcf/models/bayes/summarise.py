@@ -4,28 +4,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from xdcf import _core
-from xdcf.arrays import Doubles, Floats, embed
+from xdcf.arrays import Domains, Doubles, Floats, embed
+from xdcf.data.index import Index
 from xdcf.models.bayes.chain import DomainTerms
+from xdcf.models.bayes.features import FeatureMap
 from xdcf.models.bayes.population import Population
-from xdcf.models.bayes.posterior import Deviations, Posterior, RowPrior, Summary
+from xdcf.models.bayes.posterior import Posterior
 from xdcf.models.bayes.priors import Habits
 from xdcf.models.bayes.sampler import Sampler
+from xdcf.models.bayes.summary import Deviations, RowPrior, Summary
 
 
-def summarise(sampler: Sampler, has_features: tuple[bool, bool]) -> Posterior:
-    sweep, kept = sampler.sweep, sampler.users.tally.count
-    domains = sampler.chain.domains.with_coefficients(sampler.sums["coefficients"] / kept)
-    domains = domains.with_log_gaps(sampler.sums["log_gaps"] / kept)
-    (users, user_shift), (items, item_shift) = (
-        _summary(sampler, population, domains, given)
-        for population, given in zip((sampler.users, sampler.items), has_features, strict=True)
-    )
+def summarise(sampler: Sampler, index: Index) -> Posterior:
+    sweep = sampler.sweep
+    domains = sampler.chain.domains.with_coefficients(sampler.kept["coefficients"])
+    domains = domains.with_log_gaps(sampler.kept["log_gaps"])
+    users, user_shift = _summary(sampler, sampler.users, domains, index.users.home)
+    items, item_shift = _summary(sampler, sampler.items, domains, index.items.home)
     users, items = sampler.probes.without_drift(users, items)
     return Posterior(
         factors=sweep.factors,
         styles=sweep.styles,
-        sweeps=sweep.number + 1,
+        sweeps=sweep.number,
         seed=sweep.seed,
         domains=replace(domains, locations=domains.locations + user_shift + item_shift),
         users=users,
@@ -35,33 +35,22 @@ def summarise(sampler: Sampler, has_features: tuple[bool, bool]) -> Posterior:
     )
 
 
-def _mean(population: Population, name: str) -> Doubles:
-    return population.sums[name] / population.tally.count
-
-
 def _summary(
-    sampler: Sampler, population: Population, domains: DomainTerms, has_features: bool
+    sampler: Sampler, population: Population, domains: DomainTerms, homes: Domains
 ) -> tuple[Summary, Floats]:
     """The rows' summary, and the mean deviation that they hand to each domain's location."""
-    tally, design, slots, threads = (
-        population.tally,
-        population.design,
-        population.slots,
-        sampler.threads,
-    )
+    tally, design, slots = population.tally, population.design, population.slots
     of_users, count, width = population is sampler.users, len(design.unknown), tally.traits.shape[1]
-    covariance, learned = _mean(population, "covariance"), _mean(population, "coefficients")
+    learned = np.stack([prior.kept["coefficients"] for prior in population.priors])
     coefficients = np.stack([embed(each, design.features.shape[1], width) for each in learned])
-    unknown = np.einsum("df,dft->dt", design.unknown, coefficients[population.prior_of])
+    unknown = np.einsum("df,dft->dt", design.unknown, coefficients[population.prior_of_domain])
 
-    factors = slice(1, sampler.sweep.factors + 1)
+    covariance, factors = population.pooled("covariance"), slice(1, sampler.sweep.factors + 1)
     bias_scale = sampler.shares @ np.square(domains.loadings(of_users))
-    prior_variance = (
-        bias_scale * covariance[0, 0]
-        + covariance.diagonal()[factors] @ tally.other_variances[factors]
-    )
+    prior_variance = bias_scale * covariance[0, 0]
+    prior_variance += covariance.diagonal()[factors] @ tally.other_variances[factors]
     variances = np.where(
-        population.rated, tally.row_spreads * (bias_scale / tally.count), prior_variance
+        population.rated, tally.mean(tally.row_spreads) * bias_scale, prior_variance
     )
 
     deviations, absent, shift = None, np.zeros(count), np.zeros(count, np.float32)
@@ -76,31 +65,59 @@ def _summary(
         # How busy they will be there is not known either.
         busyness = slots.mean_by_domain(np.square(population.covariates), count)
         absent = (
-            _mean(population, "deviation_variances")
-            + np.square(_mean(population, "count_slopes")) * busyness
+            population.kept["deviation_variances"]
+            + np.square(population.kept["count_slopes"]) * busyness
         )
 
+    traits = np.concatenate([tally.traits, unknown])
+    traits[:-count] /= tally.count
     # Only users keep their profiles' map: the items' would hold a second row for every user.
     bases = np.tile(coefficients[0, 0], (count, 1)) if of_users else unknown
-    if has_features and of_users:
-        bases = np.concatenate([design.without_profiles(coefficients[0], threads), bases])
-    elif has_features:
-        parts = zip(population.regressions, coefficients, strict=True)
-        own = [_core.product(each.features, matrix, threads) for each, matrix in parts]
-        bases = np.concatenate([population.gathered(own), bases])
+    feature_map = None
+    if population.features is not None:
+        feature_map = _feature_map(population, learned, width)
+        rows, unrated = np.arange(len(homes)), np.flatnonzero(~population.rated)
+        effects = feature_map.effects(population.features, rows, homes, sampler.threads)
+        traits[unrated] = unknown[homes[unrated]] + effects[unrated]
+        bases = np.concatenate([bases[homes] + effects, bases])
+    profiles = design.profiles_to_traits(learned[0], width, sampler.threads) if of_users else None
     prior = RowPrior(
         bases=bases,
-        profiles=design.profiles_to_traits(learned[0], width, threads) if of_users else None,
+        profiles=profiles,
         precision=embed(np.linalg.inv(covariance), width, width),
-        count_slopes=_mean(population, "count_slopes").astype(np.float32),
+        count_slopes=population.kept["count_slopes"].astype(np.float32),
         count_centres=population.count_centres,
         other_means=tally.other_means,
         other_variances=tally.other_variances,
+        features=feature_map,
     )
-    traits = np.concatenate([tally.traits, unknown])
-    traits[:-count] /= tally.count
     variances = np.pad(variances, (0, count), constant_values=prior_variance).astype(np.float32)
     return Summary(traits, variances, deviations, absent.astype(np.float32), prior), shift
+
+
+def _feature_map(population: Population, coefficients: Doubles, width: int) -> FeatureMap:
+    assert population.features is not None
+    scales, priors = population.design.scales, population.priors
+    first = len(scales) - sum(part.shape[1] for part in population.features.numbers)
+    by_number = [
+        embed((scales[:, None] * each)[first:], len(scales) - first, width) for each in coefficients
+    ]
+    by_term = np.zeros((len(priors), len(population.features.term_columns), width), np.float32)
+    typical = np.zeros((len(priors), width), np.float32)
+    for at, prior in enumerate(priors):
+        if prior.terms is not None:
+            by_term[at] = prior.kept["by_term"]
+            typical[at] = prior.terms.typical(by_term[at])
+    return FeatureMap(population.prior_of_domain, by_term, np.stack(by_number), typical)
+
+
+def typical_partners(
+    partners: Population, domains: DomainTerms, factors: int, of_users: bool
+) -> Doubles:
+    """By domain, the weights on a row's bias and factors of its liking for a typical partner."""
+    weights = partners.typical_traits(factors) * domains.factor_scales[:, None]
+    weights[:, 0] = domains.loadings(of_users)
+    return weights
 
 
 def _correlation(sampler: Sampler, domains: DomainTerms) -> Doubles:
@@ -111,12 +128,9 @@ def _correlation(sampler: Sampler, domains: DomainTerms) -> Doubles:
         own, other = other, own
     if not own.deviates:
         return np.eye(count)
-    partners = other.tally.traits[other.slots.rows, :size] / other.tally.count
-    typical = np.stack([other.slots.mean_by_domain(column, count) for column in partners.T], axis=1)
-    typical *= domains.factor_scales[:, None]
-    typical[:, 0] = domains.loadings(own is sampler.users)
-    covariance = typical @ _mean(own, "moments")[:size, :size] @ typical.T
-    covariance += np.diag(_mean(own, "deviation_variances"))
+    typical = typical_partners(other, domains, size - 1, own is sampler.users)
+    covariance = typical @ own.pooled("moments")[:size, :size] @ typical.T
+    covariance += np.diag(own.kept["deviation_variances"])
     spreads = np.sqrt(covariance.diagonal())
     return covariance / spreads / spreads[:, None]
 
@@ -126,7 +140,7 @@ def _habits(sampler: Sampler, domains: DomainTerms) -> Habits:
     domain, factors = sampler.shares.argmax(), sampler.sweep.factors
     first = factors + 2 + domains.style_starts[domain]
     styles = np.arange(first, first + domains.level_counts[domain] - 2)
-    user, item = _mean(sampler.users, "mean"), _mean(sampler.items, "mean")
+    user, item = sampler.users.pooled("mean"), sampler.items.pooled("mean")
     unit = np.exp((user[factors + 1] + item[factors + 1]) / 2)
 
     cuts = np.append(0, np.cumsum(domains.gaps[domain, : len(styles)] * np.exp(user[styles])))
@@ -136,9 +150,9 @@ def _habits(sampler: Sampler, domains: DomainTerms) -> Habits:
     def covariance(population: Population, places: list[int]) -> Doubles:
         scales = np.ones(len(places))
         scales[0] = unit * domains.loadings(population is sampler.users)[domain]
-        found = _mean(population, "moments")[np.ix_(places, places)] * np.outer(scales, scales)
+        found = population.pooled("moments")[np.ix_(places, places)] * np.outer(scales, scales)
         if population.deviates:
-            found[0, 0] += unit**2 * _mean(population, "deviation_variances")[domain]
+            found[0, 0] += unit**2 * population.kept["deviation_variances"][domain]
         return found + 1e-3 * np.eye(len(places))
 
     shared = [0, factors + 1]

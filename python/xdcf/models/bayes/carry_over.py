@@ -1,0 +1,116 @@
+"""How much of what is known about a user holds in a domain where they have not rated.
+
+The model gives a user one vector of tastes, and fits it to every domain that they rate in. That
+overstates what it says about another. So the chain starts with one domain of some users held out,
+and their ratings there show how far to trust its predictions.
+"""
+
+from dataclasses import replace
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from xdcf.arrays import Array, Doubles, Floats, Mask, owners
+from xdcf.data.index import Pairs
+from xdcf.models.bayes.posterior import Posterior
+from xdcf.models.bayes.sampler import Sampler
+from xdcf.models.bayes.summarise import typical_partners
+from xdcf.models.bayes.summary import CarryOver
+from xdcf.models.training import Rows, Training
+
+_HELD_SHARE: Final = 0.4  # of the users with several domains
+_MOST_HELD: Final = 20_000  # users, which measure each slope to about 0.02
+_FEWEST_HELD: Final = 20
+
+
+class _Term(NamedTuple):
+    plain: float  # the value that changes no prediction
+    usual: float  # the mean of its prior
+    doubt: float  # the prior's standard deviation
+    spread: float  # how far domains differ
+    limits: tuple[float, float]
+
+
+# The offset, and the slopes on a user's mean liking and on their tastes. The priors are about what
+# simulated surveys show, in which tastes carry over by half.
+_TERMS: Final = (
+    _Term(0, 0, 0.08, 0.05, (-1, 1)),
+    _Term(1, 0.95, 0.2, 0.08, (0, 1.1)),
+    _Term(1, 0.7, 0.3, 0.1, (0, 1.1)),
+)
+
+
+def newcomers_ratings(train: Training, seed: int) -> Mask | None:
+    """The ratings to hold out: all those of one domain, for some of the users who have several."""
+    rows, domain_count = train.rows, train.domain_count
+    if domain_count == 1 or not train.index.users.shared:
+        return None
+    rng, user = np.random.default_rng(seed), owners(rows.starts)
+    # Each user's domain is that of a random rating, as a newcomer's next one would be.
+    rated = np.flatnonzero(np.diff(rows.starts))
+    chosen = np.zeros(train.user_count, np.int16)
+    chosen[rated] = rows.domain[rng.integers(rows.starts[rated], rows.starts[rated + 1])]
+    held = rows.domain == chosen[user]
+    candidates = np.unique(user[~held])
+    count = min(int(_HELD_SHARE * len(candidates)), _MOST_HELD)
+    picked = np.zeros(train.user_count, bool)
+    picked[rng.choice(candidates, count, replace=False)] = True
+    return held & picked[user] if count >= _FEWEST_HELD else None
+
+
+def measure_carry_over(pilot: Sampler, summaries: list[Posterior], held: Rows) -> Doubles:
+    """By domain: the offset and the two slopes, from a chain that has not seen these ratings.
+
+    The noise of a short chain would flatten a plain regression. So there are two summaries, of
+    different sweeps, and each serves as the other's instrumental variable.
+    """
+    pairs, domain_count = held.pairs(), len(pilot.shares)
+    parts, errors = [], held.stars.astype(float)
+    for model in summaries:
+        whole, shifted, unbiased, tasteless = (
+            carried_over(model, pilot, np.tile(terms, (domain_count, 1))).score(
+                pairs, pilot.threads
+            )
+            for terms in [(0, 1, 1), (0.1, 1, 1), (0, 0, 1), (0, 1, 0)]
+        )
+        parts.append([(shifted - whole) / 0.1, whole - unbiased, whole - tasteless])
+        errors -= whole / 2
+    found = []
+    for term, first, second in zip(_TERMS, *parts, strict=True):
+        excess = _slopes(errors, term, first, second, pairs, domain_count)
+        errors -= excess[pairs.domain] * (first + second) / 2
+        found.append(np.clip(term.plain + excess, *term.limits))
+    return np.column_stack(found)
+
+
+def carried_over(model: Posterior, sampler: Sampler, terms: Array) -> Posterior:
+    """The model with an offset and two slopes, by domain, for its newcomers."""
+    offsets, bias_slopes, taste_slopes = terms.T
+    effects = typical_partners(sampler.items, model.domains, model.factors, True)
+    effects[:, 0] *= bias_slopes - 1
+    effects[:, 1:] *= (bias_slopes - taste_slopes)[:, None]
+    centres = sampler.users.typical_traits(model.factors)
+    parts = (
+        np.ascontiguousarray(x, np.float32) for x in (centres, effects, offsets, 1 - taste_slopes)
+    )
+    return replace(model, users=replace(model.users, carry_over=CarryOver(*parts)))
+
+
+def _slopes(
+    errors: Array, term: _Term, first: Floats, second: Floats, pairs: Pairs, domain_count: int
+) -> Doubles:
+    """By domain, how far the slope on a part of the predictions exceeds the plain one."""
+
+    def by_domain(values: Array) -> Doubles:
+        return np.bincount(pairs.domain, values, domain_count)
+
+    part, noise = (first + second) / 2, (first - second) / 2
+    signal = np.maximum(by_domain(first * second), 0)
+    products = by_domain(part * errors + term.plain * noise**2)
+    # One user's errors go together, so the sampling variance is taken over users.
+    variance = by_domain(part * errors * np.bincount(pairs.user, part * errors)[pairs.user])
+    weights = signal / np.maximum(variance, by_domain(part**2) * errors.var() + 1e-30)
+    precisions, pulls = weights * signal, weights * products
+    pooling, prior = 1 / (1 + precisions * term.spread**2), term.doubt**-2
+    common = (pulls @ pooling + (term.usual - term.plain) * prior) / (precisions @ pooling + prior)
+    return (pulls * term.spread**2 + common) * pooling

@@ -1,0 +1,95 @@
+"""The stages of a fit, from the ratings to the posterior that is kept."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Final, Self
+
+import numpy as np
+
+from xdcf.arrays import counts_of
+from xdcf.models.bayes.bins import Bins
+from xdcf.models.bayes.carry_over import carried_over, measure_carry_over, newcomers_ratings
+from xdcf.models.bayes.copies import Originals
+from xdcf.models.bayes.posterior import Posterior
+from xdcf.models.bayes.priors import Habits
+from xdcf.models.bayes.sampler import Sampler
+from xdcf.models.bayes.start import Start
+from xdcf.models.bayes.summarise import summarise
+from xdcf.models.training import Training, are_large
+
+_log = logging.getLogger(__name__)
+
+_DENSE: Final = 40
+# Below so many ratings for each user and item: the factors, the singular vectors and the sweeps,
+# chosen on validation rows of the benchmark data sets. Each number of factors fills whole vectors
+# together with the bias and the noise.
+_BY_DENSITY: Final = [
+    (2.5, 6, 32, 120),
+    (4.5, 6, 32, 100),
+    (_DENSE, 14, 64, 100),
+    (np.inf, 30, 64, 100),
+]
+# With fewer ratings than this, the posterior is wide and sweeps cost little.
+_FEW_RATINGS: Final = 5000
+# Shares of the sweeps: the burn-in; or, with a pilot run, its burn-in, each of its two summaries,
+# and the burn-in after it. A pilot is a burn-in too, and adds only a tenth to the sweeps.
+_BURN_IN: Final = 0.2
+_PILOT: Final = (0.14, 0.11, 0.04)
+_AFTER_PILOT: Final = 0.72
+_FEWEST_FOR_PILOT: Final = 20  # sweeps
+
+
+@dataclass(frozen=True)
+class Plan:
+    factors: int
+    singular_vectors: int
+    sweeps: int
+
+    @classmethod
+    def of(cls, train: Training, factors: int | None, sweeps: int | None) -> Self:
+        """What is not given follows the density of the ratings."""
+        rated = np.diff(train.rows.starts), counts_of(train.rows.item, train.item_count)
+        density = len(train) / max(sum(map(np.count_nonzero, rated)), 1)
+        _, usual_factors, vectors, usual_sweeps = next(x for x in _BY_DENSITY if density < x[0])
+        large = are_large(counts_of(train.rows.domain, train.domain_count))
+        if len(train) < _FEW_RATINGS:
+            usual_sweeps *= 2
+        elif density < _DENSE and large.sum() > 1:
+            usual_sweeps += usual_sweeps // 2  # domains are slow to share out the factors
+        return cls(
+            usual_factors if factors is None else int(factors), vectors, sweeps or usual_sweeps
+        )
+
+
+def fit_posterior(
+    train: Training,
+    factors: int | None,
+    sweeps: int | None,
+    habits: Habits | None,
+    seed: int,
+    threads: int,
+) -> Posterior:
+    originals = Originals.of(train, seed, threads)
+    train = replace(train, rows=originals.rows)
+    plan, bins = Plan.of(train, factors, sweeps), Bins.fit(train)
+    _log.info("Sampling %d factors for about %d sweeps", plan.factors, plan.sweeps)
+    levels = bins.levels(train.rows.stars, train.rows.domain) if bins else train.levels()
+    start = Start.of(train, levels, plan.factors, plan.singular_vectors, habits, seed, threads)
+
+    def summary_of(sampler: Sampler, burn_in: float, kept: float) -> Posterior:
+        sampler.run(int(burn_in * plan.sweeps), max(round(kept * plan.sweeps), 1))
+        return replace(summarise(sampler, train.index), bins=bins, hidden_taste=start.hidden_taste)
+
+    held = newcomers_ratings(train, seed) if plan.sweeps >= _FEWEST_FOR_PILOT else None
+    if held is None:
+        model = summary_of(Sampler(train, levels, start, seed, threads), _BURN_IN, 1 - _BURN_IN)
+    else:
+        sampler = Sampler(train.take(~held), levels[~held], start, seed, threads)
+        summaries = [summary_of(sampler, burn_in, _PILOT[1]) for burn_in in (_PILOT[0], 0)]
+        terms = measure_carry_over(sampler, summaries, train.rows.take(held))
+        sampler = Sampler(train, levels, start, seed, threads).resumed(sampler)
+        model = carried_over(summary_of(sampler, _PILOT[2], _AFTER_PILOT), sampler, terms)
+
+    if originals.copies is not None:
+        model = model.take(train.index, originals.users, originals.items)
+    return replace(model, copies=originals.copies)
