@@ -87,7 +87,10 @@ class IdColumn:
     def renamed(self, names: pa.LargeStringArray) -> "IdColumn":
         """The column with each name replaced. Some of the new ones may be equal."""
         merged = names.dictionary_encode()
-        return IdColumn(merged.dictionary, merged.indices.to_numpy()[self.codes], self.id_type)
+        if len(merged.dictionary) == len(names):
+            return replace(self, names=names)
+        codes = _core.renumber(self.codes, merged.indices.to_numpy())
+        return IdColumn(merged.dictionary, codes, self.id_type)
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ class Entities:
         if shared or domain_count == 1:
             home = _busiest_domains(codes, len(name), domain, domain_count)
             return cls(names, name, home, shared, column.id_type), codes
-        name, home, _, codes = _by_domain(codes, domain, domain_count)
+        name, home, _, codes = _by_domain(codes, len(name), domain, domain_count)
         return cls(names, name, home, shared, column.id_type), codes
 
     def used_by(self, codes: Codes, domain: Domains, domain_count: int) -> tuple[Self, Codes]:
@@ -270,21 +273,35 @@ def _renumbering(keep: Mask) -> Codes:
 def _busiest_domains(codes: Codes, count: int, domain: Domains, domain_count: int) -> Domains:
     if domain_count == 1:
         return np.zeros(count, np.int16)
-    owner, home, rows, _ = _by_domain(codes, domain, domain_count)
+    owner, home, rows, _ = _by_domain(codes, count, domain, domain_count)
     return home[np.lexsort((-rows, owner))[np.searchsorted(owner, np.arange(count))]]
 
 
 def _by_domain(
-    codes: Codes, domain: Domains, domain_count: int
+    codes: Codes, count: int, domain: Domains, domain_count: int
 ) -> tuple[Codes, Domains, Offsets, Codes]:
     """The distinct (code, domain) pairs in order, the rows of each, and each row's pair.
 
-    The rows are hashed, which is quicker than the sort in ``np.unique``. Guests are left out.
+    A guest's row has none. ``np.unique`` would sort the rows, which takes ten times as long.
     """
-    encoded = pa.array(codes.astype(np.int64) * domain_count + domain).dictionary_encode()
-    keys, rank = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
-    places, known = _core.renumber(encoded.indices.to_numpy(), rank.astype(np.int32)), keys >= 0
-    owner, home = np.divmod(keys[known], domain_count)
-    rows = counts_of(places, len(keys))[known]
-    places = places if known.all() else _renumbering(known)[places]
-    return owner.astype(np.int32), home.astype(np.int16), rows, places
+    size = (count + 1) * domain_count
+    few = size < min(len(codes), 2**31)
+    slots = np.add(codes, 1, dtype=np.int32 if few else np.int64)
+    slots *= domain_count
+    slots += domain
+    if few:
+        keys = np.arange(size)
+    else:
+        encoded = pa.array(slots).dictionary_encode()
+        keys, slots = encoded.dictionary.to_numpy(), encoded.indices.to_numpy()
+    rows, order = counts_of(slots, len(keys)), keys.argsort(kind="stable")
+    order = order[(rows[order] > 0) & (keys[order] >= domain_count)]
+    rank = np.full(len(keys), UNKNOWN, np.int32)
+    rank[order] = np.arange(len(order))
+    owner, home = np.divmod(keys[order], domain_count)
+    return (
+        owner.astype(np.int32) - 1,
+        home.astype(np.int16),
+        rows[order],
+        _core.renumber(slots, rank),
+    )

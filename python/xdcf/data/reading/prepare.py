@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from xdcf.arrays import Mask
 from xdcf.data.events import Events
+from xdcf.data.ids import IdColumn
 from xdcf.data.index import MAX_DOMAINS, UNNAMED, Sharing
 from xdcf.data.overlap import check_overlap
 from xdcf.data.ratings import Ratings
@@ -65,7 +66,9 @@ def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
     histograms = find_off_scale(table, keep, faults, histograms, declared)
     keep = faults.settle(drop)
     if keep is not None:
-        table = table.take(keep)
+        columns = {name: getattr(table, name) for name in COLUMNS}
+        del table
+        table = Table(**_filtered(columns, keep))
     if not len(table):
         names = ", ".join(origin.name for origin in faults.origins[:3])
         raise DataError(" ".join([f"{names} is empty: it has no rows to use.", *faults.notes]))
@@ -133,3 +136,15 @@ def _once_a_pair(
         warn(f"{note} Choose with {option('duplicates')}.")
     keep = repeats.kept(len(ratings), ratings.timestamp, latest=policy != "first")
     return replace(ratings, repeated=repeats.count, **take_columns(ratings, COLUMNS, keep))
+
+
+def _filtered(columns: dict[str, Any], keep: Mask) -> dict[str, Any]:
+    """Each column is let go as soon as it is copied, so that the rows are never held twice."""
+    for name, column in columns.items():
+        if isinstance(column, np.ndarray):
+            columns[name] = column[keep]
+        elif column is not None:
+            columns[name] = (
+                column.take(keep) if isinstance(column, IdColumn) else column.filter(keep)
+            )
+    return columns

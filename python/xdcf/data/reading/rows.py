@@ -154,7 +154,8 @@ def _settle_events(part: Part) -> None:
         names = table.kind.names
         columns["kind"] = table.kind.renamed(pc.if_else(pc.equal(names, ""), OTHER_KIND, names))
     if table.quantity is not None:
-        columns["quantity"] = np.nan_to_num(table.quantity, nan=1)
+        if np.isnan(table.quantity).any():
+            columns["quantity"] = np.nan_to_num(table.quantity, nan=1)
         returned = np.flatnonzero(table.quantity < 0)
         part.returns += len(returned)
         part.faults.skip(

@@ -15,13 +15,13 @@ import numpy as np
 
 from xdcf.data.reading.formats.block import Block, Origin
 from xdcf.data.reading.formats.tables import to_arrow
-from xdcf.data.reading.formats.text import Piece
+from xdcf.data.reading.formats.text import MAX_JSON_CHARACTERS, Piece
 from xdcf.errors import DataError
 from xdcf.memory import require_memory
 
 # Python's objects take about this many times the room of their JSON.
 _BYTES_PER_CHARACTER: Final = 6
-_decode: Final = json.JSONDecoder().decode
+_DECODER: Final = json.JSONDecoder()
 
 
 def is_json(start: bytes) -> bool:
@@ -33,7 +33,7 @@ def read_json(pieces: Iterator[Piece], name: str) -> Iterator[Block]:
     """The header grows as later records bring new fields."""
     first = next(pieces)
     if not _is_record(first.text.lstrip().partition(b"\n")[0]):
-        records = _document_records([piece.text for piece in chain([first], pieces)], name)
+        records = _document_records(chain([first], pieces), name)
         origin = Origin(name, "record", is_file=True)
         yield _block(origin, _keys(records), records, range(1, len(records) + 1))
         return
@@ -41,13 +41,13 @@ def read_json(pieces: Iterator[Piece], name: str) -> Iterator[Block]:
     for piece in chain([first], pieces):
         records, lines, malformed = [], [], {}
         for line, text in enumerate(piece.text.decode().split("\n"), piece.first_line):
-            if not text or text.isspace():
+            if (text := text.strip()) in ("", "{}"):
                 continue
             try:
-                record = _decode(text)
+                record, end = _DECODER.raw_decode(text)
             except (ValueError, RecursionError):
-                record = None
-            if not isinstance(record, dict):
+                record, end = None, 0
+            if type(record) is not dict or end < len(text):
                 malformed[len(records)], record = "the line is not one whole JSON record", {}
             records.append(record)
             lines.append(line)
@@ -66,11 +66,15 @@ def _block(
     return Block(origin, header, column, lines, typed=False, **more)
 
 
-def _document_records(pieces: list[bytes], name: str) -> list[dict[str, Any]]:
-    size = _BYTES_PER_CHARACTER * sum(map(len, pieces))
-    require_memory(size, f"The JSON document {name}", "Save it with one record a line.")
+def _document_records(pieces: Iterator[Piece], name: str) -> list[dict[str, Any]]:
+    text, advice = bytearray(), "Save it with one record a line."
+    for piece in pieces:
+        text += piece.text
+        if len(text) > MAX_JSON_CHARACTERS:
+            raise DataError(f"{name} is over {MAX_JSON_CHARACTERS:,} bytes, the limit. {advice}")
+    require_memory(_BYTES_PER_CHARACTER * len(text), f"The JSON document {name}", advice)
     try:
-        document = _decode(b"".join(pieces).decode())
+        document = json.loads(text)
     except json.JSONDecodeError as error:
         line = error.lineno
         raise DataError(f"{name}, line {line}: this is not valid JSON ({error.msg}).") from None
@@ -97,7 +101,7 @@ def _is_record(line: bytes) -> bool:
     """Whether a line is a record, and not a whole document or the start of one."""
     with suppress(ValueError, RecursionError):
         if line.startswith(b"{"):
-            values = _decode(line.decode()).values()
+            values = json.loads(line.decode()).values()
             flat = [value for value in values if not isinstance(value, dict | list)]
             return len(flat) > 1 or (bool(flat) and not any(map(_are_records, values)))
     return False

@@ -23,7 +23,9 @@ from xdcf.runtime import thread_count
 UNIT: Final = "\x1f"
 # A last row that we add. If it does not come out as a row, the text ends inside quotes.
 _END: Final = "\x1e"
-# Short rows are filled up to the table's width, which a few bytes must not turn into gigabytes.
+# Rows of another width are mended in Python and filled up to the table's. In one piece, more than
+# this are no table's rows, and would turn a few bytes into minutes or gigabytes.
+_MOST_ODD_ROWS: Final = 150_000
 _MOST_FILLED_CELLS: Final = 1 << 26
 # More would only wait for the thread that numbers the IDs.
 _MOST_THREADS: Final = 3
@@ -98,8 +100,6 @@ def split(piece: Piece, dialect: Dialect, width: int) -> Rows:
     standard = piece._replace(text=dialect.standard(piece.text))
     last_row = _END + dialect.character * (width - 1) + "\n"
     table, odd = _parse(standard.text + last_row.encode(), dialect, width)
-    if len(odd) * width > _MOST_FILLED_CELLS:
-        raise ValueError(f"thousands of rows do not have its {width:,} fields")
     is_odd = np.zeros(len(table) + len(odd), bool)
     is_odd[[row.number - 1 for row in odd]] = True
 
@@ -153,20 +153,25 @@ def _parse(text: bytes, dialect: Dialect, width: int) -> tuple[pa.Table, list[An
 
     def set_aside(row: Any) -> str:
         odd.append(row)
-        return "skip"
+        return "skip" if len(odd) < min(_MOST_ODD_ROWS, _MOST_FILLED_CELLS // width) else "error"
 
     names = numbered(width)
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(text),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-        pyarrow.csv.ParseOptions(
-            delimiter=dialect.character,
-            quote_char='"' if dialect.quoted else False,
-            newlines_in_values=True,
-            invalid_row_handler=set_aside,
-        ),
-        pyarrow.csv.ConvertOptions(
-            check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-        ),
-    )
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.character,
+                quote_char='"' if dialect.quoted else False,
+                newlines_in_values=True,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+            ),
+        )
+    except pa.ArrowInvalid:
+        raise ValueError(f"{len(odd):,} rows, the limit, do not have its {width} fields") from None
     return table, odd

@@ -13,7 +13,7 @@ from xdcf.errors import DataError, advice, option
 PIECE_CHARACTERS: Final = 1 << 20
 MAX_LINE_CHARACTERS: Final = 1 << 26
 # A JSON document is often one line.
-_MAX_JSON_CHARACTERS: Final = 1 << 30
+MAX_JSON_CHARACTERS: Final = 1 << 30
 
 
 class Piece(NamedTuple):
@@ -49,8 +49,8 @@ def read_pieces(stream: IO[bytes], name: str, encoding: str | None) -> Generator
         text = file.read(PIECE_CHARACTERS).removeprefix("\ufeff")
         if "\0" in text[:16]:
             raise DataError(f"{name} is not {encoding or 'UTF-8'} text. {_advice(name, 'utf-16')}")
-        if text.lstrip().startswith(("{", "[")):
-            longest = _MAX_JSON_CHARACTERS
+        if text.lstrip().startswith(("{", "[")) and "\n" not in text.strip():
+            longest = MAX_JSON_CHARACTERS
         while text:
             rest = file.readline(longest)
             if len(rest) == longest:
