@@ -116,6 +116,11 @@ def test_the_command_s_errors_offer_flags(write, name, capsys):
         assert not done.value.code
 
 
+def test_one_person_s_basket(write):
+    with pytest.raises(xdcf.DataError, match=r"no user column.*one person's"):
+        xdcf.read_events(write("item\nb1\nb2\n"))
+
+
 def test_matrix_market(write):
     scipy.io.mmwrite(write("", "r.mtx"), sparse.coo_array([[5, 0], [1, 3]]))
     with pytest.raises(xdcf.DataError, match=r"scipy\.io\.mmread"):

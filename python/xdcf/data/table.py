@@ -58,10 +58,11 @@ class Table:
         columns: dict[str, Any] = {}
         for name in COLUMNS:
             if any(getattr(table, name) is not None for table in tables):
-                columns[name] = _joined([table._filled(name) for table in tables])
+                columns[name] = _joined([table.filled(name) for table in tables])
         return cls(**columns)
 
-    def _filled(self, name: str) -> Any:
+    def filled(self, name: str) -> Any:
+        """A column, or what stands for it where other tables have it and this one does not."""
         column, filler = getattr(self, name), _FILLERS[name]
         if column is not None:
             return column

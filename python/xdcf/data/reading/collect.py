@@ -30,7 +30,7 @@ from xdcf.thread_map import thread_map
 
 _TOTAL: Final = re.compile(r"(grand |sub)?totals?\b\W*|sum|average|mean", re.IGNORECASE)
 # Beside the rows so far, their codes and the search for repeats take at least this much.
-_BYTES_PER_ROW: Final = 16
+_BYTES_PER_ROW: Final = 24
 _ROWS_BETWEEN_CHECKS: Final = 1 << 22
 
 
@@ -98,15 +98,18 @@ def _find(
 ) -> dict[str, int]:
     """The place of each role's column. ``earlier`` has their names further up the same file."""
     places, header = wanted.places(block), block.header
+    if "rating" in places and are_result_columns(header) and "rating" not in wanted.chosen(header):
+        # A caller who names the rating column of events wants that one or none.
+        if wanted.finds_stars or "rating" in wanted.required or "rating" not in dict(wanted.given):
+            raise DataError(
+                f"{block.name} has the columns of xdcf's own lists, whose scores are no ratings. "
+                f"If these are ratings, pass {column_option('rating', header[places['rating']])}."
+            )
+        del places["rating"]
     names = {role: header[at] for role, at in places.items()}
     for role, name in names.items():
         if earlier.get(role, name) != name:
             raise two_columns(block.name, role, [name, earlier[role]], places[role])
-    if "rating" in places and are_result_columns(header) and "rating" not in wanted.chosen(header):
-        raise DataError(
-            f"{block.name} has the columns of xdcf's own lists, whose scores are no ratings. If "
-            f"these are ratings, pass {column_option('rating', names['rating'])}."
-        )
     if len(wanted.required) > 1 and set(block.unnamed) & set(places.values()):
         taken = ", ".join(sorted(places, key=places.__getitem__))
         result.faults.notes.append(

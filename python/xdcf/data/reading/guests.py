@@ -2,6 +2,7 @@
 
 from typing import Any, Final
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf.arrays import Mask, Offsets, counts_of
@@ -21,32 +22,36 @@ _MANY_USERS: Final = 20
 
 def with_guests(user: IdColumn, given: Any, notes: list[str]) -> IdColumn:
     """The column with ``GUEST`` in every guest's row. ``given`` is the option ``guests``."""
-    names, counts = user.names, counts_of(user.codes, len(user.names))
-    blank = _matching(user, "^$")
+    guests = find_guests(user.names, counts_of(user.codes, len(user.names)), given, notes)
+    return user.renamed(pc.if_else(guests, GUEST, user.names)) if guests.any() else user
+
+
+def find_guests(names: pa.Array, counts: Offsets, given: Any, notes: list[str]) -> Mask:
+    """Which of these IDs, which have so many rows each, stand for any guest."""
+    blank = _matching(names, "^$")
     if given is None:
-        guests = _usual_guests(user, counts * ~blank)
+        guests = _usual_guests(names, counts * ~blank)
     else:
         guests = pc.is_in(names, read_ids(given, "guest").names).to_numpy(zero_copy_only=False)
     if total := counts[guests | blank].sum():
         ids = [f"the user {name!r}" for name in names.filter(guests).to_pylist()]
-        undo = f" If that is one customer, pass {advice('guests=[]', option('guests', 'none'))}."
-        notes.append(
+        note = (
             f"{total:,} event(s) have {' or '.join(ids + ['no user'] * int(blank.any()))}. They "
             "are taken as guests', and count toward an item's popularity alone."
-            + undo
-            * bool(ids and given is None)
         )
-    return user.renamed(pc.if_else(guests, GUEST, names)) if guests.any() else user
+        undo = f" If that is one customer, pass {advice('guests=[]', option('guests', 'none'))}."
+        notes.append(note + undo if ids and given is None else note)
+    return guests
 
 
-def _usual_guests(user: IdColumn, counts: Offsets) -> Mask:
-    suspect = _matching(user, _GUEST_IDS)
+def _usual_guests(names: pa.Array, counts: Offsets) -> Mask:
+    suspect = _matching(names, _GUEST_IDS)
     others = counts[~suspect & (counts > 0)]
     if not (suspect.any() and len(others)):
         return suspect & False
-    lead = 1 if len(others) >= _MANY_USERS and not _matching(user, "^0*1$").any() else _LEAD
+    lead = 1 if len(others) >= _MANY_USERS and not _matching(names, "^0*1$").any() else _LEAD
     return suspect & (counts > max(lead * others.max(), _FEWEST_ROWS))
 
 
-def _matching(user: IdColumn, pattern: str) -> Mask:
-    return pc.match_substring_regex(user.names, pattern).to_numpy(zero_copy_only=False)
+def _matching(names: pa.Array, pattern: str) -> Mask:
+    return pc.match_substring_regex(names, pattern).to_numpy(zero_copy_only=False)

@@ -1,5 +1,6 @@
 """From rows as they were read to ``Events`` or ``Ratings``: scales, codes, sharing and repeats."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Literal, TypeAlias, get_args
@@ -22,9 +23,10 @@ from xdcf.data.reading.rating_checks import (
     with_likes,
 )
 from xdcf.data.reading.rows import Holds, Part
-from xdcf.data.reading.scale_inference import infer_scales
+from xdcf.data.reading.scale_inference import Histogram, infer_scales
 from xdcf.data.reading.source import require_choice
 from xdcf.data.repeats import find_repeats
+from xdcf.data.scale import Scale
 from xdcf.data.table import COLUMNS, Table, take_columns
 from xdcf.errors import DataError, column_option, option, warn
 
@@ -58,13 +60,13 @@ def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
     returns, sources = sum(part.returns for part in parts), _file_names(parts)
     table = Table.stack([part.table for part in parts if len(part.table)] or [parts[0].table])
     del part, parts[:]
-    _require_domains(table)
+    require_domains(table)
 
+    histograms = count_ratings(table, faults.settle(drop))
+    scales, has_scale = settle_scales(table, faults, histograms, known, holds, policy, drop)
     keep = faults.settle(drop)
-    histograms = count_ratings(table, keep)
-    declared = known | declared_scales(policy.scale, histograms)
-    histograms = find_off_scale(table, keep, faults, histograms, declared)
-    keep = faults.settle(drop)
+    if holds == "events" and not has_scale:
+        table = replace(table, rating=None)
     if keep is not None:
         columns = {name: getattr(table, name) for name in COLUMNS}
         del table
@@ -72,18 +74,8 @@ def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
     if not len(table):
         names = ", ".join(origin.name for origin in faults.origins[:3])
         raise DataError(" ".join([f"{names} is empty: it has no rows to use.", *faults.notes]))
-    levels = {float(value) for each in histograms.values() for value in each.values[:2]}
-    has_scale = bool(declared) or len(levels) > 1
-    if holds == "events" and not has_scale:
-        faults.notes += [
-            f"Every rating is {level:g}, so the ratings are ignored." for level in levels
-        ]
-        table, histograms = replace(table, rating=None), {}
-    scales = infer_scales(
-        histograms, {name: declared[name] for name in declared.keys() & histograms}
-    )
     domains = [UNNAMED] if table.domain is None else table.domain.used_names()
-    scale_by_domain = dict.fromkeys(domains) | with_likes(scales, policy.like)
+    scale_by_domain = dict.fromkeys(domains) | scales
 
     events = (Ratings if holds == "ratings" else Events).from_table(table, scale_by_domain, shared)
     del table
@@ -97,6 +89,36 @@ def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
     )
 
 
+def settle_scales(
+    table: Table,
+    faults: Faults,
+    histograms: Mapping[str, Histogram],
+    known: dict[str, Scale],
+    holds: Holds,
+    policy: Policy,
+    drop: bool,
+) -> tuple[dict[str, Scale], bool]:
+    """The scale of each rated domain, and whether the ratings have more than one level.
+
+    Rows that are off their scale are settled as faults. ``histograms`` may count other tables' rows
+    too, so that all the parts of a data set come to the same scales.
+    """
+    declared = known | declared_scales(policy.scale, histograms)
+    histograms = find_off_scale(table, faults.settle(drop), faults, histograms, declared)
+    faults.settle(drop)
+    levels = {float(value) for each in histograms.values() for value in each.values[:2]}
+    has_scale = bool(declared) or len(levels) > 1
+    if holds == "events" and not has_scale:
+        faults.notes += [
+            f"Every rating is {level:g}, so the ratings are ignored." for level in levels
+        ]
+        histograms = {}
+    scales = infer_scales(
+        histograms, {name: declared[name] for name in declared.keys() & histograms}
+    )
+    return with_likes(scales, policy.like), has_scale
+
+
 def _file_names(parts: list[Part]) -> tuple[str, ...]:
     names: list[str] = []
     for part in parts:
@@ -105,7 +127,7 @@ def _file_names(parts: list[Part]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _require_domains(table: Table) -> None:
+def require_domains(table: Table) -> None:
     if table.domain is not None and len(table.domain.names) > MAX_DOMAINS:
         raise DataError(
             f"There are {len(table.domain.names):,} domains, and the limit is {MAX_DOMAINS:,}. "

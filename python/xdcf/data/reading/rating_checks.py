@@ -83,7 +83,10 @@ def find_off_scale(
     histograms: Mapping[str, Histogram],
     declared: Mapping[str, Scale],
 ) -> dict[str, Histogram]:
-    """Note the rows that are off their scale as faults. Gives the histograms without them."""
+    """Note the rows that are off their scale as faults. Gives the histograms without them.
+
+    The histograms may count the rows of other tables too.
+    """
     ratings = np.asarray(table.rating)
 
     def rows_of(name: str, values: Doubles) -> Array:
@@ -97,12 +100,12 @@ def find_off_scale(
         values, scale = histogram.values, declared.get(name)
         off = ~on_scale(values, scale) if scale else find_strays(histogram)
         rest = histogram.where(~off)
-        if off.any():
-            rows = rows_of(name, values[off])
+        if off.any() and len(rows := rows_of(name, values[off])):
             faults.add(rows, *_off_scale(ratings[rows[0]], scale, histogram, rest))
-        if rest.rows and not scale and has_zero_spike(rest):
+        is_spike = rest.rows and not scale and has_zero_spike(rest)
+        if is_spike and len(zeros := rows_of(name, rest.values[:1])):
             raise DataError(
-                f'{faults.place(rows_of(name, rest.values[:1])[0])}: the rating 0 may mean "not '
+                f'{faults.place(zeros[0])}: the rating 0 may mean "not '
                 f'rated". There are {rest.counts[0]:,} zeros, and {rest.counts[1]:,} of the next '
                 f"rating, {rest.values[1]:g}. Pass {option('missing', 0)} to leave them out, or "
                 f"{option('scale', (0, float(rest.values[-1])))} if they are ratings."

@@ -22,7 +22,7 @@ import pyarrow as pa
 from xdcf.data.reading.columns import Wanted
 from xdcf.data.reading.formats.block import Block, Origin, empty_block
 from xdcf.data.reading.formats.delimited import read_delimited
-from xdcf.data.reading.formats.folders import find_files, is_hidden
+from xdcf.data.reading.formats.folders import Portion, find_files, is_hidden
 from xdcf.data.reading.formats.json_records import is_json, read_json
 from xdcf.data.reading.formats.parquet import read_parquet
 from xdcf.data.reading.formats.tables import table_block
@@ -73,6 +73,10 @@ _LINES_PER_ROW: Final = 100
 def read_blocks(source: Source, wanted: Wanted) -> Iterator[Block]:
     """The blocks of a table in memory, or of each file in turn."""
     data = source.data
+    if isinstance(data, Portion):
+        blocks = _read_file(data.file, source, wanted)
+        yield from (_with_partitions(each, data.partitions) for each in blocks)
+        return
     parts = data if isinstance(data, list | tuple) and data else [data]
     if not all(isinstance(part, str | os.PathLike) or hasattr(part, "read") for part in parts):
         name = "The table" if source.in_domain is None else f"The table {source.in_domain!r}"
@@ -139,7 +143,7 @@ def _read_stream(
     if foreign := _matching(_FOREIGN, magic):
         raise DataError(f"{name} is {foreign}.")
     if magic.startswith(b"PAR1"):
-        return read_parquet(stream, origin)
+        return read_parquet(stream, origin, getattr(source.data, "row_groups", None))
     if magic.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         table = (pa.ipc.open_file if magic[0] != 0xFF else pa.ipc.open_stream)(stream).read_all()
         table.validate(full=True)

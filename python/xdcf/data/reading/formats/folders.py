@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Final
@@ -19,6 +20,15 @@ _VERSIONED_TABLES: Final = [
     (".hoodie", "a Hudi", 'spark.read.format("hudi").load(path).toPandas()'),
 ]
 _NULL_PARTITION: Final = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class Portion:
+    """One of the files that ``find_files`` gave, for a process that reads only its share."""
+
+    file: Path
+    partitions: dict[str, str | None]
+    row_groups: range | None = None  # of a Parquet file; None for the whole file
 
 
 def find_files(paths: Sequence[Any]) -> list[tuple[Path, dict[str, str | None]]]:

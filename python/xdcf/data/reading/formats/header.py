@@ -58,7 +58,7 @@ def unknown_layout(rows: Sequence[Row]) -> Layout:
     if first == ("", *numbered(width - 1)) and width in (4, 5):
         return Layout(("", "user", "item", "rating", "timestamp")[:width], at + 1, titles)
     counted = first == numbered(width) and rest and (width > 3 or not is_number(rest[0][0]))
-    if counted or (width > 1 and _is_header(first, rest)):
+    if counted or (first and _is_header(first, rest)):
         return Layout(first, at + 1, titles)
     return Layout(numbered(width), at, titles)
 
@@ -79,7 +79,7 @@ def _is_header(first: Row, rest: Sequence[Row]) -> bool:
     if _sure_names(first, Wanted(("user", "item", "rating"))):
         return True
     if not rest:
-        return not any(map(_has_digit, first))
+        return len(first) > 1 and not any(map(_has_digit, first))
     wordy = [at for at, cell in enumerate(first) if not _has_digit(cell)]
     columns = [[row[at] for row in rest if at < len(row) and row[at]] for at in wordy]
     return len(wordy) > 1 and any(sum(map(_has_digit, x)) > 0.9 * len(x) for x in columns)

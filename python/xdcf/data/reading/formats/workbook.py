@@ -15,9 +15,11 @@ from xdcf.data.reading.formats.header import known_layout, unknown_layout
 from xdcf.errors import DataError, advice, option
 
 # Each cell takes microseconds, so these bound the time that a small file can take. Real workbooks
-# are packed 5 to 20 times, and a full sheet has 1,048,576 rows.
+# are packed 5 to 20 times. A full sheet has 1,048,576 rows, which cost little if they are not
+# written out one by one.
 _MOST_PACKING: Final = 100
-_ALWAYS_UNPACKED_BYTES: Final = 1 << 24
+_PIECE_BYTES: Final = 1 << 24
+_MOST_WRITTEN_EMPTY: Final = 300_000
 _MOST_EMPTY_CELLS: Final = 1_100_000
 _EMPTY_PER_FILLED_CELL: Final = 20
 
@@ -26,10 +28,7 @@ def read_workbook(
     stream: IO[bytes], archive: ZipFile, name: str, wanted: Wanted, sheet: str | None
 ) -> Block:
     """The worksheet that is asked for, or else the only one that has the wanted columns."""
-    packed = sum(each.compress_size for each in archive.infolist())
-    unpacked = sum(each.file_size for each in archive.infolist())
-    if unpacked > _ALWAYS_UNPACKED_BYTES + _MOST_PACKING * packed:
-        raise _too_empty(name)
+    _require_content(archive, name)
     book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
     samples = {tab.title: list(islice(_rows(tab, name), SAMPLE_ROWS)) for tab in book.worksheets}
     filled = [title for title, rows in samples.items() if any(rows)]
@@ -55,6 +54,21 @@ def read_workbook(
     return Block(origin, layout.header, column, lines, typed=False, notes=layout.notes(name))
 
 
+def _require_content(archive: ZipFile, name: str) -> None:
+    """Count the tags of the rows, cells and values, which is far quicker than parsing them."""
+    members, room = archive.infolist(), _MOST_WRITTEN_EMPTY
+    packed = sum(each.compress_size for each in members)
+    if sum(each.file_size for each in members) > _PIECE_BYTES + _MOST_PACKING * packed:
+        raise _too_empty(name)
+    for member in (each for each in members if each.filename.startswith("xl/worksheets/")):
+        with archive.open(member) as file:
+            while xml := file.read(_PIECE_BYTES):
+                values = xml.count(b"v>") + xml.count(b"is>")
+                room += _EMPTY_PER_FILLED_CELL * values - xml.count(b"<row") - xml.count(b"<c ")
+    if room < 0:
+        raise _too_empty(name)
+
+
 def _rows(tab: Any, name: str) -> Iterator[Row]:
     tab.reset_dimensions()  # some programs record a wrong size, which would cut the rows short
     room = _MOST_EMPTY_CELLS
@@ -68,8 +82,8 @@ def _rows(tab: Any, name: str) -> Iterator[Row]:
 
 def _too_empty(name: str) -> DataError:
     return DataError(
-        f"{name} is mostly empty cells, past the limit of {_MOST_EMPTY_CELLS:,}. Delete its empty "
-        "rows and columns, or save the sheet as CSV."
+        f"{name} is mostly empty rows and cells, past the limit of {_MOST_WRITTEN_EMPTY:,}. Delete "
+        "them, or save the sheet as CSV."
     )
 
 
