@@ -7,12 +7,16 @@ Run as a script, this file is that process.
 import io
 import os
 import re
+import shlex
 import shutil
+import socket
 import subprocess
 import sys
-from contextlib import redirect_stdout, suppress
+import time
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -20,6 +24,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHOWING_OUTPUT = {"README.md", "tutorial.md"}
 NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
+SERVE = re.compile(r"^(xdcf serve (?:.*\\\n)*.*[^&\n])$", re.MULTILINE)
+ADDRESS = "127.0.0.1:8000"
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 LANGUAGES = {"python", "sh", "text", "toml", "json", "cpp", "math"}
 # Setting up is what runs these tests, so they cannot run it. Its make targets must exist.
@@ -114,6 +120,29 @@ def run_python(code, names):
     return printed.getvalue()
 
 
+@contextmanager
+def serving(command, port):
+    """``xdcf serve`` runs until it is stopped, so it runs beside the rest of the page."""
+    server = subprocess.Popen(
+        [*shlex.split(command.replace("\\\n", ""), True), "--port", str(port)]
+    )
+    try:
+        for _ in range(1200):
+            assert server.poll() is None, f"{command} ended"
+            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health", timeout=30):
+                break
+            time.sleep(0.1)
+        yield
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 def run_shell(code):
     """What a person would see: the command writes tables only to a terminal."""
     screen, terminal = os.openpty()
@@ -131,15 +160,25 @@ def run_shell(code):
     return printed
 
 
-if __name__ == "__main__":
-    page, names, printed = Path(sys.argv[1]), {"__name__": "__main__"}, ""
-    for language, line, code in blocks(page):
+def run_page(page, server):
+    names, printed, port = {"__name__": "__main__"}, "", free_port()
+    for language, line, shown in blocks(page):
+        code = shown.replace(ADDRESS, f"127.0.0.1:{port}")
         if language == "python":
             printed = run_python(compile("\n" * line + code, page, "exec"), names)
-        elif language == "sh" and page.name in SHOWING_OUTPUT:
-            printed = run_shell(SET_UP.sub("", code))
         elif language == "sh":
-            subprocess.run(["bash", "-ec", SET_UP.sub("", code)], check=True)
+            printed = ""
+            for part in filter(str.strip, SERVE.split(SET_UP.sub("", code))):
+                if SERVE.fullmatch(part):
+                    server.close()
+                    server.enter_context(serving(part, port))
+                else:
+                    printed += run_shell(part)
         elif language == "text" and page.name in SHOWING_OUTPUT:
             missing = missing_lines(code, printed)
             assert not missing, f"Line {line} shows {missing}, but the block printed:\n{printed}"
+
+
+if __name__ == "__main__":
+    with ExitStack() as stack:
+        run_page(Path(sys.argv[1]), stack)

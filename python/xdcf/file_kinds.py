@@ -20,7 +20,7 @@ _RESULT_COLUMNS: Final = re.compile(
             _IDS + "prediction(,p_[^,]*)*",
             _IDS + "(generated_review|quote,row)",
             "metric,value",
-            "domain,(ratings|events),(.*,)?users,items(,.*)?",
+            "(domain,)?(ratings|events),(.*,)?users,items,(.*,)?density(,.*)?",
             "model,(.*,)?fit_seconds(,.*)?",
             "trial,(rmse|mae|log_loss|ndcg|recall|precision|hit_rate|map|mrr)(,.*)?",
             "source,(.*,)?alone,together(,.*)?",

@@ -1,12 +1,16 @@
 """An error's advice, typed as it is printed, must mend the command."""
 
 import re
+import zipfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import typer
 
+import xdcf
 from tests.cli.shop import FRAME, table
+from xdcf.cli import app
 
 BOOKS = FRAME[FRAME.domain == "books"].drop(columns="domain").astype({"rating": int})
 TEXT = BOOKS.to_csv(index=False)
@@ -87,3 +91,19 @@ def test_advice_on_sheets_domains_and_outputs(run):
     command = "fit a=r.csv b=r.csv -m Popular -o ratings.csv"
     assert "--force" in run(command, 1).err
     run(f"{command} --force " + advised(run(f"{command} --force", 1).err, "shared"))
+
+
+def test_every_flag_that_a_message_can_name_exists():
+    commands = typer.main.get_command(app).commands.values()
+    flags = {flag for each in commands for x in each.params for flag in x.opts + x.secondary_opts}
+    code = " ".join(path.read_text("utf-8") for path in Path(xdcf.__file__).parent.rglob("*.py"))
+    named = re.findall(r"""\boption\(['"](\w+)['"](, False)?""", code)
+    named = [each for each in named if each[0] != "of"]  # predict_interval has no command
+    assert len(named) > 20
+    assert {f"--{'no-' * bool(no)}{name.replace('_', '-')}" for name, no in named} <= flags
+
+
+def test_advice_on_a_file_in_an_archive(run):
+    with zipfile.ZipFile("r.zip", "w") as archive:
+        archive.writestr("in/r.csv", TEXT.replace("u1,", "é,").encode("latin-1"))
+    run("describe r.zip " + advised(run("describe r.zip", 1).err, "encoding"))

@@ -21,7 +21,8 @@ def test_an_option_with_one_value_is_refused_when_repeated(run, name):
         ("-m MF:factors=2 --set factors=3", "two values for factors"),
         ("--scale 1,5 --scale 1,10", "two values"),
         ("--scale 1,5 --scale music=1,10", "Name the domain"),
+        ("--encoding ratigns.csv=latin-1", "ratigns.csv, which is not an input"),
     ],
 )
-def test_one_name_takes_one_value(run, options, cause):
+def test_no_value_is_dropped(run, options, cause):
     assert cause in run(f"fit ratings.csv -o m.xdcf {options}", 1).err

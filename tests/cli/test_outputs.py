@@ -53,6 +53,7 @@ def test_results_replace_results_and_never_ratings(run, form):
         "predict shop.xdcf test.csv --proba",
         "evaluate shop.xdcf test.csv",
         "describe ratings.csv",
+        "describe ratings.csv --domain-column none --rating-column none",
         "compare ratings.csv -m Biases --folds 2 --jobs 1",
         "tune ratings.csv -m MF --trials 1 --jobs 1",
         "recommend shop.xdcf -u u1 --allow one.txt --deny one.txt",

@@ -87,3 +87,11 @@ def test_a_catalogue_s_names_and_lists_are_written_as_text(run):
     found = table(run("recommend m.xdcf -u u1 --columns =cmd,tags"))
     assert list(found)[-2:] == ["'=cmd", "tags"]
     assert set(found.tags) == {'["a", "b"]', '["c"]'}
+
+
+def test_one_file_of_a_folder_has_its_own_encoding(run):
+    Path("data").mkdir()
+    for name, encoding in (("Zoé", "utf-8"), ("Åsa", "cp850")):
+        BOOKS[:9].assign(user=name).to_csv(f"data/{encoding}.csv", index=False, encoding=encoding)
+    run("fit data -m Popular --encoding data/cp850.csv=cp850")
+    assert set(table(run("recommend data.xdcf --include-seen")).user) == {"Zoé", "Åsa"}

@@ -56,8 +56,8 @@ def _users_shared(tables: dict[str, pd.DataFrame]) -> None:
     ratings = xdcf.combine({"family": family, "others": others}, shared="users")
     print("1. What the rest of a shop knows about its customers\n")
     _show(
-        f"A film shop has {len(family):,} ratings in its family section, and {len(others):,} by the "
-        "same customers in the others. Do those help to recommend family films? (xdcf transfer)"
+        f"A film shop has {len(family):,} ratings in its family section, and {len(others):,} by "
+        "the same customers in the others. Do those help to recommend family films? (xdcf transfer)"
     )
     report = xdcf.transfer_report(ratings, "family", folds=_FOLDS)
     _show(f"Verdict: {report.verdict}.\n{report.summary}")

@@ -64,7 +64,7 @@ def evaluate(
         negatives=negatives,
         **given(k=k, by=by, like=like, unknown=unknown),
     )
-    files.require_columns_found()
+    files.require_all_applied()
     output.write([metrics.rename_axis("metric").reset_index(name="value")])
 
 

@@ -11,9 +11,10 @@ from typer import Option
 
 import xdcf
 from xdcf.cli.options import by_name
-from xdcf.errors import column_option
+from xdcf.errors import column_option, option
 
 _ROLES: Final = ("user", "item", "rating", "timestamp", "domain", "review", "event", "quantity")
+_PER_FILE: Final = (*(f"{role}_column" for role in _ROLES), "encoding", "date_format", "sheet")
 
 
 def _per_file(*flags: str, help: str, value: str = "NAME") -> Any:
@@ -62,6 +63,7 @@ class FileOptions:
 
     def source(self, file: str, main: bool = False, domain: str | None = None) -> "xdcf.Source":
         """One file, folder or glob. A column's bare number is meant for the ``main`` files."""
+        self._files.append(file)
         options: dict[str, Any] = {
             name: self._value(name, file) for name in ("date_format", "sheet")
         }
@@ -80,18 +82,29 @@ class FileOptions:
             **options,
         )
 
-    def require_columns_found(self, *unread: str) -> None:
-        """Once the files are read, refuse a column that none had. It is most likely misspelt."""
-        for role in _ROLES:
-            for column in self._values(f"{role}_column").values():
-                if column != "none" and role not in {*self._matched, *unread}:
-                    raise xdcf.DataError(
-                        f"The files have no column {column!r} for {column_option(role)}."
-                    )
+    def require_all_applied(self, *unread: str) -> None:
+        """Once the files are read, refuse a column or a file that matched none: a misspelling.
+
+        ``unread`` are the roles that the command has no use for.
+        """
+        for role in set(_ROLES) - self._matched - set(unread):
+            for column in set(self._values(f"{role}_column").values()) - {"none"}:
+                raise xdcf.DataError(
+                    f"The files have no column {column!r} for {column_option(role)}."
+                )
+        for name in _PER_FILE:
+            for named in filter(None, self._values(name)):
+                if not any(_is_part(named, file) for file in self._files):
+                    raise xdcf.SettingError(f"{option(name)} names {named}, which is not an input.")
 
     @cached_property
     def _matched(self) -> set[str]:
+        """The roles whose named column some file had. Reading fills it in."""
         return set()
+
+    @cached_property
+    def _files(self) -> list[str]:
+        return []
 
     def _values(self, name: str) -> dict[str, str]:
         """An option's values by the file that each is for, and under "" the one for any file."""
@@ -101,17 +114,18 @@ class FileOptions:
         values = self._values(name)
         usual = values.pop("", None)
         for named, value in values.items():
-            if {Path(file), *files_of(file)} & {Path(named)}:
+            if _is_part(named, file):
                 return value
         return None if usual and usual.isdecimal() and not numbers else usual
 
     def _encodings(self, file: str) -> Any:
         values = self._values("encoding")
-        usual, own = values.pop("", None), {Path(name): value for name, value in values.items()}
+        usual = values.pop("", None)
         if file == "-":
             return usual
+        own = {path.resolve(): value for named, value in values.items() for path in files_of(named)}
         return {
-            path: own.get(path) or own.get(Path(file)) or (None if _is_utf8(path) else usual)
+            path: own.get(path.resolve()) or (None if usual is None or _is_utf8(path) else usual)
             for path in files_of(file)
         }
 
@@ -144,8 +158,17 @@ def files_of(file: str) -> list[Path]:
 
 
 def _split_file(argument: str) -> tuple[str, str]:
+    """The file, or "" for any, and the value. A file's name has a dot or exists."""
     file, _, value = argument.rpartition("=")
-    return (file, value) if file and files_of(file) else ("", argument)
+    if "." not in file and not os.path.exists(file):
+        return "", argument
+    archives = filter(os.path.isfile, Path(file).parents)  # messages name a.zip/ratings.csv
+    return str(next(archives, file)), value
+
+
+def _is_part(named: str, file: str) -> bool:
+    """Whether an option's ``named`` file is this argument, or is in its folder or glob."""
+    return Path(named).resolve() in {path.resolve() for path in [Path(file), *files_of(file)]}
 
 
 def _is_utf8(path: Path) -> bool:

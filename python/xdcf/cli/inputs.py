@@ -96,9 +96,9 @@ class Features:
             **{name: options.sources(files) for name, files in vars(self).items()}, **more
         )
         if not tables:  # then a misspelt column need not wait for the work
-            options.require_columns_found()
+            options.require_all_applied()
         yield tables
-        options.require_columns_found()
+        options.require_all_applied()
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class ModelOptions:
             rated = isinstance(events, xdcf.Ratings)
             name = "BayesCF" if rated else "Ranker"
             say(f"The rows are {'ratings' if rated else 'events'}, so the model is {name}.")
+            if not rated and events.scales:
+                say("Their ratings shape its lists. To predict ratings too, pass --model BayesCF.")
             model = self._build(name, ranker)
         return model, events
 

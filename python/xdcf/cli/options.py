@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from functools import wraps
@@ -91,6 +92,8 @@ def split_value(argument: str, flag: str, example: str) -> tuple[str, Any]:
         parsed = json.loads("null" if value.lower() == "none" else value.lower())
     except ValueError:
         parsed = value
+    if re.fullmatch(r"\w+(,\w+)+", value):
+        parsed = [int(part) if part.isdecimal() else part for part in value.split(",")]
     return name, tuple(parsed) if isinstance(parsed, list) else parsed
 
 

@@ -50,7 +50,7 @@ def predict(
     fitted, table = xdcf.load(model), _read_pairs(pairs, files)
     past = history and read_table(files.sources(history), "events", guests=())
     answers = fitted.predict(table, history=past, **given(kind=kind, unknown=unknown)).to_frame()
-    files.require_columns_found("rating", "event", "quantity")
+    files.require_all_applied("rating", "event", "quantity")
     if proba:
         answers = answers.join(
             fitted.predict_proba(table, history=past, unknown="ignore").rename(
@@ -83,7 +83,7 @@ def generate(
     output.check(model, pairs)
     fitted: Any = xdcf.load(model)  # which says so itself if it writes no text
     write, table = fitted.generate, _read_pairs(pairs, files)
-    files.require_columns_found("rating", "event", "quantity")
+    files.require_all_applied("rating", "event", "quantity")
     options = given(temperature=temperature, top_p=top_p, max_words=max_words, seed=seed)
     texts = write(table, unknown=unknown, **options)
     output.write(_beside_pairs(table, texts.to_frame("generated_review")))

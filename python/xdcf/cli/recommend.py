@@ -108,7 +108,7 @@ def recommend(
         **given(by=by, like=like),
         **lists.keywords(files),
     )
-    files.require_columns_found()
+    files.require_all_applied()
     query.report(unknown)  # type: ignore[arg-type]
     chunks = progress(list(query.chunks()), "Writing")
     output.write(fitted.lists(chunk).to_arrow() for chunk in chunks)
@@ -133,7 +133,7 @@ def similar(
     output.check(model, lists.allow, lists.deny)
     options = given(item_domain=item_domain, unknown=unknown) | lists.keywords(files)
     found = xdcf.load(model).similar_items(item, **options)
-    files.require_columns_found()
+    files.require_all_applied()
     output.write([found])
 
 
@@ -164,5 +164,5 @@ def quotes(
     output.check(lists, reviews)
     limits = given(sentences=sentences, max_words=max_words)
     found = xdcf.quotes(files.source(lists), files.sources(reviews, main=True), **limits)
-    files.require_columns_found()
+    files.require_all_applied()
     output.write([found])

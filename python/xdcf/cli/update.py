@@ -84,7 +84,7 @@ def forget(
     check_outputs({"model": output}, [users], force)
     tables = [xdcf.Source({"user": named})] * bool(named) + (files.sources(users, True) or [])
     fitted = xdcf.load(model).forget(tables, **given(unknown=unknown))
-    files.require_columns_found()
+    files.require_all_applied()
     _save(fitted, output, force)
 
 
