@@ -108,10 +108,7 @@ def recommend(
         **given(by=by, like=like),
         **lists.keywords(files),
     )
-    files.require_all_applied()
-    query.report(unknown)  # type: ignore[arg-type]
-    chunks = progress(list(query.chunks()), "Writing")
-    output.write(fitted.lists(chunk).to_arrow() for chunk in chunks)
+    _write_lists(fitted, query, files, unknown, output)
 
 
 @with_groups
@@ -131,10 +128,9 @@ def similar(
       xdcf similar shop.xdcf --item b1 -k 5 --columns title
     """
     output.check(model, lists.allow, lists.deny)
-    options = given(item_domain=item_domain, unknown=unknown) | lists.keywords(files)
-    found = xdcf.load(model).similar_items(item, **options)
-    files.require_all_applied()
-    output.write([found])
+    fitted = xdcf.load(model)
+    query = fitted.similar_query(item, item_domain=item_domain, **lists.keywords(files))
+    _write_lists(fitted, query, files, unknown, output)
 
 
 @with_groups
@@ -166,3 +162,12 @@ def quotes(
     found = xdcf.quotes(files.source(lists), files.sources(reviews, main=True), **limits)
     files.require_all_applied()
     output.write([found])
+
+
+def _write_lists(
+    model: Any, query: "xdcf.Query", files: FileOptions, unknown: Any, output: Output
+) -> None:
+    files.require_all_applied()
+    query.report(unknown)
+    chunks = progress(list(query.chunks()), "Writing")
+    output.write(model.lists(chunk).to_arrow() for chunk in chunks)
