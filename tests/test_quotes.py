@@ -99,6 +99,11 @@ def test_sentences_are_found_in_any_script(sentences, gap):
     assert sorted(of_one_item(gap.join(sentences))) == sorted(sentences)
 
 
+def test_no_part_of_a_sentence_is_quoted_alone():
+    text = "I would <b>not</b> buy this one. It is hardly\nthe best of them\nSo " + "very " * 500
+    assert of_one_item(text, max_words=1000) == ["It is hardly\nthe best of them"]
+
+
 def test_an_item_is_told_from_its_namesake_in_another_domain():
     reviews = {"user": [1, 2], "item": [7, 7], "domain": ["books", "music"]}
     reviews["review"] = ["A gripping plot.", "A catchy tune."]

@@ -16,19 +16,20 @@ from xdcf.data.sparse import Sparse
 _LONGEST_REVIEW: Final = 2000  # characters; the sentences beyond are not read
 _BATCH: Final = 4096  # reviews
 # Control characters mark the text while it is cut up. A sentence that keeps one is not quoted.
-_UNQUOTABLE, _KEPT_SPACE = "\0", "\1"
+_UNQUOTABLE, _KEPT_SPACE, _BREAK = "\0", "\1", "\2"
 _CLOSING: Final = r"""["')\]\x{2019}\x{201D}\x{300D}\x{FF09}]*"""
 _BREAKS: Final = {
-    MARKUP: "\n",
+    r"(?i)</?(?:br|p|div|ul|ol|li)\s*/?>": _BREAK,
     r"(\b(?:Mrs?|Ms|Dr|St|[Vv]s|e\.g|i\.e|approx)\.) ": rf"\1{_KEPT_SPACE}",
-    rf"([.!?…।؟]{_CLOSING})\s": "\\1\n",
-    r"(\p{Ll}[.!?]+)(\p{Lu})": "\\1\n\\2",  # a missing space
-    rf"([。\x{{FF01}}\x{{FF1F}}]+{_CLOSING})": "\\1\n",
-    r"(\p{Thai}) +(\p{Thai})": "\\1\n\\2",
+    rf"([.!?…।؟]{_CLOSING})\s": rf"\1{_BREAK}",
+    rf"([。\x{{FF01}}\x{{FF1F}}]+{_CLOSING})": rf"\1{_BREAK}",
+    r"\n(\P{Ll})": rf"{_BREAK}\1",  # before a small letter, the line was only wrapped
+    r"(\p{Ll}[.!?]+)(\p{Lu})": rf"\1{_BREAK}\2",  # a missing space
+    r"(\p{Thai}) +(\p{Thai})": rf"\1{_BREAK}\2",
     _KEPT_SPACE: " ",
 }
-# Escapes such as &#64; would show as they are, and can hide an address.
-_NOT_FOR_SHOW: Final = r"[\x00-\x08]|&#?\w+;"
+# Tags and escapes would show as they are, and one such as &#64; can hide an address.
+_NOT_FOR_SHOW: Final = rf"[\x00-\x08]|&#?\w+;|{MARKUP}"
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,8 @@ class Sentences:
 
         codes, word_count = word.indices.to_numpy(), len(word.dictionary)
         second = np.flatnonzero(row[1:] == row[:-1]) + 1
-        pair = pa.array(
-            codes[second - 1].astype(np.int64) << 32 | codes[second]
-        ).dictionary_encode()
+        keys = codes[second - 1].astype(np.int64) << 32 | codes[second]
+        pair = pa.array(keys).dictionary_encode()
         term_count = word_count + len(pair.dictionary)
         term = np.append(codes, word_count + pair.indices.to_numpy())
         terms = Sparse.of_pairs(np.append(row, row[second]), term, len(text), term_count)
@@ -75,12 +75,11 @@ class Sentences:
 
 def _split(reviews: pa.LargeStringArray) -> pa.ListArray:
     text = pc.utf8_slice_codeunits(reviews, 0, _LONGEST_REVIEW)
-    cut_short = pc.binary_join_element_wise(
-        text, *(pa.scalar(x, text.type) for x in (_UNQUOTABLE, ""))
-    )
-    text = pc.if_else(pc.equal(text, reviews), text, cut_short)
+    # The last sentence of a review that was cut short is unfinished.
+    ends = pc.if_else(pc.equal(text, reviews), "", _UNQUOTABLE).cast(text.type)
+    text = pc.binary_join_element_wise(text, ends, pa.scalar("", text.type))
     # Before the split, which would cut an address or a number at its full stops.
     text = without_contacts(text, _UNQUOTABLE)
     for pattern, replacement in _BREAKS.items():
         text = pc.replace_substring_regex(text, pattern, replacement)
-    return pc.split_pattern(text, "\n")
+    return pc.split_pattern(text, _BREAK)

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, starts_of
 from xdcf.data.catalogue.column import Column, Encoded
-from xdcf.data.catalogue.kinds import as_numbers, as_text, is_numeric, kind_of, named_columns
+from xdcf.data.catalogue.kinds import kind_of
+from xdcf.data.catalogue.values import as_numbers, as_text, is_numeric, named_columns
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, warn
 

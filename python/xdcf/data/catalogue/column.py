@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from xdcf.arrays import UNKNOWN, Array, Doubles, Floats
 from xdcf.data.catalogue.counting import Counts, Hashes, count_terms
-from xdcf.data.catalogue.kinds import Kind, as_days, as_numbers, as_vectors
+from xdcf.data.catalogue.kinds import Kind
+from xdcf.data.catalogue.values import as_days, as_numbers, as_vectors
 
 # A number is also shared between the two nearest of this many quantiles, so that near values
 # have terms in common. The outer two clip it: one price of a million must not flatten the rest.

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from xdcf.arrays import Array, owners, starts_of
 from xdcf.data.catalogue.contacts import without_contacts
-from xdcf.data.catalogue.kinds import TAG_SEPARATOR, Kind, as_numbers, as_text
+from xdcf.data.catalogue.kinds import TAG_SEPARATOR, Kind
+from xdcf.data.catalogue.values import as_numbers, as_text
 from xdcf.data.catalogue.words import MARKUP, fold, split_words
 from xdcf.data.ids import buffers
 from xdcf.thread_map import thread_map

@@ -1,58 +1,39 @@
-"""The rule that decides what a catalogue's column holds, and its values in that kind's form."""
+"""The rule that decides what a catalogue's column holds."""
 
 import re
-from collections import defaultdict
 from typing import Final, Literal, TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.arrays import Doubles, Floats
 from xdcf.data.catalogue.contacts import has_contacts
+from xdcf.data.catalogue.values import CURRENCY, as_text, is_list, is_numeric, is_whole
 
 Kind: TypeAlias = Literal["text", "tags", "category", "number", "date", "embedding", "other"]
 
-MAX_EMBEDDING: Final = 4096
 TAG_SEPARATOR: Final = r"[|;,>/\n\t、，；｜·•]"  # noqa: RUF001
 
 # Text is judged by this many of its values.
 _SAMPLE: Final = 5000
-_LARGEST: Final = 1e30  # well inside float32
+# A few cells such as "unknown" do not turn a column of prices or dates into labels.
+_NEARLY_ALL: Final = 0.9
 # Labels are at most this many bytes long on average, and this share of them occurs twice.
 _LONGEST_LABEL: Final = 40
 _SHARED_LABELS: Final = 0.5
-# This many numbered columns, such as e0 to e15, are one embedding.
-_FEWEST_DIMENSIONS: Final = 16
 # Whole numbers under such a name are labels, not amounts.
 _LABEL_NAME: Final = re.compile(
     r"(?i:(^|[\W_])(id|code|sku|isbn|ean|upc|zip|zipcode|postcode|"
     r"author|artist|brand|category|categorie|genre|series|seller|tag)s?$)|[a-z]I[dD]s?$"
 )
-_CURRENCY: Final = r"[\p{Sc}%\s]|\b(?:USD|EUR|GBP)\b"
 _AMOUNT: Final = (
-    rf"^(?:{_CURRENCY})*-?(?:\d{{1,3}}(?:[,. ]\d{{3}})+|\d+)(?:[.,]\d+)?(?:{_CURRENCY})*$"
+    rf"^(?:{CURRENCY})*-?(?:\d{{1,3}}(?:[,. ]\d{{3}})+|\d+)(?:[.,]\d+)?(?:{CURRENCY})*$"
 )
 _DATE: Final = (
     r"^(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|"
     r"(?:\d\d?[- ][A-Za-z]{3,9}|[A-Za-z]{3,9}\.? \d\d?,?)[- ]\d{4})(?:[T ]\d.*)?$"
 )
 _VECTOR: Final = r"^[\[(]?\s*(?:-?\d*\.?\d+\.?(?:[eE][-+]?\d+)?[\s,;|]*){2,}[\])]?$"
-
-
-def named_columns(table: pa.Table) -> dict[str, pa.Array]:
-    """The table's columns, with each family of numbered columns joined into one."""
-    columns, families = {}, defaultdict(list)
-    for name, chunks in zip(table.column_names, table.columns, strict=True):
-        columns[name] = _plain(chunks)
-        if (numbered := re.fullmatch(r"(.*?)(\d+)", name)) and is_numeric(chunks.type):
-            families[numbered[1]].append((int(numbered[2]), name))
-    for stem, members in families.items():
-        if len(members) >= _FEWEST_DIMENSIONS:
-            matrix = np.column_stack([as_numbers(columns.pop(name)) for _, name in sorted(members)])
-            columns[f"{stem}*"] = pa.FixedSizeListArray.from_arrays(matrix.ravel(), len(members))
-    return columns
 
 
 def kind_of(name: str, values: pa.Array, is_categorical: bool) -> Kind:
@@ -63,13 +44,13 @@ def kind_of(name: str, values: pa.Array, is_categorical: bool) -> Kind:
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "date"
     if is_numeric(kind):
-        return "category" if is_categorical or (is_label and _is_whole(sample)) else "number"
+        return "category" if is_categorical or (is_label and is_whole(sample)) else "number"
     if pa.types.is_map(kind):
         return "tags"
-    if _is_list(kind) and is_numeric(kind.value_type):
+    if is_list(kind) and is_numeric(kind.value_type):
         ragged = len(pc.unique(pc.list_value_length(values))) > 1
-        is_whole = pa.types.is_integer(kind.value_type)
-        return "tags" if is_whole and (ragged or is_label) else "embedding"
+        are_codes = pa.types.is_integer(kind.value_type) and (ragged or is_label)
+        return "tags" if are_codes else "embedding"
     try:
         text = as_text(sample)
     except pa.ArrowException:  # such as images
@@ -85,112 +66,20 @@ def _kind_of_text(sample: pa.Array, is_label: bool) -> Kind:
 
     if not len(sample):
         return "other"
-    # A few cells such as "unknown" do not turn a column of prices or dates into labels.
-    if share(_DATE) > 0.9:
+    if share(_DATE) > _NEARLY_ALL:
         return "date"
-    if share(_AMOUNT) > 0.9 and not is_label:
+    if share(_AMOUNT) > _NEARLY_ALL and not is_label:
         return "number"
-    if share(_VECTOR) > 0.9 and share(r"\d\.\d") > 0.5 and not is_label:
+    if share(_VECTOR) > _NEARLY_ALL and share(r"\d\.\d") > 0.5 and not is_label:
         return "embedding"
     labels = pc.utf8_trim_whitespace(pc.split_pattern_regex(sample, TAG_SEPARATOR).flatten())
     is_short = pc.mean(pc.binary_length(labels)).as_py() <= _LONGEST_LABEL
     if pc.mean(has_contacts(sample)).as_py() > 0.5:  # the parts of links are no tags
         labels = sample
     # A sample of very many labels shares few of them. Single words are labels all the same.
-    is_label = is_label or share(r"^[\w'-]+$") > 0.9
+    is_label = is_label or share(r"^[\w'-]+$") > _NEARLY_ALL
     counts = pc.value_counts(labels).field("counts").to_numpy()
     is_shared = counts[counts > 1].sum() >= _SHARED_LABELS * len(labels)
     if not (is_short and (is_shared or is_label)):
         return "text"
     return "tags" if len(labels) > 1.1 * len(sample) else "category"
-
-
-def as_text(values: pa.Array) -> pa.LargeStringArray:
-    """Any column as text. A list's entries, or a record's fields, are joined by bars."""
-    if _is_list(values.type):
-        starts = np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0)))
-        entries = as_text(values.flatten()).fill_null("")
-        lists = pa.LargeListArray.from_arrays(starts, entries, mask=values.is_null())
-        return pc.binary_join(lists, pa.scalar("|", entries.type))
-    if pa.types.is_struct(values.type) and values.type.num_fields:
-        fields = [
-            pc.utf8_replace_slice(as_text(part), 0, 0, f"{field.name}=")
-            for field, part in zip(values.type, values.flatten(), strict=True)
-        ]
-        bar = pa.scalar("|", pa.large_string())
-        return pc.binary_join_element_wise(*fields, bar, null_handling="replace")
-    if pa.types.is_floating(values.type) and _is_whole(values):  # as a gap in codes makes them
-        values = pa.array(as_numbers(values), from_pandas=True).cast(pa.int64(), safe=False)
-    return values.cast(pa.large_string())
-
-
-def as_numbers(values: pa.Array) -> Doubles:
-    """Amounts as doubles, with NaN where one is missing."""
-    if pa.types.is_large_string(values.type):
-        digits = pc.replace_substring_regex(values, _CURRENCY, "")
-        digits = pc.replace_substring_regex(digits, r"^([\d.-]*),(\d\d?)$", r"\1;\2")
-        decimal_comma = pc.match_substring(digits, ";")
-        digits = pc.if_else(decimal_comma, pc.replace_substring(digits, ".", ""), digits)
-        digits = pc.replace_substring(pc.replace_substring(digits, ",", ""), ";", ".")
-        values = pa.array(pd.to_numeric(digits.to_pandas(), errors="coerce"))
-    if pa.types.is_temporal(values.type):  # a duration, or a time of day
-        values = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
-    return _finite(values.cast(pa.float64(), safe=False))
-
-
-def as_days(values: pa.Array) -> Doubles:
-    """Dates as days since 1970, with NaN where one is missing."""
-    if pa.types.is_large_string(values.type):
-        day_first = pc.any(pc.match_substring_regex(values, r"^(1[3-9]|[23]\d)[-/.]\d")).as_py()
-        dates = pd.to_datetime(
-            values.to_pandas(), errors="coerce", utc=True, format="mixed", dayfirst=bool(day_first)
-        )
-        values = pa.array(dates)
-    return as_numbers(values.cast(pa.timestamp("s"), safe=False)) / 86_400
-
-
-def as_vectors(values: pa.Array) -> Floats:
-    """Embeddings as a matrix, with NaN where one is missing."""
-    if pa.types.is_large_string(values.type):
-        spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(values, r"[\[\](),;|]", " "))
-        values = pc.ascii_split_whitespace(pc.if_else(pc.equal(spaced, ""), None, spaced))
-    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-    widths = np.unique(lengths[lengths > 0]).tolist() or [0]
-    if len(widths) > 1 or widths[0] > MAX_EMBEDDING:
-        raise ValueError(f"embeddings need one length of at most {MAX_EMBEDDING}, not {widths[:3]}")
-    vectors = np.full((len(values), widths[0]), np.nan, np.float32)
-    entries = _finite(values.flatten().cast(pa.float32(), safe=False))
-    vectors[lengths > 0] = entries.reshape(np.count_nonzero(lengths), widths[0])
-    return vectors
-
-
-def _finite(values: pa.Array) -> Doubles:
-    numbers = values.to_numpy(zero_copy_only=False)
-    if (np.abs(numbers) > _LARGEST).any():
-        raise ValueError(f"it holds an infinite number, or one over {_LARGEST:g}")
-    return numbers
-
-
-def _is_whole(values: pa.Array) -> bool:
-    return not (np.mod(as_numbers(values), 1) > 0).any()
-
-
-def _plain(chunks: pa.ChunkedArray) -> pa.Array:
-    """One array that is neither a dictionary nor an extension type, with text as large_string."""
-    if chunks.type in (pa.string(), pa.string_view()):
-        chunks = chunks.cast(pa.large_string())  # first, since all of it may pass 2 GB
-    values = chunks.combine_chunks()
-    if isinstance(values, pa.DictionaryArray):
-        return _plain(pa.chunked_array([values.dictionary])).take(values.indices)
-    return values.storage if isinstance(values, pa.ExtensionArray) else values
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    checks = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
-    return any(check(kind) for check in checks)
-
-
-def is_numeric(kind: pa.DataType) -> bool:
-    types = pa.types
-    checks = types.is_integer, types.is_floating, types.is_decimal, types.is_boolean
-    return any(check(kind) for check in (*checks, types.is_duration, types.is_time))

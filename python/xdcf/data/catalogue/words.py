@@ -13,7 +13,7 @@ from xdcf.data.ids import buffers
 
 # Scripts that put no spaces between words, as the inside of a character class.
 UNSPACED: Final = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
-MARKUP: Final = r"</?[a-zA-Z][a-zA-Z0-9]*(?:\s+[\w-]+=[^<>]*)?\s*/?>"
+MARKUP: Final = r"</?[a-zA-Z][a-zA-Z0-9]*(?:\s+[\w-]+=[^<>]*|\s*/?)>"
 
 
 class _Role(IntEnum):

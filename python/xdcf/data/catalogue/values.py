@@ -1,0 +1,123 @@
+"""A catalogue's columns, of any Arrow type, as text, numbers, dates or vectors."""
+
+import re
+from collections import defaultdict
+from typing import Final
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xdcf.arrays import Doubles, Floats
+
+MAX_EMBEDDING: Final = 4096
+CURRENCY: Final = r"[\p{Sc}%\s]|\b(?:USD|EUR|GBP)\b"
+_LARGEST: Final = 1e30  # well inside float32
+# This many numbered columns, such as e0 to e15, are one embedding.
+_FEWEST_DIMENSIONS: Final = 16
+
+
+def named_columns(table: pa.Table) -> dict[str, pa.Array]:
+    """The table's columns, with each family of numbered columns joined into one."""
+    columns, families = {}, defaultdict(list)
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        columns[name] = _plain(chunks)
+        if (numbered := re.fullmatch(r"(.*?)(\d+)", name)) and is_numeric(chunks.type):
+            families[numbered[1]].append((int(numbered[2]), name))
+    for stem, members in families.items():
+        if len(members) >= _FEWEST_DIMENSIONS:
+            matrix = np.column_stack([as_numbers(columns.pop(name)) for _, name in sorted(members)])
+            columns[f"{stem}*"] = pa.FixedSizeListArray.from_arrays(matrix.ravel(), len(members))
+    return columns
+
+
+def as_text(values: pa.Array) -> pa.LargeStringArray:
+    """Any column as text. A list's entries, or a record's fields, are joined by bars."""
+    if is_list(values.type):
+        starts = np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0)))
+        entries = as_text(values.flatten()).fill_null("")
+        lists = pa.LargeListArray.from_arrays(starts, entries, mask=values.is_null())
+        return pc.binary_join(lists, pa.scalar("|", entries.type))
+    if pa.types.is_struct(values.type) and values.type.num_fields:
+        fields = [
+            pc.utf8_replace_slice(as_text(part), 0, 0, f"{field.name}=")
+            for field, part in zip(values.type, values.flatten(), strict=True)
+        ]
+        bar = pa.scalar("|", pa.large_string())
+        return pc.binary_join_element_wise(*fields, bar, null_handling="replace")
+    if pa.types.is_floating(values.type) and is_whole(values):  # as a gap in codes makes them
+        values = pa.array(as_numbers(values), from_pandas=True).cast(pa.int64(), safe=False)
+    return values.cast(pa.large_string())
+
+
+def as_numbers(values: pa.Array) -> Doubles:
+    """Amounts as doubles, with NaN where one is missing."""
+    if pa.types.is_large_string(values.type):
+        digits = pc.replace_substring_regex(values, CURRENCY, "")
+        digits = pc.replace_substring_regex(digits, r"^([\d.-]*),(\d\d?)$", r"\1;\2")
+        decimal_comma = pc.match_substring(digits, ";")
+        digits = pc.if_else(decimal_comma, pc.replace_substring(digits, ".", ""), digits)
+        digits = pc.replace_substring(pc.replace_substring(digits, ",", ""), ";", ".")
+        values = pa.array(pd.to_numeric(digits.to_pandas(), errors="coerce"))
+    if pa.types.is_temporal(values.type):  # a duration, or a time of day
+        values = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    return _finite(values.cast(pa.float64(), safe=False))
+
+
+def as_days(values: pa.Array) -> Doubles:
+    """Dates as days since 1970, with NaN where one is missing."""
+    if pa.types.is_large_string(values.type):
+        day_first = pc.any(pc.match_substring_regex(values, r"^(1[3-9]|[23]\d)[-/.]\d")).as_py()
+        dates = pd.to_datetime(
+            values.to_pandas(), errors="coerce", utc=True, format="mixed", dayfirst=bool(day_first)
+        )
+        values = pa.array(dates)
+    return as_numbers(values.cast(pa.timestamp("s"), safe=False)) / 86_400
+
+
+def as_vectors(values: pa.Array) -> Floats:
+    """Embeddings as a matrix, with NaN where one is missing."""
+    if pa.types.is_large_string(values.type):
+        spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(values, r"[\[\](),;|]", " "))
+        values = pc.ascii_split_whitespace(pc.if_else(pc.equal(spaced, ""), None, spaced))
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    widths = np.unique(lengths[lengths > 0]).tolist() or [0]
+    if len(widths) > 1 or widths[0] > MAX_EMBEDDING:
+        raise ValueError(f"embeddings need one length of at most {MAX_EMBEDDING}, not {widths[:3]}")
+    vectors = np.full((len(values), widths[0]), np.nan, np.float32)
+    entries = _finite(values.flatten().cast(pa.float32(), safe=False))
+    vectors[lengths > 0] = entries.reshape(np.count_nonzero(lengths), widths[0])
+    return vectors
+
+
+def _finite(values: pa.Array) -> Doubles:
+    numbers = values.to_numpy(zero_copy_only=False)
+    if (np.abs(numbers) > _LARGEST).any():
+        raise ValueError(f"it holds an infinite number, or one over {_LARGEST:g}")
+    return numbers
+
+
+def is_whole(values: pa.Array) -> bool:
+    return not (np.mod(as_numbers(values), 1) > 0).any()
+
+
+def _plain(chunks: pa.ChunkedArray) -> pa.Array:
+    """One array that is neither a dictionary nor an extension type, with text as large_string."""
+    if chunks.type in (pa.string(), pa.string_view()):
+        chunks = chunks.cast(pa.large_string())  # first, since all of it may pass 2 GB
+    values = chunks.combine_chunks()
+    if isinstance(values, pa.DictionaryArray):
+        return _plain(pa.chunked_array([values.dictionary])).take(values.indices)
+    return values.storage if isinstance(values, pa.ExtensionArray) else values
+
+
+def is_list(kind: pa.DataType) -> bool:
+    checks = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    return any(check(kind) for check in checks)
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    types = pa.types
+    checks = types.is_integer, types.is_floating, types.is_decimal, types.is_boolean
+    return any(check(kind) for check in (*checks, types.is_duration, types.is_time))
