@@ -1,0 +1,172 @@
+"""`xdcf serve` under load, on Book-Crossing's 186,000 items. All traffic stays on loopback."""
+
+import http.client
+import json
+import os
+import pickle
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+import xdcf
+from bench.peers import Implicit
+from bench.tasks import data
+from tests.serving.running import eventually, running
+
+pytestmark = pytest.mark.table("HTTP")
+
+WORKERS = 2
+SECONDS = 8
+
+
+@pytest.fixture(scope="module")
+def events():
+    return data("book-crossing").drop(columns="fold")
+
+
+@pytest.fixture(scope="module")
+def users(events):
+    return events.user.drop_duplicates().sample(5000, random_state=0).tolist()
+
+
+@pytest.fixture(scope="module")
+def model_file(events, tmp_path_factory):
+    path = tmp_path_factory.mktemp("service") / "model.xdcf"
+    xdcf.Ranker().fit(events).save(path)
+    return path
+
+
+@pytest.fixture
+def wrk(users, tmp_path):
+    if shutil.which("wrk") is None:
+        pytest.skip("needs wrk")
+    (tmp_path / "users").write_text("\n".join(users))
+
+    def run(url, connections=32, pause=0):
+        script = Path(__file__).with_name("requests.lua")
+        for seconds in (1, SECONDS):  # the first warms up
+            command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "-s", script]
+            command += [f"{url}/v1/recommend", "--", tmp_path / "users", str(pause)]
+            printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        rate, median, slow, failed = map(float, printed.splitlines()[-1].split())
+        assert failed == 0, printed
+        return {"requests a second": round(rate), "median ms": median, "99% ms": slow}
+
+    return run
+
+
+def test_full_load(model_file, wrk, note, tmp_path):
+    with running(model_file, "--workers", WORKERS, log=tmp_path / "log") as service:
+        service.workers(WORKERS)
+        note(service="xdcf serve", load="full", **wrk(service.url))
+
+
+def test_half_load(model_file, wrk, note, tmp_path):
+    with running(model_file, "--workers", WORKERS, log=tmp_path / "log") as service:
+        service.workers(WORKERS)
+        half = wrk(service.url)["requests a second"] / 2
+        # Many connections with random pauses come close to independent visitors. A request itself
+        # takes about 2 ms of each turn.
+        note(service="xdcf serve", load="half", **wrk(service.url, 64, 64_000 / half - 2))
+
+
+def test_plain_fastapi_around_implicit(events, wrk, note, tmp_path):
+    peer = Implicit(128, 3, 50)
+    peer.model.iterations = 1  # a list costs the same, whatever the factors are
+    peer.fit(events)
+    codes = {user: code for code, user in enumerate(peer.seen.users)}
+    parts = peer.model, peer.matrix, codes, list(peer.seen.items)
+    (tmp_path / "peer").write_bytes(pickle.dumps(parts))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "uvicorn", "bench.plain_service:app", "--no-access-log"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--workers", str(WORKERS)]
+    settings = {"PEER_FILE": str(tmp_path / "peer"), "OPENBLAS_NUM_THREADS": "1"}
+    with (tmp_path / "log").open("w") as log:
+        server = subprocess.Popen(command, env=os.environ | settings, stderr=log)
+    try:
+        eventually(lambda: (tmp_path / "log").read_text().count("startup complete") == WORKERS)
+        figures = [wrk(f"http://127.0.0.1:{port}/{way}") for way in ("threads", "loop")]
+    finally:
+        server.terminate()
+        server.wait(60)
+    best = max(figures, key=lambda each: each["requests a second"])
+    note(service="FastAPI and implicit", load="full", **best)
+
+
+class Client:
+    """Asks without a pause, on a connection whose worker it knows."""
+
+    def __init__(self, port):
+        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+        self.answers, self.failed_on = [], []
+
+    def get(self, url):
+        self.connection.request("GET", url)
+        response = self.connection.getresponse()
+        assert response.status == 200
+        return json.load(response)
+
+    def ask_until(self, done, users):
+        while not done.is_set():
+            self.worker = self.get("/health")["worker"]
+            try:
+                while not done.is_set():
+                    user = random.choice(users)
+                    entries = self.get(f"/v1/recommend?user={user}")["items"]
+                    self.answers.append((user, [(each["item"], each["score"]) for each in entries]))
+            except ConnectionError:
+                self.failed_on.append(self.worker)
+            self.connection.close()
+
+
+@pytest.mark.table("HTTP: 20 swaps and a killed worker, under load")
+def test_swaps_and_a_kill(events, users, model_file, note, tmp_path):
+    files, served = [model_file, tmp_path / "other.xdcf"], tmp_path / "served.xdcf"
+    xdcf.load(model_file).fold_in(events[::7].assign(user=events.user + "b")).save(files[1])
+    expected = []
+    for file in files:
+        lists = xdcf.load(file).recommend(users).groupby("user")
+        expected.append({user: list(zip(x.item, x.score, strict=True)) for user, x in lists})
+
+    def all_answer_from(version):
+        latest = [answer for client in clients for answer in client.answers[-1:]]
+        return sum(found == expected[version][user] for user, found in latest) == len(clients)
+
+    os.link(files[0], served)
+    with running(served, "--workers", WORKERS, log=tmp_path / "log") as service:
+        workers, done = service.workers(WORKERS), threading.Event()
+        clients = [Client(service.client.base_url.port) for _ in range(8)]
+        with ThreadPoolExecutor(len(clients)) as threads:
+            asking = [threads.submit(client.ask_until, done, users) for client in clients]
+            try:
+                eventually(lambda: all_answer_from(0))
+                killed = clients[0].worker
+                for swap in range(1, 21):
+                    os.link(files[swap % 2], tmp_path / "next")
+                    os.replace(tmp_path / "next", served)
+                    if swap == 10:
+                        os.kill(killed, signal.SIGKILL)
+                    eventually(lambda version=swap % 2: all_answer_from(version))
+            finally:
+                done.set()
+        for each in asking:
+            each.result()
+        assert service.workers(WORKERS) != workers
+        memory = max(psutil.Process(x).memory_info().rss for x in service.workers(WORKERS))
+
+    answers = [answer for client in clients for answer in client.answers]
+    failures = [worker for client in clients for worker in client.failed_on]
+    wrong = sum(all(found != lists[user] for lists in expected) for user, found in answers)
+    note(answers=len(answers), wrong=wrong, failed=len(failures))
+    note(**{"in the killed worker": failures.count(killed), "a worker's MB": memory >> 20})
+    assert (wrong, set(failures)) == (0, {killed})

@@ -1,0 +1,132 @@
+"""From a request to its answer, by the model's public calls. Nothing here knows of HTTP."""
+
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from xdcf.data.reading.api import read_table
+from xdcf.errors import SettingError, UnsupportedError
+from xdcf.models.ranking.query import Query
+from xdcf.models.rating_model import RatingModel
+from xdcf.models.state.unknown import Asked, Unknown, report_unknown, unknown_rows
+from xdcf.serving import schemas
+from xdcf.serving.snapshots import Snapshot
+
+Answer: TypeAlias = dict[str, Any]
+
+
+def recommend(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
+    if not (request.users or request.history):
+        raise SettingError("Name a user or give a history. Nobody may list all users.")
+    history = _with_user(request.history, request.users)
+    query = snapshot.model.query(**_arguments(snapshot, request) | {"history": history})
+    if (count := len(query.users)) > schemas.MAX_LISTS:
+        raise SettingError(f"The history has {count:,} users; the limit is {schemas.MAX_LISTS}.")
+    if query.explain and count * query.k > schemas.MAX_GENERATED_REVIEWS:
+        raise SettingError(f"explain writes at most {schemas.MAX_GENERATED_REVIEWS} reviews.")
+    lists = snapshot.model.lists(_checked(snapshot, request, query))
+    assert query.ids is not None
+    strangers = query.ids.ids(lists.fallback).to_pylist() if lists.fallback.any() else []
+    return {
+        "items": lists.to_arrow().to_pylist(),
+        "fallback": bool(strangers),
+        "fallback_users": strangers,
+        "unknown": lists.unknown,
+        "notes": query.notes,
+    }
+
+
+def similar(snapshot: Snapshot, request: schemas.SimilarBody) -> Answer:
+    query = snapshot.model.similar_query(**_arguments(snapshot, request))
+    lists = snapshot.model.lists(_checked(snapshot, request, query))
+    # "item" is what is listed, as in every other answer.
+    entries = lists.to_arrow().rename_columns({"item": "similar_to", "similar_item": "item"})
+    return {"items": entries.to_pylist(), "unknown": lists.unknown, "notes": query.notes}
+
+
+def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
+    model = snapshot.model
+    if not isinstance(model, RatingModel):
+        raise UnsupportedError(f"This {type(model).__name__} predicts no ratings.")
+    pairs = read_table(request.pairs, holds="pairs")
+    history = read_table(request.history, "events", guests=()) if request.history else None
+    unknown: Unknown = "raise" if request.unknown == "raise" else "ignore"
+    ratings = model.predict(pairs, kind=request.kind, history=history, unknown=unknown)
+
+    given = {"user": pairs.user, "item": pairs.item, "domain": pairs.domain}
+    columns = {name: ids.ids() for name, ids in given.items() if ids is not None}
+    codes = model.index.encode(pairs)
+    lacking = _unknown({"user": (pairs.user, codes.user), "item": (pairs.item, codes.item)})
+    if history is not None and "user" in lacking:
+        described = set(history.user.used_names())
+        lacking["user"] = [user for user in lacking["user"] if str(user) not in described]
+    return {
+        "predictions": pa.table(columns | {"prediction": ratings.to_numpy()}).to_pylist(),
+        "unknown": {role: ids for role, ids in lacking.items() if ids},
+    }
+
+
+def history(snapshot: Snapshot, request: schemas.HistoryQuery) -> Answer:
+    """What a user's list is made from: the model's events of theirs, and then the basket."""
+    model, index = snapshot.model, snapshot.model.index
+    if not (request.user or request.history):
+        raise SettingError("Name a user or give a history.")
+    query = model.query(
+        request.user, domain=request.domain, history=request.history, columns=snapshot.columns
+    )
+    is_known = query.users < len(index.users)
+    events = model.histories.renumbered(np.where(is_known, query.users, -1))
+    if query.history is not None:
+        events = events.followed_by(query.history.events)
+    last = np.arange(len(events))[::-1][: request.k]
+
+    columns = {"item": index.items.ids(events.item[last])}
+    if index.has_domains:
+        columns["domain"] = index.domain_names.take(events.domain[last])
+    if events.kind is not None:
+        columns["event"] = pa.array(model.kinds).take(events.kind[last])
+    if events.stars is not None:
+        ratings = index.from_stars(events.stars[last], events.domain[last])
+        columns["rating"] = pa.array(ratings.round(4), mask=events.stars[last] == 0)
+    for name, values in query.columns.items():
+        columns[f"item_{name}" if name in columns else name] = values.take(events.item[last])
+    rows = pa.table(columns).to_pylist()
+    return {"items": rows, "total": len(events), "unknown": _unknown(query.asked)}
+
+
+def _arguments(snapshot: Snapshot, request: schemas.ListsBody) -> dict[str, Any]:
+    """The request as keywords. Even a cap would give a column away, by the items that it drops."""
+    capped = [name for name in request.max_per or () if name != "domain"]
+    for name in [*(request.columns or ()), *capped]:
+        if name not in snapshot.columns:
+            raise SettingError(
+                f"The column {name!r} is not served. The service was started with these: "
+                f"{list(snapshot.columns)}."
+            )
+    arguments = {name: value for name, value in request if name != "unknown"}
+    return arguments | {"columns": snapshot.columns if request.columns is None else request.columns}
+
+
+def _checked(snapshot: Snapshot, request: schemas.ListsBody, query: Query) -> Query:
+    """The query without the items that the service never lists, if its IDs are acceptable."""
+    if request.unknown == "raise":
+        report_unknown("raise", query.asked)
+    if snapshot.allowed is None:
+        return query
+    allowed = snapshot.allowed if query.allowed is None else snapshot.allowed & query.allowed
+    return replace(query, allowed=allowed)
+
+
+def _with_user(history: Any, users: list[Any] | None) -> Any:
+    """Rows that name no user belong to the one who is asked about, as bare IDs do."""
+    if not history:
+        return None
+    if isinstance(history, list) and isinstance(history[0], dict) and users and len(users) == 1:
+        return [{"user": users[0]} | row for row in history]
+    return history
+
+
+def _unknown(asked: Asked) -> dict[str, list[Any]]:
+    return {role: ids.ids().unique().to_pylist() for role, ids in unknown_rows(asked).items()}

@@ -1,0 +1,185 @@
+"""The ASGI application: its routes, and their OpenAPI description."""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Final
+
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+from starlette.middleware import Middleware
+
+import xdcf
+from xdcf.serving import answers, schemas
+from xdcf.serving.access import Access
+from xdcf.serving.metrics import Counting, Metrics, shared_counts
+from xdcf.serving.snapshots import Snapshot, Watcher
+from xdcf.serving.work_queue import WorkQueue
+
+_REFUSALS: Final[dict[int | str, dict[str, Any]]] = {
+    400: {"description": "The Host header is not allowed, or the body cannot be read."},
+    401: {"model": schemas.Refusal, "description": "The token is missing or wrong."},
+    413: {"description": f"The body has over {schemas.MAX_BODY_BYTES:,} bytes."},
+    422: {"model": schemas.Refusal, "description": "A value is not allowed, or past its limit."},
+    503: {"model": schemas.Refusal, "description": "Too many requests are waiting."},
+}
+
+
+def create_app(
+    model: str | os.PathLike[str],
+    *,
+    deny: str | os.PathLike[str] | None = None,
+    columns: Sequence[str] = (),
+    token: str | None = None,
+    hosts: Sequence[str] = (),
+    origins: Sequence[str] = (),
+) -> FastAPI:
+    """The service as an ASGI application, to run or to mount in your own.
+
+    Args:
+        model: The model's file. A new one in its place is taken while the application runs.
+        deny: A file of items never to list, which is followed in the same way.
+        columns: The only columns of the catalogue that answers hold and that ``max_per`` may name.
+        token: Requests must then carry ``Authorization: Bearer TOKEN``.
+        hosts: Names that the Host header may have beside loopback's; ``"*"`` is any. With neither
+            these nor a token, only connections to loopback are answered.
+        origins: Sites whose pages may call the service, such as ``"https://shop.example"``.
+    """
+    access = Access(token, _names(hosts), _names(origins))
+    denied = None if deny is None else Path(deny).absolute()
+    watcher = Watcher(Path(model).absolute(), denied, _names(columns))
+    watcher.follow()
+    return build_app(watcher.follow, access, Metrics(shared_counts(1), 0))
+
+
+def build_app(current: Callable[[], Snapshot], access: Access, metrics: Metrics) -> FastAPI:
+    """``current`` gives the snapshot to answer from. It is called once for each request."""
+    app = FastAPI(
+        title="xdcf",
+        version=xdcf.__version__,
+        docs_url=None,  # FastAPI's two pages load their scripts from another site
+        redoc_url=None,
+        telemetry={"exclude": lambda _: True, "auto_configure": False},  # it would record IDs
+        max_body_size=schemas.MAX_BODY_BYTES,
+        middleware=[Middleware(Counting, metrics), *access.middleware()],
+        exception_handlers={RequestValidationError: _refuse, ValidationError: _refuse},
+        responses=_REFUSALS,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    queue, page, page_headers = WorkQueue(), *_page()
+
+    async def respond(work: Callable[[Snapshot, Any], answers.Answer], asked: Any) -> Response:
+        def encoded() -> tuple[answers.Answer, bytes]:
+            answer = work(snapshot, asked)
+            return answer, to_json(answer, inf_nan_mode="null", bytes_mode="base64", fallback=str)
+
+        snapshot = current()
+        answer, body = await queue.run(encoded)
+        metrics.count_fallbacks(len(answer.get("fallback_users", ())))
+        return Response(body, headers={"Cache-Control": "no-store"}, media_type="application/json")
+
+    @app.get("/v1/recommend", response_model=schemas.RecommendAnswer)
+    async def recommend_for_one(query: Annotated[schemas.RecommendQuery, Query()]) -> Response:
+        """The best items for a user, for a visitor's basket, or for a user with a basket."""
+        values = _given(query)
+        body = schemas.RecommendBody(users=values.pop("user", None), **values)
+        return await respond(answers.recommend, body)
+
+    @app.post("/v1/recommend", response_model=schemas.RecommendAnswer)
+    async def recommend(body: schemas.RecommendBody) -> Response:
+        """The best items for some users, with every argument of `recommend`."""
+        return await respond(answers.recommend, body)
+
+    @app.get("/v1/similar", response_model=schemas.ListsAnswer)
+    async def similar_to_one(query: Annotated[schemas.SimilarQuery, Query()]) -> Response:
+        """The items most like one."""
+        values = _given(query)
+        body = schemas.SimilarBody(items=values.pop("item", ""), **values)
+        return await respond(answers.similar, body)
+
+    @app.post("/v1/similar", response_model=schemas.ListsAnswer)
+    async def similar(body: schemas.SimilarBody) -> Response:
+        """The items most like each of some, with every argument of `similar_items`."""
+        return await respond(answers.similar, body)
+
+    @app.get("/v1/predict", response_model=schemas.PredictAnswer)
+    async def predict_one(query: Annotated[schemas.PredictQuery, Query()]) -> Response:
+        """The rating that a user would give an item."""
+        body = schemas.PredictBody.model_validate({"pairs": [_given(query)]})
+        return await respond(answers.predict, body)
+
+    @app.post("/v1/predict", response_model=schemas.PredictAnswer)
+    async def predict(body: schemas.PredictBody) -> Response:
+        """The ratings of pairs, with every argument of `predict`."""
+        return await respond(answers.predict, body)
+
+    @app.get("/v1/history", response_model=schemas.HistoryAnswer)
+    async def history(query: Annotated[schemas.HistoryQuery, Query()]) -> Response:
+        """The events that the list of a user or a basket is made from."""
+        return await respond(answers.history, schemas.HistoryQuery(**_given(query)))
+
+    @app.get("/health", response_model_exclude_unset=True)
+    async def health(request: Request) -> schemas.Health:
+        """Always 200, since a service that keeps its old files still answers."""
+        snapshot = current()
+        details: dict[str, Any] = {}
+        if access.admits(request.scope):
+            domains = [name for name in snapshot.model.domains if name]
+            details = {"domains": domains, "columns": snapshot.columns, "worker": os.getpid()}
+            details |= {name: file.model_dump() for name, file in snapshot.files.items()}
+        return schemas.Health(status="stale" if snapshot.is_stale else "ok", **details)
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def prometheus_metrics() -> Response:
+        """Counts and times of all workers' requests."""
+        return Response(metrics.text(current()), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def show_page() -> Response:
+        return HTMLResponse(page, headers=page_headers)
+
+    if access.token is not None:
+        description = app.openapi()
+        description["components"]["securitySchemes"] = {
+            "token": {"type": "http", "scheme": "bearer"}
+        }
+        description["security"] = [{"token": []}]
+    return app
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _given(query: BaseModel) -> dict[str, Any]:
+    """The parameters of a URL, but for blank ones, such as a form sends for an empty field."""
+    return {name: value for name, value in query if value not in (None, "", [""])}
+
+
+async def _refuse(request: Request, error: RequestValidationError | ValidationError) -> Response:
+    """The first fault in a line. FastAPI's own answer would repeat the whole input."""
+    fault = error.errors()[0]
+    if isinstance(fault.get("input"), bytes):
+        detail = "Send the body as JSON, with Content-Type: application/json."
+    else:
+        detail = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+    return JSONResponse({"detail": detail}, 422)
+
+
+def _page() -> tuple[str, dict[str, str]]:
+    """The page, and a policy that lets it run its own script and reach nothing but the service."""
+    page = Path(__file__).with_name("page.html").read_text("utf-8")
+    (script,) = re.findall(r"<script>(.*)</script>", page, re.DOTALL)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        "connect-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'"
+    )
+    return page, {"Content-Security-Policy": policy}

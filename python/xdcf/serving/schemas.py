@@ -1,0 +1,201 @@
+"""What requests and answers hold. The OpenAPI description is made from these classes.
+
+No field takes bare text where the library would open it as a path: histories and filters are
+always lists or tables of values.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any, Final, Literal, TypeAlias
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+
+from xdcf.models.ranking.query import Order
+from xdcf.models.state.unknown import Unknown
+
+# Far above what a shop's page asks for. A batch job is better served by `xdcf recommend`.
+MAX_BODY_BYTES: Final = 1 << 20
+MAX_K: Final = 1000
+MAX_LISTS: Final = 100
+MAX_ROWS: Final = 10_000
+MAX_GENERATED_REVIEWS: Final = 100
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _form(value: Any) -> str | None:
+    if isinstance(value, list):
+        return "rows" if value and isinstance(value[0], dict) else "ids"
+    return "columns" if isinstance(value, dict) else None
+
+
+def _one_of(forms: str) -> Discriminator:
+    """Picks a union's member by the value's form, so that an error is about that member alone."""
+    return Discriminator(
+        _form, custom_error_type="form", custom_error_message=f"Input should be {forms}"
+    )
+
+
+_Id: TypeAlias = Annotated[str, Field(min_length=1)] | Annotated[int, Field(strict=True)]
+_Cell: TypeAlias = Annotated[str, Field(min_length=0)] | int | float | None
+_Role: TypeAlias = Literal["user", "item", "domain", "rating", "timestamp", "event", "quantity"]
+_K: TypeAlias = Annotated[int, Field(ge=1, le=MAX_K, description="The length of each list.")]
+_Names: TypeAlias = Annotated[list[_Cell], Field(max_length=MAX_LISTS), BeforeValidator(_listed)]
+_FewIds: TypeAlias = Annotated[
+    list[_Id], Field(min_length=1, max_length=MAX_LISTS), BeforeValidator(_listed)
+]
+_Ids: TypeAlias = Annotated[list[_Id], Field(max_length=MAX_ROWS), Tag("ids")]
+_Rows: TypeAlias = Annotated[list[dict[_Role, _Cell]], Field(max_length=MAX_ROWS), Tag("rows")]
+_Columns: TypeAlias = Annotated[
+    dict[_Role, Annotated[list[_Cell], Field(max_length=MAX_ROWS)]], Tag("columns")
+]
+Table: TypeAlias = Annotated[_Rows | _Columns, _one_of("a list of rows, or lists by column")]
+_IdsOrTable: TypeAlias = Annotated[
+    _Ids | _Rows | _Columns, _one_of("a list of IDs, a list of rows, or lists by column")
+]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class HistoryQuery(_Request):
+    user: str | None = None
+    history: list[str] | None = Field(
+        default=None,
+        max_length=MAX_ROWS,
+        description="An item in a basket, oldest first; may repeat.",
+    )
+    k: _K = 10
+    domain: list[str] | None = None
+
+
+class RecommendQuery(HistoryQuery):
+    deny: list[str] | None = Field(default=None, max_length=MAX_ROWS)
+    exclude_seen: bool = True
+    reasons: bool = False
+    columns: list[str] | None = None
+
+
+class SimilarQuery(_Request):
+    item: str
+    k: _K = 10
+    domain: list[str] | None = None
+    item_domain: str | None = None
+    columns: list[str] | None = None
+
+
+class PredictQuery(_Request):
+    user: str
+    item: str
+    domain: str | None = None
+
+
+class ListsBody(_Request):
+    k: _K = 10
+    domain: _Names | _Id | None = None
+    allow: _IdsOrTable | None = None
+    deny: _IdsOrTable | None = None
+    columns: Annotated[list[str], BeforeValidator(_listed)] | None = Field(
+        default=None, description="By default, all that the service was started with."
+    )
+    max_per: dict[str, _K] | None = None
+    unknown: Unknown = Field(
+        default="warn", description='Only "raise" differs: it refuses unknown IDs.'
+    )
+
+
+class RecommendBody(ListsBody):
+    """The arguments of `recommend`. It needs `users` or a `history`."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["ann"], "k": 3}]})
+
+    users: _FewIds | None = None
+    history: _IdsOrTable | None = None
+    by: Order = "relevance"
+    like: float | None = None
+    exclude_seen: bool = True
+    reasons: bool = False
+    explain: bool = False
+
+
+class SimilarBody(ListsBody):
+    """The arguments of `similar_items`."""
+
+    items: _FewIds
+    item_domain: _Id | None = None
+
+
+class PredictBody(_Request):
+    """The arguments of `predict`."""
+
+    pairs: Table
+    kind: Literal["mean", "median"] = "mean"
+    history: Table | None = None
+    unknown: Unknown = "warn"
+
+
+class Item(BaseModel):
+    """An item, with the columns of the catalogue and whatever else the request asks for."""
+
+    model_config = ConfigDict(extra="allow")
+
+    item: str | int
+    domain: str | None = None
+
+
+class Entry(Item):
+    rank: int
+    score: float
+
+
+class Prediction(Item):
+    user: str | int
+    prediction: float | None = Field(description="Null in a domain that has no ratings.")
+
+
+class _Answer(BaseModel):
+    unknown: dict[str, list[str | int]] = Field(description="The IDs that the model lacks.")
+
+
+class ListsAnswer(_Answer):
+    items: list[Entry]
+    notes: list[str] = Field(description="What Python would warn of.")
+
+
+class RecommendAnswer(ListsAnswer):
+    fallback: bool = Field(description="Whether some user got the list for strangers.")
+    fallback_users: list[str | int]
+
+
+class PredictAnswer(_Answer):
+    predictions: list[Prediction]
+
+
+class HistoryAnswer(_Answer):
+    items: list[Item] = Field(description="The last k events, latest first.")
+    total: int
+
+
+class FileStatus(BaseModel):
+    modified: datetime = Field(description="When the version in use was written.")
+    error: str | None = Field(
+        default=None, description="Why the file that is there now is not in use."
+    )
+    notes: list[str] = []
+
+
+class Health(BaseModel):
+    """Where the service has a token, a caller without it gets the status alone."""
+
+    status: Literal["ok", "stale"] = Field(description="Stale: a new file was refused.")
+    model: FileStatus | None = None
+    deny: FileStatus | None = None
+    domains: list[str] | None = None
+    columns: list[str] | None = None
+    worker: int | None = Field(default=None, description="The ID of the process that answered.")
+
+
+class Refusal(BaseModel):
+    detail: str

@@ -1,0 +1,155 @@
+"""What is served, and how it follows the model's file and the file of items not to list."""
+
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Final, Generic, TypeVar
+
+import numpy as np
+
+from xdcf.arrays import Mask
+from xdcf.data.reading.side_tables import IdTable, read_id_table
+from xdcf.errors import DataError, SettingError
+from xdcf.models.recommender import Recommender
+from xdcf.models.storage.loading import load
+from xdcf.serving.schemas import FileStatus
+
+_log = logging.getLogger(__name__)
+_Content = TypeVar("_Content")
+
+# A file is read once two looks agree, so a change is noticed within half a second.
+POLL_SECONDS: Final = 0.2
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Everything that one request is answered from. A swap makes a new one."""
+
+    model: Recommender[Any]
+    allowed: Mask | None  # by item: not in the file of items to deny
+    columns: tuple[str, ...]
+    files: dict[str, FileStatus]  # "model", and perhaps "deny"
+
+    @property
+    def is_stale(self) -> bool:
+        return any(status.error for status in self.files.values())
+
+
+class Watcher:
+    """Holds the latest good ``snapshot`` of the files. It raises if the first ones are bad."""
+
+    def __init__(self, model: Path, deny: Path | None, columns: Sequence[str]) -> None:
+        self._columns = tuple(columns)
+        self._model = _File(model, lambda path: _open_model(path, columns))
+        self._deny = None if deny is None else _File(deny, _read_items)
+        self._thread: threading.Thread | None = None
+        self.snapshot = self._snapshot()
+
+    def refresh(self) -> None:
+        """Take what has changed. Call it every ``POLL_SECONDS``."""
+        for file in (self._deny, self._model):
+            if file is not None and file.refresh():
+                self.snapshot = self._snapshot()
+
+    def follow(self) -> Snapshot:
+        """The snapshot, which a thread keeps fresh from now on. After a fork it starts another."""
+        if self._thread is None or not self._thread.is_alive():
+            self._thread = threading.Thread(target=_poll, args=[weakref.ref(self)], daemon=True)
+            self._thread.start()
+        return self.snapshot
+
+    def _snapshot(self) -> Snapshot:
+        model, allowed, files = self._model.content, None, {"model": self._model.status}
+        if self._deny is not None:
+            query = model.query(deny=_in_domains(self._deny.content, model))
+            allowed = query.allowed
+            files["deny"] = self._deny.status.model_copy(update={"notes": list(query.notes)})
+        return Snapshot(model, allowed, self._columns, files)
+
+
+class _File(Generic[_Content]):
+    """The last good content of a file, kept in memory, where no later write can reach it."""
+
+    def __init__(self, path: Path, read: Callable[[Path], _Content]) -> None:
+        self._path, self._read = path, read
+        self._tried = self._seen = _stamp(path)
+        self.content = read(path)
+        self.status = FileStatus(modified=_modified(self._tried))
+
+    def refresh(self) -> bool:
+        """Read the file if it has changed and is now at rest. True if ``status`` changed."""
+        stamp, before = _stamp(self._path), self._seen
+        self._seen = stamp
+        if stamp == self._tried or stamp != before:
+            return False
+        try:
+            content, status = self._read(self._path), FileStatus(modified=_modified(stamp))
+        except Exception as error:  # whatever is wrong with the file, the service goes on
+            content = self.content
+            status = FileStatus(modified=self.status.modified, error=str(error) or repr(error))
+        if _stamp(self._path) != stamp:  # written to meanwhile, so what was read may be a part
+            return False
+        self._tried, self.content, self.status = stamp, content, status
+        if status.error:
+            _log.warning("Kept the earlier %s. %s", self._path.name, status.error)
+        else:
+            _log.info("Took the new %s.", self._path.name)
+        return True
+
+
+def _poll(watcher: "weakref.ref[Watcher]") -> None:
+    """Ends with the application, which a plain reference would keep in memory."""
+    while (alive := watcher()) is not None:
+        alive.refresh()
+        del alive
+        time.sleep(POLL_SECONDS)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """Changes with any write, rename or change of permissions. It is empty for a missing file."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ()
+    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
+
+
+def _modified(stamp: tuple[int, ...]) -> datetime:
+    return datetime.fromtimestamp(stamp[0] / 1e9, UTC) if stamp else datetime.now(UTC)
+
+
+def _open_model(path: Path, columns: Sequence[str]) -> Recommender[Any]:
+    model = load(path)
+    if not model.abilities.recommends:
+        raise SettingError(f"{path} holds a {type(model).__name__}, which makes no lists to serve.")
+    model.query(columns=columns)  # refuses a column that the catalogue lacks
+    # A file of xdcf 0.1 has its ranking fitted here, on all cores. A request then uses one.
+    model.fit_ranker().set_params(threads=1)
+    warm_up(model)
+    return model
+
+
+def warm_up(model: Recommender[Any]) -> None:
+    """Make one list, so that no request waits for the tables that the first one builds."""
+    model.lists(model.query("?", 1, domain=model.domains[0] or None))
+
+
+def _read_items(path: Path) -> IdTable:
+    table = read_id_table(path, "item")
+    if table.user is not None:
+        raise DataError(f"{path} has a column of users. It must list items, for everyone.")
+    return table
+
+
+def _in_domains(table: IdTable, model: Recommender[Any]) -> IdTable:
+    """Without the rows that name a domain which the model lacks, and would stop a swap to it."""
+    if table.domain is None or not model.index.has_domains:
+        return table
+    known = np.isin(table.domain.names, model.domains)[table.domain.codes]
+    return IdTable(table.ids.take(known), domain=table.domain.take(known))

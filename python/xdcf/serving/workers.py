@@ -1,0 +1,135 @@
+"""The processes of ``xdcf serve``: a parent that watches the files, and workers that run Uvicorn.
+
+Only the parent reads the files. It sends each snapshot to the workers through a private socket, so
+all serve one version, and one that is restarted gets the last good model whatever the file holds
+by then. Closing that socket tells a worker to drain, so none outlives a parent that is killed.
+"""
+
+import gc
+import logging
+import multiprocessing
+import pickle
+import signal
+import socket
+import threading
+import time
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, Final
+
+import uvicorn
+
+from xdcf.errors import XdcfWarning, advice_for_python
+from xdcf.serving.access import Access
+from xdcf.serving.app import build_app
+from xdcf.serving.metrics import Metrics, shared_counts
+from xdcf.serving.snapshots import POLL_SECONDS, Snapshot, Watcher, warm_up
+
+_log = logging.getLogger(__name__)
+
+# Kubernetes kills a container 30 seconds after it asks it to end.
+DRAIN_SECONDS: Final = 20
+_BACKLOG: Final = 2048  # Uvicorn's own
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run(watcher: Watcher, listener: socket.socket, access: Access, workers: int) -> None:
+    """Serve until SIGTERM or Ctrl-C, and then finish the requests that have begun."""
+    stop, counts = threading.Event(), shared_counts(workers)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    keepers = [
+        threading.Thread(target=_keep, args=[_Worker(listener, access, counts, row), watcher, stop])
+        for row in range(workers)
+    ]
+    for keeper in keepers:
+        keeper.start()
+    try:
+        while not stop.is_set():
+            watcher.refresh()
+            time.sleep(POLL_SECONDS)
+    finally:
+        stop.set()
+        listener.close()
+        for keeper in keepers:
+            keeper.join()
+
+
+def _keep(worker: "_Worker", watcher: Watcher, stop: threading.Event) -> None:
+    """In the parent: keep one worker running, and supplied with the latest snapshot."""
+    while not stop.is_set():
+        channel, far_end = socket.socketpair()
+        channel.settimeout(DRAIN_SECONDS)  # a worker that takes nothing for so long is replaced
+        process = multiprocessing.get_context("spawn").Process(target=worker.run, args=[far_end])
+        with far_end:
+            process.start()
+        with channel, suppress(OSError), channel.makefile("wb") as stream:
+            sent = None
+            while process.is_alive() and not stop.is_set():
+                if (snapshot := watcher.snapshot) is not sent:
+                    _send(stream, snapshot, sent)
+                    sent = snapshot
+                stop.wait(POLL_SECONDS / 4)
+        process.join(DRAIN_SECONDS + 1)
+        process.kill()
+        if not stop.wait(POLL_SECONDS):
+            _log.warning("A worker ended with the status %s. Starting another.", process.exitcode)
+
+
+def _send(stream: BinaryIO, snapshot: Snapshot, sent: Snapshot | None) -> None:
+    """The model is left out if the worker has it. Protocol 5 streams arrays with no copy."""
+    is_new = sent is None or sent.model is not snapshot.model
+    changes = {name: x for name, x in vars(snapshot).items() if is_new or name != "model"}
+    pickle.dump(changes, stream, protocol=5)
+    stream.flush()
+
+
+@dataclass
+class _Worker:
+    listener: socket.socket
+    access: Access
+    counts: Any
+    row: int
+
+    def run(self, channel: socket.socket) -> None:
+        """In the worker's own process."""
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too
+        warnings.simplefilter("ignore", XdcfWarning)  # they may quote a user's ID
+        advice_for_python()
+        app = build_app(lambda: self.snapshot, self.access, Metrics(self.counts, self.row))
+        server = uvicorn.Server(
+            uvicorn.Config(
+                app,
+                ws="none",
+                log_level="warning",
+                access_log=False,  # a URL holds a user's ID
+                proxy_headers=False,
+                server_header=False,
+                timeout_graceful_shutdown=DRAIN_SECONDS,
+            )
+        )
+        gc.freeze()  # or a full collection, through pandas and FastAPI, would hold up requests
+        stream = channel.makefile("rb")
+        with suppress(EOFError, pickle.UnpicklingError):  # the parent has ended already
+            self._take(Snapshot(**pickle.load(stream)))
+            threading.Thread(target=self._follow, args=[stream, server], daemon=True).start()
+            server.run([self.listener])
+
+    def _follow(self, stream: BinaryIO, server: uvicorn.Server) -> None:
+        try:
+            with suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    self._take(replace(self.snapshot, **pickle.load(stream)))
+        finally:  # after any failure too, since this worker would fall behind the others
+            server.should_exit = True
+
+    def _take(self, snapshot: Snapshot) -> None:
+        warm_up(snapshot.model)
+        self.snapshot = snapshot

@@ -1,0 +1,148 @@
+import datetime
+import decimal
+import uuid
+
+import pandas as pd
+import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.testclient import TestClient
+
+import xdcf
+from tests.contract.shop import CATALOGUE, ORDERS, shop_model
+from tests.serving.running import items_of
+from xdcf.serving import create_app
+
+SERVED = {"columns": ["title", "brand"], "unknown": "ignore"}
+RATED = [{"user": "zoe", "item": 3, "rating": 5}, {"user": "zoe", "item": 6, "rating": 1.0}]
+
+
+@pytest.fixture
+def model():
+    return shop_model("BayesCF")
+
+
+def records(frame):
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"users": 1},
+        {"users": [1, 2, 999], "k": 3, "domain": "music", "reasons": True},
+        {"users": [1], "domain": ["books", "music"], "exclude_seen": False, "like": 5},
+        {"users": [1], "by": "rating", "columns": "brand"},
+        {"users": [1], "max_per": {"brand": 1, "domain": 4}, "columns": []},
+        {"users": [1], "allow": [4, 7, 10, 11], "deny": ["7"]},
+        {"users": [1, 2], "deny": [{"user": 2, "item": 5}], "allow": {"item": [4, 5, 8]}},
+        {"history": [3, 6, "gone"], "reasons": True},
+        {"users": [1], "history": [3, 6]},
+        {"history": RATED},
+        {"history": {"user": ["zoe", "max"], "item": [3, 4], "timestamp": ["2024-01-05"] * 2}},
+    ],
+    ids=str,
+)
+def test_a_list_equals_pythons(client, model, arguments):
+    answer = client.post("/v1/recommend", json=arguments).json()
+    assert answer["items"] == records(model.recommend(**SERVED | arguments)) != []
+
+
+def test_a_url_takes_the_usual_arguments(client, model):
+    answer = client.get("/v1/recommend?user=1&k=3&domain=music&reasons=true&deny=1&deny=7").json()
+    expected = model.recommend("1", 3, domain="music", reasons=True, deny=[1, 7], **SERVED)
+    assert answer["items"] == records(expected)
+    basket = client.get("/v1/recommend?user=&domain=&history=3&history=6")
+    assert items_of(basket) == model.recommend(history=[3, 6]).item.tolist()
+
+
+def test_rows_without_a_user_are_those_of_the_one_asked_about(client, model):
+    body = {"users": "zoe", "history": [{"item": 3, "rating": 5}, {"item": 6, "rating": 1}]}
+    answer = client.post("/v1/recommend", json=body).json()
+    assert answer["items"] == records(model.recommend(history=RATED, **SERVED))
+
+
+def test_an_unknown_user_gets_the_fallback_list_and_is_told(client, model):
+    answer = client.get("/v1/recommend?user=nobody").json()
+    assert answer["items"] == records(model.recommend("nobody", **SERVED))
+    assert (answer["fallback"], answer["unknown"]) == (True, {"user": ["nobody"]})
+    known = client.get("/v1/recommend?user=1").json()
+    assert (known["fallback"], known["unknown"]) == (False, {})
+    assert client.post("/v1/recommend", json={"users": [1, 999]}).json()["fallback_users"] == [999]
+    basket = client.get("/v1/recommend?history=gone").json()
+    assert (basket["fallback"], basket["unknown"]) == (True, {"history item": ["gone"]})
+    strict = client.post("/v1/recommend", json={"users": [999], "unknown": "raise"})
+    assert (strict.status_code, "'999'" in strict.text) == (422, True)
+
+
+def test_a_filter_that_matches_nothing_is_noted(client):
+    answer = client.post("/v1/recommend", json={"users": [1], "allow": ["sku"]}).json()
+    assert answer["items"] == []
+    assert "none of the 1 item in allow=" in answer["notes"][0]
+
+
+def test_similar_items_equal_pythons(client, model):
+    arguments = {"items": [3, 4, 999], "k": 4, "deny": [6], "max_per": {"brand": 1}}
+    expected = model.similar_items(**arguments, **SERVED)
+    answer = client.post("/v1/similar", json=arguments).json()
+    names = {"item": "similar_to", "similar_item": "item"}
+    assert answer["items"] == records(expected.rename(columns=names))
+    assert answer["unknown"] == {"item": [999]}
+    one = model.similar_items(3, 5, domain="books").similar_item.tolist()
+    assert items_of(client.get("/v1/similar?item=3&k=5&domain=books")) == one
+
+
+def test_predictions_equal_pythons(client, model):
+    pairs = [{"user": user, "item": "9"} for user in ("1", "zoe", "nobody")]
+    for options in ({}, {"kind": "median"}, {"history": RATED}):
+        answer = client.post("/v1/predict", json={"pairs": pairs} | options).json()
+        expected = model.predict(pairs, **options, unknown="ignore")
+        assert answer["predictions"] == records(pd.DataFrame(pairs).assign(prediction=expected))
+    assert answer["unknown"] == {"user": ["nobody"]}
+    (one,) = client.get("/v1/predict?user=1&item=9").json()["predictions"]
+    assert one["prediction"] == model.predict(pairs[:1])[0]
+
+
+def test_a_history_is_the_users_events_and_then_the_basket_latest_first(client):
+    own = ORDERS[ORDERS.user == 1].sort_values("timestamp", ascending=False)
+    answer = client.get("/v1/history?user=1&history=60&history=gone&k=4").json()
+    assert [row["item"] for row in answer["items"]] == [60, *own.item[:3]]
+    assert [row["rating"] for row in answer["items"]] == [None, *own.rating[:3]]
+    assert answer["items"][0]["title"] == CATALOGUE.title[60]
+    assert (answer["total"], answer["unknown"]) == (len(own) + 1, {"history item": ["gone"]})
+    assert items_of(client.get("/v1/history?history=3&history=6")) == [6, 3]
+    assert items_of(client.get("/v1/history?user=nobody")) == []
+
+
+def test_any_id_and_any_column_becomes_json(tmp_path, connect):
+    ids = [uuid.UUID(int=number) for number in range(63)]
+    catalogue = CATALOGUE.assign(
+        item=ids,
+        price=[float("nan")] + [2.5] * 62,
+        cost=decimal.Decimal("1.10"),
+        added=datetime.date(2024, 1, 5),
+        tags=[["a", "b"]] * 63,
+    )
+    orders = ORDERS.assign(item=[ids[item] for item in ORDERS.item]).drop(columns="rating")
+    xdcf.Popular().fit(orders, item_features=catalogue).save(tmp_path / "m.xdcf")
+    client = connect(tmp_path / "m.xdcf", columns=["price", "cost", "added", "tags"])
+    body = {"users": "nobody", "allow": [str(ids[0])]}
+    (entry,) = client.post("/v1/recommend", json=body).json()["items"]
+    assert (entry["item"], entry["price"], entry["tags"]) == (str(ids[0]), None, ["a", "b"])
+    assert (float(entry["cost"]), entry["added"][:10]) == (1.1, "2024-01-05")
+    refusal = client.get(f"/v1/predict?user=1&item={ids[0]}")
+    assert (refusal.status_code, "without ratings" in refusal.text) == (422, True)
+
+
+def test_it_can_be_mounted(shop_file, model):
+    site = Starlette(routes=[Mount("/lists", create_app(shop_file, token="key"))])
+    client, url = TestClient(site, "http://localhost"), "/lists/v1/recommend?user=1"
+    assert client.get(url).status_code == 401
+    assert client.get("/lists/").status_code == 200
+    client.headers["Authorization"] = "Bearer key"
+    assert items_of(client.get(url)) == model.recommend(1).item.tolist()
+    description = client.get("/lists/openapi.json").json()
+    assert (description["servers"], description["security"]) == (
+        [{"url": "/lists"}],
+        [{"token": []}],
+    )

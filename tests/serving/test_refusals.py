@@ -1,0 +1,195 @@
+import asyncio
+import socket
+import threading
+
+import httpx2
+import pytest
+from starlette.testclient import TestClient
+
+import xdcf
+from xdcf.cli.serve import serve
+from xdcf.serving import answers, create_app, schemas, work_queue, workers
+
+LIST = "/v1/recommend?user=1"
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ({}, "Name a user"),
+        ({"users": None, "history": []}, "Name a user"),
+        ({"users": []}, "at least 1"),
+        ({"users": [1], "k": 0}, "k: "),
+        ({"users": [1], "k": schemas.MAX_K + 1}, "1000"),
+        ({"users": [1] * (schemas.MAX_LISTS + 1)}, "at most 100"),
+        ({"history": [{"user": user, "item": 1} for user in range(101)]}, "the limit is 100"),
+        ({"history": [1] * (schemas.MAX_ROWS + 1)}, "at most 10000"),
+        ({"history": {"user": [1] * 10_001, "item": [1] * 10_001}}, "at most 10000"),
+        ({"users": [1, 2], "k": 51, "explain": True}, "at most 100 reviews"),
+        ({"users": [1], "domain": "films"}, "no domain 'films'"),
+        ({"users": [1], "history": [{"item": 1, "rating": 9}]}, "off the model's scale"),
+        ({"users": [1], "limit": 3}, "limit: "),
+        ({"users": [1], "columns": ["series"]}, "'series' is not served"),
+        ({"users": [1], "max_per": {"series": 1}}, "'series' is not served"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_bad_request_is_told_the_cause(client, body, cause):
+    response = client.post("/v1/recommend", json=body)
+    assert response.status_code == 422
+    assert cause in response.json()["detail"]
+
+
+def test_urls_and_the_other_routes_are_held_to_the_same(client):
+    for url in ("recommend", "recommend?user=", "history", "similar?item=", "predict?user=&item=1"):
+        assert client.get(f"/v1/{url}").status_code == 422
+    for extra in ("k=1001", "columns=series", "domian=music"):
+        assert client.get(f"{LIST}&{extra}").status_code == 422
+        assert client.get(f"/v1/similar?item=1&{extra}").status_code == 422
+    assert "series" not in client.get("/v1/history?user=1").text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"{", b"\xff", b"[" * 50_000, b'{"\\ud800": 1}', b'{"users": "\\ud800"}', b'{"like": NaN}'],
+    ids=lambda content: repr(content[:20]),
+)
+def test_a_body_that_is_not_fit_json_is_refused(client, content):
+    headers = {"Content-Type": "application/json"}
+    assert client.post("/v1/recommend", content=content, headers=headers).status_code in (400, 422)
+
+
+def test_a_body_must_say_that_it_is_json(client):
+    assert "Content-Type" in client.post("/v1/recommend", content=b'{"users": [1]}').text
+
+
+def test_a_large_body_is_refused_whether_or_not_it_states_its_size(client):
+    half = b" " * (schemas.MAX_BODY_BYTES // 2 + 1)
+    for content in (half + half, iter([half, half])):
+        assert client.post("/v1/recommend", content=content).status_code == 413
+
+
+def test_no_value_is_opened_as_a_path(client, tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text("user,item,rating\n1,3,5\n")
+    for route, body, names in [
+        ("recommend", {"users": [1]}, ["history", "allow", "deny"]),
+        ("similar", {"items": [1]}, ["allow", "deny"]),
+        ("predict", {"pairs": [{"user": 1, "item": 1}]}, ["pairs", "history"]),
+    ]:
+        for name in names:
+            for value in (str(path), {"item": str(path)}, [[str(path)]]):
+                assert client.post(f"/v1/{route}", json=body | {name: value}).status_code == 422
+    assert client.post("/v1/predict", json={"pairs": [str(path)]}).status_code == 422
+    basket = client.post("/v1/recommend", json={"history": [str(path)]}).json()
+    assert basket["unknown"] == {"history item": [str(path)]}
+
+
+def test_a_full_queue_and_a_long_wait_get_503_while_health_answers(shop_file, monkeypatch):
+    release, recommend = threading.Event(), answers.recommend
+    monkeypatch.setattr(answers, "recommend", lambda *given: release.wait(60) and recommend(*given))
+    monkeypatch.setattr(work_queue, "MAX_QUEUED", 4)
+    monkeypatch.setattr(work_queue, "MAX_WAIT_SECONDS", 1)
+
+    async def crowd():
+        transport = httpx2.ASGITransport(create_app(shop_file))
+        async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            asked = [asyncio.create_task(client.get(LIST)) for _ in range(5)]
+            refusal = await next(asyncio.as_completed(asked))
+            assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
+            assert (await client.get("/health")).status_code == 200
+            await asyncio.sleep(1.1)
+            release.set()
+            statuses = sorted(each.status_code for each in await asyncio.gather(*asked))
+            assert statuses == [200, 200, 503, 503, 503]
+            assert (await client.get(LIST)).status_code == 200
+
+    asyncio.run(crowd())
+
+
+def test_a_fault_of_the_service_is_logged_without_its_message(client, monkeypatch, caplog):
+    monkeypatch.setattr(answers, "recommend", lambda _, request: {}[request.users[0]])
+    assert client.get("/v1/recommend?user=ann-smith").status_code == 500
+    assert "KeyError" in caplog.text
+    assert "ann-smith" not in caplog.text
+
+
+def test_only_loopbacks_names_and_those_allowed_pass_as_the_host(client, connect, shop_file):
+    for host in ("localhost:8000", "127.0.0.1", "[::1]:8000"):
+        assert client.get(LIST, headers={"Host": host}).status_code == 200
+    for host in ("shop.example", "localhost.shop.example", "127.0.0.1.shop.example:8000", ""):
+        for url in (LIST, "/", "/health", "/metrics"):
+            assert client.get(url, headers={"Host": host}).status_code == 400
+    named = connect(shop_file, hosts=["shop.example"])
+    assert named.get(LIST, headers={"Host": "shop.example:443"}).status_code == 200
+    assert named.get(LIST, headers={"Host": "other.example"}).status_code == 400
+
+
+def test_an_application_on_a_public_address_needs_a_token(shop_file):
+    client = TestClient(create_app(shop_file), "http://192.0.2.1")  # which opens no socket
+    assert client.get(LIST, headers={"Host": "localhost"}).status_code == 401
+
+
+def test_a_token_guards_all_but_the_page_and_the_status(connect, shop_file):
+    client = connect(shop_file, token="key")
+    for given in ("", "Bearer", "Bearer ke", "Bearer keys", "Basic key", b"Bearer k\xe9y"):
+        for url in (LIST, "/v1/history?user=1", "/metrics", "/openapi.json"):
+            assert client.get(url, headers={"Authorization": given}).status_code == 401
+    assert client.get("/").status_code == 200
+    assert client.get("/health").json() == {"status": "ok"}
+    assert client.get(LIST, headers={"Authorization": "bearer key"}).status_code == 200
+
+
+def test_other_sites_pages_get_access_only_by_name(client, connect, shop_file):
+    def leave(client, origin):
+        asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        responses = client.options(LIST, headers=asking), client.get(LIST, headers=asking)
+        return {response.headers.get("Access-Control-Allow-Origin") for response in responses}
+
+    assert leave(client, "https://shop.example") == {None}
+    named = connect(shop_file, origins=["https://shop.example"], token="key")
+    assert leave(named, "https://shop.example") == {"https://shop.example"}
+    assert leave(named, "https://other.example") == {None}
+
+
+@pytest.mark.parametrize(
+    "options", [{"token": ""}, {"hosts": ["a.example:80"]}, {"origins": ["a.example"]}], ids=str
+)
+def test_a_setting_that_could_never_match_is_refused(shop_file, options):
+    with pytest.raises(xdcf.SettingError):
+        create_app(shop_file, **options)
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The access with which the command would serve. Whatever the address, nothing is bound."""
+    accesses = []
+    monkeypatch.delenv("XDCF_TOKEN", raising=False)
+    monkeypatch.setattr("xdcf.cli.serve._show_log", lambda: None)
+    monkeypatch.setattr(workers, "run", lambda _, __, access, ___: accesses.append(access))
+    with socket.socket() as unbound:
+        monkeypatch.setattr(workers, "listen", lambda *_: unbound)
+        yield accesses
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example"])
+def test_the_command_refuses_any_other_address_without_a_token(shop_file, started, host):
+    with pytest.raises(xdcf.SettingError, match="XDCF_TOKEN"):
+        serve(shop_file, host=host)
+    assert started == []
+
+
+def test_the_token_comes_from_the_environment_or_a_file(shop_file, started, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDCF_TOKEN", "first")
+    serve(shop_file, host="192.0.2.1")
+    (tmp_path / "token").write_text("second\n")
+    serve(shop_file, host="192.0.2.1", token_file=tmp_path / "token", allow_host=["shop.example"])
+    serve(shop_file)
+    assert [(access.token, access.hosts) for access in started] == [
+        ("first", ("*",)),
+        ("second", ("shop.example",)),
+        ("first", ("127.0.0.1",)),
+    ]
+    (tmp_path / "token").write_text("\n")
+    with pytest.raises(xdcf.SettingError, match="not empty"):
+        serve(shop_file, host="192.0.2.1", token_file=tmp_path / "token")
