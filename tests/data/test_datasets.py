@@ -85,3 +85,17 @@ def test_names():
     for name in ["ml-2m", "amazon-2018", "amazon-2018/../Books"]:
         with pytest.raises(xdcf.SettingError, match="ml-100k"):
             datasets.info(name)
+
+
+def test_a_data_set_is_on_its_publisher_s_scale_and_others_may_read_it(server, tmp_path):
+    zero = {"reviewerID": "A3", "asin": "007", "overall": 0.0}
+    records = [REVIEWS[0], zero]
+    server.files["/amazon-2023/Toys.jsonl.gz"] = gzip.compress(
+        "\n".join(map(json.dumps, records)).encode()
+    )
+    server.files["/ml-latest.zip"] = movielens()
+    toys = datasets.load("amazon-2023/Toys")
+    assert (toys.rating.tolist(), toys.scales[""], toys.has_scale) == ([5], xdcf.Scale(1, 5), True)
+    tmp_path.chmod(0o755)
+    assert datasets.load("ml-latest").scales[""] == xdcf.Scale(0.5, 5, 0.5)
+    assert datasets.fetch("ml-latest").stat().st_mode & 0o777 == 0o644

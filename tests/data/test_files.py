@@ -171,6 +171,11 @@ def test_columns_by_name_or_number(read):
     assert rows(read(CLEAN, timestamp=False))[0] == ROWS[0][:3]
 
 
+def test_amazon_s_item_is_the_product_and_not_its_colour(read):
+    content = "user_id,asin,parent_asin,rating\na,red,shirt,1\nb,blue,shirt,5\n"
+    assert [row[1] for row in rows(read(content))] == ["shirt", "shirt"]
+
+
 def test_amazon_files_are_told_apart_by_their_ids(read):
     expected = [("A3EBHHCZO6V2A4", "B00005N7P0", 5.0), ("AZPWAXJG9OJXV", "555599158X", 2.0)]
     for order, taken in [("{0},{1},{2}\n", "user, item"), ("{1},{0},{2}\n", "item, user")]:

@@ -179,9 +179,8 @@ def _choose_member(archive: zipfile.ZipFile, name: str) -> str:
         raise DataError(f"{name} is locked with a password. Unpack it first.")
     members = [each.filename for each in files if not is_hidden(each.filename.split("/"))]
     choice = members
-    for pattern in (r"^(?!readme|license|.*\.(sh|pl|py|html|md|pdf)$)", r"rating|^u\.data$|event"):
-        if len(choice) > 1:
-            choice = [x for x in choice if re.search(pattern, PurePosixPath(x).name.lower())]
+    for pattern in (r"^(?!readme|license|.*\.(sh|pl|py|html|md)$)", r"rating|^u\.data$", "event"):
+        choice = [x for x in choice if re.search(pattern, PurePosixPath(x).name.lower())] or choice
     if len(choice) != 1:
         raise DataError(
             f"{name} holds {len(members)} files: {members[:8]}. Unpack the one to read."
