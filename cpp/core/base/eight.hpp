@@ -24,6 +24,23 @@ inline float dot8(const float* a, const float* b, int width) {
   return sum8(products);
 }
 
+// Eight numbers that add up to the product of two vectors of small whole numbers.
+template <int kSize>
+inline Eight byte_products(const std::int8_t* a, const std::int16_t* b) {
+#if defined(__AVX2__)
+  __m256i sums = _mm256_setzero_si256();
+  for (int at = 0; at < kSize; at += 16) {
+    const __m256i widened = _mm256_cvtepi8_epi16(load<__m128i>(a + at));
+    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(widened, load<__m256i>(b + at)));
+  }
+  return (Eight)_mm256_cvtepi32_ps(sums);
+#else
+  std::int32_t sum = 0;
+  for (int at = 0; at < kSize; ++at) sum += a[at] * b[at];
+  return Eight{float(sum)};
+#endif
+}
+
 // Calls a row into the cache, a line of sixteen floats at a time.
 inline void prefetch_row(const float* row, int width) {
   for (int at = 0; at < width; at += 16) __builtin_prefetch(row + at);

@@ -58,25 +58,36 @@ void Evidence::score_slots() {
   const Span<const std::uint8_t> allowed = query_->allowed;
   const Code* const items = items_.data();
   const Code count = slot_count_;
-  const int voting = lanes_ - kOtherLanes;
-  for (Code slot = 0; slot < count; ++slot) {
-    const Code item = items[slot], ahead = items[std::min(slot + 12, count - 1)];
-    __builtin_prefetch(&scorer_.sketches_[ahead]);
-    const Scorer::Outline outline = scorer_.outlines_[item];
-    if (!outline.is_member || (allowed.size && !allowed[item])) continue;
-    Eight sum{};
-    for (int lane = 0; lane < voting; lane += 8) {
-      const Eight values = load8(votes(slot) + lane);
-      sum += rough_log(values + kVoteFloor) * load8(of_logs + lane) +
-             root(values) * load8(of_roots + lane);
+  const int lanes = lanes_, voting = lanes_ - kOtherLanes;
+  // Two short loops, since one long chain for each slot would leave the processor waiting.
+  const Scorer::Sketch* const sketches = scorer_.sketches_.data();
+  const Scorer::Outline* const outlines = scorer_.outlines_.data();
+  const auto add_up = [&](auto parts) {
+    const float* values = votes_.data();
+    for (Code slot = 0; slot < count; ++slot, values += lanes) {
+      __builtin_prefetch(&sketches[items[std::min(slot + 16, count - 1)]]);
+      Eight sum = byte_products<kSketchRank>(sketches[items[slot]].direction,
+                                             pulls[outlines[items[slot]].is_new]) *
+                  (1 / (kPullUnit * kSketchUnit));
+      for (int lane = 0; lane < 8 * parts; lane += 8) {
+        sum += rough_log(load8(values + lane) + kVoteFloor) * load8(of_logs + lane) +
+               root(load8(values + lane)) * load8(of_roots + lane);
+      }
+      scores[slot] = sum8(sum);
     }
-    const std::int8_t* direction = scorer_.sketches_[item].direction;
-    const std::int16_t* pull = pulls[outline.is_new];
-    std::int32_t product = 0;
-    for (int k = 0; k < kSketchRank; ++k) product += pull[k] * std::int16_t{direction[k]};
-    const float distance = std::abs(last_era_ - outline.era) * outline.inverse_spread;
-    scores[slot] = sum8(sum) + product * (1 / (kPullUnit * kSketchUnit)) + biases[item] +
-                   domain_use_[outline.domain].bias + of_era * std::min(distance, kFarthestEra);
+  };
+  voting <= 8 ? add_up(std::integral_constant<int, 1>{}) : add_up((voting + 7) / 8);
+  const DomainUse* const domains = domain_use_.data();
+  const float era = last_era_;
+  for (Code slot = 0; slot < count; ++slot) {
+    const Code item = items[slot];
+    const Scorer::Outline& outline = outlines[item];
+    const float distance =
+        std::min(std::abs(era - outline.era) * outline.inverse_spread, kFarthestEra);
+    const bool may_list = outline.is_member && (allowed.size == 0 || allowed[item]);
+    const float sum =
+        scores[slot] + biases[item] + domains[outline.domain].bias + of_era * distance;
+    scores[slot] = may_list ? sum : kRuledOut;
   }
   for (const Entry& entry : signals_.uses_own_history ? span_of(entries_) : Span<Entry>{}) {
     float own[8];

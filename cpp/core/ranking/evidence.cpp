@@ -11,7 +11,7 @@ namespace {
 
 // So that a very long history costs no more than this: only its latest items vote, and they share
 // a budget of links in each table.
-constexpr Offset kMostVoters = 1000, kLinkBudget = 20000;
+constexpr Offset kMostVoters = 1000, kLinkBudget = 6000;
 // How fast own events fade: for each span of all events, and for each later visit.
 constexpr float kLatelyRate = 20, kSeasonRate = 4, kVisitDecay = 0.8f;
 constexpr float kDomainDecay = 0.7f;  // for each later event

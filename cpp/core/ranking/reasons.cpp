@@ -11,6 +11,8 @@ namespace {
 
 // An item must raise the logarithm of an entry's chance by this much to be named.
 constexpr float kLeastCredit = 0.01f;
+// In each table. The item that did most is among the strongest links, so the rest are passed over.
+constexpr Offset kLinksTraced = 2500;
 
 }  // namespace
 
@@ -65,7 +67,7 @@ void Evidence::explain(const Blend& blend, Span<const Code> rows, std::uint8_t* 
     for (Offset voter = 0; voter < voters; ++voter) {
       const float* factors = als.items[voters_[voter]];
       float& credit = credits[place * voters + voter];
-      credit = surprises[voter] * dot8(pull, factors, rank_);
+      credit = surprises[voter] * dot8(pull, factors, std::min(rank_, kSketchRank));
       if (voter >= 16 || !signals_.has_order) continue;
       credit += (recency[0] + recency[1]) * scorer_.inverse_lengths_[voters_[voter]] *
                 dot8(als.items[item], factors, rank_);
@@ -73,11 +75,13 @@ void Evidence::explain(const Blend& blend, Span<const Code> rows, std::uint8_t* 
     }
   }
 
+  const Offset links_each = std::max<Offset>(kLinksTraced / (voters + 1), 4);
   for (const Table& table : signals_.tables) {
     for (Offset voter = 0; voter < voters && !table.by_profile; ++voter) {
       const float* weights = &voter_weights_[voter * lanes_ + table.first_lane];
       if (*std::max_element(weights, weights + table.lanes) <= kNegligibleWeight) continue;
-      for (const Code& item : links_to_follow(table, voters_[voter])) {
+      const Span<const Code> links = links_to_follow(table, voters_[voter]);
+      for (const Code& item : Span<const Code>{links.data, std::min(links.size, links_each)}) {
         const Code slot = slots_[item], place = slot < 0 ? -1 : spare_slots_[slot];
         if (place < 0) continue;
         const float strength = table.links.values[&item - table.links.pattern.columns.data];

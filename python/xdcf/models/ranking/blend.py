@@ -195,7 +195,7 @@ def _trained(
 def _standardisation(
     examples: Examples, constant: int, rng: np.random.Generator
 ) -> tuple[Doubles, Floats]:
-    """What turns weights on standardised features into weights on raw ones; the features' limits."""
+    """What turns weights on standardised features into raw ones, and the features' limits."""
     rows = rng.integers(len(examples.features), size=20_000)
     sample = examples.features[rows[examples.stands_for.ravel()[rows] > 0]]
     least, greatest = sample.min(axis=0), sample.max(axis=0)

@@ -10,8 +10,8 @@ from typing import Final
 import numpy as np
 
 from xdcf.arrays import Array, Domains, Doubles, Mask, counts_of, owners
+from xdcf.data.singular_vectors import singular_vectors
 from xdcf.data.sparse import Sparse
-from xdcf.models.bayes.singular_vectors import singular_vectors
 from xdcf.models.ranking.shards import Shard, Shards, add_each
 
 # The largest few domains are tested, if they could stand alone. The others go with the largest.

@@ -17,8 +17,8 @@ from xdcf.models.ranking.signals.base import Factors, Signal, SignalData
 _RANKS: Final = (64, 128)  # below and above _MANY_EVENTS
 _MANY_EVENTS: Final = 300_000
 _CONFIDENCE_MASS: Final = 0.08  # the confidence times the share of all pairs that are seen
-_CONFIDENCE_RANGE: Final = (2, 50)
-_RIDGE_SHARE: Final = 0.8  # of the strength that chance alone would give a factor
+_CONFIDENCE_RANGE: Final = (2, 20)
+_RIDGE_SHARE: Final = 1.0  # of the strength that chance alone would give a factor
 _RIDGE_POWER: Final = 0.55  # of the confidence
 _ROUNDS: Final = 5
 _LATER_ROUNDS: Final = 2  # from an earlier fit's factors

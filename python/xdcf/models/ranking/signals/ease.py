@@ -57,7 +57,7 @@ def _gram(shard: Shard, head: Codes) -> tuple[Floats, int]:
 
 
 def _inverse(matrix: Floats) -> Floats:
-    """Of a positive definite matrix, by halves. NumPy's own works in doubles, at five times the cost."""
+    """Of a positive definite matrix, by halves. NumPy's own works in doubles, and is slower."""
     if len(matrix) <= 128:
         return np.linalg.inv(matrix)
     half = len(matrix) // 2
