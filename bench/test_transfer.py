@@ -1,52 +1,47 @@
-"""The transfer report finds a real link, and seldom claims one that is not there."""
+"""The transfer report finds a real link whatever the seed, and seldom one that is not there."""
 
 from collections import Counter
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import xdcf
 from bench.tasks import data
+from tests.evaluation.shop import orders
 from tests.simulate import simulate
 
 pytestmark = [pytest.mark.slow, pytest.mark.table("The transfer report")]
 
 
-@pytest.mark.parametrize("shuffled", [False, True])
-def test_douban(timed, note, shuffled):
-    frame = data("douban").drop(columns=["fold", "cold"])
-    if shuffled:
-        books = frame.user[frame.domain == "book"]
-        swaps = dict(
-            zip(books.unique(), np.random.default_rng(0).permutation(books.unique()), strict=True)
-        )
-        frame.loc[books.index, "user"] = books.map(swaps)
-    task = "douban, book users shuffled" if shuffled else "douban"
-    report = timed(
-        lambda: xdcf.transfer_report(frame, "music"), task=task, library="xdcf", rounds=1
+@pytest.mark.parametrize(("name", "target"), [("douban", "music"), ("events/sport-cloth", "cloth")])
+def test_ten_seeds_give_one_verdict(note, name, target):
+    rows = data(name).drop(columns=["fold", "cold", "test"], errors="ignore")
+    reports = [xdcf.transfer_report(rows, target, seed=seed) for seed in range(10)]
+    print(reports[0])
+    verdicts = Counter(report.verdict for report in reports)
+    note(task=f"{name}, ten seeds", library="xdcf", verdict=str(dict(verdicts)))
+    assert verdicts == {"helps": 10}
+
+
+def unrelated_ratings(seed):
+    books, music = (
+        simulate(100, 60, 0.4, seed=2 * seed + place, domains=[name])
+        for place, name in enumerate(["books", "music"])
     )
-    print(report)
-    note(verdict=report.verdict)
-    newcomers = report.table.query("group == '0' and metric == 'rmse'")
-    if shuffled:
-        assert "helps" not in set(report.table.effect)
-    else:
-        assert newcomers.effect.item() == "helps"
+    return pd.concat([books, music]), xdcf.BayesCF(sweeps=50)
 
 
-def test_unrelated_domains(note):
+def unrelated_events(seed):
+    return orders(200, related=False, seed=seed), xdcf.Ranker()
+
+
+@pytest.mark.parametrize("make", [unrelated_ratings, unrelated_events])
+def test_unrelated_domains(note, make):
     # Few folds and sweeps leave more luck in the fits, which is what could pass for a gain.
-    verdicts, options = Counter(), {"folds": 3, "model": xdcf.BayesCF(sweeps=50)}
+    verdicts = Counter()
     for seed in range(100):
-        books, music = (
-            simulate(100, 60, 0.4, seed=2 * seed + place, domains=[name])
-            for place, name in enumerate(["books", "music"])
-        )
-        verdicts[
-            xdcf.transfer_report(pd.concat([books, music]), "music", seed=seed, **options).verdict
-        ] += 1
-    note(
-        task="100 simulated pairs of unrelated domains", library="xdcf", verdict=str(dict(verdicts))
-    )
+        rows, model = make(seed)
+        verdicts[xdcf.transfer_report(rows, "music", model=model, folds=3, seed=seed).verdict] += 1
+    task = f"100 simulated pairs of {make.__name__.replace('_', ' ')}"
+    note(task=task, library="xdcf", verdict=str(dict(verdicts)))
     assert verdicts["helps"] <= 5

@@ -99,6 +99,17 @@ def test_tuning_an_own_model_on_events():
     assert vars(model) == {"skip": 50}
 
 
+def test_a_ranker_has_nothing_to_tune_unless_asked():
+    found = xdcf.tune(xdcf.Ranker(), ORDERS)
+    assert found.best_score == pytest.approx(
+        xdcf.evaluate(xdcf.Ranker().fit(PAST), FUTURE)["ndcg@10"]
+    )
+    assert "nothing to tune" in found.summary
+    space = {"signals": [["als"], ["history"]]}
+    found = xdcf.tune(xdcf.Ranker(signals=["history"]), ORDERS, space=space, trials=4)
+    assert found.best_params == {"signals": ["als"]}
+
+
 def test_what_cannot_be_measured_is_named():
     kinds = ORDERS.assign(event=np.where(ORDERS.index % 2, "buy", "view"))
     for models, data, options, message in [

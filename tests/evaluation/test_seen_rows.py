@@ -60,3 +60,6 @@ def test_training_events_do_not_pass_for_buying_again(dropped):
     past = PAST.drop(columns=dropped)
     with pytest.warns(xdcf.XdcfWarning, match="No list can be scored"):
         assert xdcf.evaluate(xdcf.Popular().fit(past), past, exclude_seen=False).isna().all()
+    with pytest.warns(xdcf.XdcfWarning, match="training rows too"):
+        found = xdcf.compare([xdcf.Popular()], past, test=past, exclude_seen=False)
+    assert found.table.ndcg.isna().all()

@@ -1,10 +1,11 @@
 """Finding the rows of one data set in another."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.arrays import Mask, Offsets, lookup
+from xdcf.arrays import Doubles, Mask, Offsets, lookup
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index, Pairs
 from xdcf.data.table import Table
@@ -44,6 +45,13 @@ def among(pairs: Pairs, others: Pairs, domain_count: int = 1) -> Mask:
     if len(other_keys) > len(keys):  # only the fewer are put into a hash table
         other_keys = other_keys[_is_in(other_keys, keys)]
     return _is_in(keys, other_keys) & (keys >= 0)
+
+
+def among_at(pairs: Pairs, times: Doubles, others: Pairs, other_times: Doubles) -> Mask:
+    """Whether each row's user, item and time share a row of ``others``."""
+    alike = among(others, pairs)
+    events = pd.MultiIndex.from_arrays([pair_keys(others.take(alike)), other_times[alike]])
+    return pd.MultiIndex.from_arrays([pair_keys(pairs), times]).isin(events)
 
 
 def _is_in(keys: Offsets, others: Offsets) -> Mask:

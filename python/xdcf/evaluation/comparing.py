@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from xdcf.data.reading.api import read_ratings_or_events
@@ -166,14 +165,16 @@ def _notes(trial: Trial, scored: bool) -> list[str]:
         notes.append(f"Only events of the kind {rules.target!r} are wanted.")
     if rules.negatives:
         notes.append(f"Each wanted item is ranked against {rules.negatives:,} random others.")
-    with_repeats = replace(trial.scoring, rules=replace(rules, exclude_seen=False))
-    every = np.count_nonzero(replace(trial, scoring=with_repeats).wanted())
+    every = rules.wanted(data, trial.scoring.in_domain(data, trial.split.in_test)).sum()
     if not every:
         notes.append(rules.why_none_wanted(data, trial.scoring.domain))
-    elif repeats := every - np.count_nonzero(trial.wanted()):
+    elif seen := every - trial.wanted().sum():
+        which = f"{seen:,} of the {every:,} wanted test rows are not counted"
         notes.append(
-            f"In {repeats:,} of the {every:,} wanted test rows the user already had the item, so "
-            f"they are not counted. If buying again counts, pass {option('exclude_seen', False)}."
+            f"{which}, since the user had the item already. If buying again counts, pass "
+            f"{option('exclude_seen', False)}."
+            if rules.exclude_seen
+            else f"{which}, since they are training rows too."
         )
     if not scored:
         warn(f"The list metrics are NaN. {notes[-1]}")

@@ -5,12 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from xdcf.arrays import Mask, Offsets, owners
 from xdcf.data.events import Events
 from xdcf.data.index import Pairs
-from xdcf.data.matching import among, pair_keys
+from xdcf.data.matching import among, among_at
 from xdcf.errors import option
 from xdcf.models.recommender import Recommender
 
@@ -77,8 +76,7 @@ class SeenRows:
         time, (places, pairs) = self.model.histories.time, self._alike
         if time is None or self.test.timestamp is None:
             return self.rated() | if_undated
-        events = pd.MultiIndex.from_arrays([pair_keys(pairs), time[places]])
-        return pd.MultiIndex.from_arrays([pair_keys(self.known), self.test.timestamp]).isin(events)
+        return among_at(self.known, self.test.timestamp, pairs, time[places])
 
     @cached_property
     def _alike(self) -> tuple[Offsets, Pairs]:

@@ -29,10 +29,11 @@ _FIRST_DATE, _LAST_DATE = 1e8, 1e11
 
 
 def holds_ratings(data: Events, domain: str | None) -> bool:
-    """Whether the rows to be tested are ratings: all of them are, or their domain has stars."""
-    if domain is None or not data.index.unrated:
+    """Whether the rows to be tested are ratings: as read, or in a domain of stars beside clicks."""
+    if domain is None or not data.index.unrated or data.rating is None:
         return isinstance(data, Ratings) and data.has_scale
-    return bool(data.index.rated[data.index.domain_code(domain)])
+    ratings = data.rating[data.domain == data.index.domain_code(domain)]
+    return bool(np.isnan(ratings).sum() < len(ratings) / 2)
 
 
 def are_dated_events(data: Events, domain: str | None) -> bool:

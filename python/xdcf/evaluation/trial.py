@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from xdcf.arrays import Array, Doubles, Mask
 from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
-from xdcf.data.matching import among, pair_keys, recoded
+from xdcf.data.matching import among, among_at, pair_keys, recoded
 from xdcf.data.split import Split, unit_of
 from xdcf.errors import DataError, SettingError, UnsupportedError
 from xdcf.evaluation.list_metrics import LIST_METRICS
@@ -42,7 +42,7 @@ class Scoring:
 
     metrics: tuple[str, ...]
     domain: str | None = None
-    rules: ListRules = ListRules()  # noqa: RUF009
+    rules: ListRules = field(default_factory=ListRules)
 
     @classmethod
     def of(
@@ -126,7 +126,7 @@ class Trial:
 
     split: Split
     scoring: Scoring
-    side: SideData = SideData()  # noqa: RUF009
+    side: SideData = field(default_factory=SideData)
 
     def run(self, model: Compared, run: int, threads: int) -> Outcome:
         """Fit a copy of the model with the seed of this run, and measure it."""
@@ -180,13 +180,17 @@ class Trial:
         """The test rows that lists should hold. They are the same for every model."""
         data, rules = self.split.ratings, self.scoring.rules
         wanted = rules.wanted(data, self.scoring.in_domain(data, self.split.in_test))
+        past = self.split.in_train & rules.of_target(data)
+        pairs, seen = data.pairs.take(wanted), data.pairs.take(past)
         if rules.exclude_seen:
-            seen = data.pairs.take(self.split.in_train & rules.of_target(data))
             if (more := self.side.cut_by(self.split.cut).interactions) is not None:
-                seen = seen.followed_by(
-                    recoded(more.to_table(), data.index).take(rules.of_target(more))
-                )
-            wanted[wanted] = ~among(data.pairs.take(wanted), seen)
+                also = recoded(more.to_table(), data.index)
+                seen = seen.followed_by(also.take(rules.of_target(more)))
+            wanted[wanted] = ~among(pairs, seen)
+        elif data.timestamp is not None:  # a repeat counts, but a training row itself does not
+            wanted[wanted] = ~among_at(pairs, data.timestamp[wanted], seen, data.timestamp[past])
+        elif among(pairs, seen).all():
+            wanted[:] = False
         return wanted
 
     def known_counts(self) -> Array:

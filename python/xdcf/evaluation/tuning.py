@@ -38,6 +38,11 @@ class Tuning:
 
     @property
     def summary(self) -> str:
+        if not self.best_params:
+            return (
+                f"Best of 1 trial: validation {self.metric} {self.best_score:.4f}. "
+                "The model has nothing to tune."
+            )
         start = self.table.set_index("trial")[self.metric][0]
         settings = ", ".join(
             f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
@@ -102,7 +107,9 @@ def tune(
     Rule(int, high=2**32 - 1).check("seed", seed)
     model, data = checked(model), read_ratings_or_events(ratings)
     ranges = search_space(model, space)
-    if not ranges:
+    if not ranges and _tunes_itself(model):
+        trials = 1
+    elif not ranges:
         raise SettingError(
             f"{name_of(model)} has no setting left to search. "
             + advice("Name some with space=.", "Only those at their defaults are searched.")
@@ -178,6 +185,10 @@ def search_space(model: Compared, space: Mapping[str, Any] | None) -> dict[str, 
             kind: Any = IntDistribution if whole else FloatDistribution
             ranges[name] = kind(min(values), max(values), log=min(values) > 0)
     return ranges
+
+
+def _tunes_itself(model: Compared) -> bool:
+    return not isinstance(model, OwnModel) and not any(r.search for r in model.rules().values())
 
 
 def _search(

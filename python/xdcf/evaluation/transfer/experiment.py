@@ -15,7 +15,7 @@ from xdcf.data.reading.api import read, read_ratings_or_events
 from xdcf.data.reading.source import as_sources
 from xdcf.errors import DataError, SettingError, advice, option
 from xdcf.evaluation.evidence import calibration_of, losses_of
-from xdcf.evaluation.list_scoring import ListRules
+from xdcf.evaluation.list_scoring import ListRules, has_rating
 from xdcf.evaluation.models_compared import Compared, checked, name_of
 from xdcf.evaluation.own_model import OwnModel
 from xdcf.evaluation.pool import pool
@@ -26,6 +26,7 @@ from xdcf.evaluation.transfer.examples import drawn_users, example_lists, exampl
 from xdcf.evaluation.transfer.result import TransferReport
 from xdcf.evaluation.transfer.sources import (
     Source,
+    in_domains,
     inside_sources,
     outside_source,
     overlap_of,
@@ -88,7 +89,7 @@ def transfer_report(
         target: The domain that should gain.
         source: Ratings that share nothing with the target, for the model's own ``source``.
         model: One of xdcf's, or your own as in ``compare``. By default ``BayesCF`` if the target
-            has ratings, and else ``Ranker``.
+            is ratings, and else ``Ranker``.
         k: The length of a list.
         exclude_seen: With False, lists may hold what the user has, and buying again counts.
         interactions: As in ``fit``. Each arm gets those of its domains, cut as its rows are. With
@@ -128,7 +129,7 @@ def transfer_report(
     arms = [(0, Arm.ALONE)]
     arms += [(at, arm) for at in range(len(plan.sources)) for arm in (Arm.TOGETHER, Arm.CONTROL)]
     fits: dict[tuple[int, Arm], list[_Fit]] = {arm: [] for arm in arms}
-    small = np.count_nonzero(data.domain == data.index.domain_code(target)) < _SMALL_TARGET
+    small = np.count_nonzero(in_domains(data, (target,))) < _SMALL_TARGET
     stages = [folds] if folds else [MOST_FOLDS] if small else [_FIRST_FOLDS, MOST_FOLDS]
     count = len(arms) * stages[0]
     with pool(_run, plan, fits=count, rows=len(data) * count, jobs=jobs, client=client) as runner:
@@ -198,7 +199,8 @@ def _plan(
             f"takes {_FEWEST_USERS}. For domains that share nothing, pass the other one as "
             f"{option('source')}, or read them with {option('shared', 'none')}."
         )
-    metrics = ["rmse"] * (model.abilities.predicts and holds_ratings(data, target))
+    rated = bool(has_rating(data)[in_domains(data, (target,))].any())
+    metrics = ["rmse"] * (model.abilities.predicts and rated)
     metrics += ["ndcg"] * (model.abilities.recommends or not metrics)
     scoring = Scoring.of([model], data, metrics, target, rules)
     splits = thinned(data, target, tested, are_dated_events(data, target), seed)

@@ -111,7 +111,8 @@ def _claim(evidence: Evidence, metric: str, claims: int, seed: int) -> dict[str,
         "percent_high": gain.high * percent,
         "p": p,
         "effect": (HELPS if gain.value > 0 else HURTS) if p < LEVEL else NO_EFFECT,
-        "ceiling": min(gain.high, over_control.high) * percent,  # of the gain due to the link
+        # The most that the link could be worth: a clear gain may be the control's too.
+        "ceiling": (min(gain.high, over_control.high) if gain.low > 0 else gain.high) * percent,
         "error": gain.error * percent,
     }
 

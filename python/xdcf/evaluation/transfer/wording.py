@@ -53,7 +53,11 @@ class Wording:
             for row in groups[groups["effect"] != NO_EFFECT].itertuples()
         ]
         finding = f"adding {source} {answer.finding}"
-        facts = f"They are {'; '.join([*clear, overall])}."
+        if answer.percent_low > 0 or answer.percent_high < 0 or not clear:
+            facts = f"They are {'; '.join([*clear, overall])}."
+        else:
+            facts = f"They are {'; '.join(clear)}."
+            facts += " Other users see no clear change." * (len(clear) < len(groups))
         if answer.finding == HELPS:
             advice = "Fit together."
         elif answer.finding == HURTS:
