@@ -13,8 +13,9 @@ from tests.evaluation.own_models import UserMean
 from tests.evaluation.test_split import WAYS, frames, keys, seeds
 from tests.simulate import simulate
 from xdcf.evaluation.models_compared import checked
+from xdcf.evaluation.scoring import Scoring
 from xdcf.evaluation.side_data import SideData
-from xdcf.evaluation.trial import Scoring, Trial
+from xdcf.evaluation.trial import Trial
 
 ways = st.sampled_from(list(WAYS))
 

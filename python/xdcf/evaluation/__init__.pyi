@@ -1,9 +1,9 @@
 from .comparing import compare as compare
 from .comparison import Comparison as Comparison
-from .scoring import calibration_table as calibration_table
-from .scoring import evaluate as evaluate
-from .scoring import score_lists as score_lists
-from .scoring import score_rows as score_rows
+from .evaluating import calibration_table as calibration_table
+from .evaluating import evaluate as evaluate
+from .evaluating import score_lists as score_lists
+from .evaluating import score_rows as score_rows
 from .text import text_scores as text_scores
 from .transfer.experiment import transfer_report as transfer_report
 from .transfer.result import TransferReport as TransferReport

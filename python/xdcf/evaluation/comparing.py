@@ -13,6 +13,7 @@ from xdcf.evaluation.list_scoring import ListRules, lengths_of
 from xdcf.evaluation.models_compared import Compared, named, ranker_of, with_baselines
 from xdcf.evaluation.own_model import OwnModel
 from xdcf.evaluation.pool import pool
+from xdcf.evaluation.scoring import Scoring
 from xdcf.evaluation.side_data import SideData
 from xdcf.evaluation.source_leaks import without_test_rows
 from xdcf.evaluation.splitting import (
@@ -24,7 +25,7 @@ from xdcf.evaluation.splitting import (
     moment_of,
     splits_by,
 )
-from xdcf.evaluation.trial import Outcome, Scoring, Trial
+from xdcf.evaluation.trial import Outcome, Trial
 from xdcf.evaluation.tuning import best_settings
 from xdcf.models.ranking.query import Order
 from xdcf.models.settings import Rule

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from xdcf.evaluation.evidence import GROUPS, Evidence, calibration_of, losses_of
-from xdcf.evaluation.trial import Outcome, sign_of
+from xdcf.evaluation.scoring import sign_of
+from xdcf.evaluation.trial import Outcome
 from xdcf.evaluation.uncertainty import LEVEL, holm, mean_interval
 from xdcf.report.comparison import comparison_page
 from xdcf.report.page import Displayable, Page, format_intervals, format_p

@@ -16,9 +16,10 @@ from xdcf.evaluation.list_scoring import ListRules
 from xdcf.evaluation.models_compared import Compared, checked, name_of
 from xdcf.evaluation.own_model import OwnModel
 from xdcf.evaluation.pool import pool
+from xdcf.evaluation.scoring import Scoring, sign_of
 from xdcf.evaluation.side_data import SideData
 from xdcf.evaluation.splitting import Way, are_dated_events, holds_ratings, splits_by
-from xdcf.evaluation.trial import Scoring, Trial, sign_of
+from xdcf.evaluation.trial import Trial
 from xdcf.models.settings import Rule
 from xdcf.runtime import progress
 

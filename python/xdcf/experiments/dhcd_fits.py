@@ -9,7 +9,8 @@ import pandas as pd
 from xdcf import models
 from xdcf.data.split import Split
 from xdcf.evaluation.list_scoring import ListRules
-from xdcf.evaluation.trial import Outcome, Scoring, Trial
+from xdcf.evaluation.scoring import Scoring
+from xdcf.evaluation.trial import Outcome, Trial
 from xdcf.experiments.study import frame_of
 from xdcf.models.neural.model import NeuralModel
 from xdcf.models.neural.text_model import TextModel

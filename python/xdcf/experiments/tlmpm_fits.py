@@ -11,7 +11,8 @@ from xdcf import models
 from xdcf.data import split as splits
 from xdcf.data.ratings import Ratings
 from xdcf.data.split import Split
-from xdcf.evaluation.trial import Outcome, Scoring, Trial
+from xdcf.evaluation.scoring import Scoring
+from xdcf.evaluation.trial import Outcome, Trial
 from xdcf.evaluation.tuning import best_settings
 from xdcf.experiments.study import Study, frame_of, outcome_of
 from xdcf.experiments.tlmpm_data import given_split

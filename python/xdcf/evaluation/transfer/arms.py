@@ -28,24 +28,19 @@ def arm_of(
 ) -> tuple[Compared, Events, SideData]:
     """The model, its training rows and its side data. ``side`` has been cut."""
     domains = (target, *(() if arm == Arm.ALONE else source.domains))
-    side = SideData(
-        None if side.interactions is None else _selected(side.interactions, domains),
-        _described_in(side.item_features, domains),
-        _described_in(side.user_features, domains),
-    )
-    train, more = _selected(train, domains) or train, side.interactions
+    train, more = _selected(train, domains), side.interactions
+    if more is not None:
+        more = _selected(more, domains) if in_domains(more, domains).any() else None
     if source.outside is not None:
-        if arm == Arm.ALONE:
-            return _without_source(model), train, side
-        outside = _shuffled_ratings(source.outside, seed) if arm == Arm.CONTROL else source.outside
-        return model.clone().set_params(source=outside), train, side
-    if arm == Arm.ALONE and not source.domains:
-        more = None
-    if arm == Arm.CONTROL:
+        model = _with_outside(model, source.outside, arm, seed)
+    elif arm == Arm.CONTROL:
         train = unlinked(train, in_domains(train, source.domains), seed)
         if more is not None:
             more = unlinked(more, in_domains(more, source.domains or domains), seed)
-    return model, train, replace(side, interactions=more)
+    elif arm == Arm.ALONE and not source.domains:  # the interactions are the source
+        more = None
+    features = (_described_in(each, domains) for each in (side.item_features, side.user_features))
+    return model, train, SideData(more, *features)
 
 
 def unlinked(data: Events, rows: Mask, seed: int) -> Events:
@@ -80,9 +75,7 @@ def _described_in(features: Features | None, domains: tuple[str, ...]) -> Featur
     return kept if len(rows) else None
 
 
-def _selected(events: Events, domains: tuple[str, ...]) -> Events | None:
-    if not in_domains(events, domains).any():
-        return None
+def _selected(events: Events, domains: tuple[str, ...]) -> Events:
     return events.select([name for name in domains if name in events.domains])
 
 
@@ -97,7 +90,10 @@ def _shuffled_ratings(data: Events, seed: int, rows: Mask | None = None) -> Even
     return replace(data, rating=rating)
 
 
-def _without_source(model: Compared) -> Compared:
+def _with_outside(model: Compared, outside: Events, arm: Arm, seed: int) -> Compared:
+    if arm != Arm.ALONE:
+        outside = _shuffled_ratings(outside, seed) if arm == Arm.CONTROL else outside
+        return model.clone().set_params(source=outside)
     settings = model.get_params()
     del settings["source"]
     return (models.CFMPM if isinstance(model, models.TLMPM) else type(model))(**settings)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from xdcf.evaluation.list_scoring import ListRules, has_rating
 from xdcf.evaluation.models_compared import Compared, checked, name_of
 from xdcf.evaluation.own_model import OwnModel
 from xdcf.evaluation.pool import pool
+from xdcf.evaluation.scoring import Scoring
 from xdcf.evaluation.side_data import SideData
 from xdcf.evaluation.splitting import are_dated_events, holds_ratings, moment_of
 from xdcf.evaluation.transfer.arms import Arm, arm_of
@@ -34,7 +35,7 @@ from xdcf.evaluation.transfer.sources import (
 )
 from xdcf.evaluation.transfer.thinning import MOST_FOLDS, thinned
 from xdcf.evaluation.transfer.verdict import is_settled, judged
-from xdcf.evaluation.trial import Outcome, Scoring, Trial
+from xdcf.evaluation.trial import Outcome, Trial
 from xdcf.models.base import Model
 from xdcf.models.settings import Rule
 from xdcf.runtime import progress
@@ -60,6 +61,11 @@ class _Fit(NamedTuple):
     outcome: Outcome
     correlation: pd.DataFrame | None
     lists: pd.DataFrame | None
+
+
+# The fit of each fold, by the source's place and the arm. One fit alone serves every source.
+_Fits: TypeAlias = dict[tuple[int, Arm], list[_Fit]]
+_ALONE: Final = (0, Arm.ALONE)
 
 
 def transfer_report(
@@ -116,28 +122,20 @@ def transfer_report(
     else:
         data = data.select([target])
         every = [outside_source(data, _outside(model, source))]
-    plan = _plan(
-        data,
-        target,
-        model,
-        worth_testing(every, data),
-        side,
-        ListRules((k,), exclude_seen=exclude_seen),
-        seed,
-    )
+    rules = ListRules((k,), exclude_seen=exclude_seen)
+    plan = _plan(data, target, model, worth_testing(every, data), side, rules, seed)
 
-    arms = [(0, Arm.ALONE)]
-    arms += [(at, arm) for at in range(len(plan.sources)) for arm in (Arm.TOGETHER, Arm.CONTROL)]
-    fits: dict[tuple[int, Arm], list[_Fit]] = {arm: [] for arm in arms}
     small = np.count_nonzero(in_domains(data, (target,))) < _SMALL_TARGET
     stages = [folds] if folds else [MOST_FOLDS] if small else [_FIRST_FOLDS, MOST_FOLDS]
-    count = len(arms) * stages[0]
+    fits: _Fits = {_ALONE: []}
+    fits |= {(at, arm): [] for at in range(len(plan.sources)) for arm in Arm if arm != Arm.ALONE}
+    count = len(fits) * stages[0]
     with pool(_run, plan, fits=count, rows=len(data) * count, jobs=jobs, client=client) as runner:
         for stage in stages:
-            tasks = [(*arm, fold) for arm in arms for fold in range(len(fits[arm]), stage)]
+            tasks = [(*key, fold) for key in fits for fold in range(len(fits[key]), stage)]
             done = progress(runner(tasks), "Testing transfer", len(tasks))
-            for fit, task in zip(done, tasks, strict=True):
-                fits[task[:2]].append(fit)
+            for fit, (at, arm, _) in zip(done, tasks, strict=True):
+                fits[at, arm].append(fit)
             report = _report(plan, fits, overlap_of(every, "ratings" if rated else "events"))
             if is_settled(report.answers):
                 break
@@ -199,9 +197,10 @@ def _plan(
             f"takes {_FEWEST_USERS}. For domains that share nothing, pass the other one as "
             f"{option('source')}, or read them with {option('shared', 'none')}."
         )
-    rated = bool(has_rating(data)[in_domains(data, (target,))].any())
-    metrics = ["rmse"] * (model.abilities.predicts and rated)
-    metrics += ["ndcg"] * (model.abilities.recommends or not metrics)
+    rates = model.abilities.predicts and has_rating(data)[in_domains(data, (target,))].any()
+    metrics = (
+        ["ndcg"] if not rates else ["rmse", "ndcg"] if model.abilities.recommends else ["rmse"]
+    )
     scoring = Scoring.of([model], data, metrics, target, rules)
     splits = thinned(data, target, tested, are_dated_events(data, target), seed)
     if not splits[0].in_test.any():
@@ -228,19 +227,17 @@ def _run(plan: _Plan, task: tuple[int, Arm, int], threads: int) -> _Fit:
     )
 
 
-def _report(
-    plan: _Plan, fits: dict[tuple[int, Arm], list[_Fit]], overlap: pd.DataFrame
-) -> TransferReport:
+def _report(plan: _Plan, fits: _Fits, overlap: pd.DataFrame) -> TransferReport:
     outcomes = {key: [fit.outcome for fit in each] for key, each in fits.items()}
     table, answers = judged(
         {
-            source.name: [outcomes[at * (arm != Arm.ALONE), arm] for arm in Arm]
+            source.name: [outcomes[_ALONE if arm == Arm.ALONE else (at, arm)] for arm in Arm]
             for at, source in enumerate(plan.sources)
         },
         {source.name: source.members for source in plan.sources},
         plan.seed,
     )
-    shown = {"alone": (0, Arm.ALONE), "together": (len(plan.sources) - 1, Arm.TOGETHER)}
+    shown = {"alone": _ALONE, "together": (len(plan.sources) - 1, Arm.TOGETHER)}
     learned = [fit.correlation for fit in fits[shown["together"]] if fit.correlation is not None]
     first, diagnosed = plan.folds[0], {name: outcomes[key] for name, key in shown.items()}
     return TransferReport(

@@ -9,8 +9,9 @@ import pandas as pd
 from xdcf.arrays import Mask
 from xdcf.errors import DataError
 from xdcf.evaluation.evidence import GROUPS, Evidence
+from xdcf.evaluation.scoring import sign_of
 from xdcf.evaluation.transfer.arms import Arm
-from xdcf.evaluation.trial import Outcome, sign_of
+from xdcf.evaluation.trial import Outcome
 from xdcf.evaluation.uncertainty import LEVEL, Estimate
 
 HELPS: Final = "helps"
