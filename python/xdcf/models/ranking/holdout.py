@@ -158,7 +158,7 @@ class Holdout:
     ) -> tuple[Array, Mask]:
         """The domain that each user is made new to, or -1, and the events hidden for that."""
         new_domain = np.full(events.user_count, -1, np.int16)
-        if not np.ptp(self.domains[events.item]):
+        if not len(events) or not np.ptp(self.domains[events.item]):
             return new_domain, np.zeros(len(events), bool)
         domain = self.domains[events.item]
         # One of each user's events at random picks the domain.

@@ -1,7 +1,8 @@
 """What a signal is fitted on, and what it leaves behind."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Final, Self
 
 import numpy as np
@@ -135,7 +136,7 @@ class Selection:
         starts, columns, values = arrays
         return Sparse(starts, columns, len(self.column_weights), values)
 
-    def of_sum(self, *tables: Sparse) -> Sparse:
+    def of_sum(self, *tables: Sparse, threads: int) -> Sparse:
         """The strongest entries of the sum of tables whose columns have been weighted already."""
         rows, parts = len(self.most), [table.arrays for table in tables]
         stacked = Sparse(
@@ -147,16 +148,17 @@ class Selection:
         picks = np.arange(len(stacked), dtype=np.int32).reshape(-1, rows).T.ravel()
         each = Sparse(np.arange(rows + 1) * len(tables), picks, len(stacked))
         plain = replace(self, column_weights=np.ones_like(self.column_weights), budget=2**40)
-        return plain.of_product(each, stacked, 1)
+        return plain.of_product(each, stacked, threads)
 
 
 def summed_links(
-    data: SignalData, selection: Selection, find: object, *arguments: object
+    data: SignalData, selection: Selection, find: Callable[..., Sparse], *arguments: object
 ) -> Sparse:
     """The links that ``find(shard, selection, *arguments)`` gives, over all shards."""
     wide = selection.for_shards(len(data.shards))
-    links = data.shards.total(find, wide, *arguments, add=wide.of_sum)  # type: ignore[arg-type]
-    return links if wide is selection else selection.of_sum(links)
+    add = partial(wide.of_sum, threads=data.threads)
+    links = data.shards.total(find, wide, *arguments, add=add)
+    return links if wide is selection else selection.of_sum(links, threads=data.threads)
 
 
 def normalised(links: Sparse, row_weights: Array | None = None) -> Sparse:
