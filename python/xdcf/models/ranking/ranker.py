@@ -1,14 +1,18 @@
 """The model for purchases and clicks."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Final, Literal, Self
 
 from xdcf.data.index import Index
+from xdcf.data.reading.api import read_events
 from xdcf.errors import SettingError, column_option, option
 from xdcf.models.abilities import Abilities
 from xdcf.models.learned import Learned
-from xdcf.models.ranking.ranking import Ranking
+from xdcf.models.ranking.fitting import Recipe
+from xdcf.models.ranking.ranking import Ranking, item_domains
 from xdcf.models.ranking.signals import SIGNALS
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import setting
@@ -16,6 +20,7 @@ from xdcf.models.state.deferred import ready
 from xdcf.models.state.evidence import Evidence
 from xdcf.models.state.fitted import Fitted
 from xdcf.models.training import Training
+from xdcf.runtime import usable_cores
 
 _BLENDS: Final = {
     "time": "Their blend was learned on the latest stretch of time.",
@@ -49,6 +54,80 @@ class Ranker(Recommender[Learned]):
 
     abilities = Abilities(fits_events=True)
 
+    def fit(  # type: ignore[override]
+        self,
+        events: Any,
+        *,
+        item_features: Any = None,
+        user_features: Any = None,
+        interactions: Any = None,
+        client: Any = None,
+        keep_users: bool | None = None,
+        **options: Any,
+    ) -> Self:
+        """Learn from the events, and return the model. A failed fit leaves it as it was.
+
+        Args:
+            events: Anything that ``read_events`` takes. With a ``client``, files that every worker
+                can open, such as a folder of Parquet parts.
+            item_features: A table by item of text, tags, categories, numbers or embeddings. It may
+                hold new items.
+            user_features: The same by user.
+            interactions: More events, in one source or a list of them.
+            client: A ``dask.distributed.Client``, whose workers read the events and share the fit.
+            keep_users: Whether a fit on a cluster gathers the users' events into the model. By
+                default it does if they take under a quarter of the smallest machine's memory.
+                Without them, the model holds the items' side alone and serves ``history=``.
+            **options: Those of ``read_events``, such as ``shared`` or the names of columns.
+        """
+        sides = {"item_features": item_features, "user_features": user_features}
+        sides["interactions"] = interactions
+        if client is None:
+            if keep_users is not None:
+                raise SettingError(f"{option('keep_users')} applies only to a fit on a cluster.")
+            return super().fit(read_events(events, **options) if options else events, **sides)
+
+        from xdcf.models.ranking.cluster.events import ClusterEvents
+
+        self.check_settings()
+        data = ClusterEvents.read(
+            client, events, options, target=self.target, threads=self.threads, **sides
+        )
+        evidence = data.outline.evidence
+        self._require_times(evidence)
+        threads = self.threads or usable_cores()  # a LocalCluster sets OMP_NUM_THREADS=1 here too
+        recipe = Recipe(
+            evidence.target, self.holdout, self._signal_names, evidence.items, self.seed, threads
+        )
+        with self._within_memory():
+            ranking = recipe.fit(data.shards, item_domains(data.outline.index))
+            index, evidence, notes = data.kept(keep_users)
+        return self._adopt(index, evidence, ranking, *notes)
+
+    def write_lists(
+        self,
+        folder: str | os.PathLike[str],
+        k: int = 10,
+        *,
+        client: Any,
+        history: Any = None,
+        **options: Any,
+    ) -> int:
+        """Have a cluster's workers write every user's list as Parquet. Gives the number of users.
+
+        Args:
+            folder: One that all workers can write: new, empty, or of earlier lists, which go.
+            k: The length of each list.
+            client: A ``dask.distributed.Client``.
+            history: Files of events, which the workers read. The lists are then for their users,
+                as in ``recommend``. A model that holds the items' side alone needs them.
+            **options: As in ``recommend``: ``domain``, ``allow``, ``deny``, ``exclude_seen``,
+                ``reasons``, ``columns`` and ``max_per``.
+        """
+        from xdcf.models.ranking.cluster.lists import write_lists
+
+        return write_lists(self, Path(folder), client, history, {"k": k, **options})
+
     def _fit(self, train: Training) -> Learned:
         """Ratings teach it nothing apart from its ranking."""
         return Learned()
@@ -81,12 +160,15 @@ class Ranker(Recommender[Learned]):
         return self
 
     def _fit_ranking(self, fitted: Fitted[Learned], cut: str, threads: int) -> Any:
-        if self.holdout == "time" and fitted.evidence.get(threads).now is None:
+        self._require_times(fitted.evidence.get(threads))
+        return super()._fit_ranking(fitted, cut, threads)
+
+    def _require_times(self, evidence: Evidence) -> None:
+        if self.holdout == "time" and evidence.now is None:
             raise SettingError(
                 f"{option('holdout', 'time')} needs the times of the events, and these have no "
                 f"timestamp column. Name one with {column_option('timestamp')}, or leave it out."
             )
-        return super()._fit_ranking(fitted, cut, threads)
 
 
 def _choices(ranking: Ranking) -> str:

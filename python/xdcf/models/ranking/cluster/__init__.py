@@ -1,0 +1,1 @@
+"""One Ranker fitted across a Dask cluster. Importing its modules needs the extra [dask]."""

@@ -1,0 +1,201 @@
+"""The events of a fit as shards on the workers, and what the model keeps of them."""
+
+from dataclasses import dataclass, field, fields, replace
+from functools import reduce
+from typing import Any, Final, Self
+
+import numpy as np
+import pyarrow as pa
+
+from xdcf.arrays import starts_of
+from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.data.events import Events
+from xdcf.data.ids import Entities, concatenate
+from xdcf.data.index import Index
+from xdcf.data.reading.prepare import Policy
+from xdcf.data.reading.side_tables import Features, read_features
+from xdcf.data.reading.source import as_sources
+from xdcf.data.sparse import Sparse
+from xdcf.data.table import Table
+from xdcf.data.widening import widen
+from xdcf.errors import DataError, column_option, option
+from xdcf.memory import free_memory, require_memory
+from xdcf.models.ranking.cluster.outline import Outline
+from xdcf.models.ranking.cluster.parcel import Parcel
+from xdcf.models.ranking.cluster.reading import read_shuffled
+from xdcf.models.ranking.cluster.workers import ClusterShards, Workers
+from xdcf.models.ranking.histories import UNDATED, Histories
+from xdcf.models.ranking.shards import Shard, add_each
+from xdcf.models.state.evidence import Evidence, Guests, histories_of
+from xdcf.models.state.inputs import described, feature_rows
+
+# The users' rows fit a machine if they take this share of its memory. Joining them takes three
+# copies, and a worker that writes lists must hold the model too.
+_KEPT_SHARE: Final = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class NamedShard(Shard):
+    """A shard that knows its users' IDs, which no other process does."""
+
+    users: Entities = field(kw_only=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self).copy()  # Dask may spill it while a task adds a cached matrix
+
+
+@dataclass(frozen=True)
+class ClusterEvents:
+    shards: ClusterShards[Any]  # of NamedShard
+    outline: Outline
+    profiles: tuple[Features, Catalogue] | None  # the users' features, and each row encoded
+    user_count: int
+    size: int  # of the users' IDs and events, in bytes
+
+    @classmethod
+    def read(
+        cls,
+        client: Any,
+        source: Any,
+        options: dict[str, Any],
+        *,
+        target: str | None,
+        threads: int | None,
+        item_features: Any,
+        user_features: Any,
+        interactions: Any,
+    ) -> Self:
+        """``options`` are those of ``read_events``, and the rest are the model's and its fit's."""
+        workers = Workers.of(client)
+        policy = Policy(*(options.pop(name, None) for name in ("scale", "like", "shared")))
+        sources = as_sources(source, **options)
+        if interactions is not None:
+            sources += [replace(each, rating=False) for each in as_sources(interactions)]
+        profiles = None
+        if user_features is not None:
+            features = read_features(user_features, "user")
+            encoded = Catalogue.of("user", features.columns, np.arange(len(features.ids)))
+            profiles = features._replace(columns=pa.table({})), encoded
+
+        shuffled = read_shuffled(workers, sources, options, policy)
+        outline = Outline.of(shuffled, policy.shared or "users", target, item_features)
+        shards = shuffled.tables.map(
+            _shard,
+            outline.index,
+            replace(outline.evidence, items=None),
+            profiles and (profiles[0], profiles[1].terms),
+            threads or workers.threads,
+        )
+        del shuffled  # so that the workers free it
+        user_count, profiled, size = shards.total(_sizes, add=add_each)
+        if not user_count:
+            raise DataError(f"No row has a user. Name another column with {column_option('user')}.")
+        if profiles and not profiled:
+            raise DataError(
+                f"{option('user_features')} describes no user that has an event, so nothing can be "
+                f"learned from it. Its IDs look like {profiles[0].ids.names[0].as_py()!r}."
+            )
+        return cls(shards, outline, profiles, user_count, size)
+
+    def kept(self, keep_users: bool | None) -> tuple[Index, Evidence, tuple[str, ...]]:
+        """The model's index and evidence, with the users if they fit one machine, and its notes."""
+        outline, workers = self.outline, self.shards.workers
+        notes = (
+            f"Fitted on {outline.event_count:,} events of {self.user_count:,} users, in "
+            f"{len(self.shards):,} shard(s) on {len(workers):,} worker(s).",
+            *outline.notes,
+        )
+        room = _KEPT_SHARE * min(workers.memory, free_memory())
+        if keep_users or (keep_users is None and self.size <= room):
+            require_memory(
+                3 * self.size, "Keeping the users", f"Pass {option('keep_users', False)}."
+            )
+            return *self._gathered(), notes
+        cause = (
+            f"The users' events take {self.size / 1e6:,.0f} MB, and the smallest machine has room "
+            f"for {room / 1e6:,.0f} MB, so the"
+        )
+        note = (
+            f"{cause if keep_users is None else 'The'} model holds the items' side alone. Give it "
+            f"a user's events with {option('history')}."
+        )
+        nobody = self.profiles and self.profiles[1].renumbered(np.zeros(0, np.int32))
+        evidence = replace(outline.evidence, users=nobody, items_only=True)
+        return outline.index, evidence, (*notes, note)
+
+    def _gathered(self) -> tuple[Index, Evidence]:
+        index = self.outline.index
+        sides, parts, guests = zip(*self.shards.each(_rows), strict=True)
+        users, codes = Entities.encode(
+            concatenate([side.column() for side in sides]),
+            np.concatenate([side.home for side in sides]),
+            len(index.domains),
+            index.users.shared,
+        )
+        index, catalogue = replace(index, users=replace(users, id_type=index.users.id_type)), None
+        if self.profiles is not None:
+            features, encoded = self.profiles
+            index, moved, *_ = widen(index, described({"user": features}))
+            codes, catalogue = (
+                moved[codes],
+                encoded.renumbered(feature_rows(index, "user", features)),
+            )
+        places = np.full(len(index.users), -1)
+        places[codes] = np.arange(len(codes))
+        some = [each for each in guests if each is not None]
+        return index, replace(
+            self.outline.evidence,
+            histories=_stacked(parts).renumbered(places),
+            guests=reduce(Guests.followed_by, some) if some else None,
+            users=catalogue,
+        )
+
+
+def _shard(
+    numbered: tuple[int, Table],
+    index: Index,
+    evidence: Evidence,
+    profiles: tuple[Features, Sparse] | None,
+    threads: int,
+) -> NamedShard:
+    number, table = numbered
+    domain = np.zeros(len(table), np.int16)
+    if table.domain is not None:
+        domain = table.domain.places_in(index.domains, np.int16)
+    users, user = Entities.encode(table.user, domain, len(index.domains), index.users.shared)
+    events = Events(
+        index.with_users(users),
+        user,
+        index.items.find(table.item, domain, "item"),
+        domain,
+        table.rating,
+        table.timestamp,
+        kind=None if table.kind is None else table.kind.places_in(evidence.kinds, np.uint8),
+        quantity=table.quantity,
+    )
+    histories = histories_of(events, len(users), threads)
+    # Every shard has times, or none.
+    if evidence.now is None:
+        histories = replace(histories, time=None)
+    elif histories.time is None:
+        histories = replace(histories, time=np.full(len(histories), UNDATED))
+    terms = profiles and profiles[1].rows(feature_rows(events.index, "user", profiles[0]))
+    guests = evidence.with_guests_and_time(events, threads).guests
+    return NamedShard(histories, len(index.items), threads, number, terms, guests, users=users)
+
+
+def _rows(shard: NamedShard) -> tuple[Entities, Histories, Any]:
+    return shard.users, shard.histories, shard.guests
+
+
+def _sizes(shard: NamedShard) -> tuple[Any, ...]:
+    """Its users, the terms of their profiles, and the bytes of its rows."""
+    terms = 0 if shard.profiles is None else len(shard.profiles.columns)
+    return len(shard.users), terms, Parcel(_rows(shard)).size
+
+
+def _stacked(parts: tuple[Histories, ...]) -> Histories:
+    """The users of all parts, one after another."""
+    columns = ([getattr(part, each.name) for part in parts] for each in fields(Histories)[1:])
+    joined: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
+    return Histories(starts_of(np.concatenate([part.counts() for part in parts])), *joined)

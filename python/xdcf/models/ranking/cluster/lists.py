@@ -1,0 +1,108 @@
+"""Lists that the workers make and write, each its own Parquet files."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from itertools import chain
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from xdcf.atomic_write import replacing
+from xdcf.data.ids import GUEST
+from xdcf.data.reading.side_tables import read_id_table
+from xdcf.data.reading.source import as_sources
+from xdcf.data.table import Table
+from xdcf.errors import SettingError
+from xdcf.file_kinds import kind_of
+from xdcf.models.ranking.cluster.reading import read_shuffled
+from xdcf.models.ranking.cluster.workers import Workers
+from xdcf.models.ranking.query import Query
+
+# A file of lists for the model's own users has at most this many.
+_USERS_A_FILE: Final = 1_000_000
+
+
+def write_lists(
+    model: Any, folder: Path, client: Any, history: Any, options: dict[str, Any]
+) -> int:
+    """As ``Ranker.write_lists``."""
+    workers = Workers.of(client)
+    model = copy(model)
+    model.threads = model.threads or workers.threads
+    with _draft_of(folder) as draft:
+        if history is not None:
+            options = _with_tables_read(model, options)
+            tables = read_shuffled(workers, as_sources(history), {}, None).tables
+            return tables.total(_write_histories, model, options, draft)
+        query = model.query(**options)
+        query.report()
+        count = max(len(workers), -(-len(query.users) // _USERS_A_FILE))
+        return workers.spread(range(count)).total(_write_users, count, model, query, draft)
+
+
+def _with_tables_read(model: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The options, checked here and with their files read, which the workers may not see."""
+    tables = {
+        x: read_id_table(options[x], "item")
+        for x in ("allow", "deny")
+        if options.get(x) is not None
+    }
+    model.query([], **options | tables).report()
+    return options | tables
+
+
+def _write_users(number: int, count: int, model: Any, query: Query, folder: Path) -> int:
+    rows = np.array_split(np.arange(len(query.users)), count)[number]
+    return _write(model, query.take(rows), folder, number)
+
+
+def _write_histories(
+    numbered: tuple[int, Table], model: Any, options: dict[str, Any], folder: Path
+) -> int:
+    number, table = numbered
+    table = table.take(table.user.codes != table.user.names.index(GUEST).as_py())
+    return _write(model, model.query(history=table, **options), folder, number) if len(table) else 0
+
+
+def _write(model: Any, query: Query, folder: Path, number: int) -> int:
+    """A task that runs again writes the same file again."""
+    tables = (model.lists(chunk).to_arrow() for chunk in query.chunks())
+    first, path = next(tables), folder / f"part-{number:05}.parquet"
+    if not folder.is_dir():
+        raise SettingError(f"A worker cannot see {folder.parent}. Name a folder that all share.")
+    with replacing(path) as file, pq.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+    return len(query.users)
+
+
+@contextmanager
+def _draft_of(folder: Path) -> Iterator[Path]:
+    """A hidden folder whose files replace those of ``folder`` if all goes well."""
+    folder = folder.resolve()
+    draft = folder.with_name(f".{folder.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        earlier = list(folder.iterdir()) if folder.exists() else []
+        if other := [
+            x.name for x in earlier if not (x.match("part-*.parquet") and kind_of(x) == "results")
+        ]:
+            raise SettingError(
+                f"Cannot write {folder}: it holds {other[0]}, which is not a part of earlier "
+                "lists. Choose a new or an empty folder."
+            )
+        draft.mkdir()
+    except OSError as error:
+        raise SettingError(f"Cannot write {folder}: {error.strerror}.") from error
+    try:
+        yield draft
+        folder.mkdir(exist_ok=True)
+        written = {part.replace(folder / part.name) for part in list(draft.glob("part-*"))}
+        for part in set(earlier) - written:
+            part.unlink()
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,68 @@
+"""Dividing files among the workers, in batches that each can hold."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from xdcf.data.reading.formats.folders import Portion, find_files
+from xdcf.data.reading.source import Source
+from xdcf.errors import DataError, SettingError
+from xdcf.file_kinds import kind_of
+
+# Only Parquet says how many rows it has. Other files are taken to have rows this short.
+_BYTES_PER_ROW: Final = 12
+
+
+def batches(sources: list[Source], most_rows: int, workers: int) -> list[list[Source]]:
+    """Runs of files and of row groups, in their order, with at least one run for each worker."""
+    found = [
+        (replace(source, data=portion), rows)
+        for source in sources
+        for portion, rows in _portions(source.data)
+    ]
+    if not found:
+        raise DataError("There are no rows to use: the files are empty, or xdcf's own outputs.")
+    most_rows = min(most_rows, sum(rows for _, rows in found) // workers)
+    runs: list[list[Source]] = []
+    room = 0
+    for source, rows in found:
+        if rows > room:
+            runs.append([])
+            room = most_rows
+        runs[-1].append(source)
+        room -= rows
+    return runs
+
+
+def _portions(data: object) -> Iterator[tuple[Portion, int]]:
+    """Each file or row group that has rows, with their number."""
+    paths = list(data) if isinstance(data, list | tuple) else [data]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise SettingError(
+            "The workers of a cluster read the events themselves, so give a folder, a glob or "
+            f"files that all of them can open, not {type(data).__name__}."
+        )
+    files = find_files(paths)
+    for file, partitions in files:
+        try:
+            if len(files) > 1 and kind_of(file):  # a model or lists, kept beside the events
+                continue
+            parts = _row_groups(file)
+        except OSError as error:
+            raise DataError(f"Cannot read {file}: {error.strerror or error}.") from error
+        # A worker has a working folder of its own.
+        yield from ((Portion(file.absolute(), partitions, x), n) for x, n in parts if n)
+
+
+def _row_groups(file: Path) -> list[tuple[range | None, int]]:
+    try:
+        footer = pq.read_metadata(file)
+    except pa.ArrowInvalid:  # another format, or damaged; the reader will say which
+        return [(None, -(-file.stat().st_size // _BYTES_PER_ROW))]
+    groups = range(footer.num_row_groups)
+    return [(groups[at : at + 1], footer.row_group(at).num_rows) for at in groups]

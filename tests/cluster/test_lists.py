@@ -1,0 +1,23 @@
+"""Lists that the workers write."""
+
+import pytest
+
+import xdcf
+from tests.cluster.shop import assert_holds, events, write_parts
+
+FRAME = events()
+
+
+def test_lists_replace_earlier_lists_and_nothing_else(client, tmp_path):
+    model = xdcf.Ranker(signals=["neighbours"]).fit(FRAME)
+    folder, options = tmp_path / "lists", {"deny": FRAME[::7][["user", "item"]], "k": 4}
+    write_parts(model.recommend(), folder, 3)
+    with pytest.raises(xdcf.SettingError, match="not a part of earlier lists"):
+        model.write_lists(write_parts(FRAME, tmp_path / "events"), client=client)
+    with pytest.raises(xdcf.UnsupportedError):
+        model.write_lists(folder, client=client, by="rating")
+    assert_holds(folder, model.recommend())
+
+    assert model.write_lists(folder, client=client, **options) == 400
+    assert_holds(folder, model.recommend(**options))
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["events", "lists"]

@@ -1,0 +1,116 @@
+"""What the workers read is what one process reads."""
+
+from dataclasses import fields
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import xdcf
+from tests.cluster.shop import events, write_parts
+
+
+def quick(**settings):
+    return xdcf.Ranker(signals=["popularity"], **settings)
+
+
+def assert_same_data(model, local):
+    for side in ("users", "items"):
+        ours, theirs = getattr(model.index, side), getattr(local.index, side)
+        assert list(ours.values()) == list(theirs.values())
+        assert list(ours.home) == list(theirs.home)
+    assert model.index.scale_by_domain == local.index.scale_by_domain
+    for column in (each.name for each in fields(local.histories)):
+        np.testing.assert_equal(getattr(model.histories, column), getattr(local.histories, column))
+    ours, theirs = (each._fitted.evidence.get() for each in (model, local))
+    for name in ("kinds", "usual_kind", "target", "now"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    guests = [sorted(each.guests.item) if each.guests else [] for each in (ours, theirs)]
+    assert guests[0] == guests[1]
+    pd.testing.assert_frame_equal(model.recommend(), local.recommend(), rtol=1e-4)
+
+
+def rich_events():
+    frame, rng = events(), np.random.default_rng(1)
+    return frame.assign(
+        user=frame.user.mask(rng.random(len(frame)) < 0.1, 0),
+        event=rng.choice(["view", "buy", "cart"], len(frame), p=[0.6, 0.3, 0.1]),
+        quantity=rng.choice([1, 2, -1], len(frame), p=[0.8, 0.15, 0.05]),
+        domain=rng.choice(["books", "music"], len(frame)),
+    )
+
+
+@pytest.mark.parametrize(("shared", "target"), [("users", "buy"), ("items", None)])
+def test_kinds_guests_returns_and_partitions(client, tmp_path, monkeypatch, shared, target):
+    frame = rich_events()
+    for name, rows in frame.drop(columns="domain").groupby(frame.domain):
+        write_parts(rows, tmp_path / "events" / f"domain={name}", 2, row_group_size=400)
+    monkeypatch.chdir(tmp_path)  # the workers stay where they are
+    model = quick(target=target).fit("events/", client=client, shared=shared)
+    assert_same_data(model, quick(target=target).fit("events/", shared=shared))
+    notes = " ".join(model.notes)
+    assert "2 shard(s)" in notes
+    assert f"Left out {(frame.quantity < 0).sum():,} return(s)" in notes
+    assert f"{(frame.user == 0).sum():,} event(s) have the user '0'" in notes
+
+
+def test_what_one_part_alone_would_get_wrong(client, tmp_path):
+    """The first part has one level of the scale, no kinds, and a user 0 who is busy only there."""
+    frame = events().assign(rating=lambda x: 1.0 + x.item % 5, event="buy")
+    frame.loc[:1000, "user"] = 7
+    first = frame[-3000:].assign(rating=4.0, user=np.append([0] * 200, frame.user[-2800:]))
+    write_parts(first.drop(columns="event"), tmp_path / "a", 1)
+    write_parts(frame[:3000], tmp_path / "b", 1)
+    model = quick().fit(tmp_path, client=client)
+    assert_same_data(model, quick().fit(tmp_path))
+    assert model.kinds == ("buy", "other")
+    assert 0 in model.index.users.values()
+
+
+def test_features_and_interactions(client, tmp_path):
+    frame = events().astype({"user": str})
+    write_parts(frame[:5000].rename(columns={"item": "thing"}), tmp_path / "orders")
+    frame[5000:].to_csv(tmp_path / "views.csv", index=False)
+    sides = {
+        "item_features": pd.DataFrame({"item": range(130), "kind": list("abcdefghij") * 13}),
+        "user_features": pd.DataFrame(
+            {"user": map(str, range(100, 500)), "age": list("abcd") * 100}
+        ),
+        "interactions": tmp_path / "views.csv",
+        "item": "thing",
+    }
+    model, local = (
+        xdcf.Ranker(signals=["profile"]).fit(tmp_path / "orders", client=each, **sides)
+        for each in (client, None)
+    )
+    assert list(model.index.users.values()) == list(local.index.users.values())
+    np.testing.assert_equal(model.histories.item, local.histories.item)
+    ours, theirs = (each.recommend(["450", "7"], 3, columns=["kind"]) for each in (model, local))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-3)
+
+
+def test_a_bad_row_is_named_by_its_file_and_row(client, tmp_path):
+    frame = events().assign(rating=lambda x: 1.0 + x.item % 5)
+    frame.loc[[5500, 10], "rating"] = 99, np.nan
+    write_parts(frame, tmp_path, 1, row_group_size=1000)
+    with pytest.raises(xdcf.DataError, match=r"part-0.parquet, row 5501: the rating 99"):
+        quick().fit(tmp_path, client=client)
+    model = quick().fit(tmp_path, client=client, invalid="drop")
+    assert len(model.histories) == len(frame) - 1
+
+
+def test_refusals(client, tmp_path):
+    write_parts(events(50).drop(columns="timestamp"), tmp_path, 2)
+    with pytest.raises(xdcf.SettingError, match="read the events themselves"):
+        quick().fit(events(), client=client)
+    with pytest.raises(xdcf.SettingError, match=r"must be a dask\.distributed\.Client"):
+        quick().fit(tmp_path, client="localhost")
+    with pytest.raises(xdcf.SettingError, match="only to a fit on a cluster"):
+        quick().fit(tmp_path, keep_users=False)
+    with pytest.raises(xdcf.SettingError, match="needs the times"):
+        quick(holdout="time").fit(tmp_path, client=client)
+    with pytest.raises(xdcf.DataError, match="'sku'"):
+        quick().fit(tmp_path, client=client, item="sku")
+    (tmp_path / "part-1.parquet").write_bytes((tmp_path / "part-1.parquet").read_bytes()[:-20])
+    with pytest.raises(xdcf.DataError, match=r"part-1\.parquet: it is damaged"):
+        quick().fit(tmp_path, client=client)
