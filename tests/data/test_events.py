@@ -150,6 +150,15 @@ def test_a_user_0_like_the_others_is_a_customer():
         xdcf.read_events(frame.assign(user=None))
 
 
+def test_an_id_keeps_its_meaning_in_later_rows():
+    many, few = ({"user": [0] * count + [1, 2], "item": range(count + 2)} for count in (20, 1))
+    with_guests, without = (
+        xdcf.read_events(each).take(np.arange(-3, 0)).index for each in (many, few)
+    )
+    assert read_table(few, "events", with_guests).user.ids().to_pylist() == [None, 1, 2]
+    assert read_table(many, "events", without).user.ids().null_count == 0
+
+
 def test_an_event_needs_an_item():
     frame = ORDERS.assign(item=["tea", None, "jam", "jam", "jam", "tea"])
     with pytest.raises(xdcf.DataError, match=r"row 2 .*the item is missing"):

@@ -73,13 +73,18 @@ def test_features(write):
 
 @pytest.mark.parametrize("header", ["id,type,price", ",type,price", "id,product_name,price"])
 def test_a_cell_that_names_a_column_is_no_header(write, header):
-    found = read_features(write(f"{header}\n1,Book,3.5\n2,Item,4\n3,Domain,5\n"), "item")
+    found = read_features(write(f"{header}\n1,Book,3.5\n2,Item,Domain\n3,Disc,5\n"), "item")
     assert (names(found.ids), found.columns.shape) == (["1", "2", "3"], (3, 2))
 
 
-def test_a_matrix_of_features_has_a_row_for_each_id():
+def test_a_matrix_of_features_has_a_row_for_each_id(write):
     matrix = np.array([[0, 2.0], [0, 0], [3, 0]])
-    for source in (matrix, pd.DataFrame(matrix), sparse.csc_array(matrix)):
+    for source in (
+        matrix,
+        pd.DataFrame(matrix),
+        sparse.csc_array(matrix),
+        write(pd.DataFrame(np.eye(3)).to_csv()),
+    ):
         assert names(read_features(source, "item").ids) == ["0", "1", "2"]
     weights = read_features(sparse.coo_array(matrix), "item").columns["features"]
     assert weights.to_pylist() == [[(1, 2)], [], [(0, 3)]]

@@ -150,5 +150,8 @@ def load(
         **options: Those of ``read``.
     """
     # Amazon's reviews have a few zeros, which no customer can give.
-    usual = {"scale": info(name).scale, "missing": 0 if name.startswith("amazon") else None}
+    usual: dict[str, Any] = {
+        "scale": info(name).scale,
+        "missing": 0 if name.startswith("amazon") else None,
+    }
     return read(fetch(name, cache=cache, mirror=mirror), **usual | options)

@@ -164,7 +164,8 @@ class Events:
         domain = columns["domain"]
         users, columns["user"] = self.index.users.used_by(columns["user"], domain, len(scales))
         items, columns["item"] = self.index.items.used_by(columns["item"], domain, len(scales))
-        return replace(self, index=Index.of(users, items, scales), returns=0, notes=(), **columns)
+        index = replace(Index.of(users, items, scales), guests=self.index.guests)
+        return replace(self, index=index, returns=0, notes=(), **columns)
 
 
 def encode_kinds(column: IdColumn | None) -> tuple[Levels | None, tuple[str, ...]]:

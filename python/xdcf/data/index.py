@@ -53,6 +53,7 @@ class Index:
     domains: tuple[str, ...]  # sorted
     scales: tuple[Scale, ...]  # one for each domain
     unrated: tuple[str, ...] = ()  # the domains with no ratings, whose scales only fill their place
+    guests: tuple[str, ...] = ()  # the user IDs that stood for any guest, as they will in new rows
 
     @classmethod
     def of(cls, users: Entities, items: Entities, scales: Mapping[str, Scale | None]) -> Self:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal, cast
 
 from xdcf.data.events import Events
-from xdcf.data.index import Sharing
+from xdcf.data.index import Index, Sharing
 from xdcf.data.ratings import Ratings
 from xdcf.data.reading.prepare import Duplicates, Policy, prepare
 from xdcf.data.reading.rating_checks import Likes, Scales
@@ -108,19 +108,23 @@ def combine(
     return prepare(*read_parts(parts, holds, options), policy)
 
 
-def read_table(source: Any, holds: Holds | None = "ratings", **options: Any) -> Table:
+def read_table(
+    source: Any, holds: Holds | None = "ratings", index: Index | None = None, **options: Any
+) -> Table:
     """The rows of a source as they are, with no scale inferred and no repeat left out.
 
     Args:
         source: As in ``read``.
         holds: ``"ratings"``, ``"events"``, or ``"pairs"`` of a user and an item. None leaves
             it to the rows, as in ``read_ratings_or_events``.
+        index: That of the model or the data that the rows are for, which knows its guests' IDs
+            from its customers'.
         **options: Those of ``Source``.
     """
     if isinstance(source, Ratings) and not options:
         return source.to_table()
     tables = []
-    for part in read_parts(as_sources(source, **options), holds, options)[0]:
+    for part in read_parts(as_sources(source, **options), holds, options, index)[0]:
         keep = part.faults.settle(drop=False)
         tables.append(part.table if keep is None else part.table.take(keep))
         if len(part.table) - len(tables[-1]) > part.returns:

@@ -2,11 +2,13 @@
 
 from typing import Any, Final
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf.arrays import Mask, Offsets, counts_of
 from xdcf.data.ids import GUEST, IdColumn
+from xdcf.data.index import Index
 from xdcf.data.reading.side_tables import read_ids
 from xdcf.errors import advice, option
 
@@ -20,10 +22,23 @@ _FEWEST_ROWS: Final = 10
 _MANY_USERS: Final = 20
 
 
-def with_guests(user: IdColumn, given: Any, notes: list[str]) -> IdColumn:
-    """The column with ``GUEST`` in every guest's row. ``given`` is the option ``guests``."""
-    guests = find_guests(user.names, counts_of(user.codes, len(user.names)), given, notes)
-    return user.renamed(pc.if_else(guests, GUEST, user.names)) if guests.any() else user
+def with_guests(
+    user: IdColumn, given: Any, notes: list[str], index: Index | None
+) -> tuple[IdColumn, tuple[str, ...]]:
+    """The column with ``GUEST`` in every guest's row, and the IDs that guests had.
+
+    ``given`` is the option ``guests``. ``index`` is that of the data that these rows will join.
+    """
+    names, counts = user.names, counts_of(user.codes, len(user.names))
+    if given is None and index is not None:
+        # A few rows are poor evidence, so an ID keeps the meaning that it already has.
+        found = names.filter(_usual_guests(names, counts * ~_matching(names, "^$")))
+        known = index.users.has(IdColumn(found, np.arange(len(found), dtype=np.int32)))
+        given = [*index.guests, *found.filter(~known).to_pylist()]
+    guests = find_guests(names, counts, given, notes)
+    if not guests.any():
+        return user, ()
+    return user.renamed(pc.if_else(guests, GUEST, names)), tuple(names.filter(guests).to_pylist())
 
 
 def find_guests(names: pa.Array, counts: Offsets, given: Any, notes: list[str]) -> Mask:

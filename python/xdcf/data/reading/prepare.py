@@ -58,6 +58,7 @@ def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
     drop = all(part.source.invalid == "drop" for part in parts)
     known = {name: scale for part in parts for name, scale in part.scales.items()}
     returns, sources = sum(part.returns for part in parts), _file_names(parts)
+    guests = tuple(sorted({name for part in parts for name in part.guests}))
     table = Table.stack([part.table for part in parts if len(part.table)] or [parts[0].table])
     del part, parts[:]
     require_domains(table)
@@ -78,6 +79,7 @@ def prepare(parts: list[Part], holds: Holds, policy: Policy) -> Events:
     scale_by_domain = dict.fromkeys(domains) | scales
 
     events = (Ratings if holds == "ratings" else Events).from_table(table, scale_by_domain, shared)
+    events = replace(events, index=replace(events.index, guests=guests))
     del table
     if not len(events.index.users):
         raise DataError(f"No row has a user. Name another column with {column_option('user')}.")

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf.data.events import Events
+from xdcf.data.index import Index
 from xdcf.data.reading.collect import Collected, collect
 from xdcf.data.reading.column_advice import listed, no_such_column
 from xdcf.data.reading.columns import Wanted
@@ -40,6 +41,7 @@ class Part:
     collected: Collected
     scales: dict[str, Scale] = field(default_factory=dict)  # those that it already has
     returns: int = 0
+    guests: tuple[str, ...] = ()
 
     @property
     def faults(self) -> Faults:
@@ -47,11 +49,11 @@ class Part:
 
 
 def read_parts(
-    sources: list[Source], holds: Holds | None, options: dict[str, Any]
+    sources: list[Source], holds: Holds | None, options: dict[str, Any], index: Index | None = None
 ) -> tuple[list[Part], Holds]:
     """Each source with its faults settled, and what they hold, which None leaves to the rows.
 
-    A column that ``options`` names must be in one of them.
+    A column that ``options`` names must be in one of them. ``index`` is as in ``read_table``.
     """
     wanted = _WANTED[holds] if holds else replace(_WANTED["events"], finds_stars=True)
     parts = [_read_part(source, wanted) for source in sources]
@@ -69,7 +71,7 @@ def read_parts(
         if holds == "ratings":
             _settle_ratings(part)
         elif holds == "events":
-            _settle_events(part)
+            _settle_events(part, index)
         part.faults.settle(part.source.invalid == "drop")
     return parts, holds
 
@@ -100,7 +102,7 @@ def _read_part(source: Source, wanted: Wanted) -> Part:
     )
     if isinstance(data, Events):
         part.faults.notes += data.notes
-        part.returns = data.returns
+        part.returns, part.guests = data.returns, data.index.guests
         if getattr(data, "has_scale", True) and source.missing is None:
             part.scales = {source.in_domain or name: each for name, each in data.scales.items()}
     return part
@@ -141,11 +143,12 @@ def _settle_ratings(part: Part) -> None:
     part.faults.add(blank, "the rating is missing")
 
 
-def _settle_events(part: Part) -> None:
+def _settle_events(part: Part, index: Index | None) -> None:
     table, collected, notes = part.table, part.collected, part.faults.notes
     columns: dict[str, Any] = {}
     if part.source.guests is not None or not isinstance(part.source.data, Events):
-        columns["user"] = with_guests(table.user, part.source.guests, notes)
+        columns["user"], found = with_guests(table.user, part.source.guests, notes, index)
+        part.guests += found
     # Google Analytics writes this for an event that has no item.
     part.faults.add(rows_named(table.item, "(not set)"), "the item is missing")
     if table.rating is not None and (codes := part.source.missing_codes):

@@ -27,9 +27,12 @@ def known_layout(rows: Sequence[Row], wanted: Wanted) -> Layout | None:
     """The layout under a header that names the wanted columns, if there is one."""
     rows = [_trimmed(row) for row in rows]
     scores = [wanted.score(row) for row in rows[:_MOST_TITLE_ROWS]]
-    if max(scores, default=0) < min(len(wanted.required), 2):
+    naming = [at for at, score in enumerate(scores) if score >= min(len(wanted.required), 2)]
+    if not naming:
         return None
-    at = scores.index(max(scores))
+    width = usual_width(rows)
+    full = (at for at in naming if len(rows[at]) >= width > 1 and all(rows[at][1:]))
+    at = next(full, scores.index(max(scores)))
     header, above = rows[at], [row for row in rows[:at] if row]
     below = [row for row in rows[at + 1 :] if row]
     # A title can name the columns too, and so can a row of data, such as "7,Book,3.5".
@@ -47,7 +50,7 @@ def known_layout(rows: Sequence[Row], wanted: Wanted) -> Layout | None:
     return Layout(header, at + 1, len(above)) if fits else None
 
 
-def unknown_layout(rows: Sequence[Row]) -> Layout:
+def unknown_layout(rows: Sequence[Row], wanted: Wanted) -> Layout:
     """The layout of rows whose header, if they have one, uses names of their own."""
     cells = [_trimmed(row) for row in rows]
     at = next((at for at, row in enumerate(cells) if len(row) >= min(usual_width(cells), 2)), 0)
@@ -55,8 +58,10 @@ def unknown_layout(rows: Sequence[Row]) -> Layout:
     width = max(usual_width(cells), len(first) if len(first) <= len(rows[-1]) else 0)
     rest = [row for row in cells[at + 1 :] if len(row) > 1]
     # pandas writes the numbers of unnamed columns as a header, after an empty name for its index.
-    if first == ("", *numbered(width - 1)) and width in (4, 5):
-        return Layout(("", "user", "item", "rating", "timestamp")[:width], at + 1, titles)
+    if first == ("", *numbered(width - 1)):
+        usual = width in (4, 5) and len(wanted.required) > 1
+        names = ("", "user", "item", "rating", "timestamp")[:width] if usual else first
+        return Layout(names, at + 1, titles)
     counted = first == numbered(width) and rest and (width > 3 or not is_number(rest[0][0]))
     if counted or (first and _is_header(first, rest)):
         return Layout(first, at + 1, titles)
@@ -71,12 +76,11 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 def _is_header(first: Row, rest: Sequence[Row]) -> bool:
     """A header holds no number, and has no digits where nearly all other rows have some."""
-    wide = len(first) > 4 and _sure_names(first[:1], Wanted(("user",)))
-    if not first[0] or wide:
+    if len(first) > 4 and (not first[0] or _sure_names(first[:1], Wanted(("user",)))):
         return True  # of a wide table, whose other columns may be named by numbers
     if any(map(is_number, first)):
         return False
-    if _sure_names(first, Wanted(("user", "item", "rating"))):
+    if not first[0] or _sure_names(first, Wanted(("user", "item", "rating"))):
         return True
     if not rest:
         return len(first) > 1 and not any(map(_has_digit, first))

@@ -68,18 +68,17 @@ def sniff(first: Piece, name: str, wanted: Wanted, quoted: bool) -> tuple[Sample
     for sample in samples:
         if layout := known_layout(sample.rows, wanted):
             return sample, layout
-    return samples[0], unknown_layout(samples[0].rows or [[""]])
+    return samples[0], unknown_layout(samples[0].rows or [[""]], wanted)
 
 
 def _field_pattern(cells: set[str], separator: str) -> str:
     """Matches a number, a word with a digit, a word or anything: whichever all these cells are."""
     word, filled = rf"[^{separator}\s]", cells - {""}
-    for test, pattern in [
-        (is_number, r'"?[-+.,\deE]+"?'),
-        (re.compile(r"(?=.*\d)\S+").fullmatch, rf"{word}*\d{word}*"),
-    ]:
-        if filled and all(map(test, filled)):
-            return f"({pattern} *)" + "?" * ("" in cells)
+    optional = "?" * ("" in cells)
+    if filled and all(map(is_number, filled)):
+        return rf'("?[-+.,\deE]+"? *){optional}'
+    if filled and all(re.fullmatch(r"(?=.*\d)\S+", cell) for cell in filled):
+        return rf"({word}*\d{word}* *){optional}"
     return ".*" if any(" " in cell for cell in cells) or len(filled) < _MANY_WORDS else f"{word}*"
 
 

@@ -40,7 +40,7 @@ def read_workbook(
         choice = option("sheet", advice(fitting[0], f"{name}={fitting[0]}"))
         raise DataError(f"{name} has the sheets {filled}. Choose one of them, as in {choice}.")
     title = sheet if sheet in filled else fitting[0]
-    layout = known_layout(samples[title], wanted) or unknown_layout(samples[title])
+    layout = known_layout(samples[title], wanted) or unknown_layout(samples[title], wanted)
     # Cells beside the table are remarks: unlike a line of text, a row cannot be split wrongly.
     numbered = islice(enumerate(_rows(book[title], name), 1), layout.start, None)
     rows = {line: row for line, row in numbered if "".join(row[: len(layout.header)]).strip()}
