@@ -53,7 +53,7 @@ def kind_of(path: Path) -> Kind | None:
 
 
 def _holds_results(path: Path, head: str) -> bool:
-    if head.strip() in ("[]", "No rows.") or re.match(r"Best of \d+ trials", head):
+    if head.strip() in ("[]", "No rows.") or re.match(r"Best of \d+ trial", head):
         return True
     try:
         if head.startswith("PAR1"):
