@@ -15,6 +15,7 @@ from xdcf.cli import evaluate, fit, predict, recommend, update
 from xdcf.cli.doctor import doctor
 from xdcf.cli.messages import logging_steps, say
 from xdcf.cli.options import StrictCommand
+from xdcf.cli.serve import serve
 from xdcf.errors import advice_for_command
 
 app = typer.Typer(
@@ -49,6 +50,7 @@ def _options(
       xdcf transfer orders.csv --target music --html report.html
       xdcf fit orders.csv -o shop.xdcf
       xdcf recommend shop.xdcf --user ann -k 10
+      xdcf serve shop.xdcf
     """
     if verbose:
         context.with_resource(logging_steps())
@@ -69,7 +71,7 @@ def show_demo(
 
 
 for command in (
-    *(fit.describe, evaluate.transfer, fit.fit),
+    *(fit.describe, evaluate.transfer, fit.fit, serve),
     *(recommend.recommend, recommend.similar, recommend.quotes),
     *(predict.predict, predict.generate, update.update, update.forget),
     *(evaluate.evaluate, evaluate.compare, fit.tune, evaluate.reproduce),
