@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import xdcf
+from xdcf.cli.cluster import KeepUsers, Scheduler, fit_on_cluster
 from xdcf.cli.file_options import split_name
 from xdcf.cli.inputs import DataOptions, Features, SideData
 from xdcf.cli.messages import say
@@ -21,6 +22,7 @@ from xdcf.cli.options import (
     K,
     Negatives,
     Source,
+    given,
     with_groups,
 )
 from xdcf.cli.output import Output, check_outputs
@@ -62,6 +64,8 @@ def fit(
         Option("--output", "-o", help="The model file. For orders.csv, orders.xdcf by default."),
     ] = None,
     source: Source = None,
+    scheduler: Scheduler = None,
+    keep_users: KeepUsers = None,
     force: Force = False,
 ) -> None:
     """Fit a model and save it.
@@ -72,9 +76,17 @@ def fit(
       xdcf fit orders.csv --target buy --item-features products.csv -o shop.xdcf
       xdcf fit books=books.csv music=music.csv --shared users -o shop.xdcf
       xdcf fit books.csv --model TLMPM --source movies.csv -o books.xdcf
+      xdcf fit events/ --scheduler tcp://scheduler:8786 -o shop.xdcf
     """
     output = output or _model_path(files)
     check_outputs({"model": output}, [files, source, side.files], force)
+    if scheduler is not None:
+        model = choice.build(choice.model or "Ranker").set_params(**given(source=source))
+        fit_on_cluster(scheduler, model, files, data, side, keep_users)
+        model.save(output, force=force)
+        return say(" ".join([*model.notes, f"Wrote {output}."]))
+    if keep_users is not None:
+        raise xdcf.SettingError("--keep-users and --no-keep-users need --scheduler.")
     model, events = choice.with_data(files, data)
     rows = f"{len(events):,} {type(events).__name__.lower()}"
     if source is not None:

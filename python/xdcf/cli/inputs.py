@@ -29,6 +29,11 @@ class DataOptions(TableOptions):
         str, Option(help="Of a pair's ratings keep the last, first or mean, or raise.")
     ] = "last"
 
+    @property
+    def policy(self) -> dict[str, Any]:
+        """The options of ``read_events`` that are about all the files together."""
+        return {"shared": self.shared, "like": self.like, "scale": _scales(self.scale)}
+
     def read(self, files: list[str], *models: Any, quiet: bool = False) -> "xdcf.Events":
         """``FILE`` as one table, or ``NAME=FILE...`` as domains.
 
@@ -41,8 +46,7 @@ class DataOptions(TableOptions):
             named.setdefault(name, []).append(self.source(file, main=True))
         abilities = [getattr(model, "abilities", None) for model in models or [None]]
         only_events = all(each and each.fits_events and not each.predicts for each in abilities)
-        options = {name: getattr(self, name) for name in ("shared", "like", "duplicates")}
-        options["scale"] = _scales(self.scale)
+        options: dict[str, Any] = self.policy | {"duplicates": self.duplicates}
         if None not in named:
             events = xdcf.combine(named, holds="events" if only_events else None, **options)
         elif len(named) > 1:

@@ -37,9 +37,8 @@ class ModelOptions:
 
     def with_data(self, files: list[str], data: DataOptions) -> "tuple[Any, xdcf.Events]":
         """The model, and the data as it takes them. If no model is named, the data choose it."""
-        ranker = given(target=self.target_event, holdout=self.holdout)
-        name = self.model or ("Ranker" if ranker else None)
-        model = name and self._build(name, ranker)  # a wrong setting need not wait for the data
+        name = self.model or ("Ranker" if self._ranker_flags else None)
+        model = name and self.build(name)  # a wrong setting need not wait for the data
         events = data.read(files, model)
         if not model:
             rated = isinstance(events, xdcf.Ratings)
@@ -47,13 +46,17 @@ class ModelOptions:
             say(f"The rows are {'ratings' if rated else 'events'}, so the model is {name}.")
             if not rated and events.scales:
                 say("Their ratings shape its lists. To predict ratings too, pass --model BayesCF.")
-            model = self._build(name, ranker)
+            model = self.build(name)
         return model, events
 
-    def _build(self, name: str, flags: dict[str, Any]) -> Any:
+    def build(self, name: str) -> Any:
         defaults = {"seed": self.seed, "threads": self.threads}
-        chosen = flags | {name: value for name, value in defaults.items() if value}
+        chosen = self._ranker_flags | {name: value for name, value in defaults.items() if value}
         return model_of(name, *self.settings or [], chosen=chosen, **defaults)
+
+    @property
+    def _ranker_flags(self) -> dict[str, Any]:
+        return given(target=self.target_event, holdout=self.holdout)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import xdcf
+from xdcf.cli.cluster import Scheduler, write_lists
 from xdcf.cli.file_options import FileOptions, TableOptions
 from xdcf.cli.options import (
     By,
@@ -86,6 +87,7 @@ def recommend(
     like: Like = None,
     explain: Annotated[bool, Option("--explain", help="Add an invented review.")] = False,
     unknown: Unknown = "warn",
+    scheduler: Scheduler = None,
 ) -> None:
     """List the best items for some users, for all, or for a visitor's basket.
 
@@ -94,21 +96,22 @@ def recommend(
       xdcf recommend shop.xdcf --user ann -k 10 --reasons --columns title
       xdcf recommend shop.xdcf --basket b1 --basket b2
       xdcf recommend shop.xdcf --domain music --deny sold_out.txt -o lists.csv
+      xdcf recommend shop.xdcf --scheduler tcp://scheduler:8786 -o lists/
     """
     if basket and history:
         raise xdcf.SettingError("Give --basket or --history, not both.")
+    past = basket or files.sources(history, main=True)
+    options = lists.keywords(files) | given(
+        history=past, exclude_seen=exclude_seen, reasons=reasons, explain=explain, by=by, like=like
+    )
+    if scheduler is not None:
+        if user or basket:
+            raise xdcf.SettingError("--scheduler lists all users: leave out --user and --basket.")
+        write_lists(scheduler, xdcf.load(model), output, **options)
+        return files.require_all_applied()
     output.check(model, history, lists.allow, lists.deny)
     fitted = xdcf.load(model)
-    query = fitted.query(
-        user,
-        history=basket or files.sources(history, main=True),
-        exclude_seen=exclude_seen,
-        reasons=reasons,
-        explain=explain,
-        **given(by=by, like=like),
-        **lists.keywords(files),
-    )
-    _write_lists(fitted, query, files, unknown, output)
+    _write_lists(fitted, fitted.query(user, **options), files, unknown, output)
 
 
 @with_groups
