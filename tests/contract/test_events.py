@@ -140,3 +140,10 @@ def test_the_items_side_alone_serves_histories(tmp_path):
     for ask in (model.recommend, lambda: model.fold_in(ORDERS)):
         with pytest.raises(xdcf.UnsupportedError, match="holds"):
             ask()
+
+
+def test_a_busy_customer_0_is_no_guest_in_a_small_later_table():
+    rows = pd.DataFrame({"user": [0] * 60 + [1], "item": [*range(60), 0]})
+    later = shop_model("Ranker").fold_in(rows), make("Popular").fit(BOUGHT, interactions=rows)
+    for model in later:
+        assert model.histories.counts()[0] == (ORDERS.user == 0).sum() + 60

@@ -69,8 +69,6 @@ class Model(Settings, ABC, Generic[L]):
         super().__init_subclass__()
         for parent in cls.__bases__:
             cls.abilities |= getattr(parent, "abilities", Abilities())
-        if getattr(cls, "takes_features", False):  # TRANSITIONAL
-            cls.abilities |= Abilities(predicts_from_features=True)
         register(cls)
 
     @abstractmethod
@@ -178,12 +176,6 @@ class Model(Settings, ABC, Generic[L]):
         train = Training.of(inputs.given, self._threads, abilities.reads_reviews)
         if abilities.predicts_from_features:
             train = replace(train, user_features=inputs.users, item_features=inputs.items)
-        if getattr(self, "takes_features", False):  # TRANSITIONAL
-            dense: Any = [
-                x and np.hstack([x.terms.to_scipy()[:, :128].toarray(), x.dense, x.vectors])
-                for x in (inputs.users, inputs.items)
-            ]
-            train = replace(train, user_features=dense[0], item_features=dense[1])
         rated = np.diff(train.rows.starts) > 0, counts_of(train.rows.item, train.item_count) > 0
         with self._within_memory(self._memory_needed(train)):
             return self._fit(train), Taught.of(*rated)

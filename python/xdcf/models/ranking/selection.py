@@ -14,10 +14,9 @@ from xdcf.runtime import progress
 
 # Users are served in blocks of about this many cells, never as one users × items matrix.
 _BLOCK_CELLS: Final = 1 << 18
-# On three sets of ratings these gave 99.97% of the top ten that weighing 600 items gives, and
-# under a tenth of the users needed more.
+# With so many weighed at first, 1 to 5% of the users of three sets of ratings needed more.
 _WEIGHED_FOR_A_PLACE: Final = 4
-_FEWEST_WEIGHED: Final = 40
+_FEWEST_WEIGHED: Final = 48
 
 
 class Entries(NamedTuple):
@@ -50,8 +49,8 @@ Weigh: TypeAlias = Callable[[Query, Codes], Floats]
 def select(query: Query, item_count: int, top: Top, weigh: Weigh | None, threads: int) -> Entries:
     """Each user's best by ``top``'s score times the weight, within the query's caps.
 
-    Only the leading items are weighed and capped. More are fetched for a user whose list is short,
-    or whose last entry the next item would beat if it had the greatest weight seen so far.
+    A weight is at most 1, so an item that scores less than a list's last product cannot enter it.
+    Only the leading items are weighed and capped, and more for the users where that leaves a doubt.
     """
     most = item_count if query.allowed is None else int(np.count_nonzero(query.allowed))
     k = min(query.k, most)
@@ -69,9 +68,7 @@ def select(query: Query, item_count: int, top: Top, weigh: Weigh | None, threads
             leading = top(some, depth)
             is_whole, rival = leading.items[:, -1] < 0, leading.scores[:, -1]
             if weigh is not None:
-                weights = weigh(some, leading.items)
-                leading = leading._replace(scores=leading.scores * weights)
-                rival = rival * weights.max(axis=1)
+                leading = leading._replace(scores=leading.scores * weigh(some, leading.items))
             best = _best(leading, some.caps, k, threads)
             chosen.put(rows, best)
             settled[block] = is_whole | ((best.items[:, -1] >= 0) & (best.scores[:, -1] >= rival))

@@ -11,6 +11,7 @@ from xdcf.data.events import Events
 from xdcf.data.ids import IdColumn
 from xdcf.data.index import Index
 from xdcf.data.reading.api import read_table
+from xdcf.data.reading.rows import Holds
 from xdcf.data.reading.side_tables import Features
 from xdcf.data.table import Table
 from xdcf.data.widening import Newcomers, widen
@@ -100,7 +101,8 @@ def with_events(
 
 def read_new(fitted: Fitted[Any], source: Any, **options: Any) -> Table:
     """New rows, read as the model's ``fit`` would: no ratings may pass for purchases unnoticed."""
-    return read_table(source, "events" if fitted.taught is None else None, **options)
+    holds: Holds | None = "events" if fitted.taught is None else None
+    return read_table(source, holds, index=fitted.index, **options)
 
 
 def takes_ratings(fitted: Fitted[Any]) -> Mask:

@@ -85,7 +85,9 @@ def _interactions(given: Events, sources: Any) -> list[Table]:
         return []
     tables, index = [], given.index
     for source in as_sources(sources):
-        table = replace(read_table(source, "events", rating=False), rating=None, review=None)
+        table = replace(
+            read_table(source, "events", index=index, rating=False), rating=None, review=None
+        )
         if len(table) and not (index.users.has(table.user) | index.items.has(table.item)).any():
             raise DataError(
                 "The interactions share no user and no item with the other data, so nothing links "

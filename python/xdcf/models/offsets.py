@@ -1,1 +1,0 @@
-from xdcf.models.classical.offsets import ShrunkOffsets as ShrunkOffsets

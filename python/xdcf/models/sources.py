@@ -1,1 +1,0 @@
-from xdcf.models.base import learned_from as learned_from
