@@ -8,12 +8,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx2
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.contract.shop import shop_model
 from tests.serving.running import eventually, items_of, running
+from xdcf.serving.workers import MAX_HEADER_BYTES
 
 LIST = "/v1/recommend?user=1"
 
@@ -32,6 +32,12 @@ def is_listening(service):
     return True
 
 
+def endless_header_is_cut_off(service):
+    with socket.create_connection(("127.0.0.1", service.client.base_url.port), 60) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nX: " + b"x" * MAX_HEADER_BYTES)
+        return connection.recv(99).startswith(b"HTTP/1.1 4")
+
+
 def test_two_workers_through_swaps_damage_a_kill_and_sigterm(shop_file, tmp_path):
     folder, temporary = tmp_path / "served", tmp_path / "temporary"
     for each in (folder, temporary):
@@ -47,6 +53,7 @@ def test_two_workers_through_swaps_damage_a_kill_and_sigterm(shop_file, tmp_path
             assert client.get("/v1/recommend?user=ann-smith").json()["fallback"]
         assert "domain=" in client.post("/v1/recommend", json={"users": 1, "domain": []}).text
         client.get("/v1/users/ann-smith")
+        assert endless_header_is_cut_off(service)
         assert total(service, "xdcf_requests_total", path="/v1/recommend", status="200") == 20
         assert total(service, "xdcf_request_seconds_count", path="/v1/recommend") == 21
         assert "ann-smith" not in client.get("/metrics").text
@@ -100,6 +107,6 @@ def test_two_workers_through_swaps_damage_a_kill_and_sigterm(shop_file, tmp_path
 def test_no_worker_outlives_a_killed_parent(shop_file, tmp_path):
     options = {"log": tmp_path / "log", "env": {"XDCF_TOKEN": "key"}}
     with running(shop_file, "--workers", 1, **options) as service:
-        assert service.client.get(LIST).status_code == httpx2.codes.UNAUTHORIZED
+        assert service.client.get(LIST).status_code == 401
         service.process.kill()
         eventually(lambda: not is_listening(service))

@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 
 # Kubernetes kills a container 30 seconds after it asks it to end.
 DRAIN_SECONDS: Final = 20
+MAX_HEADER_BYTES: Final = 1 << 16  # with the URL
 _BACKLOG: Final = 2048  # Uvicorn's own
 
 
@@ -107,6 +108,8 @@ class _Worker:
         server = uvicorn.Server(
             uvicorn.Config(
                 app,
+                http="h11",  # httptools is a quarter faster, but takes headers of any size
+                h11_max_incomplete_event_size=MAX_HEADER_BYTES,
                 ws="none",
                 log_level="warning",
                 access_log=False,  # a URL holds a user's ID
