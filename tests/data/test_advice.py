@@ -144,7 +144,7 @@ def test_a_field_that_does_hold_a_row(write):
 @pytest.mark.parametrize("filler", ["\n", ",,\n", "x"])
 def test_a_small_file_that_unpacks_to_nothing_useful_is_refused(write, filler, monkeypatch):
     monkeypatch.setattr(text, "MAX_LINE_CHARACTERS", 1000)
-    packed = gzip.compress((HEADER + BODY).encode()) + gzip.compress(filler.encode() * 2**20) * 1000
+    packed = gzip.compress((HEADER + BODY).encode()) + gzip.compress(filler.encode() * 2**20) * 100
     with pytest.raises(xdcf.DataError, match="limit"):
         xdcf.read(write(packed))
 

@@ -153,7 +153,9 @@ def _read_stream(
     if first is None or (first.text.isspace() and next(pieces, None) is None):
         return iter([empty_block(origin)])
     if first.text.isspace():
-        raise DataError(f"{name} begins with a million empty characters, the limit. Remove them.")
+        raise DataError(
+            f"{name} begins with millions of empty characters, past the limit. Remove them."
+        )
     if is_json(first.text):
         return read_json(chain([first], pieces), name)
     origin = replace(origin, unit="line")

@@ -25,7 +25,7 @@ UNIT: Final = "\x1f"
 _END: Final = "\x1e"
 # Rows of another width are mended in Python and filled up to the table's. In one piece, more than
 # this are no table's rows, and would turn a few bytes into minutes or gigabytes.
-_MOST_ODD_ROWS: Final = 150_000
+_MOST_ODD_ROWS: Final = 300_000
 _MOST_FILLED_CELLS: Final = 1 << 26
 # More would only wait for the thread that numbers the IDs.
 _MOST_THREADS: Final = 3
@@ -78,7 +78,7 @@ def split_all(
     pieces: Iterator[Piece], dialect: Dialect, width: int
 ) -> Iterator[tuple[Piece, Rows]]:
     """Each piece with its rows. A row that one leaves unfinished begins the next."""
-    threads, held = min(thread_count(), _MOST_THREADS), None
+    threads, held = min(max(thread_count() - 1, 1), _MOST_THREADS), None
     with ThreadPoolExecutor(threads) as pool:
         # Pieces are split ahead on the guess that each begins with a row, as nearly all do.
         started = ((piece, pool.submit(split, piece, dialect, width)) for piece in pieces)

@@ -9,8 +9,8 @@ import numpy as np
 from xdcf.arrays import Array, Mask
 from xdcf.errors import DataError, advice, option
 
-# Small enough to stay in the cache while it is split and converted.
-PIECE_CHARACTERS: Final = 1 << 20
+# Measured on a CSV of 10 million rows: pieces of a quarter this size take a fifth longer.
+PIECE_CHARACTERS: Final = 1 << 22
 MAX_LINE_CHARACTERS: Final = 1 << 26
 # A JSON document is often one line.
 MAX_JSON_CHARACTERS: Final = 1 << 30
