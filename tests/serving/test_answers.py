@@ -114,6 +114,17 @@ def test_a_history_is_the_users_events_and_then_the_basket_latest_first(client):
     assert items_of(client.get("/v1/history?user=nobody")) == []
 
 
+def test_a_basket_names_its_domain_where_ids_appear_in_several(tmp_path, connect):
+    model = xdcf.Popular().fit(xdcf.read(ORDERS.assign(item=ORDERS.item // 2), shared="users"))
+    model.save(tmp_path / "m.xdcf")
+    client, asked = connect(tmp_path / "m.xdcf"), "history=3&history_domain=music"
+    assert "several domains" in client.get("/v1/recommend?history=3").text
+    basket = {"user": ["visitor"], "item": [3], "domain": ["music"]}
+    answer = client.get(f"/v1/recommend?{asked}&k=99").json()
+    assert answer["items"] == records(model.recommend(history=basket, k=99))
+    assert client.get(f"/v1/history?{asked}").json()["items"] == [{"item": 3, "domain": "music"}]
+
+
 def test_any_id_and_any_column_becomes_json(tmp_path, connect):
     ids = [uuid.UUID(int=number) for number in range(63)]
     catalogue = CATALOGUE.assign(

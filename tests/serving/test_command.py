@@ -51,7 +51,8 @@ def test_two_workers_through_swaps_damage_a_kill_and_sigterm(shop_file, tmp_path
 
         for _ in range(20):
             assert client.get("/v1/recommend?user=ann-smith").json()["fallback"]
-        assert "domain=" in client.post("/v1/recommend", json={"users": 1, "domain": []}).text
+        body = {"users": 1, "by": "rating", "reasons": True}
+        assert "by=" in client.post("/v1/recommend", json=body).text  # and not the command's --by
         client.get("/v1/users/ann-smith")
         assert endless_header_is_cut_off(service)
         assert total(service, "xdcf_requests_total", path="/v1/recommend", status="200") == 20

@@ -1,5 +1,6 @@
 import asyncio
 import socket
+import sys
 import threading
 
 import httpx2
@@ -19,6 +20,7 @@ LIST = "/v1/recommend?user=1"
         ({}, "Name a user"),
         ({"users": None, "history": []}, "Name a user"),
         ({"users": []}, "at least 1"),
+        ({"users": [1.5]}, "users.0: An ID should be text or a whole number"),
         ({"users": [1], "k": 0}, "k: "),
         ({"users": [1], "k": schemas.MAX_K + 1}, "1000"),
         ({"users": [1] * (schemas.MAX_LISTS + 1)}, "at most 100"),
@@ -51,7 +53,16 @@ def test_urls_and_the_other_routes_are_held_to_the_same(client):
 
 @pytest.mark.parametrize(
     "content",
-    [b"{", b"\xff", b"[" * 50_000, b'{"\\ud800": 1}', b'{"users": "\\ud800"}', b'{"like": NaN}'],
+    [
+        b"{",
+        b"\xff",
+        b"[" * 50_000,
+        b'{"\\ud800": 1}',
+        b'{"users": "\\ud800"}',
+        b'{"users": 1, "like": NaN}',
+        b'{"users": 1, "max_per": {"\\ud800": 1}}',
+        b'{"users": 1, "history": [{"item": "\\ud800"}]}',
+    ],
     ids=lambda content: repr(content[:20]),
 )
 def test_a_body_that_is_not_fit_json_is_refused(client, content):
@@ -165,7 +176,7 @@ def started(monkeypatch):
     """The access with which the command would serve. Whatever the address, nothing is bound."""
     accesses = []
     monkeypatch.delenv("XDCF_TOKEN", raising=False)
-    monkeypatch.setattr("xdcf.cli.serve._show_log", lambda: None)
+    monkeypatch.setattr(sys.modules[serve.__module__], "_show_log", lambda: None)
     monkeypatch.setattr(workers, "run", lambda _, __, access, ___: accesses.append(access))
     with socket.socket() as unbound:
         monkeypatch.setattr(workers, "listen", lambda *_: unbound)

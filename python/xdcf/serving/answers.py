@@ -18,10 +18,7 @@ Answer: TypeAlias = dict[str, Any]
 
 
 def recommend(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
-    if not (request.users or request.history):
-        raise SettingError("Name a user or give a history. Nobody may list all users.")
-    history = _with_user(request.history, request.users)
-    query = snapshot.model.query(**_arguments(snapshot, request) | {"history": history})
+    query = _query(snapshot, request)
     if (count := len(query.users)) > schemas.MAX_LISTS:
         raise SettingError(f"The history has {count:,} users; the limit is {schemas.MAX_LISTS}.")
     if query.explain and count * query.k > schemas.MAX_GENERATED_REVIEWS:
@@ -68,14 +65,10 @@ def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
     }
 
 
-def history(snapshot: Snapshot, request: schemas.HistoryQuery) -> Answer:
-    """What a user's list is made from: the model's events of theirs, and then the basket."""
+def history(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
+    """What one user's list is made from: the model's events of theirs, and then the basket."""
     model, index = snapshot.model, snapshot.model.index
-    if not (request.user or request.history):
-        raise SettingError("Name a user or give a history.")
-    query = model.query(
-        request.user, domain=request.domain, history=request.history, columns=snapshot.columns
-    )
+    query = _query(snapshot, request)
     is_known = query.users < len(index.users)
     events = model.histories.renumbered(np.where(is_known, query.users, -1))
     if query.history is not None:
@@ -94,6 +87,15 @@ def history(snapshot: Snapshot, request: schemas.HistoryQuery) -> Answer:
         columns[f"item_{name}" if name in columns else name] = values.take(events.item[last])
     rows = pa.table(columns).to_pylist()
     return {"items": rows, "total": len(events), "unknown": _unknown(query.asked)}
+
+
+def _query(snapshot: Snapshot, request: schemas.RecommendBody) -> Query:
+    """Rows that name no user belong to the one who is asked about, as bare IDs do."""
+    history: Any = request.history or None
+    users = request.users or ()
+    if isinstance(history, list) and isinstance(history[0], dict) and len(users) == 1:
+        history = [{"user": users[0]} | row for row in history]
+    return snapshot.model.query(**_arguments(snapshot, request) | {"history": history})
 
 
 def _arguments(snapshot: Snapshot, request: schemas.ListsBody) -> dict[str, Any]:
@@ -117,15 +119,6 @@ def _checked(snapshot: Snapshot, request: schemas.ListsBody, query: Query) -> Qu
         return query
     allowed = snapshot.allowed if query.allowed is None else snapshot.allowed & query.allowed
     return replace(query, allowed=allowed)
-
-
-def _with_user(history: Any, users: list[Any] | None) -> Any:
-    """Rows that name no user belong to the one who is asked about, as bare IDs do."""
-    if not history:
-        return None
-    if isinstance(history, list) and isinstance(history[0], dict) and users and len(users) == 1:
-        return [{"user": users[0]} | row for row in history]
-    return history
 
 
 def _unknown(asked: Asked) -> dict[str, list[Any]]:

@@ -88,9 +88,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, metrics: Metrics)
     @app.get("/v1/recommend", response_model=schemas.RecommendAnswer)
     async def recommend_for_one(query: Annotated[schemas.RecommendQuery, Query()]) -> Response:
         """The best items for a user, for a visitor's basket, or for a user with a basket."""
-        values = _given(query)
-        body = schemas.RecommendBody(users=values.pop("user", None), **values)
-        return await respond(answers.recommend, body)
+        return await respond(answers.recommend, _for_one(query))
 
     @app.post("/v1/recommend", response_model=schemas.RecommendAnswer)
     async def recommend(body: schemas.RecommendBody) -> Response:
@@ -123,7 +121,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, metrics: Metrics)
     @app.get("/v1/history", response_model=schemas.HistoryAnswer)
     async def history(query: Annotated[schemas.HistoryQuery, Query()]) -> Response:
         """The events that the list of a user or a basket is made from."""
-        return await respond(answers.history, schemas.HistoryQuery(**_given(query)))
+        return await respond(answers.history, _for_one(query))
 
     @app.get("/health", response_model_exclude_unset=True)
     async def health(request: Request) -> schemas.Health:
@@ -163,13 +161,23 @@ def _given(query: BaseModel) -> dict[str, Any]:
     return {name: value for name, value in query if value not in (None, "", [""])}
 
 
+def _for_one(query: schemas.HistoryQuery) -> schemas.RecommendBody:
+    values = _given(query)
+    user, domain = values.pop("user", None), values.pop("history_domain", None)
+    if domain and "history" in values:
+        user = user or "visitor"
+        values["history"] = [{"item": item, "domain": domain} for item in values["history"]]
+    return schemas.RecommendBody(users=user, **values)
+
+
 async def _refuse(request: Request, error: RequestValidationError | ValidationError) -> Response:
     """The first fault in a line. FastAPI's own answer would repeat the whole input."""
     fault = error.errors()[0]
     if isinstance(fault.get("input"), bytes):
         detail = "Send the body as JSON, with Content-Type: application/json."
     else:
-        detail = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+        place = ".".join(str(part) for part in fault["loc"] if part not in ("body", "query"))
+        detail = f"{place}: {fault['msg']}." if place else f"{fault['msg']}."
     return JSONResponse({"detail": detail}, 422)
 
 

@@ -4,10 +4,23 @@ No field takes bare text where the library would open it as a path: histories an
 always lists or tables of values.
 """
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Final, Literal, TypeAlias
+from typing import Annotated, Any, Final, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    StrictInt,
+    Tag,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from xdcf.models.ranking.query import Order
 from xdcf.models.state.unknown import Unknown
@@ -20,8 +33,21 @@ MAX_ROWS: Final = 10_000
 MAX_GENERATED_REVIEWS: Final = 100
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
+def _or_else(message: str) -> WrapValidator:
+    """One plain message for a union, in place of one for each of its members."""
+
+    def check(value: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise PydanticCustomError("value", message) from None
+
+    return WrapValidator(check)
+
+
+def _one_or(many: Any, one: Any) -> BeforeValidator:
+    """Takes one value for a list of one, as Python does."""
+    return BeforeValidator(lambda x: x if isinstance(x, list) else [x], many | one)
 
 
 def _form(value: Any) -> str | None:
@@ -37,14 +63,16 @@ def _one_of(forms: str) -> Discriminator:
     )
 
 
-_Id: TypeAlias = Annotated[str, Field(min_length=1)] | Annotated[int, Field(strict=True)]
-_Cell: TypeAlias = Annotated[str, Field(min_length=0)] | int | float | None
-_Role: TypeAlias = Literal["user", "item", "domain", "rating", "timestamp", "event", "quantity"]
-_K: TypeAlias = Annotated[int, Field(ge=1, le=MAX_K, description="The length of each list.")]
-_Names: TypeAlias = Annotated[list[_Cell], Field(max_length=MAX_LISTS), BeforeValidator(_listed)]
-_FewIds: TypeAlias = Annotated[
-    list[_Id], Field(min_length=1, max_length=MAX_LISTS), BeforeValidator(_listed)
+# Any constraint makes pydantic refuse text with half of a surrogate pair, which Arrow cannot hold.
+_Text: TypeAlias = Annotated[str, Field(min_length=1)]
+_Id: TypeAlias = Annotated[_Text | StrictInt, _or_else("An ID should be text or a whole number")]
+_Cell: TypeAlias = Annotated[
+    _Text | Literal[""] | int | float | None, _or_else("A cell should be text, a number or null")
 ]
+_Role: TypeAlias = Literal["user", "item", "domain", "rating", "timestamp", "event", "quantity"]
+_K: TypeAlias = Annotated[int, Field(ge=1, le=MAX_K)]
+_FewIds: TypeAlias = Annotated[list[_Id], Field(min_length=1, max_length=MAX_LISTS)]
+_OneOrFew: TypeAlias = Annotated[_FewIds, _one_or(_FewIds, _Id)]
 _Ids: TypeAlias = Annotated[list[_Id], Field(max_length=MAX_ROWS), Tag("ids")]
 _Rows: TypeAlias = Annotated[list[dict[_Role, _Cell]], Field(max_length=MAX_ROWS), Tag("rows")]
 _Columns: TypeAlias = Annotated[
@@ -66,6 +94,9 @@ class HistoryQuery(_Request):
         default=None,
         max_length=MAX_ROWS,
         description="An item in a basket, oldest first; may repeat.",
+    )
+    history_domain: str | None = Field(
+        default=None, description="The basket's domain, for IDs that appear in several."
     )
     k: _K = 10
     domain: list[str] | None = None
@@ -94,10 +125,10 @@ class PredictQuery(_Request):
 
 class ListsBody(_Request):
     k: _K = 10
-    domain: _Names | _Id | None = None
+    domain: _OneOrFew | None = None
     allow: _IdsOrTable | None = None
     deny: _IdsOrTable | None = None
-    columns: Annotated[list[str], BeforeValidator(_listed)] | None = Field(
+    columns: Annotated[list[str], _one_or(list[str], str)] | None = Field(
         default=None, description="By default, all that the service was started with."
     )
     max_per: dict[str, _K] | None = None
@@ -111,7 +142,7 @@ class RecommendBody(ListsBody):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["ann"], "k": 3}]})
 
-    users: _FewIds | None = None
+    users: _OneOrFew | None = None
     history: _IdsOrTable | None = None
     by: Order = "relevance"
     like: float | None = None
@@ -119,11 +150,18 @@ class RecommendBody(ListsBody):
     reasons: bool = False
     explain: bool = False
 
+    @model_validator(mode="after")
+    def _name_someone(self) -> Self:
+        """In Python a call with neither would list for every user."""
+        if not (self.users or self.history):
+            raise PydanticCustomError("nobody", "Name a user or give a history")
+        return self
+
 
 class SimilarBody(ListsBody):
     """The arguments of `similar_items`."""
 
-    items: _FewIds
+    items: _OneOrFew
     item_domain: _Id | None = None
 
 
