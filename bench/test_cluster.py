@@ -72,15 +72,11 @@ def test_accuracy(name, tmp_path, note):
 @pytest.mark.slow
 @pytest.mark.table("More events than a worker's memory")
 def test_memory(tmp_path, timed, note):
-    parts, rows, users = (
-        int(os.environ.get("PARTS", 114)),
-        500_000,
-        int(os.environ.get("PARTS", 114)) * 5000,
-    )
+    parts, rows, users = 114, 500_000, 570_000
     for part in range(parts):
         pq.write_table(shop(users, rows, part), tmp_path / f"part-{part}.parquet")
     size = parts * shop(users, rows, 0).nbytes
-    # assert size >= 3 * LIMIT
+    assert size >= 3 * LIMIT
 
     with cluster(memory_limit=LIMIT) as client:
         processes = client.run(os.getpid)
@@ -94,7 +90,7 @@ def test_memory(tmp_path, timed, note):
         peaks = [*client.run(peak_megabytes).values(), peak_megabytes()]
     assert not len(model.index.users)
     print(model.notes)
-    history, test = (shop(1000, count, 10**6 + count).to_pandas() for count in (20_000, 5000))
+    history = shop(1000, 20_000, parts).to_pandas()
     lists = model.recommend(history=history, exclude_seen=False)
     note(
         data=f"{size / 1e6:,.0f} MB",
