@@ -32,8 +32,11 @@ def cluster(**options):
 
 
 def task(name, folder):
-    """The training rows as parts, and the test rows of some users who have one."""
+    """The training rows as parts, and some users' test rows. Spark needs integers for IDs."""
     frame = data(f"events/{name}")
+    frame = frame.assign(
+        user=frame.user.factorize()[0], item=frame.item.factorize()[0]
+    )  # for Spark
     train, test = frame[~frame.test].drop(columns="test"), frame[frame.test]
     users = np.random.default_rng(0).permutation(np.intersect1d(train.user, test.user))[:6000]
     return write_parts(train, folder, 8), test[test.user.isin(users)]

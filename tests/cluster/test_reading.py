@@ -20,6 +20,7 @@ def assert_same_data(model, local):
         assert list(ours.values()) == list(theirs.values())
         assert list(ours.home) == list(theirs.home)
     assert model.index.scale_by_domain == local.index.scale_by_domain
+    assert model.index.guests == local.index.guests
     for column in (each.name for each in fields(local.histories)):
         np.testing.assert_equal(getattr(model.histories, column), getattr(local.histories, column))
     ours, theirs = (each._fitted.evidence.get() for each in (model, local))

@@ -22,7 +22,7 @@ from xdcf.errors import DataError, column_option, option
 from xdcf.memory import free_memory, require_memory
 from xdcf.models.ranking.cluster.outline import Outline
 from xdcf.models.ranking.cluster.parcel import Parcel
-from xdcf.models.ranking.cluster.reading import read_shuffled
+from xdcf.models.ranking.cluster.shuffle import read_shuffled
 from xdcf.models.ranking.cluster.workers import ClusterShards, Workers
 from xdcf.models.ranking.histories import UNDATED, Histories
 from xdcf.models.ranking.shards import Shard, add_each

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import Any, Final
 
@@ -19,16 +19,17 @@ from xdcf.data.reading.source import as_sources
 from xdcf.data.table import Table
 from xdcf.errors import SettingError
 from xdcf.file_kinds import kind_of
-from xdcf.models.ranking.cluster.reading import read_shuffled
+from xdcf.models.ranking.cluster.shuffle import read_shuffled
 from xdcf.models.ranking.cluster.workers import Workers
 from xdcf.models.ranking.query import Query
+from xdcf.models.recommender import Recommender
 
 # A file of lists for the model's own users has at most this many.
 _USERS_A_FILE: Final = 1_000_000
 
 
 def write_lists(
-    model: Any, folder: Path, client: Any, history: Any, options: dict[str, Any]
+    model: Recommender[Any], folder: Path, client: Any, history: Any, options: dict[str, Any]
 ) -> int:
     """As ``Ranker.write_lists``."""
     workers = Workers.of(client)
@@ -37,7 +38,8 @@ def write_lists(
     with _draft_of(folder) as draft:
         if history is not None:
             options = _with_tables_read(model, options)
-            tables = read_shuffled(workers, as_sources(history), {}, None).tables
+            sources = as_sources(history, guests=model.index.guests or None)
+            tables = read_shuffled(workers, sources, {}, None).tables
             return tables.total(_write_histories, model, options, draft)
         query = model.query(**options)
         query.report()
@@ -45,31 +47,30 @@ def write_lists(
         return workers.spread(range(count)).total(_write_users, count, model, query, draft)
 
 
-def _with_tables_read(model: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _with_tables_read(model: Recommender[Any], options: dict[str, Any]) -> dict[str, Any]:
     """The options, checked here and with their files read, which the workers may not see."""
-    tables = {
-        x: read_id_table(options[x], "item")
-        for x in ("allow", "deny")
-        if options.get(x) is not None
-    }
+    given = [name for name in ("allow", "deny") if options.get(name) is not None]
+    tables = {name: read_id_table(options[name], "item") for name in given}
     model.query([], **options | tables).report()
     return options | tables
 
 
-def _write_users(number: int, count: int, model: Any, query: Query, folder: Path) -> int:
+def _write_users(
+    number: int, count: int, model: Recommender[Any], query: Query, folder: Path
+) -> int:
     rows = np.array_split(np.arange(len(query.users)), count)[number]
     return _write(model, query.take(rows), folder, number)
 
 
 def _write_histories(
-    numbered: tuple[int, Table], model: Any, options: dict[str, Any], folder: Path
+    numbered: tuple[int, Table], model: Recommender[Any], options: dict[str, Any], folder: Path
 ) -> int:
     number, table = numbered
     table = table.take(table.user.codes != table.user.names.index(GUEST).as_py())
     return _write(model, model.query(history=table, **options), folder, number) if len(table) else 0
 
 
-def _write(model: Any, query: Query, folder: Path, number: int) -> int:
+def _write(model: Recommender[Any], query: Query, folder: Path, number: int) -> int:
     """A task that runs again writes the same file again."""
     tables = (model.lists(chunk).to_arrow() for chunk in query.chunks())
     first, path = next(tables), folder / f"part-{number:05}.parquet"
@@ -88,11 +89,9 @@ def _draft_of(folder: Path) -> Iterator[Path]:
     draft = folder.with_name(f".{folder.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
         earlier = list(folder.iterdir()) if folder.exists() else []
-        if other := [
-            x.name for x in earlier if not (x.match("part-*.parquet") and kind_of(x) == "results")
-        ]:
+        for other in filterfalse(_is_part, earlier):
             raise SettingError(
-                f"Cannot write {folder}: it holds {other[0]}, which is not a part of earlier "
+                f"Cannot write {folder}: it holds {other.name}, which is not a part of earlier "
                 "lists. Choose a new or an empty folder."
             )
         draft.mkdir()
@@ -106,3 +105,7 @@ def _draft_of(folder: Path) -> Iterator[Path]:
             part.unlink()
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _is_part(file: Path) -> bool:
+    return file.match("part-*.parquet") and kind_of(file) == "results"

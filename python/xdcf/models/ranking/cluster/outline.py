@@ -12,7 +12,7 @@ from xdcf.data.ids import IdColumn
 from xdcf.data.index import UNNAMED, Index, Sharing
 from xdcf.data.reading.prepare import require_domains
 from xdcf.data.table import Table
-from xdcf.models.ranking.cluster.reading import Shuffled
+from xdcf.models.ranking.cluster.shuffle import Shuffled
 from xdcf.models.state.evidence import Evidence
 from xdcf.models.state.inputs import Inputs
 
@@ -35,7 +35,7 @@ class Outline:
         domains = [UNNAMED] if table.domain is None else table.domain.used_names()
         scales = {name: events.scales.get(name) for name in domains}
         inputs = Inputs.of(Events.from_table(table, scales, shared), item_features, None, None)
-        stand_ins, index = inputs.events, inputs.events.index
+        stand_ins, index = inputs.events, replace(inputs.events.index, guests=events.guests)
         evidence = Evidence.of(stand_ins, target, inputs.items, None, 1)
 
         # These two depend on how many events each row stands for.

@@ -18,7 +18,7 @@ from xdcf.file_kinds import kind_of
 _BYTES_PER_ROW: Final = 12
 
 
-def batches(sources: list[Source], most_rows: int, workers: int) -> list[list[Source]]:
+def in_batches(sources: list[Source], most_rows: int, workers: int) -> list[list[Source]]:
     """Runs of files and of row groups, in their order, with at least one run for each worker."""
     found = [
         (replace(source, data=portion), rows)
