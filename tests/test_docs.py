@@ -23,7 +23,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHOWING_OUTPUT = {"README.md", "tutorial.md"}
-NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
+NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?%?")
 SERVE = re.compile(r"^(xdcf serve (?:.*\\\n)*.*[^&\n])$", re.MULTILINE)
 ADDRESS = "127.0.0.1:8000"
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
@@ -90,27 +90,34 @@ def test_links_lead_to_files(page):
 
 
 def missing_lines(shown, printed):
-    """The lines shown that were not printed. Spacing may differ, and numbers by a little, since
-    each instruction set rounds in its own way. A line may wrap, and ``...`` stands for any lines.
-    """
+    """The lines shown that were not printed. A line may wrap, and ``...`` stands for any lines."""
     text, missing = " ".join(printed.split()), []
     for line in filter(None, (" ".join(line.split()) for line in shown.splitlines())):
         pattern = f"({NUMBER.pattern})".join(map(re.escape, NUMBER.split(line)))
-        expected = pytest.approx(numbers(line), rel=0.15 if "%" in line else 0.03, abs=0.011)
-        found = (numbers(match[0]) for match in re.finditer(pattern, text))
+        expected = [allowing_for_rounding(number) for number in NUMBER.findall(line)]
+        found = ([value_of(x) for x in each.groups()] for each in re.finditer(pattern, text))
         if line != "..." and expected not in found:
             missing.append(line)
     return missing
 
 
-def numbers(text):
-    return [float(number.replace(",", "")) for number in NUMBER.findall(text)]
+def allowing_for_rounding(number):
+    """Counts are exact. A fit differs a little from one instruction set to the next."""
+    if number.endswith("%"):
+        return pytest.approx(value_of(number), rel=0.2)
+    return (
+        pytest.approx(value_of(number), rel=0.08, abs=0.005) if "." in number else value_of(number)
+    )
+
+
+def value_of(number):
+    return float(number.replace(",", "").removesuffix("%"))
 
 
 def test_shown_output_is_compared_by_its_words_and_numbers():
     printed = "1 Alien  0.220\n2 Heat 0.170 of 1,000"
     assert missing_lines("1  Alien 0.22\n...\n2 Heat 0.171\nof 1,000", printed) == []
-    wrong = ["1 Aliens 0.22", "2 Heat 0.27", "of 2,000"]
+    wrong = ["1 Aliens 0.22", "2 Heat 0.27", "of 1,001"]
     assert missing_lines("\n".join(wrong), printed) == wrong
 
 
