@@ -110,6 +110,13 @@ def test_a_ranker_has_nothing_to_tune_unless_asked():
     assert found.best_params == {"signals": ["als"]}
 
 
+def test_a_customer_whose_id_is_0_stays_one_however_busy_in_the_test():
+    past = PAST.to_pandas().replace({"user": {"u0": "0"}})
+    test = pd.DataFrame({"user": ["0"] * 40 + ["u1"], "item": [*ORDERS.item.unique()[:41]]})
+    scores = xdcf.score_lists(xdcf.Popular().fit(past), test.assign(timestamp=2 * 10**9))
+    assert "0" in set(scores.user)
+
+
 def test_what_cannot_be_measured_is_named():
     kinds = ORDERS.assign(event=np.where(ORDERS.index % 2, "buy", "view"))
     for models, data, options, message in [

@@ -146,10 +146,8 @@ def _read(model: Any, test: Any, domain: str | None = None) -> tuple[Table, Seen
     """The test rows as given, and encoded. Their own codes keep unknown users and items apart."""
     if not isinstance(model, Recommender):
         raise UnsupportedError(f"{type(model).__name__} is not one of xdcf's recommenders.")
-    index, table = (
-        model.index,
-        read_table(test, holds=None if model.abilities.predicts else "events"),
-    )
+    index = model.index
+    table = read_table(test, None if model.abilities.predicts else "events", index)
     if len(table) == 0:
         raise DataError("The test set has no rows.")
     known = index.encode(table, NO_DOMAIN if domain is None else index.domain_code(domain))

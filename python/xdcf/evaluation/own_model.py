@@ -131,7 +131,7 @@ class FittedOwnModel:
         answer = answer.filter(["user", "item", "domain"]).drop_duplicates(ignore_index=True)
         if "domain" in options and "domain" not in answer:
             answer["domain"] = options["domain"]
-        pairs = recoded(read_table(answer, holds="pairs"), index)
+        pairs = recoded(read_table(answer, "pairs", index), index)
         row = pd.Index(query.users).get_indexer(pd.Index(pairs.user))
         place = pd.Series(row).groupby(row).cumcount().to_numpy()
         kept = (row >= 0) & (place < query.k)

@@ -57,7 +57,7 @@ class SideData:
 
 
 def _interactions(source: Any, index: Index) -> Events:
-    table = replace(read_table(source, holds="events", rating=False), rating=None, review=None)
+    table = replace(read_table(source, "events", index, rating=False), rating=None, review=None)
     if not index.has_domains:
         table = replace(table, domain=None)
     elif table.domain is None:

@@ -86,7 +86,7 @@ def placed(table: Table, index: Index, known: Pairs) -> Table:
 def joined(train: Events, test: Any, domain: str | None, target: str | None) -> Split:
     """Training rows and a test set as one split. Test rows of no kind are of the ``target``."""
     index = train.index
-    table = read_table(test, holds=None if isinstance(train, Ratings) else "events")
+    table = read_table(test, None if isinstance(train, Ratings) else "events", index)
     if train.kind is None:
         table = replace(table, kind=None)
     elif table.kind is None and target is not None:
