@@ -12,6 +12,7 @@ _HEAD_BYTES: Final = 1 << 16
 _LONGEST_MODEL_HEADER: Final = 100_000_000  # safetensors' own limit
 
 _IDS: Final = "((user|item|similar_item|domain),)+"
+_METRICS: Final = "rmse|mae|log_loss|calibration|ndcg|recall|precision|hit_rate|map|mrr|coverage"
 # The columns of each table of results, joined by commas.
 _RESULT_COLUMNS: Final = re.compile(
     "|".join(
@@ -22,7 +23,7 @@ _RESULT_COLUMNS: Final = re.compile(
             "metric,value",
             "(domain,)?(ratings|events),(.*,)?users,items,(.*,)?density(,.*)?",
             "model,(.*,)?fit_seconds(,.*)?",
-            "trial,(rmse|mae|log_loss|ndcg|recall|precision|hit_rate|map|mrr)(,.*)?",
+            rf"trial,({_METRICS})(@\d+)?(,.*)?",
             "source,(.*,)?alone,together(,.*)?",
         ]
     )

@@ -21,6 +21,7 @@ def test_an_option_with_one_value_is_refused_when_repeated(run, name):
         ("-m MF:factors=2 --set factors=3", "two values for factors"),
         ("--scale 1,5 --scale 1,10", "two values"),
         ("--scale 1,5 --scale music=1,10", "Name the domain"),
+        ("--domain-column ratings.csv=aisle", "ratings.csv has no column 'aisle'"),
         ("--encoding ratigns.csv=latin-1", "ratigns.csv, which is not an input"),
     ],
 )

@@ -55,7 +55,7 @@ def test_results_replace_results_and_never_ratings(run, form):
         "describe ratings.csv",
         "describe ratings.csv --domain-column none --rating-column none",
         "compare ratings.csv -m Biases --folds 2 --jobs 1",
-        "tune ratings.csv -m MF --trials 1 --jobs 1",
+        "tune ratings.csv -m MF --trials 1 --metric ndcg@5 --jobs 1",
         "recommend shop.xdcf -u u1 --allow one.txt --deny one.txt",
         "recommend shop.xdcf -u u1",
     ]

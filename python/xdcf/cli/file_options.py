@@ -63,14 +63,13 @@ class FileOptions:
 
     def source(self, file: str, main: bool = False, domain: str | None = None) -> "xdcf.Source":
         """One file, folder or glob. A column's bare number is meant for the ``main`` files."""
-        self._files.append(file)
         options: dict[str, Any] = {
             name: self._value(name, file) for name in ("date_format", "sheet")
         }
         for role in _ROLES:
             column = self._value(f"{role}_column", file, numbers=main)
             options[role] = False if column == "none" else column
-        return xdcf.Source(
+        source = xdcf.Source(
             sys.stdin.buffer if file == "-" else file,
             in_domain=domain,
             encoding=self._encodings(file) if self.encoding else None,
@@ -78,32 +77,32 @@ class FileOptions:
             missing=self.missing,
             guests=self.guests and [each for each in self.guests if each != "none"],
             invalid=self.invalid,  # type: ignore[arg-type]
-            matched=self._matched,
             **options,
         )
+        self._given.append((file, source))
+        return source
 
     def require_all_applied(self, *unread: str) -> None:
         """Once the files are read, refuse a column or a file that matched none: a misspelling.
 
         ``unread`` are the roles that the command has no use for.
         """
-        for role in set(_ROLES) - self._matched - set(unread):
-            for column in set(self._values(f"{role}_column").values()) - {"none"}:
-                raise xdcf.DataError(
-                    f"The files have no column {column!r} for {column_option(role)}."
-                )
         for name in _PER_FILE:
-            for named in filter(None, self._values(name)):
-                if not any(_is_part(named, file) for file in self._files):
+            role = name.removesuffix("_column")
+            for named, value in self._values(name).items():
+                sources = [each for file, each in self._given if not named or _is_part(named, file)]
+                if named and not sources:
                     raise xdcf.SettingError(f"{option(name)} names {named}, which is not an input.")
+                needed = role in _ROLES and role not in unread and value != "none"
+                if needed and not any(role in source.matched for source in sources):
+                    raise xdcf.DataError(
+                        f"{named + ' has' if named else 'The files have'} no column {value!r} "
+                        f"for {column_option(role)}."
+                    )
 
     @cached_property
-    def _matched(self) -> set[str]:
-        """The roles whose named column some file had. Reading fills it in."""
-        return set()
-
-    @cached_property
-    def _files(self) -> list[str]:
+    def _given(self) -> "list[tuple[str, xdcf.Source]]":
+        """Each file so far. Reading notes in its source which columns it had."""
         return []
 
     def _values(self, name: str) -> dict[str, str]:
