@@ -16,7 +16,8 @@ BUILD := $(INSTALL) --no-build-isolation
 ISAS = $(shell $(BIN)/python -c "from xdcf import _core; print(*_core.available)")
 KERNEL_TESTS := tests/kernels tests/psychometric/test_kernels.py tests/bayes/test_row_steps.py \
 	tests/bayes/test_predictions.py tests/data/test_kernels.py tests/data/test_files.py \
-	tests/evaluation/test_metrics.py tests/safety/test_kept_files.py \
+	tests/ranking/test_kernels.py tests/ranking/test_lists.py \
+	tests/safety/test_kept_files.py \
 	tests/safety/test_forged_files.py \
 	-k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF)"
 

@@ -52,6 +52,15 @@ class Evidence {
     float own[8];  // sums behind the features from kSeen on
   };
 
+  // What each voter did for each listed row of the candidates.
+  struct Credits {
+    Span<const Code> rows;
+    Matrix<const float> slopes;  // place, feature
+    Matrix<float> by_voter;      // place, voter
+  };
+
+  void credit_votes(const Credits& credits);
+  void credit_factors(const Credits& credits) const;
   void read_history(History history);
   void cast_votes(Offset row);
   void find_taste();

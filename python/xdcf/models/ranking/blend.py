@@ -23,15 +23,16 @@ class _Schedule:
     rate: float
     tail: float  # the weight of the loss over all items, beside that over the candidates
     ridge: float  # toward the starting point, in cases
+    margin: float = 0  # the standard errors by which it must gain on the cases kept apart
     batch: int = 64
     most_epochs: int = 12
 
 
 # These were chosen on validation rows of the tasks in docs/ranker.md.
-_USUAL_WEIGHTS: Final = {"votes": 3.0, "factors": 3.0, "popularity": 0.5, "history": 5.0}
+_USUAL_WEIGHTS: Final = {"votes": 3.0, "factors": 3.0, "popularity": 0.9, "history": 5.0}
 _SUM_CASES: Final = 1500
 _SUM: Final = _Schedule(60, 0.08, tail=2, ridge=10, batch=48)
-_NETWORK: Final = _Schedule(600, 0.01, tail=0.3, ridge=3)
+_NETWORK: Final = _Schedule(600, 0.01, tail=0.3, ridge=10, margin=1.5)
 _IMITATION: Final = _Schedule(60, 0.06, tail=5, ridge=0, batch=48)
 _IMITATED_POWER: Final = 2  # of the network's chances, so that its first entries count most
 _AVERAGING: Final = 0.03  # each step's least share in the running average of the weights
@@ -164,9 +165,9 @@ def _trained(
     def raw(point: Doubles) -> Floats:
         return (start.weights + to_raw @ point).astype(np.float32)
 
-    def loss(weights: Floats) -> float:
+    def losses(weights: Floats) -> Doubles:
         outputs = examples.outputs(weights, checked, threads)
-        return float(examples.losses(outputs, checked, schedule.tail).mean())
+        return examples.losses(outputs, checked, schedule.tail)
 
     point, free = np.zeros((2, *start.weights.shape))
     if summed is None:
@@ -175,7 +176,7 @@ def _trained(
         free[summed, -1] = 1
     average, momentum, squares = point.copy(), np.zeros_like(point), np.zeros_like(point)
     answers = schedule.batch * float(examples.wanted.sum()) / len(examples)
-    best, least = start, loss(start.weights)
+    best, before, most = start, losses(start.weights), 0.0
     for step, batch in enumerate(np.resize(np.concatenate(epochs), (steps, schedule.batch)), 1):
         slopes = _core.blend_gradient(
             raw(point), examples, schedule.tail, examples.anchors, batch, threads
@@ -187,8 +188,11 @@ def _trained(
             schedule.rate * min(1, 2.2 - 2 * step / steps) * momentum / (np.sqrt(squares) + 1e-7)
         )
         average += max(_AVERAGING, 6 / (step + 5)) * (point - average)
-        if step * _CHECKS % steps < _CHECKS and (found := loss(raw(average))) < least:
-            best, least = replace(start, weights=raw(average), limits=limits), found
+        if step * _CHECKS % steps < _CHECKS:
+            gains = before - losses(raw(average))
+            gain = gains.mean() - schedule.margin * gains.std() / np.sqrt(len(gains))
+            if gain > most:
+                best, most = replace(start, weights=raw(average), limits=limits), gain
     return best
 
 

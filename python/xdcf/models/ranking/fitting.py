@@ -31,8 +31,10 @@ HoldoutSetting: TypeAlias = Literal["auto"] | Method
 # Where one holdout gives the blend too few cases, small data has up to three. One stretch of time
 # would otherwise teach it that stretch's hits. The last number bounds the further folds' events.
 _ENOUGH_CASES: Final = 6000
-_MOST_FOLDS: Final = 3
+_MOST_FOLDS: Final = {"time": 3, "last": 1, "random": 3}
 _FOLD_EVENTS: Final = 1_500_000
+_TINY_EVENTS: Final = 30_000  # at random, so few events afford all of them to be held out in turn
+_TINY_FOLDS: Final = 8
 # The peak of a fit, as measured on simulated events.
 _BYTES_AN_EVENT: Final = 45
 _BYTES_AN_ITEM: Final = 5000
@@ -165,13 +167,17 @@ class Recipe:
         signals, questions = self._hold_out(whole, names, method, census, 0)
         whole, names = replace(whole, is_first=False), list(signals.fitted)
         count = sum(len(each.wanted) for each in questions)
-        folds = min(
-            -(-_ENOUGH_CASES // max(count, 1)),
-            _MOST_FOLDS,
-            1 + _FOLD_EVENTS // max(census.events, 1),
+        most = (
+            _TINY_FOLDS
+            if method == "random" and census.events < _TINY_EVENTS
+            else _MOST_FOLDS[method]
         )
-        # A user has only one last event.
-        for fold in range(1, 1 if method == "last" else folds):
+        for fold in range(
+            1,
+            min(
+                -(-_ENOUGH_CASES // max(count, 1)), most, 1 + _FOLD_EVENTS // max(census.events, 1)
+            ),
+        ):
             questions += self._hold_out(whole, names, method, census, fold)[1]
         started = time.perf_counter()
         blend = fit_blend(signals, questions, self.seed, self.threads)

@@ -91,7 +91,7 @@ class Holdout:
         user, wanted = owners(events.starts), of_target(events, self.target)
         if self.method == "time" and events.time is not None:
             wanted &= events.time < self.stretch[1]
-        held = self._held(events, user, wanted, rng)
+        held = self._held(shard, user, wanted, rng)
         new = self.new_items[events.item]
         new_domain, hidden = self._newcomers(events, user, wanted & held, ~held & ~new, rng)
         kept = shard.keeping(~(held | new | hidden))
@@ -130,7 +130,8 @@ class Holdout:
             found.append(_rows(by_domain, np.flatnonzero(new_domain[users] == domain), domain))
         return kept, found
 
-    def _held(self, events: Histories, user: Codes, wanted: Mask, rng: np.random.Generator) -> Mask:
+    def _held(self, shard: Shard, user: Codes, wanted: Mask, rng: np.random.Generator) -> Mask:
+        events = shard.histories
         if self.method == "time":
             return (
                 np.zeros(len(events), bool)
@@ -145,7 +146,9 @@ class Holdout:
             chances = 1 - (1 - _RANDOM_SHARE) ** totals[eligible]
             tested = np.zeros(events.user_count, bool)
             tested[eligible[: np.searchsorted(chances.cumsum(), most) + 1]] = True
-            return tested[user] & wanted & (rng.random(len(events), np.float32) < _RANDOM_SHARE)
+            # The same luck in every fold, so that no event is held out twice.
+            luck = shard.generator(self.seed, 2).random(len(events), np.float32)
+            return tested[user] & wanted & (luck // _RANDOM_SHARE == self.fold)
         lost, eligible = np.zeros_like(totals), eligible[:most]
         each = min(-(-most // max(len(eligible), 1)), _MOST_NEXT_EVENTS)
         lost[eligible] = np.clip(totals[eligible] // 6, 1, each)

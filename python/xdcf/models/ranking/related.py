@@ -59,13 +59,13 @@ def _compare_tastes(
         row[user[places]] = True
         sampled[np.flatnonzero(row)[:_USERS_SAMPLED]] = True
     entered, tastes = entered[:, sampled], []
-    for places in inside:
+    for own_seed, places in enumerate(inside, seed):  # one start for all would pass for agreement
         places = places[sampled[user[places]]]
         rows, columns = (np.cumsum(sampled, dtype="i4") - 1)[user[places]], item[places]
         columns = np.unique(columns, return_inverse=True)[1].astype(np.int32)
         matrix = Sparse.of_pairs(rows, columns, entered.shape[1], columns.max(initial=0) + 1)
         by_item = matrix.transposed(shard.threads)
-        vectors = singular_vectors(matrix, by_item, _RANK, 0.25, seed, shard.threads)[0]
+        vectors = singular_vectors(matrix, by_item, _RANK, 0.25, own_seed, shard.threads)[0]
         tastes.append(vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-20))
     scores, shared = np.zeros((2, len(tested), len(tested)))
     for first, second in combinations(range(len(tested)), 2):

@@ -17,7 +17,8 @@ from xdcf.models.ranking.signals.base import Factors, Signal, SignalData
 _RANKS: Final = (64, 128)  # below and above _MANY_EVENTS
 _MANY_EVENTS: Final = 300_000
 _CONFIDENCE_MASS: Final = 0.08  # the confidence times the share of all pairs that are seen
-_CONFIDENCE_RANGE: Final = (2, 20)
+_CONFIDENCE_AN_ITEM: Final = 2.0  # the most for each item of an average history
+_CONFIDENCE_RANGE: Final = (2, 50)
 _RIDGE_SHARE: Final = 1.0  # of the strength that chance alone would give a factor
 _RIDGE_POWER: Final = 0.55  # of the confidence
 _ROUNDS: Final = 5
@@ -55,7 +56,8 @@ def _start(data: SignalData) -> Factors:
     pairs, items = max(float(users.sum()), 1), max(int(np.count_nonzero(users)), 1)
     history = max(pairs / user_count, 1)
     rank = padded(min(_RANKS[data.event_count > _MANY_EVENTS], user_count, items))
-    confidence = float(np.clip(_CONFIDENCE_MASS * items / history, *_CONFIDENCE_RANGE))
+    wanted = min(_CONFIDENCE_MASS * items / history, _CONFIDENCE_AN_ITEM * history)
+    confidence = float(np.clip(wanted, *_CONFIDENCE_RANGE))
     ridge = _RIDGE_SHARE * confidence**_RIDGE_POWER * (history**0.5 + (pairs / items) ** 0.5)
 
     large = np.bincount(data.domains, users) >= _GROUP_SHARE * pairs

@@ -1,0 +1,167 @@
+"""The ranker's kernels against slow NumPy twins."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
+
+from xdcf import _core
+from xdcf.data.sparse import Sparse
+from xdcf.models.ranking.examples import Examples
+from xdcf.models.ranking.histories import Histories
+from xdcf.models.ranking.shards import Shard, Shards
+from xdcf.models.ranking.signals import als, ease
+from xdcf.models.ranking.signals.base import Selection, SignalData
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def sparse(dense):
+    return Sparse.from_scipy(csr_array(dense))
+
+
+def random_matrix(rng, rows, columns, density):
+    return (rng.random((rows, columns)) + 0.1) * (rng.random((rows, columns)) < density)
+
+
+def assert_strongest(links, sums, most):
+    """Each row has the largest positive sums, strongest first."""
+    for row, wanted in enumerate(sums):
+        found = links.rows(np.array([row]))
+        assert_allclose(found.values, np.sort(wanted[wanted > 0])[::-1][:most], rtol=1e-4)
+        assert_allclose(found.values, wanted[found.columns], rtol=1e-4)
+
+
+@given(seeds, st.integers(1, 70), st.integers(0, 40), st.sampled_from([0.03, 0.5]), st.booleans())
+def test_top_products(seed, size, most, density, equal):
+    rng = np.random.default_rng(seed)
+    left, right = random_matrix(rng, size, 9, density), random_matrix(rng, 9, size, density)
+    weights = rng.random(size, np.float32) + 0.5
+    if equal:  # many ties
+        left, right, weights = np.sign(left), np.sign(right), np.ones_like(weights)
+    selection = Selection(weights, np.full(size, most, np.int32), 10**6)
+    links = selection.of_product(sparse(left), sparse(right), 2)
+    assert_strongest(links, left @ right * weights * (1 - np.eye(size)), most)
+
+
+def test_links_across_domains_have_places_of_their_own():
+    rng, domains = np.random.default_rng(0), np.arange(30, dtype=np.int16) % 2
+    same = domains[:, None] == domains
+    sums = random_matrix(rng, 30, 30, 1) * np.where(same, 100, 1) * (1 - np.eye(30))
+    selection = Selection(np.ones(30, np.float32), np.full(30, 3, np.int32), 10**6, domains)
+    kept = selection.of_product(sparse(np.eye(30)), sparse(sums), 1).to_scipy().toarray()
+    for part in (same, ~same):
+        assert_allclose(
+            np.sort(kept * part)[:, -4:], np.sort(sums * part)[:, -4:] * [0, 1, 1, 1], 1e-5
+        )
+
+
+@given(seeds)
+def test_tables_of_shards_add_up(seed):
+    parts = [random_matrix(np.random.default_rng([seed, at]), 12, 12, 0.4) for at in range(3)]
+    selection = Selection(np.full(12, 7, np.float32), np.full(12, 4, np.int32), 1)
+    summed = selection.of_sum(*map(sparse, parts), threads=1)
+    assert_strongest(summed, sum(parts) * (1 - np.eye(12)), 4)
+
+
+@given(seeds, st.integers(1, 5))
+def test_transitions(seed, steps):
+    rng = np.random.default_rng(seed)
+    starts = np.sort(np.r_[0, 60, rng.integers(0, 61, 6)])
+    items, times = rng.integers(0, 9, 60, np.int32), np.sort(rng.random(60) * 100)
+    user, sums = np.repeat(np.arange(7), np.diff(starts)), np.zeros((9, 9))
+    for first, second in np.argwhere(user[:, None] == user):
+        if items[first] != items[second] and abs(first - second) <= steps:
+            weight = 0.7 ** (abs(first - second) - 1) * (1 if second > first else 0.4)
+            sums[items[first], items[second]] += weight * (
+                0.5 + 3 / (3 + abs(times[first] - times[second]))
+            )
+    selection = Selection(np.ones(9, np.float32), np.full(9, 5, np.int32), 10**6)
+    found = _core.top_transitions(starts, items, times, steps, 0.7, 0.4, 3, selection, 2)
+    assert_strongest(selection.links(found), sums, 5)
+
+
+@given(seeds, st.integers(1, 30))
+def test_all_products(seed, size):
+    rng = np.random.default_rng(seed)
+    left, right = random_matrix(rng, 11, 6, 0.5), np.sign(random_matrix(rng, 6, size, 0.6))
+    assert_allclose(_core.all_products(sparse(left), sparse(right), 2), left @ right, rtol=1e-5)
+
+
+def test_inverse_by_halves():
+    rows = np.random.default_rng(0).normal(size=(400, 301))
+    matrix = rows.T @ rows + 50 * np.eye(301)
+    assert_allclose(ease._inverse(matrix.astype(np.float32)) @ matrix, np.eye(301), atol=1e-4)
+
+
+def test_least_squares_settle_where_the_exact_equations_do(monkeypatch):
+    """With two domains, so that a user's absence from one counts for nothing."""
+    monkeypatch.setattr(als, "_ROUNDS", 40)
+    monkeypatch.setattr(als, "_RANKS", (8, 8))
+    rng, domains = np.random.default_rng(0), np.arange(40, dtype=np.int16) // 20
+    entered = np.array([[1, 1], [1, 0], [0, 1]])[np.arange(90) // 30][:, domains]
+    seen = entered * (
+        rng.random((90, 40)) < np.where(np.arange(90)[:, None] % 3 == np.arange(40) % 3, 0.9, 0.05)
+    )
+    user, item = (codes.astype(np.int32) for codes in seen.nonzero())
+    shard = Shard(Histories.of(user, item, domains[item], 90, 1), 40, 2)
+    data = SignalData(Shards([shard]), None, len(user), 0, np.ones(40, bool), domains, None, 0, 2)
+    factors = als.fit(data).als
+    weights = entered + (factors.confidence - 1) * seen
+
+    def solved(other, weights, seen):
+        grams = np.einsum("ri,ik,il->rkl", weights, other, other) + factors.ridge * np.eye(8)
+        return np.linalg.solve(grams, ((weights * seen) @ other)[..., None])[..., 0]
+
+    users = solved(factors.items, weights, seen)
+    assert np.abs(users @ factors.items.T).max() > 0.5
+    assert_allclose(_core.solve_users(factors, shard.by_user, 2), users, atol=0.02)
+    assert_allclose(solved(users, weights.T, seen.T), factors.items, atol=0.02)
+
+
+def test_the_blend_and_its_gradient():
+    rng, rows, lists = (
+        np.random.default_rng(0),
+        5 + _core.SAMPLED_ROWS,
+        np.arange(19, dtype=np.int32),
+    )
+    stands_for = rng.integers(0, 4, (19, rows)).astype(np.float32)
+    stands_for[:, :5] = 1
+    wanted = (stands_for * (rng.random((19, rows)) < 0.2)).astype(np.float32)
+    examples = Examples(
+        rng.normal(size=(19 * rows, 8)).astype("f4"), stands_for, wanted, np.zeros(19, "f4")
+    )
+    weights = rng.normal(0, 0.2, (9, _core.BLEND_UNITS)).astype(np.float32)
+
+    def outputs(weights):
+        units = examples.features @ weights[:-1]
+        units[:, :-1] = units[:, :-1].clip(0)
+        return np.where(stands_for > 0, (units @ weights[-1]).reshape(19, rows), -1e4)
+
+    assert_allclose(examples.outputs(weights, lists, 2), outputs(weights), atol=1e-5)
+    one, two = (
+        _core.blend_gradient(weights, examples, 0.3, examples.anchors, lists, x) for x in (1, 2)
+    )
+    assert_array_equal(one, two)
+    for step in rng.normal(0, 1e-7, (5, *weights.shape)):
+        up, down = (examples.losses(outputs(weights + x), lists, 0.3).sum() for x in (step, -step))
+        assert (one * step).sum() == pytest.approx((up - down) / 2, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"columns": np.array([0, 7], "i4")},
+        {"starts": np.array([0, 3, 2])},
+        {"values": np.ones(1, "f4")},
+    ],
+)
+def test_a_malformed_matrix_is_refused(change):
+    good = sparse(np.eye(2))
+    selection = Selection(np.ones(2, np.float32), np.ones(2, np.int32), 10)
+    with pytest.raises(ValueError, match=r"out of range|must rise|differ in length"):
+        selection.of_product(good, replace(good, **change), 1)

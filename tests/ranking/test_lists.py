@@ -1,0 +1,131 @@
+"""What holds for any list, and for the holdout behind it."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import xdcf
+from tests.ranking.planted import clubs, dated
+from xdcf.arrays import owners
+from xdcf.data.sparse import Sparse
+from xdcf.models.ranking.census import Census
+from xdcf.models.ranking.fitting import fit_ranking
+from xdcf.models.ranking.histories import Histories
+from xdcf.models.ranking.holdout import ALL_ITEMS, Holdout
+from xdcf.models.ranking.scorer import Asked
+from xdcf.models.ranking.shards import Shard, Shards
+
+USERS = np.arange(-1, 100, dtype=np.int32)
+
+
+@functools.cache
+def shop():
+    """More items than the candidates and the most popular together."""
+    events = xdcf.read_events(dated(clubs(1200, 2000, count=40, each=12)))
+    pairs = (events.user, events.item, events.domain)
+    return Histories.of(*pairs, len(events.index.users), 1, time=events.timestamp), events.index
+
+
+@functools.cache
+def fitted(threads=2):
+    return fit_ranking(*shop(), threads=threads)
+
+
+def test_one_result_for_any_threads_and_any_batch():
+    histories = shop()[0]
+    together = fitted().top(histories, USERS, 10, reasons=True, threads=2)
+    for part, other in zip(
+        together, fitted(1).top(histories, USERS, 10, reasons=True), strict=True
+    ):
+        assert_array_equal(part, other)
+    assert_array_equal(fitted().top(histories, USERS[[40]], 10).scores[0], together.scores[40])
+
+
+def test_candidates_hold_what_scoring_every_item_gives():
+    scorer, asked = fitted().scorers[0], Asked(shop()[0], USERS)
+    usual, exact = (scorer.top(asked, 10, False, 2, depth).items for depth in (0, 2000))
+    assert (exact[:, :, None] == usual[:, None]).any(axis=2).mean() > 0.97
+
+
+def test_scores_are_chances():
+    scores = fitted().top(shop()[0], USERS, 2000, threads=2).scores
+    assert 0.4 < np.median(scores.sum(axis=1)) < 2.5
+
+
+@given(
+    st.integers(0, 2**32 - 1),
+    st.sampled_from([1, 10, 150, 2500]),
+    st.sampled_from([0, 0.003, 0.3, 1]),
+    st.sampled_from([0, 0.5, 0.99]),
+    st.sampled_from([None, 0, 0.01, 0.7]),
+    st.booleans(),
+)
+def test_any_filter_gives_a_full_list_in_order(seed, k, allowed, denied, listed, exclude_seen):
+    (histories, index), rng = shop(), np.random.default_rng(seed)
+    users, count = rng.choice(USERS, 3), len(index.items)
+    allowed, deny = rng.random(count) < allowed, rng.random((3, count)) < denied
+    allow = rng.random((3, count)) < (1 if listed is None else listed)
+
+    def rows(mask):
+        return Sparse.of_pairs(*(x.astype(np.int32) for x in mask.nonzero()), 3, count)
+
+    filters = {
+        "allowed": allowed,
+        "deny": rows(deny),
+        "allow": None if listed is None else rows(allow),
+    }
+    top = fitted().top(histories, users, k, exclude_seen=exclude_seen, **filters)
+    possible, own = allowed & allow & ~deny, histories.renumbered(users)
+    possible[owners(own.starts), own.item] &= not exclude_seen
+    for items, scores, may in zip(top.items, top.scores, possible, strict=True):
+        length = min(k, may.sum())
+        assert len(set(items[:length])) == length == np.count_nonzero(items >= 0)
+        assert may[items[:length]].all()
+        assert (np.diff(scores) <= 0).all()
+
+
+def test_the_named_item_does_more_for_an_entry_than_another():
+    histories, users, rng = shop()[0], USERS[1:], np.random.default_rng(0)
+    top, own = fitted().top(histories, users, 1, reasons=True), histories.renumbered(users)
+    entries = Sparse(np.arange(101), top.items[:, 0].copy(), len(shop()[1].items))
+    named = own.item == top.because[owners(own.starts), 0]
+    luck = np.where(named, -1, rng.random(len(own)))
+    other = luck == np.maximum.reduceat(luck, own.starts[:-1])[owners(own.starts)]
+    without = [fitted().top(own.take(~x), users, 1, allow=entries).scores for x in (named, other)]
+    has_reason = top.because[:, 0] >= 0
+    assert has_reason.mean() > 0.5
+    assert (without[0] < without[1])[has_reason].mean() > 0.85  # of only some sixty entries
+
+
+def test_a_history_out_of_range_is_refused():
+    histories = shop()[0]
+    with pytest.raises(ValueError, match="out of range"):
+        fitted().top(replace(histories, item=histories.item + 10**6), USERS, 10)
+
+
+@pytest.mark.parametrize("method", ["time", "last", "random"])
+def test_no_answer_reaches_the_signals(method):
+    """Each event has an item of its own here, so an item tells which event it is."""
+    histories = shop()[0]
+    count = len(histories)
+    shard = Shard(replace(histories, item=np.arange(count, dtype=np.int32)), count, 1)
+    domains = np.arange(count, dtype=np.int16) % 2
+    census, answers = Census.of(Shards([shard]), None, domains), []
+    for fold in range(1 if method == "last" else 2):
+        holdout = Holdout.of(method, census, domains, np.ones(count, bool), 1, 0, fold)
+        kept, cases = holdout.split(shard)
+        assert {each.scope for each in cases} == {-2, -1, 0, 1}
+        for each in cases:
+            wanted, own = each.wanted, each.histories
+            assert not np.isin(wanted.columns, kept.histories.item).any()
+            assert not wanted.holds(owners(own.starts), own.item).any()
+        answers.append(cases[0].wanted.columns)
+        if method == "time":
+            assert cases[0].scope == ALL_ITEMS
+            assert kept.histories.time.max() < histories.time[answers[-1]].min()
+    assert len(np.unique(np.concatenate(answers))) == sum(map(len, answers)) > 500
