@@ -8,13 +8,15 @@ from pathlib import Path
 
 from tests.contract.registry import MODELS
 from tests.safety.tiny import PAIRS, answers, fitted
+from xdcf.models.storage.model_file import FORMAT_VERSION
 
-KEPT = Path(__file__).parent / "kept"
+KEPT = Path(__file__).parent / "kept"  # format 1
+CURRENT = KEPT / f"format-{FORMAT_VERSION}"
 
 if __name__ == "__main__":
-    KEPT.mkdir(exist_ok=True)
+    CURRENT.mkdir(exist_ok=True)
     for name in MODELS:
-        if not (KEPT / f"{name}.xdcf").exists():
-            fitted(name).save(KEPT / f"{name}.xdcf")
+        if not (CURRENT / f"{name}.xdcf").exists():
+            fitted(name).save(CURRENT / f"{name}.xdcf")
             expected = {"pairs": PAIRS.to_dict("list"), "answers": answers(fitted(name))}
-            (KEPT / f"{name}.json").write_text(json.dumps(expected) + "\n")
+            (CURRENT / f"{name}.json").write_text(json.dumps(expected) + "\n")
