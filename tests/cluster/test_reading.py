@@ -100,7 +100,7 @@ def test_a_bad_row_is_named_by_its_file_and_row(client, tmp_path):
     assert len(model.histories) == len(frame) - 1
 
 
-def test_refusals(client, tmp_path):
+def test_refusals(client, tmp_path, monkeypatch):
     write_parts(events(50).drop(columns="timestamp"), tmp_path, 2)
     with pytest.raises(xdcf.SettingError, match="read the events themselves"):
         quick().fit(events(), client=client)
@@ -112,6 +112,9 @@ def test_refusals(client, tmp_path):
         quick(holdout="time").fit(tmp_path, client=client)
     with pytest.raises(xdcf.DataError, match="'sku'"):
         quick().fit(tmp_path, client=client, item="sku")
+    monkeypatch.setattr("xdcf.models.ranking.cluster.events._BYTES_AN_ITEM", 10**12)
+    with pytest.raises(xdcf.MemoryLimitError, match="Give the workers more memory"):
+        quick().fit(tmp_path, client=client)
     (tmp_path / "part-1.parquet").write_bytes((tmp_path / "part-1.parquet").read_bytes()[:-20])
     with pytest.raises(xdcf.DataError, match=r"part-1\.parquet: it is damaged"):
         quick().fit(tmp_path, client=client)

@@ -18,7 +18,7 @@ from xdcf.data.reading.source import as_sources
 from xdcf.data.sparse import Sparse
 from xdcf.data.table import Table
 from xdcf.data.widening import widen
-from xdcf.errors import DataError, column_option, option
+from xdcf.errors import DataError, MemoryLimitError, column_option, option
 from xdcf.memory import free_memory, require_memory
 from xdcf.models.ranking.cluster.outline import Outline
 from xdcf.models.ranking.cluster.parcel import Parcel
@@ -32,6 +32,8 @@ from xdcf.models.state.inputs import described, feature_rows
 # The users' rows fit a machine if they take this share of its memory. Joining them takes three
 # copies, and a worker that writes lists must hold the model too.
 _KEPT_SHARE: Final = 0.25
+# The least that a fit needs: five matrices of 128 factors, while two sums of a pass are added.
+_BYTES_AN_ITEM: Final = 2500
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,7 @@ class ClusterEvents:
 
         shuffled = read_shuffled(workers, sources, options, policy)
         outline = Outline.of(shuffled, policy.shared or "users", target, item_features)
+        _require_room_for_items(len(outline.index.items), workers)
         shards = shuffled.tables.map(
             _shard,
             outline.index,
@@ -149,6 +152,17 @@ class ClusterEvents:
             guests=reduce(Guests.followed_by, some) if some else None,
             users=catalogue,
         )
+
+
+def _require_room_for_items(count: int, workers: Workers) -> None:
+    needed = count * _BYTES_AN_ITEM
+    if needed > workers.memory:
+        raise MemoryLimitError(
+            f"Every worker holds the side of all {count:,} items, which needs about "
+            f"{needed / 1e9:,.2f} GB, but one may use only {workers.memory / 1e9:,.2f} GB. Give "
+            "the workers more memory, or leave out the rarest items."
+        )
+    require_memory(needed, "The items' side of this fit", "Leave out the rarest items.")
 
 
 def _shard(

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from xdcf.arrays import Domains, Offsets
 from xdcf.data.events import Events
 from xdcf.data.id_types import common_type
 from xdcf.data.ids import IdColumn
@@ -62,16 +63,12 @@ class _Digest:
     @classmethod
     def of(cls, numbered: tuple[int, Table]) -> Self:
         table = numbered[1]
-        keys = {
-            name: x
-            for name in ("item", "domain", "kind")
-            if (x := getattr(table, name)) is not None
-        }
-        times = np.full(len(table), np.nan) if table.timestamp is None else table.timestamp
-        columns = {name: column.codes for name, column in keys.items()}
-        groups = _grouped(
-            pa.table(columns | {"rows": np.ones(len(table), np.int8), "latest": times})
-        )
+        ids = {"item": table.item, "domain": table.domain, "kind": table.kind}
+        keys = {name: column for name, column in ids.items() if column is not None}
+        columns: dict[str, Any] = {name: column.codes for name, column in keys.items()}
+        columns["rows"] = np.ones(len(table), np.int8)
+        columns["latest"] = pa.array(table.filled("timestamp"), from_pandas=True)  # NaN as null
+        groups = _grouped(pa.table(columns))
         for at, column in enumerate(keys.values()):
             groups = groups.set_column(at, groups.column_names[at], column.names.take(groups[at]))
         types = ({column.id_type} if len(table) else set() for column in (table.user, table.item))
@@ -102,7 +99,7 @@ def _grouped(rows: pa.Table) -> pa.Table:
     return sums.select([*keys, "rows_sum", "latest_max"]).rename_columns(rows.column_names)
 
 
-def _homes(stand_ins: Events, rows: Any) -> Any:
+def _homes(stand_ins: Events, rows: Offsets) -> Domains:
     """The domain in which each item has most events. One that has none keeps its home."""
     from scipy.sparse import csr_array
 

@@ -20,27 +20,28 @@ _BYTES_PER_ROW: Final = 12
 
 def in_batches(sources: list[Source], most_rows: int, workers: int) -> list[list[Source]]:
     """Runs of files and of row groups, in their order, with at least one run for each worker."""
-    found = [
-        (replace(source, data=portion), rows)
-        for source in sources
-        for portion, rows in _portions(source.data)
-    ]
+    found = [(source, *portion) for source in sources for portion in _portions(source.data)]
     if not found:
         raise DataError("There are no rows to use: the files are empty, or xdcf's own outputs.")
-    most_rows = min(most_rows, sum(rows for _, rows in found) // workers)
-    runs: list[list[Source]] = []
+    most_rows = min(most_rows, sum(rows for *_, rows in found) // workers)
+    batches: list[list[Source]] = []
     room = 0
-    for source, rows in found:
-        if rows > room:
-            runs.append([])
+    for source, portion, rows in found:
+        if rows > room or not batches:
+            batches.append([])
             room = most_rows
-        runs[-1].append(source)
+        batch, groups = batches[-1], portion.row_groups
+        if batch and groups and groups.start:  # so that the file is opened once for the batch
+            portion = replace(
+                portion, row_groups=range(batch.pop().data.row_groups.start, groups.stop)
+            )
+        batch.append(replace(source, data=portion))
         room -= rows
-    return runs
+    return batches
 
 
 def _portions(data: object) -> Iterator[tuple[Portion, int]]:
-    """Each file or row group that has rows, with their number."""
+    """Each row group or other file, with its number of rows. Files without any are left out."""
     paths = list(data) if isinstance(data, list | tuple) else [data]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise SettingError(
@@ -55,8 +56,9 @@ def _portions(data: object) -> Iterator[tuple[Portion, int]]:
             parts = _row_groups(file)
         except OSError as error:
             raise DataError(f"Cannot read {file}: {error.strerror or error}.") from error
-        # A worker has a working folder of its own.
-        yield from ((Portion(file.absolute(), partitions, x), n) for x, n in parts if n)
+        if any(rows for _, rows in parts):
+            file = file.absolute()  # a worker has a working folder of its own
+            yield from ((Portion(file, partitions, x), rows) for x, rows in parts)
 
 
 def _row_groups(file: Path) -> list[tuple[range | None, int]]:

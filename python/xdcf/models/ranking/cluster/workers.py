@@ -15,8 +15,13 @@ from typing import Any, Final, Self, TypeVar
 
 import pyarrow as pa
 
-from xdcf.errors import MemoryLimitError, MissingExtraError, SettingError, advice_for_command
-from xdcf.errors import advice as either
+from xdcf.errors import (
+    MemoryLimitError,
+    MissingExtraError,
+    SettingError,
+    advice,
+    advice_for_command,
+)
 from xdcf.memory import free_memory
 from xdcf.models.ranking.cluster.parcel import Parcel
 from xdcf.models.ranking.shards import Shards
@@ -153,7 +158,7 @@ class ClusterShards(Shards[_Part]):
         return ClusterShards(workers, [future for (future,) in started])
 
     def _send(self, work: Any, arguments: tuple[Any, ...], add: Any = None) -> Any:
-        job = Parcel(_Job(work, arguments, add, in_command=bool(either("", "yes"))))
+        job = Parcel(_Job(work, arguments, add, _in_command()))
         _log.info(_TRAFFIC, _name(work), job.size, "out")
         return job if job.size * len(self) < _INLINE_BYTES else self.workers.send(job)
 
@@ -166,11 +171,15 @@ class _Job:
     in_command: bool  # so that a worker's errors name the command's options
 
     def __call__(self, part: Any) -> Any:
-        rewords = self.in_command and not either("", "yes")
+        rewords = self.in_command and not _in_command()
         with serial_blas(), advice_for_command() if rewords else nullcontext():
             result = self.work(part, *self.arguments)
         pa.default_memory_pool().release_unused()  # or Dask counts it against the worker
         return result
+
+
+def _in_command() -> bool:
+    return advice("python", "command") == "command"
 
 
 def _same(parcel: Parcel) -> Parcel:
