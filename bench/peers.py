@@ -111,10 +111,10 @@ class MyFM:
 class Implicit:
     """ALS on who rated what, with BLAS held to one thread while it fits, as its docs ask."""
 
-    def __init__(self, factors, alpha, regularization):
+    def __init__(self, factors, alpha, regularization, iterations=15):
         als = pytest.importorskip("implicit.cpu.als").AlternatingLeastSquares
         with threadpool_limits(1, "blas"):
-            self.model = als(factors, regularization, alpha, random_state=0)
+            self.model = als(factors, regularization, alpha, iterations=iterations, random_state=0)
 
     def fit(self, frame):
         self.seen = WhoRatedWhat(frame)

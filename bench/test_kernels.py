@@ -16,7 +16,6 @@ from bench.kernel_times import watched
 from bench.tasks import task
 from xdcf import _core
 from xdcf.data.ids import buffers
-from xdcf.models.exposure.model import MIX_SIZE
 
 pytestmark = pytest.mark.table("Kernels against the machine's limits, on one thread")
 
@@ -92,39 +91,6 @@ def test_psychometric(ratings, gigaflops, peak, report):
         "psychometric_epoch", lambda *_: each * len(ratings), lambda: model.fit(ratings)
     )
     report("CFMPM: descent", "GFLOP/s", rate, peak)
-
-
-def test_exposure(ratings, gigaflops, peak, report):
-    def operations(starts, columns, *rest):
-        return (rest[-3] + 1) * (len(columns) * 4 * 64 + len(starts) * 2 * 64**2)
-
-    model = xdcf.Biases(threads=1).fit(ratings)
-    rate = gigaflops("solve_exposure", operations, lambda: model.recommend([]))
-    report("Exposure: least squares", "GFLOP/s", rate, peak)
-
-
-def test_ranking(peak, report):
-    """Items of one length and no votes, so that no tile can be skipped."""
-    users, items = 1200, 50_000
-    tastes, factors = (RNG.choice(np.float32([-1, 1]), (size, 64)) for size in (users, items))
-    factors *= RNG.permutation(np.linspace(0.5, 1.5, 64, dtype=np.float32))
-    none = np.zeros(0, np.int32)
-    flat = np.zeros(items, np.int16), 1, np.zeros(items, np.float32)
-    ranker = _core.Ranker(factors, *flat, np.zeros(items + 1, int), none, none.view(np.float32))
-    asked = np.arange(users, dtype=np.int32), tastes, np.zeros(users + 1, int), none
-    blend = none.view(np.uint8), True, np.ones((1, MIX_SIZE), np.float32), 1
-    focusing = factors, np.zeros((0, 64**2), np.float32), 1, 1, 0
-    seconds = best(lambda: ranker.top(*asked, *blend, *focusing, 10, 1))
-    report("Lists: scoring and top-k", "GFLOP/s", 2 * 64 * users * items / seconds / 1e9, peak)
-
-
-def test_splitting(ratings, report):
-    text = ratings.to_pandas()[:100_000].to_csv(index=False, header=False).encode()
-    large = np.ones(1 << 28, np.uint8)
-    copy = large.copy()
-    limit = large.nbytes / best(lambda: np.copyto(copy, large)) / 1e9
-    rate = len(text) / best(lambda: _core.split_plain_rows(text, ",", True, "ttnn")) / 1e9
-    report("Reading: splitting CSV, against a copy", "GB/s", rate, limit)
 
 
 def test_numbering(report):

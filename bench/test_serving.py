@@ -16,56 +16,80 @@ pytestmark = pytest.mark.table("Serving")
 
 
 def everything(name):
-    return data(name).drop(columns="fold")
+    return data(name).drop(columns=["fold", "cold", "domain"], errors="ignore")
 
 
 @functools.cache
-def ours(name):
-    model = xdcf.BayesCF().fit(everything(name))
-    model.recommend(everything(name).user[:1])
-    return model
+def ours(name, model="BayesCF"):
+    frame = everything(name)
+    items = frame[["item"]].drop_duplicates()
+    items["series"] = np.arange(len(items)) // 3
+    features = items if model == "Ranker with a catalogue" else None
+    return getattr(xdcf, model.split()[0])().fit(frame, item_features=features).fit_ranker()
 
 
 @functools.cache
 def implicit(name):
-    return Implicit(64, 3, 50).fit(everything(name))
+    """At 128 factors, the size of its best results. More rounds would not change its speed."""
+    return Implicit(128, 3, 50, iterations=2).fit(everything(name))
 
 
-@pytest.mark.parametrize("library", ["xdcf", "implicit"])
-@pytest.mark.parametrize("name", ["ml-1m", "book-crossing"])
-def test_all_users(name, library, timed):
-    if library == "xdcf":
-        work = ours(name).recommend
-    else:
+def some_users(name, count):
+    users = everything(name).user.drop_duplicates()
+    return users.sample(min(count, len(users)), random_state=0).tolist()
+
+
+LIBRARIES = ["xdcf Ranker", "xdcf BayesCF", "implicit"]
+SIZES = ["ml-1m", "ciao", "book-crossing"]  # 3,700, 105,000 and 186,000 items
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("name", SIZES)
+def test_many_users(name, library, timed):
+    users = some_users(name, 10_000)
+    if library == "implicit":
         peer = implicit(name)
-        work = functools.partial(peer.model.recommend, np.arange(peer.matrix.shape[0]), peer.matrix)
-    rounds = 7 if name == "ml-1m" else 1
-    timed(work, task=f"top 10 for all users, {name}", library=library, rounds=rounds)
-
-
-@pytest.mark.parametrize("library", ["xdcf", "implicit"])
-@pytest.mark.parametrize("known", [True, False])
-def test_one_user(known, library, timed):
-    frame = everything("book-crossing")
-    users = frame.user.drop_duplicates().sample(100, random_state=0).tolist()
-    if library == "xdcf":
-        model = ours("book-crossing")
-        histories = [frame[frame.user == user].assign(user="new") for user in users]
-        calls = [functools.partial(model.recommend, [user]) for user in users]
-        if not known:
-            calls = [
-                functools.partial(model.recommend, ["new"], history=rows) for rows in histories
-            ]
+        codes = peer.seen.users.get_indexer(users)
+        work = functools.partial(peer.model.recommend, codes, peer.matrix[codes])
     else:
-        peer = implicit("book-crossing")
+        work = functools.partial(ours(name, library[5:]).recommend, users)
+    rounds = 1 if (name, library) == ("book-crossing", "implicit") else 3
+    timed(work, task=f"top 10 for {len(users):,} users, {name}", library=library, rounds=rounds)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("name", SIZES)
+def test_one_user(name, known, library, timed):
+    frame, users = everything(name), some_users(name, 100)
+    if library == "implicit":
+        peer = implicit(name)
         calls = [
             functools.partial(
                 peer.model.recommend, code, peer.matrix[code], recalculate_user=not known
             )
             for code in peer.seen.users.get_indexer(users)
         ]
-    name = "100 calls of top 10 for one user" + ("" if known else " from a history")
-    timed(lambda: [call() for call in calls], task=f"{name}, book-crossing", library=library)
+    else:
+        recommend, theirs = ours(name, library[5:]).recommend, frame[frame.user.isin(users)]
+        calls = [functools.partial(recommend, [user]) for user in users]
+        if not known:
+            histories = (rows.assign(user="new") for _, rows in theirs.groupby("user"))
+            calls = [functools.partial(recommend, ["new"], history=rows) for rows in histories]
+    task = "100 calls for one user" + ("" if known else " from a history")
+    timed(lambda: [call() for call in calls], task=f"{task}, {name}", library=library)
+
+
+@pytest.mark.parametrize("extras", ["plain", "with reasons, caps and filters"])
+@pytest.mark.parametrize("name", SIZES[:2])
+def test_requests(name, extras, timed):
+    users, options = some_users(name, 10_000), {}
+    if extras != "plain":
+        items = everything(name).item.sample(5 * len(users), random_state=0).to_numpy()
+        deny = pd.DataFrame({"user": np.repeat(users, 5), "item": items})
+        options = {"reasons": True, "max_per": {"series": 1}, "deny": deny}
+    work = functools.partial(ours(name, "Ranker with a catalogue").recommend, users, **options)
+    timed(work, task=f"requests for {len(users):,} users, {name}", library=f"xdcf, {extras}")
 
 
 @pytest.mark.parametrize("library", ["xdcf", "Surprise"])

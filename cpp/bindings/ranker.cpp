@@ -110,7 +110,7 @@ struct Asked {
 
 Examples examples_of(const py::object& owner, Offset lists = -1, Offset width = -1) {
   const auto wanted = out_matrix<float>(owner.attr("wanted"), lists);
-  const Offset candidates = wanted.cols - (kWantedRows + kRivalRows);
+  const Offset candidates = wanted.cols - (kWantedRows + kNearRows + kFarRows);
   require(candidates > 0, "the examples have too few rows");
   return {out_matrix<float>(owner.attr("features"), wanted.rows * wanted.cols, width),
           out_matrix<float>(owner.attr("stands_for"), wanted.rows, wanted.cols), wanted,
@@ -152,7 +152,7 @@ void write_examples(const Scorer& scorer, py::object asked, py::object shortlist
 
 void bind_ranker(py::module_& module) {
   module.attr("BLEND_UNITS") = kUnits;
-  module.attr("SAMPLED_ROWS") = kWantedRows + kRivalRows;
+  module.attr("SAMPLED_ROWS") = kWantedRows + kNearRows + kFarRows;
   py::class_<Scorer>(module, "Scorer", py::module_local())
       .def(py::init([](py::object parts) { return std::make_unique<Scorer>(signals_of(parts)); }),
            py::keep_alive<1, 2>())

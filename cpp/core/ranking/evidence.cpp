@@ -178,14 +178,16 @@ void Evidence::weigh(const Entry& entry, float* by_lane) const {
   }
 }
 
-Span<const Code> Evidence::links_to_follow(const Table& table, Code source) const {
-  const Span<const Code> links = table.links.pattern[source];
-  return {links.data, table.by_profile ? links.size : std::min(links.size, links_each_)};
+void Evidence::find_voters(const Table& table, std::vector<Code>& active) const {
+  active.clear();
+  for (std::size_t at = 0; at < voters_.size() && !table.by_profile; ++at) {
+    const float* weights = &voter_weights_[at * lanes_ + table.first_lane];
+    if (*std::max_element(weights, weights + table.lanes) > kNegligibleWeight) active.push_back(at);
+  }
 }
 
 void Evidence::cast_votes(Offset row) {
   const Offset voters = voters_.size();
-  links_each_ = kLinkBudget / std::max<Offset>(voters, 1);
   voter_weights_.resize(voters * lanes_);
   for (Offset at = 0; at < voters; ++at) weigh(entries_[at], &voter_weights_[at * lanes_]);
 
@@ -193,8 +195,9 @@ void Evidence::cast_votes(Offset row) {
   for (const Table& table : signals_.tables) {
     Four used{}, highest{};
     for (int lane = 0; lane < table.lanes; ++lane) used[lane] = 1;
-    const auto vote = [&](Code source, Four weights) {
-      const Span<const Code> links = links_to_follow(table, source);
+    const auto vote = [&](Code source, Four weights, Offset most) {
+      Span<const Code> links = table.links.pattern[source];
+      links.size = std::min(links.size, most);
       reserve_slots(links.size);
       const float* strength = table.links.values.data + table.links.pattern.starts[source];
       Code* const slots = slots_.data();
@@ -216,15 +219,17 @@ void Evidence::cast_votes(Offset row) {
     const Weighted& profiles = query_->profiles;
     if (table.by_profile && profiles.pattern.rows() > 0) {
       for (Offset at = profiles.pattern.starts[row]; at < profiles.pattern.starts[row + 1]; ++at)
-        vote(profiles.pattern.columns[at], used * profiles.value(at));
+        vote(profiles.pattern.columns[at], used * profiles.value(at), kLinkBudget);
     }
-    for (Offset at = 0; at < voters && !table.by_profile; ++at) {
-      const Offset ahead = table.links.pattern.starts[voters_[std::min(at + 2, voters - 1)]];
+    std::vector<Code>& active = spare_slots_;
+    find_voters(table, active);
+    for (std::size_t at = 0; at < active.size(); ++at) {
+      const Offset ahead =
+          table.links.pattern.starts[voters_[active[std::min(at + 2, active.size() - 1)]]];
       __builtin_prefetch(table.links.pattern.columns.data + ahead);
       __builtin_prefetch(table.links.values.data + ahead);
-      const Four weights = used * load<Four>(&voter_weights_[at * lanes_ + table.first_lane]);
-      if (weights[0] + weights[1] + weights[2] + weights[3] > kNegligibleWeight)
-        vote(voters_[at], weights);
+      const Four weights = load<Four>(&voter_weights_[active[at] * lanes_ + table.first_lane]);
+      vote(voters_[active[at]], used * weights, kLinkBudget / active.size());
     }
     for (int lane = 0; lane < table.lanes; ++lane) best[table.first_lane + lane] = highest[lane];
   }

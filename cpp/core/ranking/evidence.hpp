@@ -28,6 +28,7 @@ class Evidence {
 
   // evidence.cpp: everything that does not depend on the candidate.
   void gather(Offset row);
+  Code slot_for(Code item);
 
   // candidates.cpp: fills `candidates` and `shortlist_scores`, and `features` for any slots.
   void choose_candidates(Offset row);
@@ -36,6 +37,7 @@ class Evidence {
   // reasons.cpp: for a list of rows of the last `describe`.
   void explain(const Blend& blend, Span<const Code> rows, std::uint8_t* reasons, Code* because);
 
+  Code slot_count() const { return slot_count_; }
   Code item_at(Code slot) const { return items_[slot]; }
   Code slot_of(Code item) const { return slots_[item]; }
 
@@ -64,12 +66,11 @@ class Evidence {
   void read_history(History history);
   void cast_votes(Offset row);
   void find_taste();
-  Code slot_for(Code item);
   template <int kCount>
   void assign_slots(const Code* items, Code* slots);
   void reserve_slots(Offset more);
   void weigh(const Entry& entry, float* by_lane) const;
-  Span<const Code> links_to_follow(const Table& table, Code source) const;
+  void find_voters(const Table& table, std::vector<Code>& active) const;
   void score_slots();
   void describe(Code slot, float* row);
   float own_score(const Entry& entry) const;
@@ -90,7 +91,6 @@ class Evidence {
   std::vector<Entry> entries_;        // latest first
   std::vector<Code> voters_;          // the items of the entries that count
   std::vector<float> voter_weights_;  // voter, lane
-  Offset links_each_ = 0;
   float inverse_best_[kMaxLanes];
   float taste_[kMaxRank], diagonal_[kMaxRank], recent_[2][kMaxRank], inverse_taste_length_ = 0;
   float inverse_recent_lengths_[2];

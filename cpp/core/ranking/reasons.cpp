@@ -47,13 +47,13 @@ void Evidence::credit_votes(const Credits& credits) {
   place_of.assign(slot_count_, -1);
   for (Offset place = 0; place < credits.rows.size; ++place)
     place_of[candidates[credits.rows[place]]] = place;
-  const Offset voters = voters_.size(),
-               links_each = std::max<Offset>(kLinksTraced / (voters + 1), 4);
+  std::vector<Code> active;
   for (const Table& table : signals_.tables) {
-    for (Offset voter = 0; voter < voters && !table.by_profile; ++voter) {
+    find_voters(table, active);
+    const Offset links_each = kLinksTraced / (active.size() + 1);
+    for (const Code voter : active) {
       const float* weights = &voter_weights_[voter * lanes_ + table.first_lane];
-      if (*std::max_element(weights, weights + table.lanes) <= kNegligibleWeight) continue;
-      const Span<const Code> links = links_to_follow(table, voters_[voter]);
+      const Span<const Code> links = table.links.pattern[voters_[voter]];
       const float* strengths = table.links.values.data + table.links.pattern.starts[voters_[voter]];
       for (Offset link = 0; link < std::min(links.size, links_each); ++link) {
         const Code slot = slots_[links[link]], place = slot < 0 ? -1 : place_of[slot];

@@ -13,6 +13,9 @@ namespace {
 
 // The head has this many items for each candidate.
 constexpr Offset kHeadShare = 12;
+// An answer that nothing spoke for counts this much. Its few sampled rivals seldom include the
+// strongest, so at full weight the blend would overrate all such items.
+constexpr float kFarAnswer = 0.25f;
 constexpr float kLeastSpread = 0.02f;  // of an item's events in time, as a share of the span
 
 // A short vector says little, so it is not stretched all the way to length 1.
@@ -25,15 +28,15 @@ std::vector<float> inverse_lengths(Matrix<const float> factors) {
   return squares;
 }
 
-// Adds the slots that stand for all those that are not candidates, and how many each stands for.
+// Adds the slots that stand for the considered but not chosen, and how many each stands for.
 // They are drawn by their score, at even steps through the running total.
-void sample_rest(const std::vector<float>& scores, Random& random, std::vector<Code>& slots,
+void sample_near(const std::vector<float>& scores, Random& random, std::vector<Code>& slots,
                  float* stands_for) {
-  const double step = std::accumulate(scores.begin(), scores.end(), 0.0) / kRivalRows;
+  const double step = std::accumulate(scores.begin(), scores.end(), 0.0) / kNearRows;
   double total = 0, next = step * random.uniform();
-  for (Code slot = 0, drawn = 0; slot < Code(scores.size()) && drawn < kRivalRows; ++slot) {
+  for (Code slot = 0, drawn = 0; slot < Code(scores.size()) && drawn < kNearRows; ++slot) {
     if (!((total += scores[slot]) > next)) continue;
-    *stands_for++ = std::max<float>(step / scores[slot], 1);
+    stands_for[slots.size()] = std::max<float>(step / scores[slot], 1);
     slots.push_back(slot);
     next += step * (std::floor((total - next) / step) + 1);
     ++drawn;
@@ -147,6 +150,7 @@ void Scorer::top(const Query& query, const Blend& blend, Matrix<const float> lim
 
 void Scorer::write_examples(const Query& query, Sparse wanted, std::uint64_t seed,
                             const Examples& examples, const Workers& workers) const {
+  const std::vector<Code> allowed = most_popular(query, by_popularity_.size());
   const Offset rows = examples.wanted.cols;
   for_each_user(query, workers, [&](Evidence& evidence, Offset user) {
     float *stands_for = examples.stands_for[user], *answers = examples.wanted[user];
@@ -164,11 +168,10 @@ void Scorer::write_examples(const Query& query, Sparse wanted, std::uint64_t see
     write(candidates, 0, examples.candidates);
 
     Random random(seed, user);
+    const Code considered = evidence.slot_count();
     std::vector<Code> rest;
     for (const Code item : wanted[user]) {
-      // An answer that nothing speaks for is left out: no sample could stand for its rivals.
-      const Code slot = evidence.slot_of(item);
-      if (slot < 0 || scores[slot] == 0) continue;
+      const Code slot = evidence.slot_for(item);
       const Offset row = std::find(candidates.begin(), candidates.end(), slot) - candidates.begin();
       if (row < Offset(candidates.size())) {
         answers[row] = 1;
@@ -177,14 +180,24 @@ void Scorer::write_examples(const Query& query, Sparse wanted, std::uint64_t see
       }
     }
     for (const std::vector<Code>& taken : {candidates, rest}) {
-      for (const Code slot : taken) scores[slot] = 0;
+      for (const Code slot : taken) {
+        if (slot < considered) scores[slot] = 0;
+      }
     }
     random.shuffle(rest.data(), rest.size());
     const float each = std::max(1.0f, float(rest.size()) / kWantedRows);
     rest.resize(std::min<Offset>(rest.size(), kWantedRows));
-    for (float* column : {stands_for, answers})
-      std::fill_n(column + examples.candidates, rest.size(), each);
-    sample_rest(scores, random, rest, stands_for + examples.candidates + rest.size());
+    for (std::size_t at = 0; at < rest.size(); ++at) {
+      stands_for[examples.candidates + at] = each;
+      answers[examples.candidates + at] = each * (rest[at] < considered ? 1 : kFarAnswer);
+    }
+    sample_near(scores, random, rest, stands_for + examples.candidates);
+    for (int draw = 0; draw < kFarRows && !allowed.empty(); ++draw) {
+      const Code item = allowed[random.below(allowed.size())];
+      if (evidence.slot_of(item) >= 0) continue;
+      stands_for[examples.candidates + rest.size()] = float(allowed.size()) / kFarRows;
+      rest.push_back(evidence.slot_for(item));
+    }
     write(rest, examples.candidates, rows);
   });
 }

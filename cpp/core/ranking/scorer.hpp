@@ -25,7 +25,7 @@ struct Lists {
 };
 
 // The rows of an example beyond its candidates.
-constexpr int kWantedRows = 10, kRivalRows = 22;
+constexpr int kWantedRows = 10, kNearRows = 16, kFarRows = 6;
 
 class Scorer {
  public:

@@ -14,8 +14,10 @@ from xdcf.models.ranking.shards import Shard, add_each
 from xdcf.models.ranking.signals.base import Factors, Signal, SignalData
 
 # These were chosen on validation rows of the tasks in docs/ranker.md.
-_RANKS: Final = (64, 128)  # below and above _MANY_EVENTS
-_MANY_EVENTS: Final = 300_000
+_RANKS: Final = (32, 64, 128)
+_MANY_EVENTS: Final = 300_000  # fewer gain nothing from the highest rank
+# Each user and item costs the square of the rank. Their sum is bounded, by event and in all.
+_WORK: Final = (2400, 4.5e8)
 _CONFIDENCE_MASS: Final = 0.08  # the confidence times the share of all pairs that are seen
 _CONFIDENCE_AN_ITEM: Final = 2.0  # the most for each item of an average history
 _CONFIDENCE_RANGE: Final = (2, 50)
@@ -55,7 +57,9 @@ def _start(data: SignalData) -> Factors:
     users, user_count = data.item_users, max(data.shards.total(_active_users), 1)
     pairs, items = max(float(users.sum()), 1), max(int(np.count_nonzero(users)), 1)
     history = max(pairs / user_count, 1)
-    rank = padded(min(_RANKS[data.event_count > _MANY_EVENTS], user_count, items))
+    affordable = max(_WORK[0] * data.event_count, _WORK[1]) / (user_count + items)
+    ranks = [x for x in _RANKS[: 2 + (data.event_count > _MANY_EVENTS)] if x * x <= affordable]
+    rank = padded(min(max(ranks, default=_RANKS[0]), user_count, items))
     wanted = min(_CONFIDENCE_MASS * items / history, _CONFIDENCE_AN_ITEM * history)
     confidence = float(np.clip(wanted, *_CONFIDENCE_RANGE))
     ridge = _RIDGE_SHARE * confidence**_RIDGE_POWER * (history**0.5 + (pairs / items) ** 0.5)
