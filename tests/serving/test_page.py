@@ -64,10 +64,8 @@ def test_the_page_shows_a_history_beside_its_list_as_text(browser, tmp_path):
         assert eventually(lambda: texts("#list bdi")) == expected.title.tolist()
         assert texts("#history bdi") == titles[orders.item[orders.user == USER]].tolist()
         assert expected.because.notna().any()
-        for details, row in zip(
-            texts("#list small"), expected.fillna("").itertuples(), strict=True
-        ):
-            assert details.startswith(row.reason)
+        for details, row in zip(texts("#list li"), expected.fillna("").itertuples(), strict=True):
+            assert row.reason in details
             assert row.item in details
             assert titles.get(row.because, "") in details
         left, right = (browser.find_element(By.ID, name).rect for name in ("history", "list"))

@@ -20,7 +20,7 @@ from typing import Any, BinaryIO, Final
 
 import uvicorn
 
-from xdcf.errors import XdcfWarning, advice_for_python
+from xdcf.errors import SettingError, XdcfWarning, advice_for_python
 from xdcf.serving.access import Access
 from xdcf.serving.app import build_app
 from xdcf.serving.metrics import Metrics, shared_counts
@@ -36,7 +36,10 @@ _BACKLOG: Final = 2048  # Uvicorn's own
 
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise SettingError(f"{error.strerror}. Pass another --port or --host.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
