@@ -84,7 +84,8 @@ def history(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
         ratings = index.from_stars(events.stars[last], events.domain[last])
         columns["rating"] = pa.array(ratings.round(4), mask=events.stars[last] == 0)
     for name, values in query.columns.items():
-        columns[f"item_{name}" if name in columns else name] = values.take(events.item[last])
+        is_taken = name in ("item", "domain", "event", "rating")
+        columns[f"item_{name}" if is_taken else name] = values.take(events.item[last])
     rows = pa.table(columns).to_pylist()
     return {"items": rows, "total": len(events), "unknown": _unknown(query.asked)}
 

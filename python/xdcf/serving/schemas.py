@@ -30,6 +30,7 @@ MAX_BODY_BYTES: Final = 1 << 20
 MAX_K: Final = 1000
 MAX_LISTS: Final = 100
 MAX_ROWS: Final = 10_000
+MAX_ITEMS_IN_URL: Final = 200
 MAX_GENERATED_REVIEWS: Final = 100
 
 
@@ -92,7 +93,7 @@ class HistoryQuery(_Request):
     user: str | None = None
     history: list[str] | None = Field(
         default=None,
-        max_length=MAX_ROWS,
+        max_length=MAX_ITEMS_IN_URL,
         description="An item in a basket, oldest first; may repeat.",
     )
     history_domain: str | None = Field(
@@ -103,7 +104,7 @@ class HistoryQuery(_Request):
 
 
 class RecommendQuery(HistoryQuery):
-    deny: list[str] | None = Field(default=None, max_length=MAX_ROWS)
+    deny: list[str] | None = Field(default=None, max_length=MAX_ITEMS_IN_URL)
     exclude_seen: bool = True
     reasons: bool = False
     columns: list[str] | None = None
