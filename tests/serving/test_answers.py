@@ -52,7 +52,7 @@ def test_a_url_takes_the_usual_arguments(client, model):
     answer = client.get("/v1/recommend?user=1&k=3&domain=music&reasons=true&deny=1&deny=7").json()
     expected = model.recommend("1", 3, domain="music", reasons=True, deny=[1, 7], **SERVED)
     assert answer["items"] == records(expected)
-    basket = client.get("/v1/recommend?user=&domain=&history=3&history=6")
+    basket = client.get("/v1/recommend?user=&k=&domain=&history=3&history=6")
     assert items_of(basket) == model.recommend(history=[3, 6]).item.tolist()
 
 

@@ -45,7 +45,7 @@ def test_a_bad_request_is_told_the_cause(client, body, cause):
 def test_urls_and_the_other_routes_are_held_to_the_same(client):
     for url in ("recommend", "recommend?user=", "history", "similar?item=", "predict?user=&item=1"):
         assert client.get(f"/v1/{url}").status_code == 422
-    for extra in ("k=1001", "columns=series", "domian=music"):
+    for extra in ("k=1001", "columns=series", "domian=music", "k=1&k=2"):
         assert client.get(f"{LIST}&{extra}").status_code == 422
         assert client.get(f"/v1/similar?item=1&{extra}").status_code == 422
     assert "series" not in client.get("/v1/history?user=1").text

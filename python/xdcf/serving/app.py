@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import Any, Final
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.middleware import Middleware
 
@@ -21,6 +21,7 @@ from xdcf.serving import answers, schemas
 from xdcf.serving.access import Access
 from xdcf.serving.metrics import Counting, Metrics, shared_counts
 from xdcf.serving.snapshots import Snapshot, Watcher
+from xdcf.serving.urls import HistoryUrl, PredictUrl, RecommendUrl, SimilarUrl
 from xdcf.serving.work_queue import WorkQueue
 
 _REFUSALS: Final[dict[int | str, dict[str, Any]]] = {
@@ -85,43 +86,48 @@ def build_app(current: Callable[[], Snapshot], access: Access, metrics: Metrics)
         metrics.count_fallbacks(len(answer.get("fallback_users", ())))
         return Response(body, headers={"Cache-Control": "no-store"}, media_type="application/json")
 
-    @app.get("/v1/recommend", response_model=schemas.RecommendAnswer)
-    async def recommend_for_one(query: Annotated[schemas.RecommendQuery, Query()]) -> Response:
+    @app.get(
+        "/v1/recommend",
+        response_model=schemas.RecommendAnswer,
+        openapi_extra=RecommendUrl.openapi(),
+    )
+    async def recommend_for_one(request: Request) -> Response:
         """The best items for a user, for a visitor's basket, or for a user with a basket."""
-        return await respond(answers.recommend, _for_one(query))
+        return await respond(answers.recommend, RecommendUrl.read(request))
 
     @app.post("/v1/recommend", response_model=schemas.RecommendAnswer)
     async def recommend(body: schemas.RecommendBody) -> Response:
         """The best items for some users, with every argument of `recommend`."""
         return await respond(answers.recommend, body)
 
-    @app.get("/v1/similar", response_model=schemas.ListsAnswer)
-    async def similar_to_one(query: Annotated[schemas.SimilarQuery, Query()]) -> Response:
+    @app.get("/v1/similar", response_model=schemas.ListsAnswer, openapi_extra=SimilarUrl.openapi())
+    async def similar_to_one(request: Request) -> Response:
         """The items most like one."""
-        values = _given(query)
-        body = schemas.SimilarBody(items=values.pop("item", ""), **values)
-        return await respond(answers.similar, body)
+        return await respond(answers.similar, SimilarUrl.read(request))
 
     @app.post("/v1/similar", response_model=schemas.ListsAnswer)
     async def similar(body: schemas.SimilarBody) -> Response:
         """The items most like each of some, with every argument of `similar_items`."""
         return await respond(answers.similar, body)
 
-    @app.get("/v1/predict", response_model=schemas.PredictAnswer)
-    async def predict_one(query: Annotated[schemas.PredictQuery, Query()]) -> Response:
+    @app.get(
+        "/v1/predict", response_model=schemas.PredictAnswer, openapi_extra=PredictUrl.openapi()
+    )
+    async def predict_one(request: Request) -> Response:
         """The rating that a user would give an item."""
-        body = schemas.PredictBody.model_validate({"pairs": [_given(query)]})
-        return await respond(answers.predict, body)
+        return await respond(answers.predict, PredictUrl.read(request))
 
     @app.post("/v1/predict", response_model=schemas.PredictAnswer)
     async def predict(body: schemas.PredictBody) -> Response:
         """The ratings of pairs, with every argument of `predict`."""
         return await respond(answers.predict, body)
 
-    @app.get("/v1/history", response_model=schemas.HistoryAnswer)
-    async def history(query: Annotated[schemas.HistoryQuery, Query()]) -> Response:
+    @app.get(
+        "/v1/history", response_model=schemas.HistoryAnswer, openapi_extra=HistoryUrl.openapi()
+    )
+    async def history(request: Request) -> Response:
         """The events that the list of a user or a basket is made from."""
-        return await respond(answers.history, _for_one(query))
+        return await respond(answers.history, HistoryUrl.read(request))
 
     @app.get("/health", response_model_exclude_unset=True)
     async def health(request: Request) -> schemas.Health:
@@ -156,27 +162,13 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _given(query: BaseModel) -> dict[str, Any]:
-    """The parameters of a URL, but for blank ones, such as a form sends for an empty field."""
-    return {name: value for name, value in query if value not in (None, "", [""])}
-
-
-def _for_one(query: schemas.HistoryQuery) -> schemas.RecommendBody:
-    values = _given(query)
-    user, domain = values.pop("user", None), values.pop("history_domain", None)
-    if domain and "history" in values:
-        user = user or "visitor"
-        values["history"] = [{"item": item, "domain": domain} for item in values["history"]]
-    return schemas.RecommendBody(users=user, **values)
-
-
 async def _refuse(request: Request, error: RequestValidationError | ValidationError) -> Response:
     """The first fault in a line. FastAPI's own answer would repeat the whole input."""
     fault = error.errors()[0]
     if isinstance(fault.get("input"), bytes):
         detail = "Send the body as JSON, with Content-Type: application/json."
     else:
-        place = ".".join(str(part) for part in fault["loc"] if part not in ("body", "query"))
+        place = ".".join(str(part) for part in fault["loc"] if part != "body")
         detail = f"{place}: {fault['msg']}." if place else f"{fault['msg']}."
     return JSONResponse({"detail": detail}, 422)
 

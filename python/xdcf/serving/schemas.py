@@ -1,4 +1,4 @@
-"""What requests and answers hold. The OpenAPI description is made from these classes.
+"""What JSON bodies and answers hold. The OpenAPI description is made from these classes.
 
 No field takes bare text where the library would open it as a path: histories and filters are
 always lists or tables of values.
@@ -30,7 +30,6 @@ MAX_BODY_BYTES: Final = 1 << 20
 MAX_K: Final = 1000
 MAX_LISTS: Final = 100
 MAX_ROWS: Final = 10_000
-MAX_ITEMS_IN_URL: Final = 200
 MAX_GENERATED_REVIEWS: Final = 100
 
 
@@ -71,7 +70,7 @@ _Cell: TypeAlias = Annotated[
     _Text | Literal[""] | int | float | None, _or_else("A cell should be text, a number or null")
 ]
 _Role: TypeAlias = Literal["user", "item", "domain", "rating", "timestamp", "event", "quantity"]
-_K: TypeAlias = Annotated[int, Field(ge=1, le=MAX_K)]
+Length: TypeAlias = Annotated[int, Field(ge=1, le=MAX_K)]
 _FewIds: TypeAlias = Annotated[list[_Id], Field(min_length=1, max_length=MAX_LISTS)]
 _OneOrFew: TypeAlias = Annotated[_FewIds, _one_or(_FewIds, _Id)]
 _Ids: TypeAlias = Annotated[list[_Id], Field(max_length=MAX_ROWS), Tag("ids")]
@@ -85,54 +84,21 @@ _IdsOrTable: TypeAlias = Annotated[
 ]
 
 
-class _Request(BaseModel):
+class Strict(BaseModel):
+    """Refuses a name that it lacks, since a misspelt filter would otherwise do nothing."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class HistoryQuery(_Request):
-    user: str | None = None
-    history: list[str] | None = Field(
-        default=None,
-        max_length=MAX_ITEMS_IN_URL,
-        description="An item in a basket, oldest first; may repeat.",
-    )
-    history_domain: str | None = Field(
-        default=None, description="The basket's domain, for IDs that appear in several."
-    )
-    k: _K = 10
-    domain: list[str] | None = None
-
-
-class RecommendQuery(HistoryQuery):
-    deny: list[str] | None = Field(default=None, max_length=MAX_ITEMS_IN_URL)
-    exclude_seen: bool = True
-    reasons: bool = False
-    columns: list[str] | None = None
-
-
-class SimilarQuery(_Request):
-    item: str
-    k: _K = 10
-    domain: list[str] | None = None
-    item_domain: str | None = None
-    columns: list[str] | None = None
-
-
-class PredictQuery(_Request):
-    user: str
-    item: str
-    domain: str | None = None
-
-
-class ListsBody(_Request):
-    k: _K = 10
+class ListsBody(Strict):
+    k: Length = 10
     domain: _OneOrFew | None = None
     allow: _IdsOrTable | None = None
     deny: _IdsOrTable | None = None
     columns: Annotated[list[str], _one_or(list[str], str)] | None = Field(
         default=None, description="By default, all that the service was started with."
     )
-    max_per: dict[str, _K] | None = None
+    max_per: dict[str, Length] | None = None
     unknown: Unknown = Field(
         default="warn", description='Only "raise" differs: it refuses unknown IDs.'
     )
@@ -166,7 +132,7 @@ class SimilarBody(ListsBody):
     item_domain: _Id | None = None
 
 
-class PredictBody(_Request):
+class PredictBody(Strict):
     """The arguments of `predict`."""
 
     pairs: Table
