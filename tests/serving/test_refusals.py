@@ -105,7 +105,7 @@ def test_a_full_queue_and_a_long_wait_get_503_while_health_answers(shop_file, mo
     async def crowd():
         transport = httpx2.ASGITransport(create_app(shop_file))
         async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as client:
-            asked = [asyncio.create_task(client.get(LIST)) for _ in range(5)]
+            asked = [asyncio.create_task(client.get(f"{LIST}&k=1000")) for _ in range(5)]
             refusal = await next(asyncio.as_completed(asked))
             assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
             assert (await client.get("/health")).status_code == 200
@@ -113,7 +113,9 @@ def test_a_full_queue_and_a_long_wait_get_503_while_health_answers(shop_file, mo
             release.set()
             statuses = sorted(each.status_code for each in await asyncio.gather(*asked))
             assert statuses == [200, 200, 503, 503, 503]
-            assert (await client.get(LIST)).status_code == 200
+
+            small = await asyncio.gather(*(client.get(LIST) for _ in range(5)))
+            assert sorted(each.status_code for each in small) == [200, 200, 200, 200, 503]
 
     asyncio.run(crowd())
 

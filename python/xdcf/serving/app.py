@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -24,6 +24,10 @@ from xdcf.serving.snapshots import Snapshot, Watcher
 from xdcf.serving.urls import HistoryUrl, PredictUrl, RecommendUrl, SimilarUrl
 from xdcf.serving.work_queue import WorkQueue
 
+_Work: TypeAlias = Callable[[Snapshot, Any], answers.Answer]
+
+# A URL cannot ask for anything else that is slow, so such a list takes about a millisecond.
+_SHORT_LIST: Final = 100
 _REFUSALS: Final[dict[int | str, dict[str, Any]]] = {
     400: {"description": "The Host header is not allowed, or the body cannot be read."},
     401: {"model": schemas.Refusal, "description": "The token is missing or wrong."},
@@ -76,13 +80,13 @@ def build_app(current: Callable[[], Snapshot], access: Access, metrics: Metrics)
     )
     queue, page, page_headers = WorkQueue(), *_page()
 
-    async def respond(work: Callable[[Snapshot, Any], answers.Answer], asked: Any) -> Response:
+    async def respond(work: _Work, asked: Any, is_small: bool = False) -> Response:
         def encoded() -> tuple[answers.Answer, bytes]:
             answer = work(snapshot, asked)
             return answer, to_json(answer, inf_nan_mode="null", bytes_mode="base64", fallback=str)
 
         snapshot = current()
-        answer, body = await queue.run(encoded)
+        answer, body = await queue.run(encoded, is_small)
         metrics.count_fallbacks(len(answer.get("fallback_users", ())))
         return Response(body, headers={"Cache-Control": "no-store"}, media_type="application/json")
 
@@ -93,7 +97,8 @@ def build_app(current: Callable[[], Snapshot], access: Access, metrics: Metrics)
     )
     async def recommend_for_one(request: Request) -> Response:
         """The best items for a user, for a visitor's basket, or for a user with a basket."""
-        return await respond(answers.recommend, RecommendUrl.read(request))
+        body = RecommendUrl.read(request)
+        return await respond(answers.recommend, body, is_small=body.k <= _SHORT_LIST)
 
     @app.post("/v1/recommend", response_model=schemas.RecommendAnswer)
     async def recommend(body: schemas.RecommendBody) -> Response:

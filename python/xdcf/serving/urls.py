@@ -23,7 +23,7 @@ _Repeated: TypeAlias = Annotated[
 
 class Url(Strict):
     @classmethod
-    def read(cls, request: Request) -> Strict:
+    def read(cls, request: Request) -> Any:
         """The body that the URL asks for. A blank value, as from a form, is left out."""
         values: dict[str, list[str]] = {}
         for name, value in request.query_params.multi_items():

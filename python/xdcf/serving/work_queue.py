@@ -1,4 +1,4 @@
-"""The model's work, done off the event loop, which stays free to refuse what cannot wait."""
+"""The queue for the model's work, which refuses what would wait too long."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 # In each worker. So many plain requests are answered in a quarter of a second.
 MAX_QUEUED: Final = 256
 MAX_WAIT_SECONDS: Final = 2
-# The second lets small requests pass a large one. More only contend for the interpreter's lock.
+# The second lets others pass one slow request.
 _THREADS: Final = 2
 
 
@@ -27,13 +27,20 @@ class WorkQueue:
         self._threads = ThreadPoolExecutor(_THREADS, "xdcf-request")
         self._count = 0  # waiting or running; only the event loop changes it
 
-    async def run(self, work: Callable[[], _Result]) -> _Result:
-        """What ``work`` returns, or an ``HTTPException`` that says why it gave nothing."""
+    async def run(self, work: Callable[[], _Result], is_small: bool) -> _Result:
+        """What ``work`` returns, or an ``HTTPException`` that says why it gave nothing.
+
+        Work goes to a thread, so that the event loop stays free to answer others. Small work does
+        not: passing the interpreter's lock to and fro doubled its 99th percentile.
+        """
         if self._count >= MAX_QUEUED:
             raise _busy()
         self._count += 1
         try:
             deadline = time.monotonic() + MAX_WAIT_SECONDS
+            if is_small:
+                await asyncio.sleep(0)  # so that the requests that came with it are counted
+                return _attempt(work, deadline)
             return await asyncio.get_running_loop().run_in_executor(
                 self._threads, _attempt, work, deadline
             )
