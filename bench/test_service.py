@@ -59,24 +59,19 @@ def wrk(users, tmp_path):
             printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
         rate, median, slow, failed = map(float, printed.splitlines()[-1].split())
         assert failed == 0, printed
-        return {"requests a second": round(rate), "median ms": median, "99% ms": slow}
+        return {"a second": round(rate), "median ms": median, "99% ms": slow}
 
     return run
 
 
-def test_full_load(model_file, wrk, note, tmp_path):
+def test_full_and_half_load(model_file, wrk, note, tmp_path):
     with running(model_file, "--workers", WORKERS, log=tmp_path / "log") as service:
         service.workers(WORKERS)
-        note(service="xdcf serve", load="full", **wrk(service.url))
-
-
-def test_half_load(model_file, wrk, note, tmp_path):
-    with running(model_file, "--workers", WORKERS, log=tmp_path / "log") as service:
-        service.workers(WORKERS)
-        half = wrk(service.url)["requests a second"] / 2
+        full = wrk(service.url)
         # Many connections with random pauses come close to independent visitors. A request itself
         # takes about 2 ms of each turn.
-        note(service="xdcf serve", load="half", **wrk(service.url, 64, 64_000 / half - 2))
+        half = wrk(service.url, 64, 1000 * 64 / (full["a second"] / 2) - 2)
+    note(service="xdcf serve", **full, **{f"half load: {name}": x for name, x in half.items()})
 
 
 def test_plain_fastapi_around_implicit(events, wrk, note, tmp_path):
@@ -99,8 +94,8 @@ def test_plain_fastapi_around_implicit(events, wrk, note, tmp_path):
     finally:
         server.terminate()
         server.wait(60)
-    best = max(figures, key=lambda each: each["requests a second"])
-    note(service="FastAPI and implicit", load="full", **best)
+    best = max(figures, key=lambda each: each["a second"])
+    note(service="FastAPI and implicit", **best)
 
 
 class Client:
