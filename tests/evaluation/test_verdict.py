@@ -21,7 +21,7 @@ def judge(gains, users, noise, seed=0, luck=0.0):
         errors = rng.gamma(10, 0.1, len(own))
         for arm, outcomes in enumerate(arms):
             factor = 1 - (arm == 1) * np.array(gains)[own % 4] / 100 + rng.normal(0, luck)
-            total = errors * (factor + rng.normal(0, noise, len(own))) ** 2
+            total = errors * (factor + rng.normal(0, np.broadcast_to(noise, 4)[own % 4])) ** 2
             rows = {"user": own, "domain": 0, "known": KNOWN[own % 4], "count": 1, "total": total}
             outcomes.append(Outcome({"rmse": pd.DataFrame(rows)}, 0))
     return judged({"books": arms}, {"books": np.ones(users, bool)}, 0)
@@ -46,11 +46,16 @@ def test_a_clear_but_trivial_difference_decides_nothing(gains, finding, action):
 def test_the_data_asked_for_settles_the_question():
     answer = judge([0] * 4, 200, 0.1)[1].iloc[0]
     assert (answer.finding, answer.action) == ("too little data to tell", "bring more data")
-    # To within the luck of the first estimate.
-    assert (
-        judge([0] * 4, round(400 * answer.more_data), 0.1)[1].finding.item()
-        == "no gain worth having"
-    )
+    users = round(200 * answer.more_data)
+    findings = [judge([0] * 4, users, 0.1, seed)[1].finding.item() for seed in range(1, 6)]
+    assert findings.count("no gain worth having") >= 3
+    assert judge([0] * 4, users // 10, 0.1, 1)[1].finding.item() == "too little data to tell"
+
+
+def test_one_groups_possible_gain_is_not_lost_in_the_mean():
+    answer = judge([0, -0.4, -0.4, -0.4], 800, [0.15, 0, 0, 0])[1].iloc[0]
+    assert answer.percent_high < 1
+    assert answer.finding == "too little data to tell"
 
 
 def test_a_few_users_cannot_rule_a_gain_out():

@@ -25,6 +25,8 @@ EVERYONE: Final = "all"
 _MOST_WEIGHT: Final = 20
 # Fewer cannot rule a gain out, even if none of them gains: 3 in 100 others still might.
 _ENOUGH_USERS: Final = 100
+# A gain for one group alone is worth having at this many times the size for everyone.
+_GROUP_FACTOR: Final = 2
 
 
 class Measure(NamedTuple):
@@ -123,10 +125,8 @@ def _answer(claims: pd.DataFrame) -> dict[str, Any]:
     overall = claims.iloc[-1]
     measure, finding, more_data = MEASURES[overall["metric"]], verdict_of(claims["effect"]), np.nan
     if finding == NO_EFFECT:
-        ruled_out = overall["ceiling"] < measure.worth_having and overall["users"] >= _ENOUGH_USERS
-        finding = NO_GAIN if ruled_out else TOO_LITTLE
-    if finding == TOO_LITTLE:
-        more_data = _data_needed(overall, measure)
+        more_data = _data_needed(claims, measure)
+        finding, more_data = (NO_GAIN, np.nan) if more_data == 0 else (TOO_LITTLE, more_data)
     actions = {HELPS: "fit together", MIXED: "fit both", TOO_LITTLE: "bring more data"}
     return {
         "source": overall["source"],
@@ -138,10 +138,19 @@ def _answer(claims: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _data_needed(claim: "pd.Series[Any]", measure: Measure) -> float:
-    """How many times the data would narrow this interval until it clears one of the two sizes."""
+def _data_needed(claims: pd.DataFrame, measure: Measure) -> float:
+    """How many times the data would settle these claims; 0 if they rule a worthwhile gain out.
+
+    An interval narrows with the root of the data, until it clears one of the two sizes.
+    """
+    is_group, too_few = claims["group"] != EVERYONE, claims["users"] < _ENOUGH_USERS
+    worth = np.where(is_group, _GROUP_FACTOR, 1) * measure.worth_having
+    unsettled = ~(claims["ceiling"] < worth) | too_few
     # An unclear estimate is partly noise, so expect one that is a standard error nearer 0.
-    expected = np.sign(claim["percent"]) * max(abs(claim["percent"]) - claim["error"], 0)
-    room = max(expected - measure.trivial, measure.worth_having - expected)
-    narrowing = (claim["percent_high"] - claim["percent"]) / room
-    return np.maximum(narrowing**2, _ENOUGH_USERS / claim["users"])
+    percent = claims["percent"]
+    expected = np.sign(percent) * (percent.abs() - claims["error"]).clip(lower=0)
+    room = np.maximum(expected - measure.trivial, worth - expected)
+    # The next estimate will be noisy too, so leave it two standard errors to spare.
+    narrowing = (claims["percent_high"] - percent + 2 * claims["error"]) / room
+    needed = np.maximum(narrowing**2, _ENOUGH_USERS / claims["users"])
+    return np.max(needed[unsettled & ~(is_group & too_few)].to_numpy(), initial=0)

@@ -73,7 +73,7 @@ class Wording:
             finding, advice = f"{TOO_LITTLE} whether adding {source} helps", self._more(answer)
             facts = f"They seem {overall}."
         if answer.finding in (NO_GAIN, TOO_LITTLE) and (groups["percent_low"] > trivial).any():
-            facts += " What users gain is not clearly more than shuffled data gives them."
+            facts += " The gain is not clearly more than shuffled data (other people's) would give."
         return f"{subject}: {finding}. {facts} {advice}"
 
     def _more(self, answer: Any) -> str:
