@@ -12,9 +12,13 @@ namespace {
 using namespace bayes;
 
 Sweep sweep_of(const py::object& sweep) {
-  return {sweep.attr("factors").cast<int>(),        sweep.attr("styles").cast<int>(),
-          sweep.attr("seed").cast<std::uint64_t>(), sweep.attr("number").cast<int>(),
-          sweep.attr("warming").cast<bool>(),       sweep.attr("relaxation").cast<float>(),
+  return {sweep.attr("factors").cast<int>(),
+          sweep.attr("styles").cast<int>(),
+          sweep.attr("seed").cast<std::uint64_t>(),
+          sweep.attr("number").cast<int>(),
+          sweep.attr("warming").cast<bool>(),
+          sweep.attr("relaxation").cast<float>(),
+          std::max(sweep.attr("style_period").cast<int>(), 1),
           sweep.attr("same_streams").cast<bool>()};
 }
 

@@ -19,7 +19,6 @@ namespace xdcf::bayes {
 
 constexpr int kMaxFactors = 255;
 constexpr int kMaxLevels = 32;
-constexpr int kStylePeriod = 2;  // sweeps from one move of the styles to the next: it costs most
 
 // What depends on the domain, one row or entry each.
 struct Domains {
@@ -82,6 +81,7 @@ struct Sweep {
   int number;
   bool warming;       // accept every Metropolis step, to reach the posterior quickly
   float relaxation;   // Adler's: 0 is plain Gibbs, and toward -1 a draw opposes the last one
+  int style_period;   // sweeps from one move of the styles to the next
   bool same_streams;  // every row draws the same numbers, so none depends on its place
 
   Random random(Stream stream) const { return Random(seed, number, stream); }

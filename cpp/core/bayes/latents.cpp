@@ -91,6 +91,12 @@ class Batch {
 
     styles_.assign(round_up((end_ - begin_) * width_), 0);
     for (Offset slot = first_slot_; slot < layout_.row_slots[end_]; ++slot) gather_slot(slot);
+    for (Offset at = 0; at < count_; at += kLanes)
+      store(&root_[at], load(&root_[at]) * vexp(vclamp(0.5f * load(&low_[at]), -20, 20)));
+    for (int k = 0; k < sweep_.styles; ++k) {
+      for (Offset user = begin_; user < end_; ++user)
+        of(styles_, user)[k] = users_.traits[user][first_style_ + k];
+    }
     return end_;
   }
 
@@ -184,38 +190,34 @@ class Batch {
   }
   bool rated(Offset user) const { return layout_.row_slots[user] < layout_.row_slots[user + 1]; }
 
+  // Leaves the user's log precision in low_, for `gather` to finish root_ with.
   void gather_slot(Offset slot) {
     const Code user = layout_.slot_rows[slot];
     const Domain domain = layout_.slot_domains[slot];
     const float *traits = users_.traits[user], *is_factor = is_factor_.data();
-    for (int k = 0; k < sweep_.styles; ++k) of(styles_, user)[k] = traits[first_style_ + k];
-    const float root = std::exp(0.5f * traits[sweep_.factors + 1]);
     const float base = domains_.locations[domain] + domains_.user_loadings[domain] * traits[0] +
                        users_.deviations[slot];
-    const float scale = domains_.factor_scales[domain];
-    const int width = is_factor_.size(), bounds = scales_.bound_width;
+    const float scale = domains_.factor_scales[domain], log_precision = traits[sweep_.factors + 1];
+    const int width = is_factor_.size(), cell = domain * scales_.bound_width;
+    const int own_slot = slot - first_slot_, bound = own_slot * scales_.bound_width;
+    const int own_user = user - begin_, own_first = layout_.first_rating(user) - first_;
     const Code* others = layout_.others.data() + first_;
+    const std::uint8_t* levels = data_.levels.data() + first_;
     const Offset last = layout_.slot_ratings.back() - 1 - first_;
-    const Offset from = layout_.slot_ratings[slot] - first_;
-    const Offset to = layout_.slot_ratings[slot + 1] - first_;
+    const Offset end = layout_.slot_ratings[slot + 1] - first_;
     const Partner* items = items_.data();
-    for (Offset at = from; at < to; ++at) {
+    for (Offset at = layout_.slot_ratings[slot] - first_; at < end; ++at) {
       __builtin_prefetch(items + others[std::min(at + 40, last)]);
       prefetch_row(items[others[std::min(at + 16, last)]].traits, width);
       const Partner item = items[others[at]];
       Eight products{};
       for (int k = 0; k < width; k += 8)
         products += load8(traits + k) * load8(is_factor + k) * load8(item.traits + k);
-      product_[at] = sum8(products), item_bias_[at] = item.traits[0];
-      mean_[at] = item.effect, root_[at] = item.root;
-    }
-    const std::uint8_t* levels = data_.levels.data() + first_;
-    const int own_slot = slot - first_slot_, own_user = user - begin_;
-    const int own_first = layout_.first_rating(user) - first_;
-    for (Offset at = from; at < to; ++at) {
-      mean_[at] += base + scale * product_[at], root_[at] *= root;
+      const float product = product_[at] = sum8(products);
+      mean_[at] = base + item.effect + scale * product, item_bias_[at] = item.traits[0];
+      root_[at] = item.root, low_[at] = log_precision;
       user_[at] = own_user, slot_[at] = own_slot, place_[at] = at - own_first;
-      cell_[at] = domain * bounds + levels[at], bound_[at] = own_slot * bounds + levels[at];
+      cell_[at] = cell + levels[at], bound_[at] = bound + levels[at];
     }
   }
 
@@ -323,7 +325,7 @@ class Batch {
     // The step has mean zero and points at the posterior's centre, so it cancels most of the noise
     // in the running mean (a control variate).
     for (int k = 0; tally.count > 0 && rated(user) && k < sweep_.styles; ++k)
-      tally.traits[user][first_style_ + k] += kStylePeriod * scratch_[k];
+      tally.traits[user][first_style_ + k] += sweep_.style_period * scratch_[k];
   }
 
   void judge(Offset user) {
@@ -397,7 +399,7 @@ void draw_latents(Observations& data, const Domains& domains, const RowState& us
                   const RowState& items, const Sweep& sweep, bool keep_styles, const Tally& tally,
                   Matrix<double> moments, const Workers& workers) {
   const bool moves_styles =
-      sweep.styles > 0 && !keep_styles && (sweep.warming || sweep.number % kStylePeriod == 0);
+      sweep.styles > 0 && !keep_styles && (sweep.warming || sweep.number % sweep.style_period == 0);
   for_batches<float>(data, domains, users, items, sweep, moments, workers,
                      [&](Batch& batch, Matrix<float> sums) {
                        if (moves_styles) batch.move_styles(tally);

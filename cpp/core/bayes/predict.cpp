@@ -134,8 +134,9 @@ void predict(const Domains& domains, const Summary& users, const Summary& items,
         Floats mean = load(means + at), doubt = load(variances + at),
                noise = vexp(vclamp(-load(log_precisions + at), -20, 20));
         if (!std::isnan(question.distance)) {
-          mean += question.distance * vsqrt(doubt + question.hidden_taste * noise);
-          doubt = -question.hidden_taste * noise;
+          const Floats hidden = vmax(question.hidden_taste * noise, -0.3f * doubt);
+          mean += question.distance * vsqrt(doubt + hidden);
+          doubt = -hidden;
         }
         const Floats root = 1 / vsqrt(noise + doubt);
         for (int k = 0; k < columns; ++k)

@@ -125,6 +125,7 @@ class Sweep:
     number: int = 0
     warming: bool = False
     relaxation: float = _RELAXATION
+    style_period: int = 2
     same_streams: bool = False
 
 

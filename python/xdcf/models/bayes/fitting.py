@@ -10,6 +10,7 @@ from xdcf.arrays import counts_of
 from xdcf.models.bayes.bins import Bins
 from xdcf.models.bayes.carry_over import carried_over, measure_carry_over, newcomers_ratings
 from xdcf.models.bayes.copies import Originals
+from xdcf.models.bayes.hedge import Hedge, blur_of
 from xdcf.models.bayes.posterior import Posterior
 from xdcf.models.bayes.priors import Habits
 from xdcf.models.bayes.sampler import Sampler
@@ -20,14 +21,14 @@ from xdcf.models.training import Training, are_large
 _log = logging.getLogger(__name__)
 
 _DENSE: Final = 40
-# Below so many ratings for each user and item: the factors, the singular vectors and the sweeps,
-# chosen on validation rows of the benchmark data sets. Each number of factors fills whole vectors
-# together with the bias and the noise.
+# Below so many ratings for each user and item: the factors, the singular vectors, the sweeps, and
+# how often styles move. Chosen on validation rows of the benchmark data sets. Each count of factors
+# fills whole vectors together with the bias and the noise.
 _BY_DENSITY: Final = [
-    (2.5, 6, 32, 120),
-    (4.5, 6, 32, 100),
-    (_DENSE, 14, 64, 100),
-    (np.inf, 30, 64, 100),
+    (2.5, 6, 32, 80, 4),
+    (4.5, 6, 32, 100, 2),
+    (_DENSE, 14, 64, 100, 1),
+    (np.inf, 30, 64, 100, 1),
 ]
 # With fewer ratings than this, the posterior is wide and sweeps cost little.
 _FEW_RATINGS: Final = 5000
@@ -44,20 +45,26 @@ class Plan:
     factors: int
     singular_vectors: int
     sweeps: int
+    style_period: int
 
     @classmethod
     def of(cls, train: Training, factors: int | None, sweeps: int | None) -> Self:
         """What is not given follows the density of the ratings."""
         rated = np.diff(train.rows.starts), counts_of(train.rows.item, train.item_count)
         density = len(train) / max(sum(map(np.count_nonzero, rated)), 1)
-        _, usual_factors, vectors, usual_sweeps = next(x for x in _BY_DENSITY if density < x[0])
+        _, usual_factors, vectors, usual_sweeps, period = next(
+            x for x in _BY_DENSITY if density < x[0]
+        )
         large = are_large(counts_of(train.rows.domain, train.domain_count))
         if len(train) < _FEW_RATINGS:
             usual_sweeps *= 2
         elif density < _DENSE and large.sum() > 1:
             usual_sweeps += usual_sweeps // 2  # domains are slow to share out the factors
         return cls(
-            usual_factors if factors is None else int(factors), vectors, sweeps or usual_sweeps
+            usual_factors if factors is None else int(factors),
+            vectors,
+            sweeps or usual_sweeps,
+            period,
         )
 
 
@@ -82,14 +89,18 @@ def fit_posterior(
 
     held = newcomers_ratings(train, seed) if plan.sweeps >= _FEWEST_FOR_PILOT else None
     if held is None:
-        model = summary_of(Sampler(train, levels, start, seed, threads), _BURN_IN, 1 - _BURN_IN)
+        model = summary_of(
+            Sampler(train, levels, start, plan.style_period, seed, threads), _BURN_IN, 1 - _BURN_IN
+        )
     else:
-        sampler = Sampler(train.take(~held), levels[~held], start, seed, threads)
+        sampler = Sampler(train.take(~held), levels[~held], start, plan.style_period, seed, threads)
         summaries = [summary_of(sampler, burn_in, _PILOT[1]) for burn_in in (_PILOT[0], 0)]
         terms = measure_carry_over(sampler, summaries, train.rows.take(held))
-        sampler = Sampler(train, levels, start, seed, threads).resumed(sampler)
+        sampler = Sampler(train, levels, start, plan.style_period, seed, threads).resumed(sampler)
         model = carried_over(summary_of(sampler, _PILOT[2], _AFTER_PILOT), sampler, terms)
 
+    blur = blur_of(bins, train, levels, start.plain_error)
+    model = replace(model, hedge=Hedge.of(train, blur, threads))
     if originals.copies is not None:
         model = model.take(train.index, originals.users, originals.items)
     return replace(model, copies=originals.copies)

@@ -16,6 +16,7 @@ from xdcf.models.bayes.bins import Bins
 from xdcf.models.bayes.chain import Chain, DomainTerms, RowState, Slots, Sweep, Tally
 from xdcf.models.bayes.copies import Copies
 from xdcf.models.bayes.features import Features
+from xdcf.models.bayes.hedge import Hedge, moved
 from xdcf.models.bayes.priors import Habits
 from xdcf.models.bayes.summary import Summary
 from xdcf.models.learned import Folding
@@ -40,6 +41,7 @@ class Posterior(Folding):
     habits: Habits
     bins: Bins | None = None  # where a scale is continuous
     copies: Copies | None = None
+    hedge: Hedge | None = None
     hidden_taste: float = 0  # the share of the noise that may be taste which the data cannot show
 
     def score(self, pairs: Pairs, threads: int) -> Floats:
@@ -74,7 +76,15 @@ class Posterior(Folding):
         self, pairs: Pairs, values: Floats | None, threads: int, distance: float = math.nan
     ) -> Floats:
         """The expectation of ``values``, which are by domain and level, or each level's chance."""
-        answers = _core.bayes_predict(self, *pairs, values, distance, threads)
+        if self.hedge is None:
+            answers = _core.bayes_predict(self, *pairs, values, distance, threads)
+        else:
+            scores = _core.bayes_predict(self, *pairs, self._bins.values, math.nan, threads)[:, 0]
+            answers = _core.bayes_predict(self, *pairs, None, distance, threads)
+            moves = self.hedge.moves(pairs, scores)
+            answers = moved(answers, self._bins.values[pairs.domain], moves)
+            if values is not None:
+                answers = (answers * values[pairs.domain]).sum(axis=1, keepdims=True)
         if self.copies is not None:
             found, stars = self.copies.find(pairs)
             domain = pairs.domain[found]
@@ -103,7 +113,8 @@ class Posterior(Folding):
 
     def take(self, index: Index, users: Codes, items: Codes | None) -> Self:
         taken, copies = self.users.take(users, index.users.home), self.copies
-        model = replace(self, users=taken, copies=copies and copies.take(users, items))
+        hedge = self.hedge and self.hedge.take(users, items)
+        model = replace(self, users=taken, hedge=hedge, copies=copies and copies.take(users, items))
         if items is None:
             return model
         profiles = taken.prior.profiles
@@ -154,9 +165,8 @@ class Posterior(Folding):
         _core.draw_new_rows(chain, sweep, of_users, tally, _FOLD_SWEEPS, threads)
         tally.count = _FOLD_SWEEPS - _FOLD_SWEEPS // 4
         fitted = own.updated(groups.codes, tally, slots)
-        return (
-            replace(self, users=fitted, copies=copies) if of_users else replace(self, items=fitted)
-        )
+        model = replace(self, copies=copies, hedge=self.hedge and self.hedge.refit(groups))
+        return replace(model, users=fitted) if of_users else replace(model, items=fitted)
 
     def _start(
         self,
@@ -184,7 +194,7 @@ class Posterior(Folding):
     def check_shapes(self, sizes: Sizes) -> None:
         styles = self.domains.styles
         within(self, factors=(0, MAX_FACTORS - 1), styles=(styles, styles), seed=NOT_NEGATIVE)
-        within(self, hidden_taste=(0, 0.9))
+        within(self, hidden_taste=(-0.9, 0.9))
         if (carry_over := self.users.carry_over) is not None:
             by_domain = (sizes.domains, self.factors + 1)
             shaped(carry_over, centres=by_domain, effects=by_domain)

@@ -15,6 +15,7 @@ from xdcf.models.training import are_large
 _TRAIT: Final = 0.3  # of a log precision or a style
 _PRODUCT: Final = 0.33  # of p·q
 _GAP: Final = 0.3  # of a log gap, around the one that the shares of the levels suggest
+_STYLE_REACH: Final = 2.2  # the root sum of squares of the gaps, on the widest of those scales
 _WEIGHT: Final = 30  # in rows, of the prior on a covariance
 _SPARE: Final = 0.5  # ratings added to each level, so that an unused one stays possible
 _NARROWEST: Final = 1e-4  # gap
@@ -83,8 +84,8 @@ class TraitPrior:
     weight: float  # in rows
 
     @classmethod
-    def usual(cls, bias: float, spreads: Spreads, styles: int) -> Self:
-        sizes = np.r_[bias, spreads.factors, np.full(1 + styles, _TRAIT)]
+    def usual(cls, bias: float, spreads: Spreads, styles: Doubles) -> Self:
+        sizes = np.r_[bias, spreads.factors, _TRAIT, styles]
         return cls(np.diag(sizes**2), _WEIGHT)
 
     def informed_by(self, others: Doubles, trust: float) -> Self:
@@ -110,8 +111,13 @@ class Priors:
     def usual(cls, level_counts: Codes, histograms: Doubles, spreads: Spreads) -> Self:
         """Weak priors, centred where each scale gets the shares of levels that its domains show."""
         domains = _domains(level_counts, histograms, spreads.latent)
-        users = TraitPrior.usual(spreads.user_bias, spreads, domains.styles)
-        items = TraitPrior.usual(spreads.item_bias, spreads, 0)
+        styles = np.zeros(domains.styles)
+        for first, gaps in zip(domains.style_starts, domains.gaps, strict=True):
+            # Where the noise is small beside the gaps, a usual style would drown it.
+            reach = np.square(gaps).sum() / _STYLE_REACH**2
+            styles[first : first + np.count_nonzero(gaps)] = _TRAIT / max(reach, 1)
+        users = TraitPrior.usual(spreads.user_bias, spreads, styles)
+        items = TraitPrior.usual(spreads.item_bias, spreads, np.zeros(0))
         return cls(users, items, domains, np.array([0.4, 0.25, 0.25, 0.25]), _GAP)
 
     def informed_by(self, habits: Habits, histograms: Doubles) -> Self:

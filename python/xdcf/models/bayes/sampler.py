@@ -29,7 +29,13 @@ _RELAXATION: Final = -0.9
 
 class Sampler:
     def __init__(
-        self, train: Training, levels: Levels, start: Start, seed: int, threads: int
+        self,
+        train: Training,
+        levels: Levels,
+        start: Start,
+        style_period: int,
+        seed: int,
+        threads: int,
     ) -> None:
         rows, index, self.threads = train.rows, train.index, threads
         self.rng, counts, factors = np.random.default_rng(seed), index.level_counts, start.factors
@@ -56,7 +62,7 @@ class Sampler:
         self.users = population(True, train.user_features, start.users)
         self.items = population(False, train.item_features, start.items)
         self.chain = Chain(observations, priors.domains, self.users.state, self.items.state)
-        self.sweep = Sweep(factors, priors.domains.styles, seed)
+        self.sweep = Sweep(factors, priors.domains.styles, seed, style_period=style_period)
         self.steps = DomainSteps(self.chain, self.sweep, priors, histograms, self.rng, threads)
         self.probes = Probes(self.users.slots, self.items.slots, seed)
         self.kept = RunningMeans()

@@ -18,6 +18,11 @@ _ITERATIONS: Final = 8  # which find a taste of twice the faintest strength
 _HELD_EVERY: Final = 10  # one residual in so many is held out, to test the singular vectors
 _MOST_HELD: Final = 50_000
 _SIGNIFICANT: Final = 3  # standard errors
+_BEYOND_FAINTEST: Final = 1.5  # a taste that shows at all is about so much stronger than that
+# By the faintest taste that would show, the share of the noise that is taken for unseen taste. It
+# is negative where the spare factors claim more doubt than the data leave. Chosen so that 90%
+# intervals cover in simulations whose tastes are as strong as MovieLens's.
+_HIDDEN_TASTE: Final = ((0.008, 0.03, 0.065), (-0.03, 0.07, 0.18))
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,8 @@ class Start:
     embeddings: tuple[Floats, Floats]  # of who rated what
     histograms: Doubles  # the number of ratings by domain and level
     priors: Priors
-    hidden_taste: float
+    hidden_taste: float  # see ``Posterior``
+    plain_error: float  # the offsets' mean squared error; infinite if tastes show in it
 
     @property
     def factors(self) -> int:
@@ -51,12 +57,11 @@ class Start:
             train, are_large(histograms.sum(axis=1)), rank, seed, threads
         )
         offsets = ShrunkOffsets.fit(train, threads, rounds=_ROUNDS)
-        # A taste shows once its share of the variance passes one over the root of the mean counts.
-        rated = np.diff(rows.starts), counts_of(rows.item, train.item_count)
-        faintest = len(rows) / np.sqrt(np.prod([np.square(x, dtype=float).sum() for x in rated]))
-        hidden = float(np.clip(3.3 * faintest - 0.03, 0, 0.19))
-        tastes, sizes = _clear_tastes(train, rows.residuals(offsets.score), factors, seed, threads)
-        sizes += 1.5 * faintest
+        residuals, faintest = rows.residuals(offsets.score), _faintest_taste(train)
+        tastes, sizes = _clear_tastes(train, residuals, factors, seed, threads)
+        sizes += _BEYOND_FAINTEST * faintest
+        hidden = float(np.interp(faintest, *_HIDDEN_TASTE))
+        error = np.inf if len(sizes) else max(float(np.square(residuals).mean()), 1e-12)
         spreads = Spreads.of(offsets.user_shrink**-0.5, offsets.item_shrink**-0.5, factors, sizes)
         noise, first = max(float(rows.stars.std()), 0.01) / spreads.latent, []
         for biases, clear in zip((offsets.user, offsets.item), tastes, strict=True):
@@ -66,7 +71,17 @@ class Start:
         priors = Priors.usual(counts, histograms, spreads)
         if habits is not None:
             priors = priors.informed_by(habits, histograms)
-        return cls(*first, embeddings, histograms, priors, hidden)
+        return cls(*first, embeddings, histograms, priors, hidden, error)
+
+
+def _faintest_taste(train: Training) -> float:
+    """The share of the variance at which one factor starts to show, for a typical rating."""
+    users, items = (
+        np.exp(counts @ np.log(np.maximum(counts, 1)) / len(train))
+        for counts in (np.diff(train.rows.starts), counts_of(train.rows.item, train.item_count))
+    )
+    # The threshold of spectral detection; but few ratings a row hide a taste even above it.
+    return float(max((users * items) ** -0.5, 0.4 / min(users, items)))
 
 
 def _clear_tastes(

@@ -1,0 +1,80 @@
+"""A hedge toward plain offsets, where the full model has too little to work with."""
+
+from dataclasses import dataclass, replace
+from typing import Final, Self
+
+import numpy as np
+
+from xdcf.arrays import Codes, Floats, Levels
+from xdcf.data.index import Pairs
+from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
+from xdcf.models.bayes.bins import Bins
+from xdcf.models.classical.offsets import ShrunkOffsets
+from xdcf.models.storage.shapes import Sizes, within
+from xdcf.models.training import Groups, Training
+
+# Chosen on simulated data without tastes, where the offsets are the right model.
+_MOST: Final = 0.8
+_FEW_RATINGS: Final = 400  # which get half of that weight
+_COARSE: Final = 0.1  # likewise, bins that blur this share of the offsets' squared error
+_LEAST: Final = 0.05  # a smaller weight is not worth its cost
+
+
+@dataclass(frozen=True)
+class Hedge:
+    """Predictions move this share of the way to those of the offsets.
+
+    A few hundred ratings cannot pin down cut-points, styles and factors. And a continuous scale
+    with little noise loses more to its bins than an ordinal model gains, unless it has tastes.
+    """
+
+    offsets: ShrunkOffsets
+    weight: float
+
+    @classmethod
+    def of(cls, train: Training, blur: float, threads: int) -> Self | None:
+        """``blur`` is the share of the offsets' squared error that is lost within bins."""
+        weight = _MOST * max(
+            1 / (1 + (len(train) / _FEW_RATINGS) ** 2), blur**2 / (blur**2 + _COARSE**2)
+        )
+        if weight < _LEAST or train.user_features or train.item_features:
+            return None
+        return cls(ShrunkOffsets.fit(train, threads), weight)
+
+    def moves(self, pairs: Pairs, scores: Floats) -> Floats:
+        return self.weight * (self.offsets.score(pairs).clip(LOWEST_STARS, HIGHEST_STARS) - scores)
+
+    def take(self, users: Codes, items: Codes | None) -> Self:
+        return replace(self, offsets=self.offsets.take(users, items))
+
+    def refit(self, groups: Groups) -> Self:
+        return replace(self, offsets=self.offsets.refit(groups, groups.stars))
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        within(self, weight=(0, 1))
+
+
+def blur_of(bins: Bins | None, train: Training, levels: Levels, error: float) -> float:
+    """The variance within the inner bins, as a share of this squared error."""
+    if bins is None:
+        return 0
+    rows = train.rows
+    inner = (levels > 0) & (levels < train.index.level_counts[rows.domain] - 1)
+    return float(
+        np.square(rows.stars - bins.values[rows.domain, levels]) @ inner / len(rows) / error
+    )
+
+
+def moved(chances: Floats, values: Floats, moves: Floats) -> Floats:
+    """Pass chance on to the next levels, until the mean of ``values`` has moved so far."""
+    steps, left, rising = np.diff(values, axis=1), np.abs(moves), (moves > 0)[:, None]
+    for _ in range(steps.shape[1]):
+        movable = np.where(rising, chances[:, :-1], chances[:, 1:]) * (steps > 0)
+        reach = (movable * steps).sum(axis=1)
+        share = np.minimum(left / np.maximum(reach, 1e-9), 1 - 1e-3)
+        flows = movable * np.where(rising, share[:, None], -share[:, None])
+        chances = chances - np.diff(flows, axis=1, prepend=np.float32(0), append=np.float32(0))
+        left = left - share * reach
+        if left.max(initial=0) < 1e-5:
+            break
+    return chances
