@@ -11,6 +11,7 @@ namespace xdcf::bayes {
 namespace {
 
 constexpr int kBatch = 64;
+constexpr float kMostUndone = 0.3f;  // of the doubt, by a negative hidden taste
 constexpr float kLeastChance = 1e-6f;  // no level of a scale is ever ruled out
 
 struct Row {
@@ -134,7 +135,7 @@ void predict(const Domains& domains, const Summary& users, const Summary& items,
         Floats mean = load(means + at), doubt = load(variances + at),
                noise = vexp(vclamp(-load(log_precisions + at), -20, 20));
         if (!std::isnan(question.distance)) {
-          const Floats hidden = vmax(question.hidden_taste * noise, -0.3f * doubt);
+          const Floats hidden = vmax(question.hidden_taste * noise, -kMostUndone * doubt);
           mean += question.distance * vsqrt(doubt + hidden);
           doubt = -hidden;
         }

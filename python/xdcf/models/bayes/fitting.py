@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Final, Self
+from typing import Final
 
 import numpy as np
 
@@ -16,22 +16,13 @@ from xdcf.models.bayes.priors import Habits
 from xdcf.models.bayes.sampler import Sampler
 from xdcf.models.bayes.start import Start
 from xdcf.models.bayes.summarise import summarise
-from xdcf.models.training import Training, are_large
+from xdcf.models.training import Training
 
 _log = logging.getLogger(__name__)
 
-_DENSE: Final = 40
-# Below so many ratings for each user and item: the factors, the singular vectors, the sweeps, and
-# how often styles move. Chosen on validation rows of the benchmark data sets. Each count of factors
-# fills whole vectors together with the bias and the noise.
-_BY_DENSITY: Final = [
-    (2.5, 6, 32, 80, 4),
-    (4.5, 6, 32, 100, 2),
-    (_DENSE, 14, 64, 100, 1),
-    (np.inf, 30, 64, 100, 1),
-]
 # With fewer ratings than this, the posterior is wide and sweeps cost little.
 _FEW_RATINGS: Final = 5000
+_SWEEPS_FOR_FEW: Final = 200
 # Shares of the sweeps: the burn-in; or, with a pilot run, its burn-in, each of its two summaries,
 # and the burn-in after it. A pilot is a burn-in too, and adds only a tenth to the sweeps.
 _BURN_IN: Final = 0.2
@@ -42,30 +33,31 @@ _FEWEST_FOR_PILOT: Final = 20  # sweeps
 
 @dataclass(frozen=True)
 class Plan:
-    factors: int
+    factors: int  # each usual number fills whole vectors together with the bias and the noise
     singular_vectors: int
     sweeps: int
-    style_period: int
+    sweeps_for_domains: int  # several are slow to share out the factors
+    style_period: int  # sweeps from one move of the styles to the next
 
-    @classmethod
-    def of(cls, train: Training, factors: int | None, sweeps: int | None) -> Self:
+    @staticmethod
+    def of(train: Training, factors: int | None, sweeps: int | None) -> "Plan":
         """What is not given follows the density of the ratings."""
         rated = np.diff(train.rows.starts), counts_of(train.rows.item, train.item_count)
         density = len(train) / max(sum(map(np.count_nonzero, rated)), 1)
-        _, usual_factors, vectors, usual_sweeps, period = next(
-            x for x in _BY_DENSITY if density < x[0]
-        )
-        large = are_large(counts_of(train.rows.domain, train.domain_count))
-        if len(train) < _FEW_RATINGS:
-            usual_sweeps *= 2
-        elif density < _DENSE and large.sum() > 1:
-            usual_sweeps += usual_sweeps // 2  # domains are slow to share out the factors
-        return cls(
-            usual_factors if factors is None else int(factors),
-            vectors,
-            sweeps or usual_sweeps,
-            period,
-        )
+        plan = next(plan for limit, plan in _PLANS.items() if density < limit)
+        usual = plan.sweeps_for_domains if train.domain_count > 1 else plan.sweeps
+        usual = _SWEEPS_FOR_FEW if len(train) < _FEW_RATINGS else usual
+        factors = plan.factors if factors is None else int(factors)
+        return replace(plan, factors=factors, sweeps=sweeps or usual)
+
+
+# Below so many ratings for each user and item. Chosen on the benchmarks' validation rows.
+_PLANS: Final = {
+    2.5: Plan(6, 32, 80, 120, 4),
+    4.5: Plan(6, 32, 100, 150, 2),
+    40: Plan(14, 64, 130, 150, 1),
+    np.inf: Plan(30, 64, 100, 100, 1),
+}
 
 
 def fit_posterior(

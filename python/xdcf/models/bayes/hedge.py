@@ -14,8 +14,8 @@ from xdcf.models.storage.shapes import Sizes, within
 from xdcf.models.training import Groups, Training
 
 # Chosen on simulated data without tastes, where the offsets are the right model.
-_MOST: Final = 0.8
-_FEW_RATINGS: Final = 400  # which get half of that weight
+_MOST: Final = 0.9
+_FEW_RATINGS: Final = 350  # which get half of that weight
 _COARSE: Final = 0.1  # likewise, bins that blur this share of the offsets' squared error
 _LEAST: Final = 0.05  # a smaller weight is not worth its cost
 
@@ -41,8 +41,20 @@ class Hedge:
             return None
         return cls(ShrunkOffsets.fit(train, threads), weight)
 
-    def moves(self, pairs: Pairs, scores: Floats) -> Floats:
-        return self.weight * (self.offsets.score(pairs).clip(LOWEST_STARS, HIGHEST_STARS) - scores)
+    def moved(self, chances: Floats, stars: Floats, pairs: Pairs, scores: Floats) -> Floats:
+        """Pass chance on to the next levels, so that the mean leaves ``scores`` as it should."""
+        moves = self.weight * (self.offsets.score(pairs).clip(LOWEST_STARS, HIGHEST_STARS) - scores)
+        steps, left, rising = np.diff(stars, axis=1), np.abs(moves), (moves > 0)[:, None]
+        for _ in range(steps.shape[1]):
+            movable = np.where(rising, chances[:, :-1], chances[:, 1:]) * (steps > 0)
+            reach = (movable * steps).sum(axis=1)
+            share = np.minimum(left / np.maximum(reach, 1e-9), 1 - 1e-3)
+            flows = movable * np.where(rising, share[:, None], -share[:, None])
+            chances = chances - np.diff(flows, axis=1, prepend=np.float32(0), append=np.float32(0))
+            left = left - share * reach
+            if left.max(initial=0) < 1e-5:
+                break
+        return chances
 
     def take(self, users: Codes, items: Codes | None) -> Self:
         return replace(self, offsets=self.offsets.take(users, items))
@@ -63,18 +75,3 @@ def blur_of(bins: Bins | None, train: Training, levels: Levels, error: float) ->
     return float(
         np.square(rows.stars - bins.values[rows.domain, levels]) @ inner / len(rows) / error
     )
-
-
-def moved(chances: Floats, values: Floats, moves: Floats) -> Floats:
-    """Pass chance on to the next levels, until the mean of ``values`` has moved so far."""
-    steps, left, rising = np.diff(values, axis=1), np.abs(moves), (moves > 0)[:, None]
-    for _ in range(steps.shape[1]):
-        movable = np.where(rising, chances[:, :-1], chances[:, 1:]) * (steps > 0)
-        reach = (movable * steps).sum(axis=1)
-        share = np.minimum(left / np.maximum(reach, 1e-9), 1 - 1e-3)
-        flows = movable * np.where(rising, share[:, None], -share[:, None])
-        chances = chances - np.diff(flows, axis=1, prepend=np.float32(0), append=np.float32(0))
-        left = left - share * reach
-        if left.max(initial=0) < 1e-5:
-            break
-    return chances

@@ -8,15 +8,15 @@ from typing import Final, Self
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Codes, Doubles, Floats, Levels, lookup, owners, padded
+from xdcf.arrays import Array, Codes, Doubles, Floats, Levels, lookup, owners, padded
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index, Pairs
 from xdcf.data.scale import MAX_LEVELS
-from xdcf.models.bayes.bins import Bins
+from xdcf.models.bayes.bins import Bins, level_shares, level_stars
 from xdcf.models.bayes.chain import Chain, DomainTerms, RowState, Slots, Sweep, Tally
 from xdcf.models.bayes.copies import Copies
 from xdcf.models.bayes.features import Features
-from xdcf.models.bayes.hedge import Hedge, moved
+from xdcf.models.bayes.hedge import Hedge
 from xdcf.models.bayes.priors import Habits
 from xdcf.models.bayes.summary import Summary
 from xdcf.models.learned import Folding
@@ -45,56 +45,64 @@ class Posterior(Folding):
     hidden_taste: float = 0  # the share of the noise that may be taste which the data cannot show
 
     def score(self, pairs: Pairs, threads: int) -> Floats:
-        return self._predict(pairs, self._bins.values, threads)[:, 0]
-
-    def distribution(self, pairs: Pairs, threads: int) -> Floats:
-        chances = self._predict(pairs, None, threads)
-        for domain in np.unique(pairs.domain) if self.bins else ():
-            own = pairs.domain == domain
-            chances[own] = chances[own] @ self._shares[domain]
-        return chances
-
-    def chance_above(self, pairs: Pairs, levels: Levels, threads: int) -> Floats:
-        above = (np.arange(self.domains.gaps.shape[1]) > levels[:, None]).astype(np.float32)
-        if self.bins:
-            above = np.einsum("dbl,dl->db", self._shares, above).round(5)
-        return self._predict(pairs, above, threads)[:, 0].clip(0, 1)
+        return self.shifted_score(pairs, math.nan, threads)
 
     def shifted_score(self, pairs: Pairs, distance: float, threads: int) -> Floats:
-        """The score, were the mean of z that many posterior standard deviations higher."""
-        return self._predict(pairs, self._bins.values, threads, distance)[:, 0]
+        """The score, were the mean of z known, and that many standard deviations higher."""
+        return self._expectation(pairs, self._stars, distance, threads)
 
-    @cached_property
-    def _bins(self) -> Bins:
-        return self.bins or Bins.even(self.domains.level_counts)
+    def chance_above(self, pairs: Pairs, levels: Levels, threads: int) -> Floats:
+        above = (np.arange(self._stars.shape[1]) > levels[:, None]).astype(np.float32)
+        return self._expectation(pairs, above, math.nan, threads)
 
-    @cached_property
-    def _shares(self) -> Floats:
-        return self._bins.shares(self.domains.level_counts)
+    def distribution(self, pairs: Pairs, threads: int, distance: float = math.nan) -> Floats:
+        chances = _core.bayes_predict(self, *pairs, None, distance, threads)
+        for domain in np.unique(pairs.domain) if self.bins else ():
+            own = pairs.domain == domain
+            chances[own] = chances[own] @ self._bin_shares[domain]
+        if self.hedge:
+            scores = self._plain_expectation(pairs, self._stars, math.nan, threads)
+            chances = self.hedge.moved(chances, self._stars[pairs.domain], pairs, scores)
+        if self.copies:
+            found, copied = self._copied(self.copies, pairs)
+            chances[found] += self.copies.agreement * (copied - chances[found])
+        return chances
 
-    def _predict(
-        self, pairs: Pairs, values: Floats | None, threads: int, distance: float = math.nan
-    ) -> Floats:
-        """The expectation of ``values``, which are by domain and level, or each level's chance."""
-        if self.hedge is None:
-            answers = _core.bayes_predict(self, *pairs, values, distance, threads)
-        else:
-            scores = _core.bayes_predict(self, *pairs, self._bins.values, math.nan, threads)[:, 0]
-            answers = _core.bayes_predict(self, *pairs, None, distance, threads)
-            moves = self.hedge.moves(pairs, scores)
-            answers = moved(answers, self._bins.values[pairs.domain], moves)
-            if values is not None:
-                answers = (answers * values[pairs.domain]).sum(axis=1, keepdims=True)
-        if self.copies is not None:
-            found, stars = self.copies.find(pairs)
-            domain = pairs.domain[found]
-            levels = self._bins.levels(stars, domain)
-            if values is None:
-                copied = levels[:, None] == np.arange(answers.shape[1])
-            else:
-                copied = values[domain, levels, None]
+    def _expectation(self, pairs: Pairs, values: Floats, distance: float, threads: int) -> Floats:
+        """That of ``values``, which are by domain and level."""
+        if self.hedge:
+            chances = self.distribution(pairs, threads, distance)
+            return (chances * values[pairs.domain]).sum(axis=1) / chances.sum(axis=1)
+        answers = self._plain_expectation(pairs, values, distance, threads)
+        if self.copies:
+            found, copied = self._copied(self.copies, pairs)
+            copied = (copied * values[pairs.domain[found]]).sum(axis=1)
             answers[found] += self.copies.agreement * (copied - answers[found])
         return answers
+
+    def _plain_expectation(
+        self, pairs: Pairs, values: Floats, distance: float, threads: int
+    ) -> Floats:
+        if self.bins:
+            values = np.einsum("dbl,dl->db", self._bin_shares, values)
+        return _core.bayes_predict(self, *pairs, values, distance, threads)[:, 0]
+
+    def _copied(self, copies: Copies, pairs: Pairs) -> tuple[Array, Floats]:
+        """Which pairs repeat a known rating, and that rating as a distribution."""
+        found, stars = copies.find(pairs)
+        counts = self.domains.level_counts
+        return found, level_shares(stars, counts[pairs.domain[found]], counts.max())
+
+    @cached_property
+    def _stars(self) -> Floats:
+        return level_stars(self.domains.level_counts)
+
+    @cached_property
+    def _bin_shares(self) -> Floats:
+        """By domain, bin and level."""
+        assert self.bins is not None
+        counts = self.domains.level_counts
+        return level_shares(self.bins.values, counts[:, None], counts.max())
 
     def with_features(
         self,

@@ -23,6 +23,7 @@ _NARROWEST: Final = 1e-4  # gap
 _LIKE_GAP: Final = 0.15  # how far the log gaps of two like domains differ
 _SOURCE_SHARE: Final = 0.8  # of a prior covariance, at the most
 _SOURCE_RATINGS: Final = 1000  # a target of this size trusts its source half as much as a tiny one
+_LEAST_TRUST: Final = 0.1  # less would gain less than the chain's own noise
 _LOCATION_RATINGS: Final = 40  # what the source's mean rating is worth
 
 
@@ -136,6 +137,8 @@ class Priors:
         spread = math.sqrt(max(excess, 0) + _LIKE_GAP**2)
         fade = 1 / (1 + (histograms.sum() / _SOURCE_RATINGS) ** 2)
         trust = fade * min(_GAP / spread, 1) ** 4
+        if trust < _LEAST_TRUST:
+            return self
 
         styles = habits.users_for(own)
         # Another scale tells the size of the styles, but not a pattern: that, say, some users

@@ -22,7 +22,7 @@ _BEYOND_FAINTEST: Final = 1.5  # a taste that shows at all is about so much stro
 # By the faintest taste that would show, the share of the noise that is taken for unseen taste. It
 # is negative where the spare factors claim more doubt than the data leave. Chosen so that 90%
 # intervals cover in simulations whose tastes are as strong as MovieLens's.
-_HIDDEN_TASTE: Final = ((0.008, 0.03, 0.065), (-0.03, 0.07, 0.18))
+_HIDDEN_TASTE: Final = ((0.011, 0.03, 0.065), (-0.04, 0.07, 0.19))
 
 
 @dataclass(frozen=True)
