@@ -6,6 +6,7 @@ import pytest
 import xdcf
 from bench.peers import MyFM
 from bench.tasks import COLD, WARM, folds, rmse, task
+from tests.bayes.planted import COPIES, scattered, slope, survey, with_copies
 
 TASKS = [*WARM, *COLD]
 
@@ -83,3 +84,41 @@ def test_negative_transfer(target, note):
         for rows in (train[~other], shuffled)
     )
     note(task=f"douban, {target}", alone=alone, beside=beside, cost=f"{beside / alone - 1:+.2%}")
+
+
+@pytest.mark.table("RMSE with a third of the items or users copied")
+@pytest.mark.parametrize("name", ["ml-100k", "amazon-music"])
+def test_copies(name, note):
+    train, test = task(name)
+    clean = xdcf.evaluate(xdcf.BayesCF().fit(train), test, k=None).rmse
+    note(task=name, clean=clean)
+    for kind in COPIES:
+        model = xdcf.BayesCF().fit(with_copies(train, kind))
+        asked = test.assign(domain="a") if len(model.domains) > 1 else test
+        error = rmse(model.predict(asked, unknown="ignore"), test.rating)
+        note(**{kind: f"{error / clean - 1:+.1%}"})
+
+
+@pytest.mark.table("Users new to a genre, in a simulated survey")
+@pytest.mark.parametrize("carry", [0.2, 0.5, 0.9])
+def test_newcomers(carry, note):
+    train, test = survey(1, 10_000, 100, carry)
+    train, late = train.drop(columns="truth"), test.user % 2 == 0
+    history = train.user.isin(test.user[late])
+    model = xdcf.BayesCF().fit(train[~history])
+    predicted = model.predict(test, history=train[history], unknown="ignore")
+    plain = xdcf.Biases().fit(train).predict(test, unknown="ignore")
+    note(**{"tastes shared": carry, "slope": slope(predicted[~late], test.truth[~late])})
+    note(**{"slope by history=": slope(predicted[late], test.truth[late])})
+    note(RMSE=rmse(predicted, test.rating), Biases=rmse(plain, test.rating))
+
+
+@pytest.mark.table("Coverage of 90% intervals of the mean, by the simulated factors' spread")
+@pytest.mark.parametrize("each", [5, 10, 20, 50, 100])
+def test_intervals(each, note):
+    note(**{"ratings a user": each})
+    for tastes in (0.35, 0.5, 0.6):
+        train, test = scattered(2, 1000, 500, 1000 * each, tastes)
+        model = xdcf.BayesCF().fit(train[["user", "item", "rating"]])
+        ends = model.predict_interval(test, 0.9, unknown="ignore")
+        note(**{str(tastes): test.truth.between(ends.low, ends.high).mean()})

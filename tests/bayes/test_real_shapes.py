@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import xdcf
 from tests.bayes.planted import COPIES, log_loss, scattered, slope, survey, with_copies
 from tests.simulate import rmse, split
-from xdcf.models.bayes.copies import Originals
+from xdcf.models.bayes.originals import Originals
 from xdcf.models.training import Training
 
 COLUMNS = ["user", "item", "rating"]

@@ -47,7 +47,9 @@ def log_between(low, high):
 def usual_priors(level_counts, factors):
     counts = np.array(level_counts, np.int32)
     return Priors.usual(
-        counts, np.ones((len(counts), counts.max())), Spreads.of(0.4, 0.4, factors, [])
+        counts,
+        np.ones((len(counts), counts.max())),
+        Spreads.of(0.4, 0.4, factors, []),
     )
 
 

@@ -90,7 +90,7 @@ struct Sweep {
 // The terms of z that a domain's location, loadings and factor scale multiply.
 constexpr int kTerms = 4;
 
-// Moves each user's styles by a Langevin step with z integrated out (unless `keep_styles`), and
+// Moves each user's styles by a Langevin step with z integrated out, if it is their turn, and
 // then draws z. By domain, `moments` gets the weighted sums of [1, user's bias, item's bias, p.q]
 // times each of those and then times the noise, unless it is empty.
 void draw_latents(Observations& data, const Domains& domains, const RowState& users,
@@ -103,8 +103,8 @@ void gap_likelihood(const Observations& data, const Domains& domains, const RowS
                     const RowState& items, const Sweep& sweep, Matrix<double> out,
                     const Workers& workers);
 
-// Draws each row's log precision, then its bias and factors with its deviations integrated out,
-// then those. A row with no ratings is set to zero, and tallied at its prior mean.
+// Draws each row's bias and factors with its deviations integrated out, then those, and then its
+// log precision. A row with no ratings is set to zero, and tallied at its prior mean.
 void draw_rows(const Observations& data, bool of_users, const Domains& domains, const RowState& own,
                const RowState& other, const Sweep& sweep, const Tally& tally,
                const Workers& workers);

@@ -11,7 +11,8 @@ from xdcf.arrays import Doubles, padded
 from xdcf.data.index import Pairs
 from xdcf.models.abilities import Abilities
 from xdcf.models.base import learned_from
-from xdcf.models.bayes.fitting import Plan, fit_posterior
+from xdcf.models.bayes.fitting import fit_posterior
+from xdcf.models.bayes.plan import plan_for
 from xdcf.models.bayes.posterior import Posterior
 from xdcf.models.bayes.priors import Habits
 from xdcf.models.rating_model import RatingModel
@@ -41,7 +42,7 @@ class BayesCF(RatingModel[Posterior]):
         factors: the length of p_u and q_i. By default it follows the data.
         sweeps: the length of the Markov chain. By default it follows the data.
         source: ratings, or a fitted BayesCF, from a domain that shares nothing with these. Its
-            cut-points and its spreads of bias, noise and style become priors.
+            cut-points and spreads of bias, noise and style become priors for a small target.
     """
 
     factors: int | None = setting(None, int, high=255, search=(4, 64))
@@ -88,7 +89,7 @@ class BayesCF(RatingModel[Posterior]):
             return fit_posterior(train, self.factors, self.sweeps, habits, seed, self._threads)
 
     def _memory_needed(self, train: Training) -> int:
-        plan = Plan.of(train, self.factors, self.sweeps)
+        plan = plan_for(train, self.factors, self.sweeps)
         traits = padded(plan.factors + int(train.index.level_counts.max()))
         floats = _COPIES_OF_TRAITS * traits + _COPIES_OF_VECTORS * plan.singular_vectors
         return _BYTES_A_RATING * len(train) + 4 * floats * (train.user_count + train.item_count)

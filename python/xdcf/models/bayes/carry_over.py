@@ -101,7 +101,7 @@ def _slopes(
 ) -> Doubles:
     """By domain, how far the slope on a part of the predictions exceeds the plain one."""
 
-    def by_domain(values: Array) -> Doubles:
+    def by_domain(values: Array) -> Array:
         return np.bincount(pairs.domain, values, domain_count)
 
     part, noise = (first + second) / 2, (first - second) / 2

@@ -10,13 +10,14 @@ from xdcf.data.index import Pairs
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.models.bayes.bins import Bins
 from xdcf.models.classical.offsets import ShrunkOffsets
-from xdcf.models.storage.shapes import Sizes, within
+from xdcf.models.storage.shapes import Sizes, require, within
 from xdcf.models.training import Groups, Training
 
 # Chosen on simulated data without tastes, where the offsets are the right model.
 _MOST: Final = 0.9
 _FEW_RATINGS: Final = 350  # which get half of that weight
 _COARSE: Final = 0.1  # likewise, bins that blur this share of the offsets' squared error
+_MOST_MOVED: Final = 0.99  # of a level's chance at one step, so that it stays possible
 _LEAST: Final = 0.05  # a smaller weight is not worth its cost
 
 
@@ -30,6 +31,7 @@ class Hedge:
 
     offsets: ShrunkOffsets
     weight: float
+    levels: Codes  # those that chance may move to: an unused one stays rare
 
     @classmethod
     def of(cls, train: Training, blur: float, threads: int) -> Self | None:
@@ -39,21 +41,25 @@ class Hedge:
         )
         if weight < _LEAST or train.user_features or train.item_features:
             return None
-        return cls(ShrunkOffsets.fit(train, threads), weight)
+        levels = np.arange(train.index.level_counts.max()) if blur else np.unique(train.levels())
+        return cls(ShrunkOffsets.fit(train, threads), weight, levels.astype(np.int32))
 
     def moved(self, chances: Floats, stars: Floats, pairs: Pairs, scores: Floats) -> Floats:
         """Pass chance on to the next levels, so that the mean leaves ``scores`` as it should."""
         moves = self.weight * (self.offsets.score(pairs).clip(LOWEST_STARS, HIGHEST_STARS) - scores)
-        steps, left, rising = np.diff(stars, axis=1), np.abs(moves), (moves > 0)[:, None]
+        steps, used = np.diff(stars[:, self.levels], axis=1), chances[:, self.levels]
+        left, rising = np.abs(moves), (moves > 0)[:, None]
         for _ in range(steps.shape[1]):
-            movable = np.where(rising, chances[:, :-1], chances[:, 1:]) * (steps > 0)
+            movable = np.where(rising, used[:, :-1], used[:, 1:]) * (steps > 0)
             reach = (movable * steps).sum(axis=1)
-            share = np.minimum(left / np.maximum(reach, 1e-9), 1 - 1e-3)
+            share = np.minimum(left / np.maximum(reach, 1e-9), _MOST_MOVED)
             flows = movable * np.where(rising, share[:, None], -share[:, None])
-            chances = chances - np.diff(flows, axis=1, prepend=np.float32(0), append=np.float32(0))
+            used[:, :-1] -= flows
+            used[:, 1:] += flows
             left = left - share * reach
             if left.max(initial=0) < 1e-5:
                 break
+        chances[:, self.levels] = used
         return chances
 
     def take(self, users: Codes, items: Codes | None) -> Self:
@@ -63,7 +69,8 @@ class Hedge:
         return replace(self, offsets=self.offsets.refit(groups, groups.stars))
 
     def check_shapes(self, sizes: Sizes) -> None:
-        within(self, weight=(0, 1))
+        require(self.levels.ndim == 1, "the hedge's levels are not a list")
+        within(self, weight=(0, 1), levels=(0, sizes.levels - 1))
 
 
 def blur_of(bins: Bins | None, train: Training, levels: Levels, error: float) -> float:

@@ -15,6 +15,7 @@ from xdcf.models.training import are_large
 _TRAIT: Final = 0.3  # of a log precision or a style
 _PRODUCT: Final = 0.33  # of p·q
 _GAP: Final = 0.3  # of a log gap, around the one that the shares of the levels suggest
+_COEFFICIENTS: Final = (0.4, 0.25, 0.25, 0.25)  # of a domain's location, loadings and factor scale
 _STYLE_REACH: Final = 2.2  # the root sum of squares of the gaps, on the widest of those scales
 _WEIGHT: Final = 30  # in rows, of the prior on a covariance
 _SPARE: Final = 0.5  # ratings added to each level, so that an unused one stays possible
@@ -119,7 +120,7 @@ class Priors:
             styles[first : first + np.count_nonzero(gaps)] = _TRAIT / max(reach, 1)
         users = TraitPrior.usual(spreads.user_bias, spreads, styles)
         items = TraitPrior.usual(spreads.item_bias, spreads, np.zeros(0))
-        return cls(users, items, domains, np.array([0.4, 0.25, 0.25, 0.25]), _GAP)
+        return cls(users, items, domains, np.array(_COEFFICIENTS), _GAP)
 
     def informed_by(self, habits: Habits, histograms: Doubles) -> Self:
         """Priors drawn toward another domain's habits, as far as these ratings bear them out."""
@@ -134,7 +135,7 @@ class Priors:
         noise = 1 / (np.roll(histograms, -1, axis=1)[real] + _SPARE)
         weights = 1 / (noise + _GAP**2) ** 2
         excess = weights @ (differences[real] ** 2 - noise) / max(weights.sum(), 1)
-        spread = math.sqrt(max(excess, 0) + _LIKE_GAP**2)
+        spread = math.sqrt(max(float(excess), 0) + _LIKE_GAP**2)
         fade = 1 / (1 + (histograms.sum() / _SOURCE_RATINGS) ** 2)
         trust = fade * min(_GAP / spread, 1) ** 4
         if trust < _LEAST_TRUST:

@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Codes, Doubles, Floats, Mask, embed
+from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, embed
 from xdcf.models.bayes.priors import TraitPrior
 
 # The mean of each ridge's prior: a group of features explains a fifth of the traits' variance.
@@ -30,7 +30,7 @@ class Regression:
         self.gram_root = directions * np.sqrt(np.maximum(strengths, 0))
         self.ridges = np.full(groups.max() + 1, _RIDGE)
         self.covariance, self.precision = prior.covariance, np.linalg.inv(prior.covariance)
-        self.coefficients = np.zeros((len(groups), len(prior.covariance)))
+        self.coefficients: Array = np.zeros((len(groups), len(prior.covariance)))
         self.sums, self.squares = np.zeros(len(prior.covariance)), self.rows * prior.covariance
 
     def draw(self, traits: Floats, rng: np.random.Generator, relaxation: float = 0) -> None:

@@ -33,12 +33,15 @@ class Sampler:
         train: Training,
         levels: Levels,
         start: Start,
-        style_period: int,
         seed: int,
         threads: int,
     ) -> None:
         rows, index, self.threads = train.rows, train.index, threads
-        self.rng, counts, factors = np.random.default_rng(seed), index.level_counts, start.factors
+        self.rng, counts, factors = (
+            np.random.default_rng(seed),
+            index.level_counts,
+            start.plan.factors,
+        )
         priors, histograms, embeddings = start.priors, start.histograms, start.embeddings
         self.shares = histograms.sum(axis=1) / histograms.sum()
         observations = _core.Observations(
@@ -62,7 +65,9 @@ class Sampler:
         self.users = population(True, train.user_features, start.users)
         self.items = population(False, train.item_features, start.items)
         self.chain = Chain(observations, priors.domains, self.users.state, self.items.state)
-        self.sweep = Sweep(factors, priors.domains.styles, seed, style_period=style_period)
+        self.sweep = Sweep(
+            factors, priors.domains.styles, seed, style_period=start.plan.style_period
+        )
         self.steps = DomainSteps(self.chain, self.sweep, priors, histograms, self.rng, threads)
         self.probes = Probes(self.users.slots, self.items.slots, seed)
         self.kept = RunningMeans()

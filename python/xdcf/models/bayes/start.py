@@ -9,6 +9,7 @@ from xdcf.arrays import Doubles, Floats, Levels, counts_of
 from xdcf.data.singular_vectors import singular_vectors
 from xdcf.data.sparse import Sparse
 from xdcf.models.bayes.design import embed_users_and_items
+from xdcf.models.bayes.plan import Plan
 from xdcf.models.bayes.priors import Habits, Priors, Spreads
 from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.training import Training, are_large
@@ -27,6 +28,7 @@ _HIDDEN_TASTE: Final = ((0.011, 0.03, 0.065), (-0.04, 0.07, 0.19))
 
 @dataclass(frozen=True)
 class Start:
+    plan: Plan
     users: Floats  # each row's first bias and factors, in units of the noise
     items: Floats
     embeddings: tuple[Floats, Floats]  # of who rated what
@@ -35,17 +37,12 @@ class Start:
     hidden_taste: float  # see ``Posterior``
     plain_error: float  # the offsets' mean squared error; infinite if tastes show in it
 
-    @property
-    def factors(self) -> int:
-        return self.users.shape[1] - 1
-
     @classmethod
     def of(
         cls,
         train: Training,
         levels: Levels,
-        factors: int,
-        rank: int,
+        plan: Plan,
         habits: Habits | None,
         seed: int,
         threads: int,
@@ -54,24 +51,26 @@ class Start:
         cells = counts_of(rows.domain * np.int16(counts.max()) + levels, len(counts) * counts.max())
         histograms = cells.reshape(len(counts), -1).astype(np.float64)
         embeddings = embed_users_and_items(
-            train, are_large(histograms.sum(axis=1)), rank, seed, threads
+            train, are_large(histograms.sum(axis=1)), plan.singular_vectors, seed, threads
         )
         offsets = ShrunkOffsets.fit(train, threads, rounds=_ROUNDS)
         residuals, faintest = rows.residuals(offsets.score), _faintest_taste(train)
-        tastes, sizes = _clear_tastes(train, residuals, factors, seed, threads)
+        tastes, sizes = _clear_tastes(train, residuals, plan.factors, seed, threads)
         sizes += _BEYOND_FAINTEST * faintest
         hidden = float(np.interp(faintest, *_HIDDEN_TASTE))
         error = np.inf if len(sizes) else max(float(np.square(residuals).mean()), 1e-12)
-        spreads = Spreads.of(offsets.user_shrink**-0.5, offsets.item_shrink**-0.5, factors, sizes)
+        spreads = Spreads.of(
+            offsets.user_shrink**-0.5, offsets.item_shrink**-0.5, plan.factors, sizes
+        )
         noise, first = max(float(rows.stars.std()), 0.01) / spreads.latent, []
         for biases, clear in zip((offsets.user, offsets.item), tastes, strict=True):
-            drawn = 0.3 * rng.standard_normal((len(biases), factors), np.float32)
+            drawn = 0.3 * rng.standard_normal((len(biases), plan.factors), np.float32)
             drawn[:, : len(sizes)] = clear
             first.append(np.column_stack([biases / noise, drawn * spreads.factors]))
         priors = Priors.usual(counts, histograms, spreads)
         if habits is not None:
             priors = priors.informed_by(habits, histograms)
-        return cls(*first, embeddings, histograms, priors, hidden, error)
+        return cls(plan, first[0], first[1], embeddings, histograms, priors, hidden, error)
 
 
 def _faintest_taste(train: Training) -> float:

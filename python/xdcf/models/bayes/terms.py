@@ -44,7 +44,7 @@ class TermRegression:
             np.ascontiguousarray(1 / self.variances[:, kinds], np.float32),
             drawn,
             _core.product(residuals, whiten, self.threads),
-            rng.integers(2**63),
+            int(rng.integers(2**63)),
         )
         self.coefficients, self.means = (
             _core.product(each, restore, self.threads) for each in (drawn, means)
