@@ -101,6 +101,7 @@ Summary summary_of(const py::object& summary, Offset domains, int factors, int s
   found.carry_effects = matrix_field<float>(carry, "effects", domains, factors + 1);
   found.carry_offsets = span_field<float>(carry, "offsets", domains);
   found.carry_shrinks = span_field<float>(carry, "shrinks", domains);
+  found.carry_variances = span_field<float>(carry, "variances", domains);
   return found;
 }
 

@@ -117,8 +117,11 @@ def test_newcomers_to_a_domain_are_neither_too_sure_nor_too_timid(carry):
     late = train.user.isin(test.user) & (train.user % 2 == 0)
     model = fit(train[~late].drop(columns="truth"))
     predicted = model.predict(test, history=train[late], unknown="ignore")
-    for part in (test.user % 2 == 0, test.user % 2 == 1):
-        assert slope(predicted[part], test.truth[part]) == pytest.approx(1, abs=0.1)
+    assert slope(predicted, test.truth) == pytest.approx(1, abs=0.1)
+    folded, fitted = (
+        slope(predicted[x], test.truth[x]) for x in (test.user % 2 == n for n in (0, 1))
+    )
+    assert folded == pytest.approx(fitted, abs=0.1)
     plain = xdcf.Biases().fit(train.drop(columns="truth"))
     assert rmse(predicted, test.rating) < error(plain, test)
 

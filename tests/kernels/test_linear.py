@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from xdcf import _core
 from xdcf.arrays import starts_of
-from xdcf.data.singular_vectors import singular_vectors
 from xdcf.data.sparse import Sparse
+from xdcf.models.bayes.singular_vectors import singular_vectors
 
 seeds, widths = st.integers(0, 10_000), st.sampled_from([8, 16, 24, 40, 72])
 

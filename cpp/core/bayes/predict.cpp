@@ -34,6 +34,7 @@ Row find_row(const Summary& summary, Offset domain_count, Code code, Domain doma
   if (slot == last || slots[slot] != domain) {
     found.variance += summary.absent_variances[domain];
     found.carried = first < last && summary.carry_centres.rows > 0;
+    if (found.carried) found.variance += summary.carry_variances[domain];
   } else {
     found.deviation = summary.deviations[slot];
     found.variance = summary.slot_variances[slot];

@@ -17,7 +17,7 @@ struct Summary {
   Span<const float> absent_variances;  // by domain: what a row without a slot there adds
   // `CarryOver` of summary.py, or empty. It applies to a row that has slots only in other domains.
   Matrix<const float> carry_centres, carry_effects;
-  Span<const float> carry_offsets, carry_shrinks;
+  Span<const float> carry_offsets, carry_shrinks, carry_variances;
 };
 
 // For each pair of a code and a domain: the row's traits, with its uncertainty added to its noise,

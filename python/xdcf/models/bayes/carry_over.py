@@ -16,11 +16,14 @@ from xdcf.models.bayes.posterior import Posterior
 from xdcf.models.bayes.sampler import Sampler
 from xdcf.models.bayes.summarise import typical_partners
 from xdcf.models.bayes.summary import CarryOver
-from xdcf.models.training import Rows, Training
+from xdcf.models.training import Training
 
 _HELD_SHARE: Final = 0.4  # of the users with several domains
 _MOST_HELD: Final = 20_000  # users, which measure each slope to about 0.02
 _FEWEST_HELD: Final = 20
+_VARIANCES: Final = (0, 0.1, 0.25, 0.5)  # that may be added, in units of the noise's
+_NOISE_SPARED: Final = 0.4  # the share of the short chain's noise that the whole one is free of
+_DEPENDENCE: Final = 3  # so many of one user's ratings tell as much as an independent one
 
 
 class _Term(NamedTuple):
@@ -35,8 +38,8 @@ class _Term(NamedTuple):
 # simulated surveys show, in which tastes carry over by half.
 _TERMS: Final = (
     _Term(0, 0, 0.08, 0.05, (-1, 1)),
-    _Term(1, 0.95, 0.2, 0.08, (0, 1.1)),
-    _Term(1, 0.7, 0.3, 0.1, (0, 1.1)),
+    _Term(1, 0.8, 0.3, 0.08, (0, 1.1)),
+    _Term(1, 0.55, 0.3, 0.1, (0, 1.1)),
 )
 
 
@@ -58,19 +61,27 @@ def newcomers_ratings(train: Training, seed: int) -> Mask | None:
     return held & picked[user] if count >= _FEWEST_HELD else None
 
 
-def measure_carry_over(pilot: Sampler, summaries: list[Posterior], held: Rows) -> Doubles:
-    """By domain: the offset and the two slopes, from a chain that has not seen these ratings.
+def measure_carry_over(pilot: Sampler, summaries: list[Posterior], held: Training) -> Doubles:
+    """By domain: the offset, the two slopes and the added variance, from ratings left out.
 
     The noise of a short chain would flatten a plain regression. So there are two summaries, of
-    different sweeps, and each serves as the other's instrumental variable.
+    different sweeps, whose difference measures that noise.
     """
-    pairs, domain_count = held.pairs(), len(pilot.shares)
-    parts, errors = [], held.stars.astype(float)
+    pairs, domain_count, threads = held.rows.pairs(), held.domain_count, pilot.threads
+
+    def changed(model: Posterior, *terms: float) -> Posterior:
+        return carried_over(model, pilot, np.tile(terms, (domain_count, 1)))
+
+    usual, given, fits = [term.usual for term in _TERMS], (np.arange(len(held)), held.levels()), []
+    for variance in _VARIANCES:
+        chances = [changed(x, *usual, variance).distribution(pairs, threads) for x in summaries]
+        fits.append(np.log(np.mean(chances, axis=0)[given] + 1e-6).sum())
+    variance = float(np.average(_VARIANCES, weights=np.exp((fits - np.max(fits)) / _DEPENDENCE)))
+
+    parts, errors = [], held.rows.stars.astype(float)
     for model in summaries:
         whole, shifted, unbiased, tasteless = (
-            carried_over(model, pilot, np.tile(terms, (domain_count, 1))).score(
-                pairs, pilot.threads
-            )
+            changed(model, *terms, variance).score(pairs, threads)
             for terms in [(0, 1, 1), (0.1, 1, 1), (0, 0, 1), (0, 1, 0)]
         )
         parts.append([(shifted - whole) / 0.1, whole - unbiased, whole - tasteless])
@@ -80,18 +91,19 @@ def measure_carry_over(pilot: Sampler, summaries: list[Posterior], held: Rows) -
         excess = _slopes(errors, term, first, second, pairs, domain_count)
         errors -= excess[pairs.domain] * (first + second) / 2
         found.append(np.clip(term.plain + excess, *term.limits))
-    return np.column_stack(found)
+    return np.column_stack([*found, np.full(domain_count, variance)])
 
 
 def carried_over(model: Posterior, sampler: Sampler, terms: Array) -> Posterior:
-    """The model with an offset and two slopes, by domain, for its newcomers."""
-    offsets, bias_slopes, taste_slopes = terms.T
+    """The model with the terms of ``measure_carry_over`` for its newcomers."""
+    offsets, bias_slopes, taste_slopes, variances = terms.T
     effects = typical_partners(sampler.items, model.domains, model.factors, True)
     effects[:, 0] *= bias_slopes - 1
     effects[:, 1:] *= (bias_slopes - taste_slopes)[:, None]
     centres = sampler.users.typical_traits(model.factors)
     parts = (
-        np.ascontiguousarray(x, np.float32) for x in (centres, effects, offsets, 1 - taste_slopes)
+        np.ascontiguousarray(x, np.float32)
+        for x in (centres, effects, offsets, 1 - taste_slopes, variances)
     )
     return replace(model, users=replace(model.users, carry_over=CarryOver(*parts)))
 
@@ -104,9 +116,9 @@ def _slopes(
     def by_domain(values: Array) -> Array:
         return np.bincount(pairs.domain, values, domain_count)
 
-    part, noise = (first + second) / 2, (first - second) / 2
-    signal = np.maximum(by_domain(first * second), 0)
-    products = by_domain(part * errors + term.plain * noise**2)
+    part, spared = (first + second) / 2, _NOISE_SPARED * np.square((first - second) / 2)
+    signal = np.maximum(by_domain(part**2 - spared), 0)
+    products = by_domain(part * errors + term.plain * spared)
     # One user's errors go together, so the sampling variance is taken over users.
     variance = by_domain(part * errors * np.bincount(pairs.user, part * errors)[pairs.user])
     weights = signal / np.maximum(variance, by_domain(part**2) * errors.var() + 1e-30)

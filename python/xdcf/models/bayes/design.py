@@ -8,9 +8,9 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, embed, padded
 from xdcf.data.ids import Entities
-from xdcf.data.singular_vectors import singular_vectors
 from xdcf.data.sparse import Sparse
 from xdcf.models.bayes.chain import Slots
+from xdcf.models.bayes.singular_vectors import singular_vectors
 from xdcf.models.training import Training
 
 _PROFILE_GROUP: Final = 16  # singular vectors that share a ridge

@@ -51,7 +51,7 @@ def fit_posterior(
     else:
         sampler = Sampler(train.take(~held), levels[~held], start, seed, threads)
         summaries = [summary_of(sampler, burn_in, _PILOT[1]) for burn_in in (_PILOT[0], 0)]
-        terms = measure_carry_over(sampler, summaries, train.rows.take(held))
+        terms = measure_carry_over(sampler, summaries, train.take(held))
         sampler = Sampler(train, levels, start, seed, threads).resumed(sampler)
         model = carried_over(summary_of(sampler, _PILOT[2], _AFTER_PILOT), sampler, terms)
 

@@ -23,7 +23,7 @@ from xdcf.models.learned import Folding
 from xdcf.models.storage.shapes import MAX_FACTORS, NOT_NEGATIVE, Sizes, require, shaped, within
 from xdcf.models.training import Groups
 
-_FOLD_SWEEPS: Final = 24  # within 1% of a refit's RMSE on the benchmark tasks
+_FOLD_SWEEPS: Final = 40  # within 1% of a refit's RMSE on the benchmark tasks
 # A history is short once its log count is this far below that of its domain's typical rating.
 _SHORT_HISTORY: Final = 2.0
 
@@ -206,7 +206,10 @@ class Posterior(Folding):
         if (carry_over := self.users.carry_over) is not None:
             by_domain = (sizes.domains, self.factors + 1)
             shaped(carry_over, centres=by_domain, effects=by_domain)
-            shaped(carry_over, offsets=sizes.domains, shrinks=sizes.domains)
+            shaped(
+                carry_over, offsets=sizes.domains, shrinks=sizes.domains, variances=sizes.domains
+            )
+            within(carry_over, variances=NOT_NEGATIVE)
         require(self.items.carry_over is None, "only users carry over")
         shaped(self, correlation=(sizes.domains, sizes.domains))
         cuts = len(self.habits.cuts)

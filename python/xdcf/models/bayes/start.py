@@ -6,11 +6,11 @@ from typing import Final, Self
 import numpy as np
 
 from xdcf.arrays import Doubles, Floats, Levels, counts_of
-from xdcf.data.singular_vectors import singular_vectors
 from xdcf.data.sparse import Sparse
 from xdcf.models.bayes.design import embed_users_and_items
 from xdcf.models.bayes.plan import Plan
 from xdcf.models.bayes.priors import Habits, Priors, Spreads
+from xdcf.models.bayes.singular_vectors import singular_vectors
 from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.training import Training, are_large
 

@@ -58,6 +58,7 @@ class CarryOver:
     effects: Floats  # the user's deviation is offset + effects · (their own − the centre)
     offsets: Floats
     shrinks: Floats  # their factors go this share of the way to the centre
+    variances: Floats  # what is added to that of z
 
 
 @dataclass(frozen=True)
