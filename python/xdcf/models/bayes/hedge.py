@@ -5,12 +5,12 @@ from typing import Final, Self
 
 import numpy as np
 
-from xdcf.arrays import Codes, Floats, Levels
+from xdcf.arrays import Codes, Floats, Levels, Mask, counts_of
 from xdcf.data.index import Pairs
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.models.bayes.bins import Bins
 from xdcf.models.classical.offsets import ShrunkOffsets
-from xdcf.models.storage.shapes import Sizes, require, within
+from xdcf.models.storage.shapes import Sizes, shaped, within
 from xdcf.models.training import Groups, Training
 
 # Chosen on simulated data without tastes, where the offsets are the right model.
@@ -31,7 +31,7 @@ class Hedge:
 
     offsets: ShrunkOffsets
     weight: float
-    levels: Codes  # those that chance may move to: an unused one stays rare
+    levels: Mask  # those that chance may move to: an unused one stays rare
 
     @classmethod
     def of(cls, train: Training, blur: float, threads: int) -> Self | None:
@@ -41,8 +41,8 @@ class Hedge:
         )
         if weight < _LEAST or train.user_features or train.item_features:
             return None
-        levels = np.arange(train.index.level_counts.max()) if blur else np.unique(train.levels())
-        return cls(ShrunkOffsets.fit(train, threads), weight, levels.astype(np.int32))
+        given = counts_of(train.levels().astype(np.int32), int(train.index.level_counts.max())) > 0
+        return cls(ShrunkOffsets.fit(train, threads), weight, given | (blur > 0))
 
     def moved(self, chances: Floats, stars: Floats, pairs: Pairs, scores: Floats) -> Floats:
         """Pass chance on to the next levels, so that the mean leaves ``scores`` as it should."""
@@ -69,8 +69,8 @@ class Hedge:
         return replace(self, offsets=self.offsets.refit(groups, groups.stars))
 
     def check_shapes(self, sizes: Sizes) -> None:
-        require(self.levels.ndim == 1, "the hedge's levels are not a list")
-        within(self, weight=(0, 1), levels=(0, sizes.levels - 1))
+        shaped(self, levels=sizes.levels)
+        within(self, weight=(0, 1))
 
 
 def blur_of(bins: Bins | None, train: Training, levels: Levels, error: float) -> float:

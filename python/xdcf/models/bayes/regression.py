@@ -29,7 +29,8 @@ class Regression:
         strengths, directions = np.linalg.eigh(self.gram)
         self.gram_root = directions * np.sqrt(np.maximum(strengths, 0))
         self.ridges = np.full(groups.max() + 1, _RIDGE)
-        self.covariance, self.precision = prior.covariance, np.linalg.inv(prior.covariance)
+        self.covariance: Array = prior.covariance
+        self.precision: Array = np.linalg.inv(prior.covariance)
         self.coefficients: Array = np.zeros((len(groups), len(prior.covariance)))
         self.sums, self.squares = np.zeros(len(prior.covariance)), self.rows * prior.covariance
 
