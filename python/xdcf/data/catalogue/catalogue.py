@@ -143,7 +143,8 @@ class Catalogue:
             raise DataError(
                 f"The catalogue has no column {name!r}. It has {self.table.column_names[:20]}."
             )
-        return self.table[name].combine_chunks()
+        column = self.table[name]  # combining copies even a single chunk
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
     def summary(self) -> tuple[str, ...]:
         """How each column was taken, such as ``"genres: tags"``."""

@@ -25,14 +25,16 @@ class _Schedule:
     ridge: float  # toward the starting point, in cases
     margin: float = 0  # the standard errors by which it must gain on the cases kept apart
     batch: int = 64
-    most_epochs: int = 12
+    most_epochs: int = 16
 
 
 # These were chosen on validation rows of the tasks in docs/ranker.md.
 _USUAL_WEIGHTS: Final = {"votes": 3.0, "factors": 3.0, "popularity": 0.9, "history": 5.0}
 _SUM_CASES: Final = 1500
 _SUM: Final = _Schedule(60, 0.08, tail=2, ridge=10, batch=48)
-_NETWORK: Final = _Schedule(600, 0.01, tail=0.3, ridge=10, margin=1.5)
+_NETWORK: Final = _Schedule(800, 0.012, tail=0.5, ridge=5, margin=1.5)
+# From this many events on, the signals take longer than the network, and it gets twice the steps.
+_MANY_EVENTS: Final = 300_000
 _IMITATION: Final = _Schedule(60, 0.06, tail=5, ridge=0, batch=48)
 _IMITATED_POWER: Final = 2  # of the network's chances, so that its first entries count most
 _AVERAGING: Final = 0.03  # each step's least share in the running average of the weights
@@ -60,7 +62,10 @@ def fit_blend(signals: Signals, questions: list[Questions], seed: int, threads: 
         _trained(few, _linear(usual), at, at.cheap(), _SUM, rng, threads).weights[:-1, -1]
     )
     examples = Examples.of(summed.shortlist, questions, seed, threads)
-    network = _trained(examples, summed, at, None, _NETWORK, rng, threads)
+    steps = _NETWORK.steps * (1 + (signals.item_users.sum() > _MANY_EVENTS))
+    network = _trained(
+        examples, summed, at, None, replace(_NETWORK, steps=int(steps)), rng, threads
+    )
     # The sum that picks candidates does best by imitating the network that will order them.
     taught = _taught_by(network, examples, rng, threads)
     imitation = _trained(taught, summed, at, at.cheap(), _IMITATION, rng, threads)

@@ -110,10 +110,11 @@ def _tally(shard: Shard, target: int | None) -> tuple[Any, ...]:
     some = events.renumbered(np.arange(np.searchsorted(events.starts[:-1], _EVENTS_SAMPLED)))
     user, wanted = owners(some.starts), of_target(some, target)
     reached = Sparse.of_pairs(user[wanted], some.item[wanted], some.user_count, shard.item_count)
-    by_kind, converted = np.zeros((2, _KINDS))
+    by_kind: Array = np.zeros(_KINDS)
+    converted: Array = np.zeros(_KINDS)
     if target is not None and some.kind is not None:
         hit = reached.holds(user, some.item)
-        by_kind, converted = (np.bincount(some.kind, x, _KINDS) * 1.0 for x in (None, hit))
+        by_kind, converted = (np.bincount(some.kind, x, _KINDS) for x in (None, hit))
     pairs = len(reached.columns)
     rated = 0 if events.stars is None else int(np.count_nonzero(events.stars))
     repeated = int(wanted.sum()) - pairs

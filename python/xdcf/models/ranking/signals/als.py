@@ -17,7 +17,7 @@ from xdcf.models.ranking.signals.base import Factors, Signal, SignalData
 _RANKS: Final = (32, 64, 128)
 _MANY_EVENTS: Final = 300_000  # fewer gain nothing from the highest rank
 # Each user and item costs the square of the rank. Their sum is bounded, by event and in all.
-_WORK: Final = (2400, 4.5e8)
+_WORK: Final = (4500, 4.5e8)
 _CONFIDENCE_MASS: Final = 0.08  # the confidence times the share of all pairs that are seen
 _CONFIDENCE_AN_ITEM: Final = 2.0  # the most for each item of an average history
 _CONFIDENCE_RANGE: Final = (2, 50)

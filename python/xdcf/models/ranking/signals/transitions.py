@@ -20,8 +20,8 @@ from xdcf.models.ranking.signals.base import (
 # These were chosen on validation rows of the tasks in docs/ranker.md.
 _LINKS: Final = 100
 _STEPS: Final = 8
-_STEP_DECAY: Final = 0.7
-_BACKWARD: Final = 0.4  # the weight of an item that came before
+_STEP_DECAY: Final = 0.55
+_BACKWARD: Final = 0.25  # the weight of an item that came before
 _CLOSE_IN_TIME: Final = 0.001  # as a share of the span; such events count more
 _SOURCE_POWER: Final = 0.7
 _TARGET_POWER: Final = 0.3
