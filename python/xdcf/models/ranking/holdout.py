@@ -22,7 +22,7 @@ Method: TypeAlias = Literal["time", "last", "random"]
 ALL_ITEMS: Final = -1
 NEW_ITEMS: Final = -2
 
-# These were chosen on validation rows of the tasks in docs/ranker.md.
+# These were chosen on validation rows of the tasks in docs/methods.md.
 _CASES: Final = 8000  # ordinary ones; more gained under 0.3%
 _NEWCOMER_CASES: Final = 1500
 _NEW_ITEM_CASES: Final = 2000
