@@ -13,8 +13,9 @@ from xdcf.models.bayes.chain import Slots
 from xdcf.models.bayes.singular_vectors import singular_vectors
 from xdcf.models.training import Training
 
+_DAMPING: Final = 0.25  # the power of their counts by which busy users and items are scaled down
 _PROFILE_GROUP: Final = 16  # singular vectors that share a ridge
-_MOST_DOMAIN_COLUMNS: Final = 30
+_MOST_DOMAIN_COLUMNS: Final = 30  # smaller domains share the constant, which bounds the cost
 
 
 def embed_users_and_items(
@@ -33,7 +34,7 @@ def embed_users_and_items(
             parts.append(whole.take(rest))
     rank = max(min(rank, 2 * rank // len(parts)) // _PROFILE_GROUP, 1) * _PROFILE_GROUP
     found = [
-        singular_vectors(part, part.transposed(threads), rank, 0.25, seed, threads)
+        singular_vectors(part, part.transposed(threads), rank, _DAMPING, seed, threads)
         for part in parts
     ]
     users, items = (np.hstack(each) for each in zip(*found, strict=True))

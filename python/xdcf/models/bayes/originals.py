@@ -19,6 +19,7 @@ from xdcf.models.training import Rows, Training
 
 _log = logging.getLogger(__name__)
 
+# These were set on simulated copies, and checked for false ones on the benchmarks' training rows.
 _FAITHFUL: Final = 0.95  # the chance that a copy's rating still equals the original's
 _CLOSE: Final = 0.7  # rows that agree less often than this are not weighed at all
 _CONTAINED: Final = 0.6  # a copy with this share of its ratings in the original is the same thing
@@ -30,8 +31,10 @@ _COMMON: Final = 0.1  # the share of variants from which all identical rows are 
 _HARMLESS: Final = 0.01  # the share of copied ratings that is left alone
 _ENOUGH: Final = 5  # ratings to compare two rows on, and rows to learn what is usual from
 _NOT_COPIES: Final = 0.3  # the share of rows that are taken to be originals, to learn it from
+_HONEST: Final = 0.6  # the least chance that two honest ratings of an item by a user agree
 _MOST_ROUNDS: Final = 5
-_MARKS: Final = 13  # ratings are compared in thirds of a star, or in stars if scales differ
+_SMOOTHING: Final = 3  # ratings' worth of the overall shares of the marks
+_MARKS: Final = 13  # a mark is a rating in thirds of a star, or in stars if scales differ
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Originals:
         rng, index = np.random.default_rng(seed), train.index
         codes = [np.arange(count, dtype=np.int32) for count in (train.user_count, train.item_count)]
         per_star = 3 if len(set(index.scales)) == 1 else 1
-        rows, same, compared = train.rows, 1, 2
+        rows, same, compared = train.rows, 1, 2  # Laplace's rule for the chance of agreement
         if index.shared == "both":
             rows = _without_cross_listings(rows, per_star, rng)
         for _ in range(_MOST_ROUNDS):
@@ -165,7 +168,9 @@ def _chance_of_mark(
     usual = counts_of(marks, _MARKS)[mark] / len(marks)
     cells = counts_of(owners(starts) * np.int32(_MARKS) + marks, (len(starts) - 1) * _MARKS)
     others = np.diff(starts)[rows] - own
-    return (np.maximum(cells[rows * _MARKS + mark] - own, 0) + 3 * usual) / (others + 3)
+    return (np.maximum(cells[rows * _MARKS + mark] - own, 0) + _SMOOTHING * usual) / (
+        others + _SMOOTHING
+    )
 
 
 def _evidence(agrees: Mask, chance: Doubles) -> Doubles:
@@ -210,11 +215,11 @@ def _without_cross_listings(rows: Rows, per_star: int, rng: np.random.Generator)
     repeats, marks = _repeats(rows), _marks(rows, per_star)
     later = np.flatnonzero(repeats)
     item, agrees, user = rows.item[later], marks[later] == marks[later - 1], owners(rows.starts)
-    # Two honest ratings of one item by one user often agree, so this chance is set high.
-    chance = np.maximum(_chance_of_mark(rows.starts, marks, user[later], marks[later], 2), 0.6)
+    chance = np.maximum(_chance_of_mark(rows.starts, marks, user[later], marks[later], 2), _HONEST)
     listed, place = np.unique(item, return_inverse=True)
     is_copy = _are_likely(np.bincount(place, _evidence(agrees, chance)), len(listed))
     copied = np.zeros(len(rows), bool)
     copied[later[agrees & is_copy[place]]] = True
-    first = np.flatnonzero(~copied)
-    return rows.take(np.isin(np.arange(len(rows)), rng.integers(first, [*first[1:], len(rows)])))
+    first, kept = np.flatnonzero(~copied), np.zeros(len(rows), bool)
+    kept[rng.integers(first, np.append(first[1:], len(rows)))] = True
+    return rows.take(kept)

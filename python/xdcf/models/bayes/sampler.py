@@ -1,12 +1,11 @@
-"""One run of the chain: its start, the order of its steps, and the means that are kept."""
+"""One run of the chain: the order of its steps, and the means that are kept."""
 
 from typing import Final, Self
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Floats, Levels
-from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.arrays import Levels
 from xdcf.models.bayes.chain import Chain, RunningMeans, Slots, Sweep
 from xdcf.models.bayes.design import Design
 from xdcf.models.bayes.domain_steps import DomainSteps
@@ -20,6 +19,10 @@ from xdcf.runtime import progress
 # Sweeps from one step to the next, for what moves slowly once the chain has settled.
 _PRIORS_EVERY: Final = 4
 _GAPS_EVERY: Final = 8
+# The fewer the rows, the faster their priors move and the factors drift. So many users and items
+# add a sweep between two draws of the priors, and a draw between two alignments.
+_ROWS_A_SWEEP: Final = 500
+_ROWS_A_DRAW: Final = 5000
 # Rows start near zero, so their priors and the domains' terms wait for them to spread out.
 _SETTLING: Final = 2
 # Thin rows follow their priors, which follow them, so both move slowly. Draws that lean against the
@@ -29,52 +32,26 @@ _RELAXATION: Final = -0.9
 
 class Sampler:
     def __init__(
-        self,
-        train: Training,
-        levels: Levels,
-        start: Start,
-        seed: int,
-        threads: int,
+        self, train: Training, levels: Levels, start: Start, seed: int, threads: int
     ) -> None:
-        rows, index, self.threads = train.rows, train.index, threads
-        self.rng, counts, factors = (
-            np.random.default_rng(seed),
-            index.level_counts,
-            start.plan.factors,
-        )
-        priors, histograms, embeddings = start.priors, start.histograms, start.embeddings
-        self.shares = histograms.sum(axis=1) / histograms.sum()
+        rows, counts = train.rows, train.index.level_counts
+        priors, histograms, plan = start.priors, start.histograms, start.plan
+        self.rng, self.threads = np.random.default_rng(seed), threads
+        self.shares = histograms.sum(axis=1) / histograms.sum()  # of the ratings, by domain
         observations = _core.Observations(
             rows.starts, rows.item, rows.domain, levels, train.item_count, counts, threads
         )
-
-        def population(of_users: bool, catalogue: Catalogue | None, first: Floats) -> Population:
-            entities = index.users if of_users else index.items
-            prior = priors.users if of_users else priors.items
-            slots, features = Slots.of(observations, of_users), Features.of(catalogue)
-            numbers = () if features is None else features.numbers
-            design = Design.of(
-                observations, of_users, slots, entities, embeddings[of_users], numbers, threads
-            )
-            deviation = priors.deviation if entities.shared and len(counts) > 1 else None
-            homes = None if of_users or entities.shared else entities.home
-            made = Population(slots, design, features, prior, deviation, homes, threads)
-            made.state.traits[:, : factors + 1] = first
-            return made
-
-        self.users = population(True, train.user_features, start.users)
-        self.items = population(False, train.item_features, start.items)
+        self.users = _population(True, train, start, observations, threads)
+        self.items = _population(False, train, start, observations, threads)
         self.chain = Chain(observations, priors.domains, self.users.state, self.items.state)
-        self.sweep = Sweep(
-            factors, priors.domains.styles, seed, style_period=start.plan.style_period
-        )
+        self.sweep = Sweep(plan.factors, priors.domains.styles, seed)
+        self.sweep.style_period = plan.style_period
         self.steps = DomainSteps(self.chain, self.sweep, priors, histograms, self.rng, threads)
         self.probes = Probes(self.users.slots, self.items.slots, seed)
         self.kept = RunningMeans()
-        # The fewer the rows, the faster their priors move and the factors drift.
         size = train.user_count + train.item_count
-        self.period = min(size // 500 + 1, _PRIORS_EVERY)
-        self.alignment_period = self.period * min(size // 5000 + 1, 4)
+        self.period = min(size // _ROWS_A_SWEEP + 1, _PRIORS_EVERY)
+        self.alignment_period = self.period * min(size // _ROWS_A_DRAW + 1, _PRIORS_EVERY)
 
     def resumed(self, other: "Sampler") -> Self:
         """Go on from where a chain over some of the same ratings stopped."""
@@ -145,13 +122,30 @@ class Sampler:
         the factors' means would shrink to nothing.
         """
         factors, populations = slice(1, self.sweep.factors + 1), (self.users, self.items)
-        crossed = sum(
-            _core.cross_product(each.state.traits, each.tally.traits, self.threads)[
-                factors, factors
-            ]
-            / len(each.rated)
-            for each in populations
-        )
+        crossed = np.zeros((self.sweep.factors,) * 2)
+        for each in populations:
+            products = _core.cross_product(each.state.traits, each.tally.traits, self.threads)
+            crossed += products[factors, factors] / len(each.rated)
         left, _, right = np.linalg.svd(crossed)
         for population in populations:
             population.rotate(left @ right)
+
+
+def _population(
+    of_users: bool, train: Training, start: Start, observations: _core.Observations, threads: int
+) -> Population:
+    if of_users:
+        entities, catalogue = train.index.users, train.user_features
+        prior, first = start.priors.users, start.users
+    else:
+        entities, catalogue = train.index.items, train.item_features
+        prior, first = start.priors.items, start.items
+    slots, features = Slots.of(observations, of_users), Features.of(catalogue)
+    numbers = () if features is None else features.numbers
+    partners = start.embeddings[of_users]  # users are described by their items, and the reverse
+    design = Design.of(observations, of_users, slots, entities, partners, numbers, threads)
+    deviation = start.priors.deviation if entities.shared and train.domain_count > 1 else None
+    homes = None if of_users or entities.shared else entities.home
+    population = Population(slots, design, features, prior, deviation, homes, threads)
+    population.state.traits[:, : first.shape[1]] = first
+    return population

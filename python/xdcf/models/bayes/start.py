@@ -19,10 +19,12 @@ _ITERATIONS: Final = 8  # which find a taste of twice the faintest strength
 _HELD_EVERY: Final = 10  # one residual in so many is held out, to test the singular vectors
 _MOST_HELD: Final = 50_000
 _SIGNIFICANT: Final = 3  # standard errors
+_OUTLIER: Final = 2.5  # standard deviations, at which residuals are clipped
 _BEYOND_FAINTEST: Final = 1.5  # a taste that shows at all is about so much stronger than that
+_THIN: Final = 0.4  # over a row's count, the faintest taste that simulations show in it
 # By the faintest taste that would show, the share of the noise that is taken for unseen taste. It
 # is negative where the spare factors claim more doubt than the data leave. Chosen so that 90%
-# intervals cover in simulations whose tastes are as strong as MovieLens's.
+# intervals cover in simulations whose tastes are 28% of the residual variance.
 _HIDDEN_TASTE: Final = ((0.011, 0.03, 0.065), (-0.04, 0.07, 0.19))
 
 
@@ -80,7 +82,7 @@ def _faintest_taste(train: Training) -> float:
         for counts in (np.diff(train.rows.starts), counts_of(train.rows.item, train.item_count))
     )
     # The threshold of spectral detection; but few ratings a row hide a taste even above it.
-    return float(max((users * items) ** -0.5, 0.4 / min(users, items)))
+    return float(max((users * items) ** -0.5, _THIN / min(users, items)))
 
 
 def _clear_tastes(
@@ -91,7 +93,7 @@ def _clear_tastes(
     From a random start, the chain takes hundreds of sweeps to find tastes in thin data.
     """
     rows = train.rows
-    residuals = (residuals / max(residuals.std(), 1e-6)).clip(-2.5, 2.5)
+    residuals = (residuals / max(residuals.std(), 1e-6)).clip(-_OUTLIER, _OUTLIER)
     held = np.random.default_rng(seed).choice(
         len(rows), min(len(rows) // _HELD_EVERY, _MOST_HELD), False
     )
