@@ -11,7 +11,7 @@ namespace xdcf::bayes {
 namespace {
 
 constexpr int kBatch = 64;
-constexpr float kMostUndone = 0.3f;    // of the doubt, by a negative hidden taste
+constexpr float kMostUndone = 0.4f;    // of the doubt, by a negative hidden taste
 constexpr float kLeastChance = 1e-6f;  // no level of a scale is ever ruled out
 
 struct Row {

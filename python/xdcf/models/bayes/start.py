@@ -25,7 +25,7 @@ _THIN: Final = 0.4  # over a row's count, the faintest taste that simulations sh
 # By the faintest taste that would show, the share of the noise that is taken for unseen taste. It
 # is negative where the spare factors claim more doubt than the data leave. Chosen so that 90%
 # intervals cover in simulations whose tastes are 28% of the residual variance.
-_HIDDEN_TASTE: Final = ((0.011, 0.03, 0.065), (-0.04, 0.07, 0.19))
+_HIDDEN_TASTE: Final = ((0.011, 0.03, 0.065), (-0.05, 0.07, 0.19))
 
 
 @dataclass(frozen=True)
