@@ -28,7 +28,7 @@ class _Schedule:
     most_epochs: int = 16
 
 
-# These were chosen on validation rows of the tasks in docs/methods.md.
+# First guesses, kept or changed by their NDCG on validation rows (docs/methods.md).
 _USUAL_WEIGHTS: Final = {"votes": 3.0, "factors": 3.0, "popularity": 0.9, "history": 5.0}
 _SUM_CASES: Final = 1500
 _SUM: Final = _Schedule(60, 0.08, tail=2, ridge=10, batch=48)

@@ -22,8 +22,8 @@ Method: TypeAlias = Literal["time", "last", "random"]
 ALL_ITEMS: Final = -1
 NEW_ITEMS: Final = -2
 
-# These were chosen on validation rows of the tasks in docs/methods.md.
-_CASES: Final = 8000  # ordinary ones; more gained under 0.3%
+# First guesses, kept or changed by their NDCG on validation rows (docs/methods.md).
+_CASES: Final = 8000  # ordinary ones; 20,000 gained nothing
 _NEWCOMER_CASES: Final = 1500
 _NEW_ITEM_CASES: Final = 2000
 # Of the ordinary cases, asked again with a short history; more where profiles could make up for it.

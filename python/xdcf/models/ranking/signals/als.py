@@ -13,7 +13,7 @@ from xdcf.arrays import Floats, Levels, owners, padded
 from xdcf.models.ranking.shards import Shard, add_each
 from xdcf.models.ranking.signals.base import Factors, Signal, SignalData
 
-# These were chosen on validation rows of the tasks in docs/methods.md.
+# First guesses, kept or changed by their NDCG on validation rows (docs/methods.md).
 _RANKS: Final = (32, 64, 128)
 _MANY_EVENTS: Final = 300_000  # fewer gain nothing from the highest rank
 # Each user and item costs the square of the rank. Their sum is bounded, by event and in all.

@@ -14,7 +14,7 @@ from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.sparse import Sparse
 from xdcf.models.ranking.signals.base import Selection, Signal, SignalData, Table, Weighting
 
-# These were chosen on validation items of the tasks in docs/methods.md.
+# First guesses, kept or changed by their NDCG on validation items (docs/methods.md).
 _LINKS: Final = (30, 50)  # to items that have events, and to new ones
 _LINK_POWER: Final = 1.5  # of the cosine
 _LINK_UNIT: Final = 10  # raises a usual link's weight to about 1

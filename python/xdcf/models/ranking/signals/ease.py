@@ -15,7 +15,7 @@ from xdcf.data.sparse import Sparse
 from xdcf.models.ranking.shards import Shard, add_each
 from xdcf.models.ranking.signals.base import Signal, SignalData, Table, Weighting, normalised
 
-# These were chosen on validation rows of the tasks in docs/methods.md.
+# First guesses, kept or changed by their NDCG on validation rows (docs/methods.md).
 _MOST_ITEMS: Final = 2048
 _LEAST_SHARE: Final = 0.6  # of the pairs, which those items must hold
 _LEAST_PAIRS: Final = 50  # for each of those items, on average

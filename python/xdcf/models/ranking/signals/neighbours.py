@@ -21,7 +21,7 @@ from xdcf.models.ranking.signals.base import (
     within_and_across,
 )
 
-# These were chosen on validation rows of the tasks in docs/methods.md.
+# First guesses, kept or changed by their NDCG on validation rows (docs/methods.md).
 _LINKS: Final = 100
 # A link is divided by these powers of the counts of its user, its source and its target.
 _USER_POWER: Final = 0.7

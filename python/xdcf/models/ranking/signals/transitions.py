@@ -17,7 +17,7 @@ from xdcf.models.ranking.signals.base import (
     summed_links,
 )
 
-# These were chosen on validation rows of the tasks in docs/methods.md.
+# First guesses, kept or changed by their NDCG on validation rows (docs/methods.md).
 _LINKS: Final = 100
 _STEPS: Final = 8
 _STEP_DECAY: Final = 0.55

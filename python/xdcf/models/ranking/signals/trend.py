@@ -8,7 +8,7 @@ from xdcf.arrays import Doubles
 from xdcf.models.ranking.shards import Shard, add_each
 from xdcf.models.ranking.signals.base import Signal, SignalData
 
-# An event's weight falls by e over these shares of the span. Chosen on validation rows.
+# An event's weight falls by e over these shares of the span.
 _FADING: Final = (0.004, 0.02, 0.1)
 
 
