@@ -66,8 +66,11 @@ def widen(index: Index, newcomers: list[Newcomers]) -> tuple[Index, Codes, Codes
                 example = each.ids.names[each.ids.codes[unplaced.argmax()]].as_py()
                 raise DataError(
                     f"{each.what} has the new {role} {example!r}, but does not say which domain it "
-                    f"belongs to ({unplaced.sum():,} such rows). Add a domain column, or name it "
-                    f"with {advice('xdcf.Source(..., domain=)', column_option('domain'))}."
+                    f"belongs to ({unplaced.sum():,} such rows). Add a domain column, or "
+                    + advice(
+                        'give their one domain with xdcf.Source(..., in_domain="NAME").',
+                        f"name the one that it has with {column_option('domain')}.",
+                    )
                 )
             columns.append(each.ids.take(new))
             homes.append(np.where(unplaced, moved[old.largest_domain], domain)[new])

@@ -41,6 +41,8 @@ _AVERAGING: Final = 0.03  # each step's least share in the running average of th
 _CHECKED_SHARE: Final = 0.12
 _CHECKS: Final = 6
 _LEAST_CASES: Final = 60
+# An item with this many times the users of the most popular held-out one is a hit (scorer.cpp).
+_USUAL_GROWTH: Final = 1.4
 
 # The depth is the first of these that finds this share of what the last one lists.
 _DEPTHS: Final = (DEPTH, 144, 216, 320, 480, 1500)
@@ -70,13 +72,23 @@ def fit_blend(signals: Signals, questions: list[Questions], seed: int, threads: 
     taught = _taught_by(network, examples, rng, threads)
     imitation = _trained(taught, summed, at, at.cheap(), _IMITATION, rng, threads)
     blend = replace(network, shortlist=imitation.weights[:-1, -1].copy())
+    most_users = max(each.signals.item_users.max() for each in questions)
+    blend.limits[1, at.first_column + 1] = np.log1p(_USUAL_GROWTH * most_users)
     return replace(blend, depth=_depth(blend, sampled(questions, _RECALL_CASES), threads))
 
 
 def single_blend(signals: Signals, name: str) -> Blend:
     """One signal's own order. Popularity only orders the items that it says nothing about."""
     at, usual = signals.features, _usual_sum(signals)
-    if not signals.tables and name not in ("als", "history"):
+    if name == "trend":
+        columns = signals.fitted["popularity"].columns
+        assert columns is not None
+        usual = np.zeros_like(usual)
+        usual[[at.first_column + columns.shape[1] + 1, at.named("constant")]] = (
+            1,
+            -10,
+        )  # the middle speed
+    if name in ("popularity", "trend"):
         return _linear(usual)
     alone = usual.copy()
     alone[[at.log_of("popularity"), at.named("factor cosine")]] = 1e-3, 0

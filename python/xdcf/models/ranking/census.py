@@ -5,9 +5,9 @@ from typing import Any, Final, NamedTuple, Self
 
 import numpy as np
 
-from xdcf.arrays import Array, Domains, Doubles, Floats, Mask, Offsets, counts_of, owners
+from xdcf.arrays import Array, Domains, Doubles, Floats, Mask, Offsets, owners
 from xdcf.data.sparse import Sparse
-from xdcf.models.ranking.histories import UNDATED, Histories
+from xdcf.models.ranking.histories import UNDATED, Histories, present
 from xdcf.models.ranking.shards import Shard, Shards, add_each
 
 _KINDS: Final = 256
@@ -32,6 +32,7 @@ class Traits:
     has_stars: bool
     has_domains: bool
     has_evidence_kinds: bool
+    pools_kinds: bool  # several kinds count alike, so an event need not be a purchase
     repeats: bool
     span: float  # the seconds that the events cover, but for a few stray early ones
     follows_trends: bool = False  # the lists are for the time just after the last event
@@ -50,6 +51,7 @@ class Census:
         times, starts = np.sort(np.concatenate(found.times)), np.concatenate(found.first_times)
         has_order = len(times) > 0
         now = float(max(found.latest)) if has_order else 0.0
+        times = np.minimum(times, now)
         all_start_together = len(starts) >= 10 and (starts == starts.min()).mean() > 0.9
         are_positions = all_start_together and now < _HIGHEST_POSITION
         # Another kind counts by the root of the share of its events whose pair reaches the target.
@@ -65,6 +67,7 @@ class Census:
             has_stars=found.rated > 0,
             has_domains=len(np.unique(domains[found.item_events > 0])) > 1,
             has_evidence_kinds=bool(found.by_kind[weights[:_KINDS] < 0].any()),
+            pools_kinds=bool(target is None and np.count_nonzero(found.by_kind) > 1),
             repeats=found.repeated > _LEAST_REPEATS * found.pairs,
             span=float(max(now - times[len(times) // 100], 1e-3)) if has_order else 1.0,
         )
@@ -98,13 +101,16 @@ def of_target(events: Histories, target: int | None) -> Mask:
 
 def _tally(shard: Shard, target: int | None) -> tuple[Any, ...]:
     events, counts = shard.histories, shard.histories.counts()
-    item_events = counts_of(events.item, shard.item_count)
+    item_events = shard.item_events()
     times, latest, firsts = np.zeros(0), -np.inf, np.zeros(0)
     if events.time is not None and len(events):
         step = len(events) // _TIMES_SAMPLED + 1
         times = events.time[::step]
         wanted = (times > UNDATED) & of_target(events, target)[::step]
-        times, latest = times[wanted if wanted.any() else times > UNDATED], events.time.max()
+        times, latest = (
+            times[wanted if wanted.any() else times > UNDATED],
+            present(events, shard.guests),
+        )
         firsts = events.time[events.starts[:-1][counts > 0][:_TIMES_SAMPLED]]
 
     some = events.renumbered(np.arange(np.searchsorted(events.starts[:-1], _EVENTS_SAMPLED)))
@@ -112,7 +118,7 @@ def _tally(shard: Shard, target: int | None) -> tuple[Any, ...]:
     reached = Sparse.of_pairs(user[wanted], some.item[wanted], some.user_count, shard.item_count)
     by_kind: Array = np.zeros(_KINDS)
     converted: Array = np.zeros(_KINDS)
-    if target is not None and some.kind is not None:
+    if some.kind is not None:
         hit = reached.holds(user, some.item)
         by_kind, converted = (np.bincount(some.kind, x, _KINDS) for x in (None, hit))
     pairs = len(reached.columns)

@@ -12,13 +12,14 @@ import numpy as np
 from xdcf.arrays import Codes, Domains, Mask
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index
+from xdcf.errors import SettingError
 from xdcf.memory import require_memory
 from xdcf.models.ranking.blend import fit_blend, single_blend
 from xdcf.models.ranking.census import Census
 from xdcf.models.ranking.examples import Questions
-from xdcf.models.ranking.histories import Histories
+from xdcf.models.ranking.histories import Histories, present
 from xdcf.models.ranking.holdout import ALL_ITEMS, NEW_ITEMS, Holdout, Method
-from xdcf.models.ranking.ranking import Ranking, item_domains
+from xdcf.models.ranking.ranking import Ranking, item_domains, with_events
 from xdcf.models.ranking.related import related_items
 from xdcf.models.ranking.scorer import Scorer, Signals
 from xdcf.models.ranking.shards import Shard, Shards
@@ -95,9 +96,10 @@ def update_ranking(
     ``index``, or -1. The other arguments are those of ``fit_ranking``.
     """
     shards, scorers = _local(histories, index, users, guests, threads), []
-    now = max((x.time.max() for x in (histories, guests) if x and x.time is not None), default=0)
+    now = present(histories, guests)
+    domains = with_events(item_domains(index), shards.total(Shard.item_events))
     with serial_blas():
-        for scorer in ranking.renumbered(old_items, index).scorers:
+        for scorer in ranking.renumbered(old_items, domains).scorers:
             old = scorer.signals
             previous = {
                 name: x
@@ -108,7 +110,7 @@ def update_ranking(
                 _among(shards, old.members),
                 old.traits,
                 len(histories),
-                max(float(now), old.now),
+                max(now, old.now),
                 old.members,
                 old.domains,
                 items,
@@ -136,10 +138,12 @@ class Recipe:
     threads: int
 
     def fit(self, shards: Shards[Shard], domains: Domains) -> Ranking:
+        item_events = shards.total(Shard.item_events)
+        domains = with_events(domains, item_events)
         with serial_blas():
             fitted = [
                 self._fit_scorer(_among(shards, members), members, domains)
-                for members in related_items(shards, domains, self.seed)
+                for members in related_items(shards, domains, item_events, self.seed)
             ]
         return Ranking(tuple(scorer for scorer, _ in fitted), fitted[0][1])
 
@@ -231,9 +235,18 @@ def _fit_signals(
 
 def _alone(data: SignalData, name: str) -> Scorer:
     """One method's own order. Popularity only fills the list where it says nothing."""
-    signals = _fit_signals(data, [name])
-    if name == "history":  # even where nobody buys again
+    # Asked for by name, a signal is fitted even where it would not earn a place in the blend.
+    traits = replace(
+        data.traits, follows_trends=name != "popularity" and data.traits.follows_trends
+    )
+    signals = _fit_signals(replace(data, traits=traits, is_first=False), [name])
+    if name == "history":
         signals.fitted[name] = Signal(own_history=True)
+    if name not in signals.fitted:
+        raise SettingError(
+            f"The signal {name!r} has nothing to learn from: trend needs dates, transitions needs "
+            "times, content needs a catalogue, and profile needs features of users."
+        )
     return Scorer(signals, single_blend(signals, name))
 
 

@@ -11,6 +11,10 @@ from xdcf.models.storage.shapes import NOT_NEGATIVE, Sizes, compressed, shaped, 
 
 # The time of an event that has no date among others that have. It is older than all of them.
 UNDATED: Final = -1e18
+# The last events are strays if they are at most this share of all, and follow a gap of this share
+# of the others' span.
+_STRAY_SHARE: Final = 0.005
+_STRAY_GAP: Final = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +117,20 @@ class Histories:
         shaped(self, **dict.fromkeys(present, len(self)))
         within(self, domain=(0, sizes.domains - 1))
         within(self, **{name: NOT_NEGATIVE for name in ("quantity", "stars") if name in present})
+
+
+def present(*parts: Histories | None) -> float:
+    """The time of the latest event, or ``UNDATED``. A few mistyped dates do not move it."""
+    times = [part.time for part in parts if part and part.time is not None]
+    step = sum(map(len, times)) // 20_000 + 1
+    sample = np.concatenate([np.zeros(0), *(each[::step] for each in times)])
+    sample = np.sort(sample[sample > UNDATED])
+    if not len(sample):
+        return max((float(each.max()) for each in times), default=UNDATED)
+    first, usual = sample[len(sample) // 100], sample[int((1 - _STRAY_SHARE) * len(sample))]
+    last = np.sort(np.concatenate([[usual], *(each[each > usual] for each in times)]))
+    gaps = np.flatnonzero(np.diff(last) > _STRAY_GAP * (usual - first))
+    return float(last[gaps[0] if len(gaps) and usual > first else -1])
 
 
 def _ranks(time: Doubles) -> Codes:

@@ -13,6 +13,7 @@ from xdcf.errors import SettingError, UnsupportedError
 from xdcf.models.abilities import Abilities
 from xdcf.models.classical.biases import LearnedBiases
 from xdcf.models.classical.offsets import ShrunkOffsets
+from xdcf.models.ranking.histories import present
 from xdcf.models.ranking.query import Query
 from xdcf.models.ranking.ranking import REASONS
 from xdcf.models.ranking.selection import Entries, top_of_scores
@@ -32,11 +33,11 @@ class Popularity:
 
     @classmethod
     def of(cls, evidence: Evidence, item_count: int, half_life: float) -> Self:
-        counts = np.zeros(item_count)
+        counts, now = np.zeros(item_count), present(evidence.histories, evidence.guests)
         for events in (each for each in (evidence.histories, evidence.guests) if each):
             weights = np.ones(len(events))
-            if events.time is not None and evidence.now is not None:
-                weights = 0.5 ** ((evidence.now - events.time) / half_life)
+            if events.time is not None:
+                weights = 0.5 ** (np.maximum(now - events.time, 0) / half_life)
             if evidence.target is not None:
                 weights *= events.kind == evidence.target
             counts += np.bincount(events.item, weights, item_count)

@@ -7,7 +7,7 @@ from typing import Any, Final, Self
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Codes, Domains, Floats, Mask, lookup, owners
+from xdcf.arrays import Array, Codes, Domains, Floats, Mask, lookup, owners
 from xdcf.data.index import Index
 from xdcf.data.sparse import Sparse
 from xdcf.models.ranking.histories import Histories
@@ -15,9 +15,11 @@ from xdcf.models.ranking.scorer import Asked, Scorer, Top
 from xdcf.models.ranking.similarity import directions, similarities
 from xdcf.models.storage.shapes import Sizes, require
 
-# By code: ``Reason`` of scorer.hpp, and one more.
-REASONS: Final = ("popular", "similar", "bought before", "viewed before", "new and similar")
-_SIMILAR: Final = REASONS.index("similar")
+# By code: ``Reason`` of scorer.hpp, and two more.
+REASONS: Final = (
+    *("popular", "similar", "bought before", "viewed before"),
+    *("new and similar", "seen before"),
+)
 
 # Items are compared in blocks of about this many cells, never as one items × items matrix.
 _BLOCK_CELLS: Final = 1 << 18
@@ -78,8 +80,14 @@ class Ranking:
         else:
             top = self._merged(asked, k, reasons, threads)
         if reasons:
-            is_new = (top.reason == _SIMILAR) & (self._item_users[top.items] == 0)
-            top.reason[is_new] = len(REASONS) - 1
+            is_new = self._item_users[top.items] == 0
+            top.reason[is_new & (top.reason == REASONS.index("similar"))] = REASONS.index(
+                "new and similar"
+            )
+            if any(scorer.signals.traits.pools_kinds for scorer in self.scorers):
+                top.reason[top.reason == REASONS.index("bought before")] = REASONS.index(
+                    "seen before"
+                )
         return top
 
     def similar(
@@ -103,9 +111,9 @@ class Ranking:
                 found[block, :length], scores[block, :length] = _core.top_k(cells, length, threads)
         return found, scores
 
-    def renumbered(self, old_items: Codes, index: Index) -> Self:
-        """For the items of ``index``, given the old code of each, or -1 for a new one."""
-        domains, scorers = item_domains(index), []
+    def renumbered(self, old_items: Codes, domains: Domains) -> Self:
+        """For items in these domains, given the old code of each, or -1 for a new one."""
+        scorers = []
         new_items = np.full(len(self.scorers[0].signals.members), -1, np.int32)
         new_items[old_items[old_items >= 0]] = np.flatnonzero(old_items >= 0)
         # A new item goes where its domain is, and a new domain with the largest.
@@ -159,3 +167,9 @@ class Ranking:
 def item_domains(index: Index) -> Domains:
     """Each item's domain. Items that the domains share are ranked as one domain."""
     return np.zeros(len(index.items), np.int16) if index.items.shared else index.items.home
+
+
+def with_events(domains: Domains, item_events: Array) -> Domains:
+    """The items of a domain that has no events yet are ranked as if they were in the largest."""
+    events = np.bincount(domains, item_events)
+    return np.where(events[domains] > 0, domains, events.argmax()).astype(np.int16)

@@ -10,7 +10,7 @@ from typing import Final
 
 import numpy as np
 
-from xdcf.arrays import Array, Domains, Doubles, Mask, counts_of, owners
+from xdcf.arrays import Array, Domains, Doubles, Mask, owners
 from xdcf.data.sparse import Sparse
 from xdcf.models.ranking.shards import Shard, Shards, add_each
 from xdcf.models.ranking.signals.base import Selection
@@ -30,11 +30,12 @@ _LEAST_SHARED: Final = 30
 _RELATED: Final = 3.5
 
 
-def related_items(shards: Shards[Shard], domains: Domains, seed: int) -> list[Mask]:
+def related_items(
+    shards: Shards[Shard], domains: Domains, item_events: Array, seed: int
+) -> list[Mask]:
     """The items of each set of related domains, the largest domain's first."""
     if not np.ptp(domains):
         return [np.ones(len(domains), bool)]
-    item_events = shards.total(_item_events)
     events, items = (np.bincount(domains, x) for x in (item_events, item_events > 0))
     by_size = np.argsort(-events, kind="stable")[:_MOST_TESTED]
     tested = by_size[(events[by_size] >= _LEAST_EVENTS) & (items[by_size] >= _LEAST_ITEMS)]
@@ -48,10 +49,6 @@ def related_items(shards: Shards[Shard], domains: Domains, seed: int) -> list[Ma
         lower, higher = sorted(sets[[first, second]])
         sets[sets == higher] = lower
     return [(sets == each)[domains] for each in np.unique(sets)]
-
-
-def _item_events(shard: Shard) -> Array:
-    return counts_of(shard.histories.item, shard.item_count)
 
 
 def _compare_tastes(

@@ -9,7 +9,7 @@ from typing import Any, Final, Generic, Self, TypeVar
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Mask, owners
+from xdcf.arrays import Mask, Offsets, counts_of, owners
 from xdcf.data.sparse import Sparse
 from xdcf.models.ranking.histories import Histories
 
@@ -43,6 +43,9 @@ class Shard:
         user = owners(events.starts)
         starts, order = _core.sort_pairs(events.item, user, self.item_count, self.threads)
         return Sparse(starts, user[order], events.user_count).distinct()
+
+    def item_events(self) -> Offsets:
+        return counts_of(self.histories.item, self.item_count)
 
     def keeping(self, events: Mask) -> Self:
         return replace(self, histories=self.histories.take(events))

@@ -1,5 +1,6 @@
 """Recognising a batch of events that a model has already, so that a rerun counts nothing twice."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,17 +28,28 @@ def was_applied(fitted: Fitted[Any], table: Table) -> bool:
     evidence, index, time = fitted.evidence.get(), fitted.index, table.timestamp
     if fingerprint(table) in evidence.batches:
         return True
-    if time is None or evidence.now is None or not time.max() <= evidence.now:
+    if time is None or evidence.now is None or not time.max(initial=-np.inf) <= evidence.now:
         return False
     pairs, named = index.encode(table), table.user.codes != table.user.names.index(GUEST).as_py()
-    if not named.any() or min(pairs.user[named].min(), pairs.item[named].min()) < 0:
+    if not named.any() or min(pairs.user[named].min(), pairs.item.min()) < 0:
         return False
     events = evidence.encoded(table, pairs, index, index.rated[pairs.domain], "fold_in")
     new = histories_of(events, len(index.users), 1)
     users = np.where(new.counts() > 0, np.arange(new.user_count), UNKNOWN)
-    known = evidence.histories.renumbered(users)
-    names = [name for name in ("item", "time", "kind", "stars") if getattr(new, name) is not None]
-    return bool(np.isin(_event_hashes(new, names), _event_hashes(known, names)).all())
+    guests = replace(evidence, guests=None).with_guests_and_time(events, 1).guests
+    return _holds(evidence.histories.renumbered(users), new) and _holds(evidence.guests, guests)
+
+
+def _holds(known: Histories | None, new: Histories | None) -> bool:
+    """Whether each new event is among the known ones, at least as many times."""
+    if known is None or new is None:
+        return new is None
+    names = [
+        x for x in ("item", "time", "kind", "quantity", "stars") if getattr(new, x) is not None
+    ]
+    hashes, times = np.unique(_event_hashes(new, names), return_counts=True)
+    old = np.sort(_event_hashes(known, names))
+    return bool((old.searchsorted(hashes, "right") - old.searchsorted(hashes) >= times).all())
 
 
 def _event_hashes(histories: Histories, names: list[str]) -> Offsets:

@@ -105,8 +105,14 @@ class Evidence:
         if rating is not None:
             rating = np.where(rated, rating, np.nan)
             index.require_on_scale(rating, pairs.domain, what)
-        if time is None and self.now is not None:
-            time = np.full(len(table), self.now)
+        if self.now is not None:
+            time = np.full(len(table), np.nan) if time is None else time
+            time = np.nan_to_num(time, nan=np.fmax.reduce(time, initial=self.now))
+        if not self.kinds and table.kind is not None and len(table.kind.used_names()) > 1:
+            raise DataError(
+                f"{what} has events of several kinds, but the model's own events have none. "
+                "Keep only the rows of the kind that it knows, or fit again."
+            )
         if self.kinds and table.kind is not None:
             for name in set(table.kind.used_names()) - set(self.kinds):
                 raise DataError(

@@ -17,9 +17,10 @@ _RATING_PRIOR: Final = 5
 
 def fit(data: SignalData) -> Signal:
     """The first four columns are ``ItemColumn`` of signals.hpp."""
-    traits, users = data.traits, data.item_users
+    traits = data.traits
     sums = data.shards.total(_sums, traits.target, data.now, traits.span, traits.has_dates)
-    events, wanted, recent, eras, squares, rated, stars = sums
+    events, wanted, recent, eras, squares, rated, stars, guests = sums
+    users = data.item_users + guests
     # Each user counts once in the long run, however often they come back.
     demand = (wanted + 0.1 * events) * (users + 1) / (events + 1)
     popularity = demand / max(demand.max(), 1e-9)
@@ -40,7 +41,7 @@ def fit(data: SignalData) -> Signal:
 
 
 def _sums(shard: Shard, target: int | None, now: float, span: float, dated: bool) -> Doubles:
-    sums = np.zeros((7, shard.item_count))
+    sums = np.zeros((8, shard.item_count))
     for events in shard.blocks():
         wanted = of_target(events, target)
         weights: dict[int, Array | None] = {0: None, 1: wanted}
@@ -51,4 +52,6 @@ def _sums(shard: Shard, target: int | None, now: float, span: float, dated: bool
             weights |= {5: events.stars > 0, 6: events.stars}
         for row, weight in weights.items():
             sums[row] += np.bincount(events.item, weight, shard.item_count)
+    if shard.guests:  # each of their events counts as a user
+        sums[7] = np.bincount(shard.guests.item, minlength=shard.item_count)
     return sums
