@@ -50,9 +50,9 @@ def write_lists(
 def _with_tables_read(model: Recommender[Any], options: dict[str, Any]) -> dict[str, Any]:
     """The options, checked here and with their files read, which the workers may not see."""
     given = [name for name in ("allow", "deny") if options.get(name) is not None]
-    tables = {name: read_id_table(options[name], "item") for name in given}
-    model.query([], **options | tables).report()
-    return options | tables
+    options = options | {name: read_id_table(options[name], "item") for name in given}
+    model.query([], **options).report()
+    return options
 
 
 def _write_users(

@@ -39,4 +39,5 @@ class Parcel:
 
 
 def _unpacked(header: bytes, buffers: list[Array]) -> Parcel:
-    return Parcel(pickle.loads(header, buffers=[np.require(x, requirements="OW") for x in buffers]))
+    owned = [np.require(each, requirements=["OWNDATA", "WRITEABLE"]) for each in buffers]
+    return Parcel(pickle.loads(header, buffers=owned))

@@ -25,8 +25,8 @@ from xdcf.models.ranking.cluster.batch import Batch
 from xdcf.models.ranking.cluster.portions import in_batches
 from xdcf.models.ranking.cluster.workers import ClusterShards, Workers
 
-# A worker's limit over this is the most events in a shard or a batch. With it, workers peak at
-# three quarters of their limit in bench/test_cluster.py, where Dask starts to spill at 60%.
+# A worker's limit over this is the most events in a shard or a batch. With it, small workers peak
+# just below their limit in bench/test_cluster.py.
 _BYTES_PER_EVENT: Final = 600
 _MOST_EVENTS: Final = 50_000_000  # so that a lost task takes minutes to redo, not hours
 # A smaller shard takes less time than the messages about it.
