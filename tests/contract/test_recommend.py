@@ -29,7 +29,8 @@ def test_filters_narrow_the_list(recommender, train):
     assert listed(domain="music") == music - seen
     assert listed(domain="music", exclude_seen=False) == music
     assert listed(allow=["b1", "m2", "m3", "x"], deny=["m3"], exclude_seen=False) == {"b1", "m2"}
-    assert listed(allow=[]) == set()
+    with pytest.warns(xdcf.XdcfWarning, match="is empty"):
+        assert listed(allow=[]) == set()
 
 
 def test_without_users_everyone_gets_a_list(recommender, train):

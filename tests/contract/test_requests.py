@@ -85,7 +85,7 @@ def test_several_domains_are_listed_together(name):
 @pytest.mark.parametrize(
     ("filters", "message"),
     [
-        ({"allow": pd.DataFrame({"item": []})}, "allow= has no rows"),
+        ({"allow": pd.DataFrame({"item": []})}, "allow= is empty"),
         ({"allow": ["x"]}, "none of the 1 item in allow="),
         ({"deny": {"user": [0], "item": ["x"]}}, "none of the 1 item in deny="),
         ({"deny": {"user": ["u0"], "item": [1]}}, "none of the users in deny="),

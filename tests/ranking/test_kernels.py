@@ -11,11 +11,11 @@ from scipy.sparse import csr_array
 
 from xdcf import _core
 from xdcf.data.sparse import Sparse
-from xdcf.models.ranking.examples import Examples
 from xdcf.models.ranking.histories import Histories
 from xdcf.models.ranking.shards import Shard, Shards
 from xdcf.models.ranking.signals import als, ease
 from xdcf.models.ranking.signals.base import Selection, SignalData
+from xdcf.models.ranking.training.examples import Examples
 
 seeds = st.integers(0, 2**32 - 1)
 

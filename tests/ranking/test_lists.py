@@ -14,11 +14,11 @@ from tests.ranking.planted import clubs, dated
 from xdcf.arrays import owners
 from xdcf.data.sparse import Sparse
 from xdcf.models.ranking.census import Census
-from xdcf.models.ranking.fitting import fit_ranking
 from xdcf.models.ranking.histories import Histories
-from xdcf.models.ranking.holdout import ALL_ITEMS, Holdout
 from xdcf.models.ranking.scorer import Asked
 from xdcf.models.ranking.shards import Shard, Shards
+from xdcf.models.ranking.training.fitting import fit_ranking
+from xdcf.models.ranking.training.holdout import ALL_ITEMS, Holdout
 
 USERS = np.arange(-1, 100, dtype=np.int32)
 

@@ -23,7 +23,7 @@ from xdcf.evaluation.list_scoring import (
 from xdcf.evaluation.rating_metrics import Chances
 from xdcf.evaluation.seen_rows import SeenRows
 from xdcf.evaluation.splitting import placed
-from xdcf.models.ranking.query import Order
+from xdcf.models.ranking.requests.query import Order
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.recommender import Recommender
 from xdcf.models.state.unknown import Unknown, report_unknown

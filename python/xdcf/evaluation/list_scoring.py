@@ -16,7 +16,7 @@ from xdcf.data.matching import pair_keys, recoded
 from xdcf.data.ratings import Ratings
 from xdcf.evaluation.list_metrics import LIST_METRICS, list_metrics, sampled_depth, sampled_metrics
 from xdcf.evaluation.own_model import FittedOwnModel
-from xdcf.models.ranking.query import LENGTHS, ORDERS, Order, Query
+from xdcf.models.ranking.requests.query import LENGTHS, ORDERS, Order, Query
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import Rule
 

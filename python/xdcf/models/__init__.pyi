@@ -17,10 +17,10 @@ from .neural.lstm import WordLSTM as WordLSTM
 from .neural.ncf import NCF as NCF
 from .psychometric.cfmpm import CFMPM as CFMPM
 from .psychometric.tlmpm import TLMPM as TLMPM
-from .ranking.lists import Lists as Lists
 from .ranking.popular import Popular as Popular
-from .ranking.query import Query as Query
 from .ranking.ranker import Ranker as Ranker
+from .ranking.requests.lists import Lists as Lists
+from .ranking.requests.query import Query as Query
 from .rating_model import RatingModel as RatingModel
 from .recommender import Recommender as Recommender
 from .storage.loading import load as load

@@ -23,7 +23,7 @@ from xdcf.errors import MemoryLimitError, NotFittedError, SettingError, Unsuppor
 from xdcf.memory import require_memory
 from xdcf.models.abilities import Abilities
 from xdcf.models.learned import Learned
-from xdcf.models.ranking.filters import codes_of
+from xdcf.models.ranking.requests.filters import codes_of
 from xdcf.models.settings import Settings, setting
 from xdcf.models.state.deferred import later
 from xdcf.models.state.evidence import Evidence

@@ -15,10 +15,10 @@ from xdcf.errors import UnsupportedError, option
 from xdcf.models.abilities import Abilities
 from xdcf.models.learned import Folding, Predictor
 from xdcf.models.link import Link
-from xdcf.models.ranking.domains import listed_domains
-from xdcf.models.ranking.lists import Lists
-from xdcf.models.ranking.query import Query
-from xdcf.models.ranking.selection import Entries, select, top_of_scores
+from xdcf.models.ranking.requests.domains import listed_domains
+from xdcf.models.ranking.requests.lists import Lists
+from xdcf.models.ranking.requests.query import Query
+from xdcf.models.ranking.requests.selection import Entries, select, top_of_scores
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import Rule
 from xdcf.models.state.deferred import later

@@ -14,14 +14,14 @@ from xdcf.data.sparse import Sparse
 from xdcf.errors import UnsupportedError, option
 from xdcf.models.abilities import Abilities
 from xdcf.models.base import Model
-from xdcf.models.ranking import filters
-from xdcf.models.ranking.domains import in_own_domains, listed_domains, narrowed
-from xdcf.models.ranking.fitting import fit_ranking, update_ranking
 from xdcf.models.ranking.histories import Histories
-from xdcf.models.ranking.lists import Lists
-from xdcf.models.ranking.query import Order, Query
 from xdcf.models.ranking.ranking import Ranking
-from xdcf.models.ranking.selection import Entries, select
+from xdcf.models.ranking.requests import filters
+from xdcf.models.ranking.requests.domains import in_own_domains, listed_domains, narrowed
+from xdcf.models.ranking.requests.lists import Lists
+from xdcf.models.ranking.requests.query import Order, Query
+from xdcf.models.ranking.requests.selection import Entries, select
+from xdcf.models.ranking.training.fitting import fit_ranking, update_ranking
 from xdcf.models.state import folding
 from xdcf.models.state.deferred import later
 from xdcf.models.state.evidence import seen_in

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from xdcf.data.reading.api import read_table
 from xdcf.errors import SettingError, UnsupportedError
-from xdcf.models.ranking.query import Query
+from xdcf.models.ranking.requests.query import Query
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.state.unknown import Asked, Unknown, report_unknown, unknown_rows
 from xdcf.serving import schemas

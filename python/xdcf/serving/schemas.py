@@ -22,7 +22,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from xdcf.models.ranking.query import Order
+from xdcf.models.ranking.requests.query import Order
 from xdcf.models.state.unknown import Unknown
 
 # Far above what a shop's page asks for. A batch job is better served by `xdcf recommend`.

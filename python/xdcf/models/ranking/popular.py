@@ -14,9 +14,9 @@ from xdcf.models.abilities import Abilities
 from xdcf.models.classical.biases import LearnedBiases
 from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.ranking.histories import present
-from xdcf.models.ranking.query import Query
 from xdcf.models.ranking.ranking import REASONS
-from xdcf.models.ranking.selection import Entries, top_of_scores
+from xdcf.models.ranking.requests.query import Query
+from xdcf.models.ranking.requests.selection import Entries, top_of_scores
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
 from xdcf.models.state.evidence import Evidence

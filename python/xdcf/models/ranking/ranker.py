@@ -11,9 +11,9 @@ from xdcf.data.reading.api import read_events
 from xdcf.errors import SettingError, column_option, option
 from xdcf.models.abilities import Abilities
 from xdcf.models.learned import Learned
-from xdcf.models.ranking.fitting import Recipe
 from xdcf.models.ranking.ranking import Ranking, item_domains
 from xdcf.models.ranking.signals import SIGNALS
+from xdcf.models.ranking.training.fitting import Recipe
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import setting
 from xdcf.models.state.deferred import ready

@@ -21,7 +21,7 @@ from xdcf.errors import SettingError
 from xdcf.file_kinds import kind_of
 from xdcf.models.ranking.cluster.shuffle import read_shuffled
 from xdcf.models.ranking.cluster.workers import Workers
-from xdcf.models.ranking.query import Query
+from xdcf.models.ranking.requests.query import Query
 from xdcf.models.recommender import Recommender
 
 # A file of lists for the model's own users has at most this many.

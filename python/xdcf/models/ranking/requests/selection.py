@@ -8,7 +8,7 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Floats, Levels, Mask, owners
 from xdcf.data.sparse import Sparse
-from xdcf.models.ranking.query import Cap, Query
+from xdcf.models.ranking.requests.query import Cap, Query
 from xdcf.models.state.evidence import Evidence, seen_in
 from xdcf.runtime import progress
 

@@ -14,17 +14,17 @@ from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index
 from xdcf.errors import SettingError
 from xdcf.memory import require_memory
-from xdcf.models.ranking.blend import fit_blend, single_blend
 from xdcf.models.ranking.census import Census
-from xdcf.models.ranking.examples import Questions
 from xdcf.models.ranking.histories import Histories, present
-from xdcf.models.ranking.holdout import ALL_ITEMS, NEW_ITEMS, Holdout, Method
 from xdcf.models.ranking.ranking import Ranking, item_domains, with_events
-from xdcf.models.ranking.related import related_items
 from xdcf.models.ranking.scorer import Scorer, Signals
 from xdcf.models.ranking.shards import Shard, Shards
 from xdcf.models.ranking.signals import SIGNALS
 from xdcf.models.ranking.signals.base import Signal, SignalData
+from xdcf.models.ranking.training.blend import fit_blend, single_blend
+from xdcf.models.ranking.training.examples import Questions
+from xdcf.models.ranking.training.holdout import ALL_ITEMS, NEW_ITEMS, Holdout, Method
+from xdcf.models.ranking.training.related import related_items
 from xdcf.runtime import progress, serial_blas
 
 HoldoutSetting: TypeAlias = Literal["auto"] | Method

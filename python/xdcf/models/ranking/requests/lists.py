@@ -11,8 +11,8 @@ import pyarrow as pa
 from xdcf.arrays import Codes, Domains, Doubles, Floats, Levels, Mask
 from xdcf.data.ids import Entities, IdColumn, as_column
 from xdcf.data.index import Index
-from xdcf.models.ranking.query import Query
 from xdcf.models.ranking.ranking import REASONS
+from xdcf.models.ranking.requests.query import Query
 from xdcf.models.state.unknown import unknown_rows
 
 _REASONS: Final = pa.array(REASONS, pa.large_string())

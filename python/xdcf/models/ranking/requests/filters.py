@@ -11,10 +11,10 @@ from xdcf.arrays import Codes, owners
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.ids import NO_DOMAIN, IdColumn
 from xdcf.data.index import Index
-from xdcf.data.reading.side_tables import IdTable, is_table, read_id_table
+from xdcf.data.reading.side_tables import IdTable, read_id_table
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, SettingError, option
-from xdcf.models.ranking.query import LENGTHS, Cap
+from xdcf.models.ranking.requests.query import LENGTHS, Cap
 from xdcf.models.state.fitted import Fitted
 from xdcf.wording import counted
 
@@ -43,8 +43,8 @@ def query_fields(
                 f"{option(name)}, such as {_first(table.ids)!r}. Its own IDs look like "
                 f"{index.items.names[0].as_py()!r}."
             )
-        elif name == "allow" and not len(table.ids) and is_table(source):
-            notes.append(f"The table for {option(name)} has no rows, so no item can be listed.")
+        elif name == "allow" and not len(table.ids):
+            notes.append(f"{option(name)} is empty, so no item can be listed.")
         if table.user is None:
             kept = np.full(len(index.items), name == "deny")
             kept[items] = name == "allow"

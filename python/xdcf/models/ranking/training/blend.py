@@ -12,9 +12,9 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Array, Doubles, Floats
-from xdcf.models.ranking.examples import Examples, Questions, sampled
 from xdcf.models.ranking.features import Features
 from xdcf.models.ranking.scorer import DEPTH, Blend, Scorer, Signals
+from xdcf.models.ranking.training.examples import Examples, Questions, sampled
 
 
 @dataclass(frozen=True)

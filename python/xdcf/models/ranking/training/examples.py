@@ -8,8 +8,8 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, owners
 from xdcf.data.sparse import Sparse
-from xdcf.models.ranking.holdout import ALL_ITEMS, Cases
 from xdcf.models.ranking.scorer import DEPTH, Asked, Signals
+from xdcf.models.ranking.training.holdout import ALL_ITEMS, Cases
 
 # The weight of drawing a whole list's chances toward a sum of 1.
 _ANCHOR: Final = 0.05

@@ -10,8 +10,8 @@ import numpy as np
 from xdcf.arrays import Codes, Domains, lookup
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index
-from xdcf.models.ranking.query import Query
-from xdcf.models.ranking.selection import Entries
+from xdcf.models.ranking.requests.query import Query
+from xdcf.models.ranking.requests.selection import Entries
 from xdcf.models.state.fitted import Fitted
 
 # In these functions, ``index`` is that of the query's users. With ``history=`` it is a small one,

@@ -1,0 +1,1 @@
+"""How a ranking is fitted: the holdout, the blend, and the fit that joins them."""
