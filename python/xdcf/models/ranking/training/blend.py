@@ -38,6 +38,9 @@ _MANY_EVENTS: Final = 300_000
 _IMITATION: Final = _Schedule(60, 0.06, tail=5, ridge=0, batch=48)
 _IMITATED_POWER: Final = 2  # of the network's chances, so that its first entries count most
 _AVERAGING: Final = 0.03  # each step's least share in the running average of the weights
+# Of a feature, and of an item's column. One that barely varies must not get a huge weight, since it
+# moves a little when the signals are fitted again.
+_LEAST_SPREADS: Final = (0.05, 0.25)
 _CHECKED_SHARE: Final = 0.12
 _CHECKS: Final = 6
 _LEAST_CASES: Final = 60
@@ -154,8 +157,11 @@ def _taught_by(
 def _depth(blend: Blend, questions: list[Questions], threads: int) -> int:
     scorers = {signals: Scorer(signals, blend) for signals in {x.signals for x in questions}}
 
+    # Items that are new to the user are the harder ones to find.
+    lists_asked = [(scorers[x.signals], x.asked._replace(exclude_seen=True)) for x in questions]
+
     def lists(depth: int) -> Array:
-        tops = (scorers[x.signals].top(x.asked, 10, False, threads, depth) for x in questions)
+        tops = (scorer.top(asked, 10, False, threads, depth) for scorer, asked in lists_asked)
         return np.vstack([top.items for top in tops])
 
     best = lists(_DEPTHS[-1])[:, :, None]
@@ -173,7 +179,7 @@ def _trained(
     threads: int,
 ) -> Blend:
     """By Adam. With ``summed``, only those features' weights in the linear term are learned."""
-    to_raw, limits = _standardisation(examples, at.named("constant"), rng)
+    to_raw, limits = _standardisation(examples, at, rng)
     order = rng.permutation(len(examples)).astype(np.int32)
     checked, trained = np.split(order, [int(_CHECKED_SHARE * len(order)) + 20])
     steps = min(schedule.steps, max(schedule.most_epochs * len(trained) // schedule.batch, 60))
@@ -214,14 +220,16 @@ def _trained(
 
 
 def _standardisation(
-    examples: Examples, constant: int, rng: np.random.Generator
+    examples: Examples, at: Features, rng: np.random.Generator
 ) -> tuple[Doubles, Floats]:
     """What turns weights on standardised features into raw ones, and the features' limits."""
     rows = rng.integers(len(examples.features), size=20_000)
     sample = examples.features[rows[examples.stands_for.ravel()[rows] > 0]]
     least, greatest = sample.min(axis=0), sample.max(axis=0)
     reach = greatest - least
-    spreads = np.where(reach > 0, np.maximum(sample.std(axis=0), reach / 25), np.inf)
+    least_spreads = np.where(np.arange(at.width) < at.first_column, *_LEAST_SPREADS)
+    spreads = np.max([sample.std(axis=0), reach / 25, least_spreads], axis=0)
+    spreads[reach == 0], constant = np.inf, at.named("constant")
     to_raw = np.diag(np.append(1 / spreads, 1))
     to_raw[constant, :-1] = -sample.mean(axis=0) / spreads
     to_raw[constant, constant] = 1

@@ -82,6 +82,7 @@ class Holdout:
         if described is not None:
             new = described & (census.item_events > 0)
             share = np.clip(_NEW_ITEMS / max(new.sum(), 1), *_NEW_ITEM_SHARES)
+            share /= 1 + 2 * (method == "time")  # time brings new items of its own
             new &= np.random.default_rng([seed, 1, fold]).random(len(domains)) < share
         return cls(method, stretch, census.traits.target, domains, new, shards, seed, fold)
 
