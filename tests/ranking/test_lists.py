@@ -99,7 +99,7 @@ def test_the_named_item_does_more_for_an_entry_than_another():
     without = [fitted().top(own.take(~x), users, 1, allow=entries).scores for x in (named, other)]
     has_reason = top.because[:, 0] >= 0
     assert has_reason.mean() > 0.5
-    assert (without[0] < without[1])[has_reason].mean() > 0.85  # of only some sixty entries
+    assert (without[0] < without[1])[has_reason].mean() > 0.85  # of only a hundred entries
 
 
 def test_a_history_out_of_range_is_refused():

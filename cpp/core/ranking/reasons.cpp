@@ -10,7 +10,7 @@ namespace xdcf::ranking {
 namespace {
 
 // An item must raise the logarithm of an entry's chance by this much to be named.
-constexpr float kLeastCredit = 0.03f;
+constexpr float kLeastCredit = 0.003f;
 // In each table. The item that did most is among the strongest links, so the rest are passed over.
 constexpr Offset kLinksTraced = 2500;
 

@@ -12,7 +12,7 @@ import numpy as np
 from xdcf.arrays import Codes, Domains, Mask
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index
-from xdcf.errors import SettingError
+from xdcf.errors import ModelFileError, SettingError
 from xdcf.memory import require_memory
 from xdcf.models.ranking.census import Census
 from xdcf.models.ranking.histories import Histories, present
@@ -120,9 +120,10 @@ def update_ranking(
                 is_first=False,
                 is_update=True,
             )
-            scorers.append(
-                replace(scorer, signals=_fit_signals(data, list(old.fitted), old.fitted))
-            )
+            signals = _fit_signals(data, list(old.fitted), old.fitted)
+            if signals.features != old.features:
+                raise ModelFileError("The model is damaged: its blend is for other signals.")
+            scorers.append(replace(scorer, signals=signals))
     return replace(ranking, scorers=tuple(scorers))
 
 
