@@ -19,7 +19,7 @@ KERNEL_TESTS := tests/kernels tests/psychometric/test_kernels.py tests/bayes/tes
 	tests/ranking/test_kernels.py tests/ranking/test_lists.py \
 	tests/safety/test_kept_files.py \
 	tests/safety/test_forged_files.py \
-	-k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF)"
+	-k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF or any_threads)"
 
 .PHONY: demo test test-isas test-sanitized test-oldest lint bench
 

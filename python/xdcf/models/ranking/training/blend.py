@@ -47,9 +47,10 @@ _LEAST_CASES: Final = 60
 # An item with this many times the users of the most popular held-out one is a hit (scorer.cpp).
 _USUAL_GROWTH: Final = 1.4
 
-# The depth is the first of these that finds this share of what the last one lists.
-_DEPTHS: Final = (DEPTH, 144, 216, 320, 480, 1500)
-_RECALL: Final = 0.994
+# The depth is the first of these that finds its share of what the reference depth lists. A deep
+# search is slow, so it must be clearly needed.
+_DEPTHS: Final = {DEPTH: 0.994, 144: 0.994, 216: 0.994, 320: 0.994, 480: 0.98, 1000: 0}
+_REFERENCE_DEPTH: Final = 1500
 _RECALL_CASES: Final = 150
 _MOST_ALONE: Final = 4000
 
@@ -164,9 +165,10 @@ def _depth(blend: Blend, questions: list[Questions], threads: int) -> int:
         tops = (scorer.top(asked, 10, False, threads, depth) for scorer, asked in lists_asked)
         return np.vstack([top.items for top in tops])
 
-    best = lists(_DEPTHS[-1])[:, :, None]
-    enough = (x for x in _DEPTHS[:-2] if (best == lists(x)[:, None]).any(axis=2).mean() >= _RECALL)
-    return next(enough, _DEPTHS[-2])
+    best = lists(_REFERENCE_DEPTH)[:, :, None]
+    return next(
+        x for x, share in _DEPTHS.items() if (best == lists(x)[:, None]).any(axis=2).mean() >= share
+    )
 
 
 def _trained(
