@@ -16,7 +16,8 @@ pytestmark = pytest.mark.table("Serving")
 
 
 def everything(name):
-    return data(name).drop(columns=["fold", "cold", "domain"], errors="ignore")
+    frame = data(name).drop(columns=["fold", "cold", "domain"], errors="ignore")
+    return frame.drop_duplicates(["user", "item"])
 
 
 @functools.cache
