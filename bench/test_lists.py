@@ -30,7 +30,8 @@ def lists_of(model, users, **options):
 
 
 def scored(name):
-    train, test = task(name)
+    """The folds are random, so the lists are not to aim at the days after the last rating."""
+    train, test = (part.drop(columns="timestamp", errors="ignore") for part in task(name))
     test = test[test.user.isin(train.user)]
     return train, test, test.user.unique()
 

@@ -53,7 +53,16 @@ def test_catalogue(name, note):
 @pytest.mark.slow
 @pytest.mark.table("The change in NDCG when one signal is left out")
 @pytest.mark.parametrize(
-    "name", ["ml-1m-random", "gowalla", "beauty-next", "tweets-future", "retail-future"]
+    "name",
+    [
+        "ml-1m-random",
+        "gowalla",
+        "beauty-next",
+        "tweets-future",
+        "music-future",
+        "retail-future",
+        "food-kitchen-next",
+    ],
 )
 def test_signals(name, note):
     whole, signals = score(fitted(name), name), ranking_of(fitted(name)).signals
