@@ -13,13 +13,15 @@ unexport PYTHONDONTWRITEBYTECODE
 BUILD := $(INSTALL) --no-build-isolation
 
 # The instruction sets that this machine runs, and the tests that reach the C++ core without torch.
+# Of models that share their kernels, one is enough.
 ISAS = $(shell $(BIN)/python -c "from xdcf import _core; print(*_core.available)")
 KERNEL_TESTS := tests/kernels tests/psychometric/test_kernels.py tests/bayes/test_row_steps.py \
 	tests/bayes/test_predictions.py tests/data/test_kernels.py tests/data/test_files.py \
 	tests/ranking/test_kernels.py tests/ranking/test_lists.py \
 	tests/safety/test_kept_files.py \
 	tests/safety/test_forged_files.py \
-	-k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF or any_threads)"
+	-k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF or any_threads or Biases or Popular \
+	or CFOPM_2 or TLMPM)"
 
 .PHONY: demo test test-isas test-sanitized test-oldest lint bench
 
