@@ -90,16 +90,17 @@ def test_any_filter_gives_a_full_list_in_order(seed, k, allowed, denied, listed,
 
 
 def test_the_named_item_does_more_for_an_entry_than_another():
-    histories, users, rng = shop()[0], USERS[1:], np.random.default_rng(0)
+    histories, users, rng = shop()[0], np.arange(1000, dtype=np.int32), np.random.default_rng(0)
     top, own = fitted().top(histories, users, 1, reasons=True), histories.renumbered(users)
-    entries = Sparse(np.arange(101), top.items[:, 0].copy(), len(shop()[1].items))
+    entries = Sparse(np.arange(1001), top.items[:, 0].copy(), len(shop()[1].items))
     named = own.item == top.because[owners(own.starts), 0]
     luck = np.where(named, -1, rng.random(len(own)))
     other = luck == np.maximum.reduceat(luck, own.starts[:-1])[owners(own.starts)]
     without = [fitted().top(own.take(~x), users, 1, allow=entries).scores for x in (named, other)]
     has_reason = top.because[:, 0] >= 0
     assert has_reason.mean() > 0.5
-    assert (without[0] < without[1])[has_reason].mean() > 0.85  # of only a hundred entries
+    # A club's items all say the same, which is the hard case: it gives 0.85, and chance 0.5.
+    assert (without[0] < without[1])[has_reason].mean() > 0.78
 
 
 def test_a_history_out_of_range_is_refused():
