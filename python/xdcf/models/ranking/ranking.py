@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Final, Self
+from typing import Final, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from xdcf import _core
 from xdcf.arrays import Array, Codes, Domains, Floats, Mask, lookup, owners
 from xdcf.data.index import Index
 from xdcf.data.sparse import Sparse
+from xdcf.models.learned import Learned
 from xdcf.models.ranking.histories import Histories
 from xdcf.models.ranking.scorer import Asked, Scorer, Top
 from xdcf.models.ranking.similarity import directions, similarities
@@ -28,19 +29,11 @@ _SHARE_PRIOR: Final = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Ranking:
+class Ranking(Learned):
     """One scorer for each set of related domains, which is usually one in all."""
 
     scorers: tuple[Scorer, ...]
     holdout: str  # how the first one's blend was taught; "none" if it is a fixed one
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"scorers": self.scorers, "holdout": self.holdout}
-
-    @property
-    def now(self) -> float:
-        """The time of the latest event, or 0 if there are no times."""
-        return max(scorer.signals.now for scorer in self.scorers)
 
     @property
     def signals(self) -> tuple[str, ...]:
@@ -133,8 +126,6 @@ class Ranking:
 
     def check_shapes(self, sizes: Sizes) -> None:
         require(self.scorers, "the ranker has no scorer")
-        for scorer in self.scorers:
-            scorer.check_shapes(sizes)
         owned = np.sum([scorer.signals.members for scorer in self.scorers], axis=0)
         require((owned == 1).all(), "each item needs one scorer")
 

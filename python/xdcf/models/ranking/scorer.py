@@ -1,6 +1,6 @@
 """The fitted signals of some related domains, and their blend."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Codes, Domains, Floats, Levels, Mask, embed, padded
 from xdcf.data.sparse import Sparse
+from xdcf.models.learned import Learned
 from xdcf.models.ranking.census import Traits
 from xdcf.models.ranking.features import OTHER_LANES, Features
 from xdcf.models.ranking.histories import Histories
@@ -75,7 +76,7 @@ class _Parts(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Signals:
+class Signals(Learned):
     """All that turns a history and an item into features."""
 
     fitted: dict[str, Signal]
@@ -83,9 +84,6 @@ class Signals:
     domains: Domains  # by item
     traits: Traits
     now: float
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def part(self, name: str) -> Any:
         """That field of the signal that has it, or None."""
@@ -147,12 +145,9 @@ class Signals:
 
 
 @dataclass(frozen=True, eq=False)
-class Scorer:
+class Scorer(Learned):
     signals: Signals
     blend: Blend
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"signals": self.signals, "blend": self.blend}
 
     @cached_property
     def _shortlist(self) -> Shortlist:

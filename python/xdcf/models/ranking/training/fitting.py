@@ -36,7 +36,7 @@ _MOST_FOLDS: Final = {"time": 3, "last": 1, "random": 3}
 _FOLD_EVENTS: Final = 1_500_000
 _TINY_EVENTS: Final = 30_000  # at random, so few events afford all of them to be held out in turn
 _TINY_FOLDS: Final = 8
-# The peak of a fit, as measured on simulated events.
+# A rough estimate of a fit's peak, from the sizes of its arrays.
 _BYTES_AN_EVENT: Final = 45
 _BYTES_AN_ITEM: Final = 5000
 _BYTES_A_USER: Final = 700
@@ -172,17 +172,7 @@ class Recipe:
         signals, questions = self._hold_out(whole, names, method, census, 0)
         whole, names = replace(whole, is_first=False), list(signals.fitted)
         count = sum(len(each.wanted) for each in questions)
-        most = (
-            _TINY_FOLDS
-            if method == "random" and census.events < _TINY_EVENTS
-            else _MOST_FOLDS[method]
-        )
-        for fold in range(
-            1,
-            min(
-                -(-_ENOUGH_CASES // max(count, 1)), most, 1 + _FOLD_EVENTS // max(census.events, 1)
-            ),
-        ):
+        for fold in range(1, _fold_count(method, count, census.events)):
             questions += self._hold_out(whole, names, method, census, fold)[1]
         started = time.perf_counter()
         blend = fit_blend(signals, questions, self.seed, self.threads)
@@ -212,6 +202,14 @@ class Recipe:
             )
             for cases in split.total(itemgetter(1))
         ]
+
+
+def _fold_count(method: Method, cases: int, events: int) -> int:
+    """How many holdouts to make, given the ``cases`` that the first one gave."""
+    is_tiny = method == "random" and events < _TINY_EVENTS
+    needed = -(-_ENOUGH_CASES // max(cases, 1))
+    affordable = 1 + _FOLD_EVENTS // max(events, 1)
+    return min(needed, affordable, _TINY_FOLDS if is_tiny else _MOST_FOLDS[method])
 
 
 def _method(setting: HoldoutSetting, census: Census) -> Method:
