@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Array, Codes, Domains, Doubles
+from xdcf.data.clock import date_of
 from xdcf.data.ids import Entities
 from xdcf.data.index import Index
 from xdcf.data.overlap import overlap
@@ -162,5 +163,4 @@ def _period(timestamp: Doubles) -> str:
         return ""
     if last < _EARLIEST_DATE:
         return f"Timestamps run from {first:.10g} to {last:.10g}."
-    days = [np.datetime64(int(moment // 86400), "D") for moment in (first, last)]
-    return f"They run from {days[0]} to {days[1]}."
+    return f"They run from {date_of(first)} to {date_of(last)}."

@@ -208,9 +208,10 @@ class Entities:
         """The column with 196 for 196.0, or the reverse, where only that spelling is known."""
         names = column.names
         for pattern, spelling in [(WHOLE_FLOAT, r"\1"), (r"^(-?\d+)$", r"\1.0")]:
-            if (unknown := self._places(names) < 0).any():
-                others = pc.replace_substring_regex(names, pattern, spelling)
-                names = pc.if_else(unknown & (self._places(others) >= 0), others, names)
+            if not (unknown := self._places(names) < 0).any():
+                break
+            others = pc.replace_substring_regex(names, pattern, spelling)
+            names = pc.if_else(unknown & (self._places(others) >= 0), others, names)
         return (
             column if names.equals(column.names) else replace(column.renamed(names), id_type="text")
         )

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf.arrays import Doubles, Floats
+from xdcf.data.clock import DAY
 
 MAX_EMBEDDING: Final = 4096
 _MONEY: Final = r"\p{Sc}|\b(?:USD|EUR|GBP)\b"
@@ -109,7 +110,7 @@ def as_days(values: pa.Array, order: str = "") -> Doubles:
             values = pc.replace_substring_regex(values, day_first, r"\3-\2-\1")
         dates = pd.to_datetime(values.to_pandas(), errors="coerce", utc=True, format="mixed")
         values = pa.array(dates)
-    return as_numbers(values.cast(pa.timestamp("s"), safe=False)) / 86_400
+    return as_numbers(values.cast(pa.timestamp("s"), safe=False)) / DAY
 
 
 def as_vectors(values: pa.Array) -> Floats:

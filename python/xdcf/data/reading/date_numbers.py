@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from xdcf.arrays import Doubles, Mask
+from xdcf.data.clock import DAY
 
 # A spreadsheet's counts of days: of 1970, of its last day in 9999, and from 1954 to 2064.
 _SERIAL_1970, _SERIAL_LAST, _SERIALS = 25569, 2958465, (20_000, 60_000)
@@ -86,7 +87,7 @@ def _seconds(numbers: Doubles, digits: int) -> Doubles:
     days = months.astype("M8[D]") + (day - 1)
     valid = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12)
     valid &= (days.astype("M8[M]") == months) & (hour < 24) & (minute < 60) & (second <= 60)
-    seconds = days.astype(np.int64) * 86400 + hour * 3600 + minute * 60 + second
+    seconds = days.astype(np.int64) * DAY + hour * 3600 + minute * 60 + second
     is_serial = (numbers >= _SERIALS[0]) & (numbers < _SERIALS[1])
-    serial = np.round((numbers - _SERIAL_1970) * 86400, 3)
+    serial = np.round((numbers - _SERIAL_1970) * DAY, 3)
     return np.select([is_serial, valid], [serial, seconds], np.nan)

@@ -103,6 +103,4 @@ def _tally(shard: Shard) -> _Tally:
     pairs = len(reached.columns)
     rated = 0 if events.stars is None else int(np.count_nonzero(events.stars))
     repeated = int(wanted.sum()) - pairs
-    return _Tally(
-        shard.item_events(), rated, pairs, repeated, evidence, converted, [times], [firsts]
-    )
+    return _Tally(shard.item_events, rated, pairs, repeated, evidence, converted, [times], [firsts])

@@ -8,7 +8,7 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners, runs
 from xdcf.data.clock import EVENTS_SAMPLED, UNDATED
-from xdcf.data.roles import DISLIKE, RETURN, SEEN
+from xdcf.data.roles import DISLIKE, RATINGS_SAMPLED, RETURN, SEEN
 from xdcf.data.sparse import Sparse
 from xdcf.models.storage.shapes import Sizes, compressed, require, shaped, within
 
@@ -96,6 +96,12 @@ class Histories:
         counts = np.diff(places.searchsorted(self.starts))
         strides = -(-counts // max(int(_MOST_SAMPLED * len(places)), 50))
         return places[np.arange(len(places)) % strides.repeat(counts) == 0]
+
+    def sampled_ratings(self) -> tuple[Floats, Domains]:
+        """The stars and the domains of some events, for ``Roles.with_ratings``."""
+        some = self.sampled(len(self) // RATINGS_SAMPLED + 1)
+        stars = np.zeros(len(some), np.float32) if self.stars is None else self.stars[some]
+        return stars, self.domain[some]
 
     def renumbered(self, users: Array, moved_items: Codes | None = None) -> Self:
         """The events of these users (none for -1), with each item's new code in ``moved_items``."""

@@ -74,11 +74,22 @@ class Shard:
         starts, order = _core.sort_pairs(item, user, self.item_count, self.threads)
         return Sparse(starts, user[order], events.user_count).distinct()
 
+    @cached_property
     def item_events(self) -> Offsets:
         """How many events of interest each item has."""
         events = self.histories
         items = events.item if events.flags is None else events.item[events.having(INTEREST)]
         return counts_of(items, self.item_count)
+
+    @cached_property
+    def first_times(self) -> Doubles:
+        """The time of each item's first dated event of interest, or infinity."""
+        first = np.full(self.item_count, np.inf)
+        for events in filter(None, (self.histories, self.guests)):
+            if events.time is not None:
+                counts = events.having(INTEREST) & (events.time > UNDATED)
+                np.minimum.at(first, events.item, np.where(counts, events.time, np.inf))
+        return first
 
     def keeping(self, events: Mask) -> Self:
         return replace(self, histories=self.histories.take(events))
@@ -99,9 +110,10 @@ class Shard:
             for start in range(0, len(events), _BLOCK):
                 block = slice(start, start + _BLOCK)
                 some = events.at(np.array([0, min(_BLOCK, len(events) - start)]), block)
-                counts = some.having(INTEREST)
                 if events is self.histories:
                     counts = self.counts[block] & (self.later[block] < most)
+                else:
+                    counts = some.having(INTEREST)
                 some = some if counts.all() else some.take(counts)
                 side[-1] += counts_of(some.item, self.item_count)
                 for row, (items, weights) in zip(side[:-1], weigh(some), strict=False):
@@ -139,18 +151,8 @@ class Shards(Generic[_Part]):
 
 
 def first_times(shards: Shards[Shard]) -> Doubles:
-    """The time of each item's first dated event of interest, or infinity."""
     earlier: Callable[[Doubles, Doubles], Doubles] = np.minimum
-    return shards.total(_first_times, add=earlier)
-
-
-def _first_times(shard: Shard) -> Doubles:
-    first = np.full(shard.item_count, np.inf)
-    for events in filter(None, (shard.histories, shard.guests)):
-        if events.time is not None:
-            counts = events.having(INTEREST) & (events.time > UNDATED)
-            np.minimum.at(first, events.item, np.where(counts, events.time, np.inf))
-    return first
+    return shards.total(operator.attrgetter("first_times"), add=earlier)
 
 
 def with_guests(sums: Doubles) -> Doubles:

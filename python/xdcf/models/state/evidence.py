@@ -140,10 +140,9 @@ class Evidence:
     def _kinds_of(self, table: Table, what: str) -> tuple[Levels | None, tuple[str, ...]]:
         """Each row's kind, and the model's kinds with any new ones that have a plain role."""
         if table.kind is None:
-            rates = table.rating is not None and RATING_KIND in {*self.kinds} & {
-                *self.roles.targets
-            }
-            code = self.kinds.index(RATING_KIND) if rates else self.usual_kind
+            wants_ratings = RATING_KIND in self.kinds and RATING_KIND in self.roles.targets
+            are_ratings = wants_ratings and table.rating is not None
+            code = self.kinds.index(RATING_KIND) if are_ratings else self.usual_kind
             return np.full(len(table), code, np.uint8) if self.kinds else None, self.kinds
         kinds, unknown = list(self.kinds or [OTHER_KIND]), list[str]()
         for name in encode_kinds(table.kind)[1]:

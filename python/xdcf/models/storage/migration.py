@@ -11,7 +11,7 @@ import numpy as np
 
 from xdcf.arrays import Array, Mask
 from xdcf.data.index import Index
-from xdcf.data.roles import RATINGS_SAMPLED, Roles
+from xdcf.data.roles import Roles
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.data.sparse import Sparse
 from xdcf.models.link import Link
@@ -43,10 +43,7 @@ def upgrade_format_2(description: dict[str, Any], arrays: dict[str, Array]) -> N
 
 def evidence_of_old_format(evidence: Evidence) -> Evidence:
     """With what a fit now learns from its events. Its signals know no quiet times."""
-    events, roles = evidence.histories, evidence.roles
-    if events.stars is not None:
-        some = events.sampled(len(events) // RATINGS_SAMPLED + 1)
-        roles = roles.with_ratings(events.stars[some], events.domain[some])
+    roles = evidence.roles.with_ratings(*evidence.histories.sampled_ratings())
     clock = evidence.with_clock().clock
     return replace(evidence, roles=roles, clock=clock.in_real_time() if clock else evidence.clock)
 

@@ -75,10 +75,8 @@ class Batch:
             if source.guests is None:
                 part.readings = (replace(part.readings[0], guests=None),)
         table, faults, guests, readings = join(parts)
-        first, keep = (
-            next((part.table for part in parts if len(part.table)), table),
-            faults.settle(),
-        )
+        first = next((part.table for part in parts if len(part.table)), table)
+        keep = faults.settle()
         busiest = np.argsort(-counts_of(table.user.codes, len(table.user.names)), kind="stable")
         survey = Survey(
             len(table) if keep is None else int(keep.sum()),

@@ -17,7 +17,6 @@ from xdcf.data.reading.prepare import Policy
 from xdcf.data.reading.side_tables import Features, read_features
 from xdcf.data.reading.source import as_sources
 from xdcf.data.readings import Reading
-from xdcf.data.roles import RATINGS_SAMPLED
 from xdcf.data.sparse import Sparse
 from xdcf.data.table import Table
 from xdcf.data.widening import widen
@@ -102,7 +101,7 @@ class ClusterEvents:
                 f"learned from it. Its IDs look like {profiles[0].ids.names[0].as_py()!r}."
             )
         clock = Clock.of(*np.hstack(shards.total(_sample, len(shards))))
-        stars, domain = map(np.concatenate, shards.total(_ratings, add=add_each))
+        stars, domain = map(np.concatenate, zip(*shards.total(_ratings), strict=True))
         roles = outline.evidence.roles.with_ratings(stars, domain)
         outline = replace(outline, evidence=replace(outline.evidence, clock=clock, roles=roles))
         return cls(shards, outline, profiles, user_count, size)
@@ -215,13 +214,8 @@ def _sample(shard: NamedShard, count: int) -> list[Array]:
     return [clock_sample(shard.histories, shard.guests, shard.number, count)]
 
 
-def _ratings(shard: NamedShard) -> tuple[list[Array], list[Array]]:
-    """The stars and the domains of some events."""
-    events = shard.histories
-    some = events.sampled(len(events) // RATINGS_SAMPLED + 1)
-    return [np.zeros(len(some)) if events.stars is None else events.stars[some]], [
-        events.domain[some]
-    ]
+def _ratings(shard: NamedShard) -> list[tuple[Array, Array]]:
+    return [shard.histories.sampled_ratings()]
 
 
 def _taken(shard: NamedShard, evidence: Evidence) -> Shard:

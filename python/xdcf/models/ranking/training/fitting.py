@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Final, Literal, TypeAlias
 
 import numpy as np
@@ -62,7 +62,7 @@ class Recipe:
 
     def fit(self, shards: Shards[Shard], homes: Domains, added: Doubles | None = None) -> Ranking:
         """``homes`` has each item's domain, and ``added`` is as in ``Ranking``."""
-        item_events = shards.total(Shard.item_events)
+        item_events = shards.total(attrgetter("item_events"))
         domains = with_events(homes, item_events)
         with serial_blas():
             fitted = [
@@ -85,16 +85,16 @@ class Recipe:
 
         ``old_items`` has each item's code in ``ranking``, or -1.
         """
-        now, item_events = self._now, shard.item_events()
+        now, count = self._now, int(shard.item_events.sum())
         added = np.where(old_items < 0, now, UNDATED)
         added = added if ranking.added is None else lookup(ranking.added, old_items, now)
-        if ranking.holdout != "none" and item_events.sum() > _REFIT_GROWTH * ranking.event_count:
+        if ranking.holdout != "none" and count > _REFIT_GROWTH * ranking.event_count:
             with suppress(MemoryLimitError):
                 return self.fit_here(shard, homes, added)
-        shards, domains, scorers = Shards([shard]), with_events(homes, item_events), []
+        shards, domains, scorers = Shards([shard]), with_events(homes, shard.item_events), []
         memberships = ranking.members(old_items, domains)
         for scorer, members in zip(ranking.scorers, memberships, strict=True):
-            old, count = scorer.signals, int(item_events.sum())
+            old = scorer.signals
             data = self._data(_among(shards, members), old.traits, count, members, domains)
             data = replace(data, previous=old.fitted, is_first=False, old_items=old_items)
             with serial_blas():

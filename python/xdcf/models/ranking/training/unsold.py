@@ -97,4 +97,4 @@ def _sales_and_objections(shard: Shard) -> Offsets:
     events, guests, count = shard.histories, shard.guests, shard.item_count
     against = events.item[events.having(RETURN | DISLIKE) & (shard.later == 0)]
     of_guests = guests.item[guests.having(INTEREST)] if guests else against[:0]
-    return np.stack([shard.item_events(), counts_of(of_guests, count), counts_of(against, count)])
+    return np.stack([shard.item_events, counts_of(of_guests, count), counts_of(against, count)])
