@@ -11,6 +11,9 @@ import xdcf
 from tests.cluster.shop import events, write_parts
 from tests.saved import event_log_of
 from xdcf.data.reading.api import read_table
+from xdcf.ranking.cluster.events import ClusterEvents
+
+SIDES = dict.fromkeys(["interactions", "item_features", "user_features"])
 
 
 def quick(**settings):
@@ -70,6 +73,22 @@ def test_what_one_part_alone_would_get_wrong(client, tmp_path):
     assert_same_data(model, quick().fit(tmp_path))
     assert model.event_log.kinds == ("buy", "other")
     assert 0 in model.index.users.values()
+
+
+def test_orders_are_judged_over_all_parts_and_kept_whole(client, tmp_path):
+    """Within either part, each order has one line and each count has one user."""
+    lines = pd.DataFrame({"order_id": np.tile(range(150), 2), "item": np.arange(300) % 7})
+    lines["user"] = (lines.order_id % 9 + 1).where(lines.order_id < 100)
+    write_parts(lines, tmp_path / "orders", 2)
+    shards = ClusterEvents.read(client, tmp_path / "orders", {}, vars(quick()), SIDES).shards()
+    sizes = [np.unique(x.guests.order, return_counts=True)[1] for x in shards.fetch()]
+    assert (len(sizes), np.concatenate(sizes).tolist()) == (2, [2] * 50)
+
+    counts = lines.assign(user=np.repeat([1, 2], 150), order_id=np.tile(range(75), 4))
+    write_parts(counts, tmp_path / "counts", 2)
+    model = quick().fit(tmp_path / "counts", client=client)
+    assert model.histories.order is None
+    assert " ".join(model.notes).count("each span several users") == 1
 
 
 def test_features_and_interactions(client, tmp_path):

@@ -11,9 +11,10 @@ from typing import Any, Final
 import xdcf
 from xdcf.cli.command import Options, flag, given, switch
 from xdcf.cli.options import by_name
+from xdcf.data.reading.column_names import USUAL_NAMES
 from xdcf.messages import ColumnOption, Option
 
-_ROLES: Final = ("user", "item", "rating", "timestamp", "domain", "review", "event", "quantity")
+_ROLES: Final = tuple(USUAL_NAMES)
 _PER_FILE: Final = (*(f"{role}_column" for role in _ROLES), "encoding", "date_format", "sheet")
 
 
@@ -33,6 +34,7 @@ class FileOptions(Options):
     review_column: list[str] | None = _column("review")
     event_column: list[str] | None = _column("event")
     quantity_column: list[str] | None = _column("quantity")
+    order_column: list[str] | None = _column("order")
     encoding: list[str] | None = flag("[FILE=]NAME", "Such as latin-1, if a file is not UTF-8.")
     date_format: list[str] | None = flag("[FILE=]FORM", "Such as %d/%m/%Y.")
     sheet: list[str] | None = flag("[FILE=]NAME", "The sheet of a workbook.")

@@ -38,7 +38,7 @@ def predict(
     table = read_table(files.sources([pairs], main=True), "pairs")
     past = history and read_table(files.sources(history), "ratings", fitted.index)
     answers = fitted.predict(table, history=past, kind=kind, unknown=unknown).to_frame()
-    files.require_all_applied("rating", "event", "quantity")
+    files.require_all_applied("rating", "event", "quantity", "order")
     if proba:
         probabilities = fitted.predict_proba(table, history=past, unknown="ignore")
         answers = answers.join(probabilities.rename(columns="p_{:g}".format))
@@ -73,7 +73,7 @@ def generate(
     output.check(model, pairs)
     fitted: Any = xdcf.load(model)  # which says so itself if it writes no text
     write, table = fitted.generate, read_table(files.sources([pairs], main=True), "pairs")
-    files.require_all_applied("rating", "event", "quantity")
+    files.require_all_applied("rating", "event", "quantity", "order")
     texts = write(table, **sampling.given())
     output.write(_beside_pairs(table, texts.to_frame("generated_review")))
 

@@ -40,6 +40,7 @@ class Events:
     kind: Levels | None = None  # each row's place in ``kinds``
     kinds: tuple[str, ...] = ()  # sorted
     quantity: Floats | None = None  # negative for a return
+    order: IdColumn | None = None  # blank for a row that is in none
     notes: tuple[str, ...] = ()  # what reading assumed or left out
     sources: tuple[str, ...] = ()  # the names of the files, without their folders
     cut: Cut | None = None  # how a training part was made
@@ -139,6 +140,7 @@ class Events:
             "review": None if self.review is None else self.review.to_pandas(),
             "event": None if table.kind is None else table.kind.values(),
             "quantity": self.quantity,
+            "order": self.order and pd.Series(self.order.values()).mask(self.order.is_guest()),
         }
         return pd.DataFrame({name: each for name, each in columns.items() if each is not None})
 

@@ -16,8 +16,8 @@ from xdcf.storage.shapes import Sizes, compressed, require, shaped, within
 # In a sample of all events, no user has more than this share.
 _MOST_SAMPLED: Final = 0.01
 CLOCK_SAMPLE: Final = 200_000
-# What each column holds for events that lack it.
-_FILLERS: Final = {"item": 0, "domain": 0, "time": np.nan, "kind": 0, "quantity": 1, "stars": 0}
+# What a column holds for events that lack it, if not 0.
+_FILLERS: Final = {"time": np.nan, "quantity": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,7 @@ class Histories:
     quantity: Floats | None = None
     stars: Annotated[Floats | None, (0, HIGHEST_STARS + 0.01)] = None  # 0 where there is no rating
     flags: Levels | None = None  # see roles.py; None means that every event is a target
+    order: Codes | None = None  # a positive hash of the order's ID; 0 for an event that has none
 
     def by_user(self, user: Codes, user_count: int, threads: int) -> Self:
         """Sort rows of known items into their users' histories. NaN marks a missing value."""
@@ -125,12 +126,11 @@ class Histories:
         if len(self) == 0 or len(newer) == 0:
             return newer if len(newer) else self
         columns: dict[str, Any] = {}
-        for name, filler in _FILLERS.items():
-            old, new = getattr(self, name), getattr(newer, name)
-            if old is not None or new is not None:
-                old = np.full(len(self), filler, new.dtype) if old is None else old
-                new = np.full(len(newer), filler, old.dtype) if new is None else new
-                columns[name] = np.append(old, new)
+        for name in (self.columns | newer.columns).keys() - {"flags"}:
+            old, new, filler = getattr(self, name), getattr(newer, name), _FILLERS.get(name, 0)
+            old = np.full(len(self), filler, new.dtype) if old is None else old
+            new = np.full(len(newer), filler, old.dtype) if new is None else new
+            columns[name] = np.append(old, new)
         user = np.append(owners(self.starts), owners(newer.starts))
         return replace(self, **columns).by_user(user, self.user_count, threads)
 

@@ -83,6 +83,16 @@ class IdColumn:
     def is_guest(self) -> Mask:
         return np.asarray(pc.equal(self.names, GUEST))[self.codes]
 
+    @cached_property
+    def name_hashes(self) -> Array:
+        """The same on every machine and in every run. Model files depend on that."""
+        return pd.util.hash_array(self.names.to_numpy(False), categorize=False)
+
+    def hashes(self) -> Codes:
+        """A positive hash of each row's ID, or 0 where it is blank."""
+        hashes = (self.name_hashes % (2**31 - 1) + 1).astype(np.int32)
+        return np.where(np.diff(buffers(self.names)[0]), hashes, 0)[self.codes]
+
     def take(self, rows: Array) -> "IdColumn":
         return IdColumn(self.names, self.codes[rows], self.id_type)
 
@@ -166,7 +176,7 @@ class Entities:
     @cached_property
     def largest_domain(self) -> np.int16:
         """The domain that is home to most of them."""
-        return np.int16(np.bincount(self.home).argmax())
+        return np.int16(np.bincount(self.home, minlength=1).argmax())
 
     def column(self, codes: Array | None = None) -> IdColumn:
         """The IDs of these entities, or of all. The code -1 is a guest."""

@@ -32,6 +32,10 @@ class Reading:
         """With this role's column no longer ignored."""
         return replace(self, ignored=tuple(each for each in self.ignored or () if each != role))
 
+    def ignoring(self, role: str) -> Self:
+        columns = {each: name for each, name in self.columns.items() if each != role}
+        return replace(self, columns=columns, ignored=(*(self.heeding(role).ignored or ()), role))
+
 
 def recall(readings: Sequence[Reading], has: Callable[[str], bool] = lambda _: False) -> Reading:
     """What those readings agree on of whose columns a new source ``has`` most."""

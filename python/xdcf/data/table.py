@@ -25,10 +25,11 @@ _FILLERS: Final[dict[str, Any]] = {
     "review": None,
     "kind": OTHER_KIND,
     "quantity": np.float32(1),
+    "order": "",
 }
 COLUMNS: Final = tuple(_FILLERS)
-# The columns that hold no IDs, and so are the same in ``Events``.
-DETAILS: Final = ("rating", "timestamp", "review", "quantity")
+# The columns that are the same in ``Events``.
+DETAILS: Final = ("rating", "timestamp", "review", "quantity", "order")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Table:
     review: pa.LargeStringArray | None = None  # null where missing
     kind: IdColumn | None = None
     quantity: Floats | None = None
+    order: IdColumn | None = None  # blank for a row that is in none
     labels: "pd.Index[Any] | None" = None  # the index of the caller's DataFrame
     origin: Array | None = None  # the number of each row's file, if there were several
 

@@ -71,7 +71,7 @@ def quotes(lists: Any, reviews: Any, *, sentences: int = 4, max_words: int = 50)
 
 
 def _read(lists: Any, reviews: Any) -> tuple[Table, Table]:
-    options: dict[str, Any] = dict.fromkeys(["timestamp", "event", "quantity"], False)
+    options: dict[str, Any] = dict.fromkeys(["timestamp", "event", "quantity", "order"], False)
     options["invalid"] = "raise"  # a row that was left out would move the rows after it
     sources = as_sources(lists, rating="rating", **options)
     entries = read_table(sources, "events")

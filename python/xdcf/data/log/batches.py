@@ -32,10 +32,19 @@ def new_rows(log: EventLog, table: Table, events: Events) -> tuple[Mask, list[st
     return ~(known | barred), notes
 
 
-def fingerprint(table: Table) -> Offsets:
-    """One hash of the rows that have no time, whatever their order; none if there are none."""
+def fingerprint(table: Table, sought: bool = False) -> Offsets:
+    """Hashes of all the rows that have no time, to be kept, or ``sought`` among those kept.
+
+    The same rows match, however they are sorted, unless both have orders and these differ.
+    """
     table = table.take(np.isnan(table.filled("timestamp")))
-    return _table_hashes(table).sum(keepdims=True) if len(table) else np.zeros(0, np.int64)
+    if not len(table):
+        return np.zeros(0, np.int64)
+    rows, order = _table_hashes(table), table.filled("order").hashes()
+    plain = rows.sum()  # its complement stands for these rows with any orders
+    if order.any():
+        return np.array([(rows * order).sum(), plain if sought else ~plain])
+    return np.array([plain, ~plain] if sought else [plain])
 
 
 def _known_rows(log: EventLog, table: Table, events: Events) -> Mask:
@@ -44,9 +53,10 @@ def _known_rows(log: EventLog, table: Table, events: Events) -> Mask:
     Rows with no time cannot be told from repeats, so they are known only as a whole.
     """
     undated = np.isnan(table.filled("timestamp"))
-    known = undated & (undated.any() and fingerprint(table)[0] in log.batches)
+    known = undated & (undated.any() and np.isin(fingerprint(table, True), log.batches).any())
     if table.origin is not None:  # each file is a batch after the earlier ones
-        rows = pd.DataFrame({"hash": _table_hashes(table, "timestamp"), "file": table.origin})
+        hashes = _by_order(_table_hashes(table, "timestamp"), table.filled("order").hashes())
+        rows = pd.DataFrame({"hash": hashes, "file": table.origin})
         rows["copy"] = rows.groupby(["hash", "file"]).cumcount()
         known |= rows.duplicated(["hash", "copy"]).to_numpy() & ~undated
 
@@ -60,18 +70,27 @@ def _known_rows(log: EventLog, table: Table, events: Events) -> Mask:
         # A detail tells rows apart only if both sides have it.
         given = {"kind": table.kind, "quantity": table.quantity, "stars": table.rating}
         details = [x for x in given if given[x] is not None and getattr(held, x) is not None]
-        hashes = _event_hashes(log, in_row_order(events).take(asked), user, details)
-        old = np.sort(_event_hashes(log, held, owners(held.starts), details))
+        new = in_row_order(events).take(asked)
+        hashes = _event_hashes(log, new, user, details)
+        hashes = np.append(hashes, _event_hashes(log, held, owners(held.starts), details))
+        if new.order is not None and held.order is not None:
+            hashes = _by_order(hashes, np.append(new.order, held.order))
+        hashes, old = hashes[: len(new)], np.sort(hashes[len(new) :])
         copies_held = old.searchsorted(hashes, "right") - old.searchsorted(hashes)
         known[asked] = pd.Series(hashes).groupby(hashes).cumcount() < copies_held
     return known
+
+
+def _by_order(hashes: Offsets, order: Array) -> Offsets:
+    """Orders tell equal rows apart, unless one of those rows has none."""
+    return hashes + order * ~pd.Index(hashes).isin(hashes[order == 0]) if order.any() else hashes
 
 
 def _table_hashes(table: Table, *more: str) -> Offsets:
     columns = {name: getattr(table, name) for name in ("rating", "quantity", *more)}
     for name in ("user", "item", "domain", "kind"):
         if (ids := getattr(table, name)) is not None:
-            columns[name] = pd.util.hash_array(ids.names.to_numpy(False))[ids.codes]
+            columns[name] = ids.name_hashes[ids.codes]
     return _row_hashes({name: each for name, each in columns.items() if each is not None})
 
 

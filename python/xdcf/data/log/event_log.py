@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class EventLog:
     """
 
     histories: Histories
-    guests: Histories | None = None  # of no known user, as one history; for popularity alone
+    guests: Histories | None = None  # of no known user, as one history
     kinds: tuple[str, ...] = ()
     usual_kind: int = 0  # of a new event that names none
     roles: Roles = field(default_factory=Roles)
@@ -120,7 +120,8 @@ class EventLog:
             last = times.max(initial=self.clock.last, where=times < time.time() + DAY)
             times = np.where(np.isnan(times), last, times)
         kind, kinds = self._kinds_of(table, what)
-        return Events(index, *pairs, rating, times, table.review, kind, kinds, table.quantity)
+        details: dict[str, Any] = table.details() | {"rating": rating, "timestamp": times}
+        return Events(index, *pairs, kind=kind, kinds=kinds, **details)
 
     def _kinds_of(self, table: Table, what: str) -> tuple[Levels | None, tuple[str, ...]]:
         """Each row's kind, and the model's kinds with any new ones that have a plain role."""
@@ -191,7 +192,8 @@ def in_row_order(events: Events) -> Histories:
         stars = events.index.to_stars(events.rating, events.domain)
         stars.clip(LOWEST_STARS, HIGHEST_STARS, out=stars)
     columns = events.item, events.domain, events.timestamp, events.kind, events.quantity, stars
-    return Histories(np.array([0, len(events)]), *columns)
+    order = None if events.order is None else events.order.hashes()
+    return Histories(np.array([0, len(events)]), *columns, order=order)
 
 
 def usual_kind(events: Events, roles: Roles, rows: Array | None = None) -> int:

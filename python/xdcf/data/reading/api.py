@@ -59,14 +59,14 @@ def read_events(
     shared: Sharing | None = None,
     **options: Any,
 ) -> Events:
-    """Read purchases, clicks or other events. They need only a user and an item.
+    """Read purchases, clicks or other events. They need only an item, and a user or an order.
 
     Repeats are kept, a negative quantity is a return, and a row with no user is a guest's.
 
     Args:
         source, shared: As in ``read``.
         scale, like: As in ``read``, for the rows that have a rating.
-        **options: As in ``read``, and the columns ``event`` and ``quantity``, and ``guests``.
+        **options: As in ``read``, and the columns ``event``, ``quantity``, ``order``; ``guests``.
     """
     options.pop("duplicates", None)  # it applies to ratings alone
     return _read(source, "events", Policy(scale, like, shared), options)
@@ -150,6 +150,7 @@ def read_table(
 def read_interactions(source: Any, index: Index) -> tuple[Table, list[Reading]]:
     """Events beside those of ``index``, with no ratings or reviews, and how they were read."""
     batch = read_batch(as_sources(source, rating=False), "events", {}, index)[0]
+    batch.settle_orders(batch.survey)
     table = replace(_as_table(batch, index), rating=None, review=None)
     return table, [each.heeding("rating") for each in batch.survey.readings]
 

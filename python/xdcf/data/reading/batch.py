@@ -11,13 +11,14 @@ from xdcf.data.ids import GUEST, IdColumn
 from xdcf.data.index import MAX_DOMAINS
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.id_column import rows_named
+from xdcf.data.reading.orders import OrderSample, add_samples, misfit
 from xdcf.data.reading.scale_inference import Histogram, count_ratings
 from xdcf.data.reading.source import Source
 from xdcf.data.readings import Reading, distinct
 from xdcf.data.scale import Scale
 from xdcf.data.table import Table
 from xdcf.errors import DataError, warn
-from xdcf.messages import ColumnOption, joined
+from xdcf.messages import ColumnOption, Message, joined
 
 Holds: TypeAlias = Literal["ratings", "events", "pairs"]
 
@@ -33,6 +34,7 @@ class Survey:
     scales: dict[str, Scale] = field(default_factory=dict)  # those that are known, by domain
     id_types: tuple[str, ...] = ()  # of the users and items of the first source that has rows
     empty: tuple[str, ...] = ()  # the domains that were given a source with no rows
+    orders: OrderSample = None  # of a column that was found by its name
     # These take a pass over the rows, which ``Batch.surveyed`` makes.
     rows: int = 0
     columns: frozenset[str] = frozenset()
@@ -48,6 +50,7 @@ class Survey:
             self.scales | other.scales,
             self.id_types or other.id_types,
             self.empty + other.empty,
+            add_samples(self.orders, other.orders),
             self.rows + other.rows,
             self.columns | other.columns,
             {x: Histogram.summed(ours.get(x), theirs.get(x)) for x in ours | theirs},
@@ -99,6 +102,20 @@ class Batch:
             names = pc.if_else(pc.is_in(user.names, ids), GUEST, user.names)
             self.columns["user"] = user.renamed(names)
             self.survey += Survey(guests=frozenset(ids.to_pylist()))
+
+    def settle_orders(self, survey: Survey) -> None:
+        """Leave out a column that only has the name of an order, here and in later rows."""
+        if survey.orders is None or "order" in survey.matched:
+            return
+        name = next(x.columns["order"] for x in survey.readings if "order" in x.columns)
+        note = f"Took {name!r} as the order."
+        if reason := misfit(survey.orders):
+            note = f"The column {name!r} is not taken as the order, since {reason}. If it is, pass "
+            note = Message(note, ColumnOption("order", name), ".")
+            readings = tuple(each.ignoring("order") for each in self.survey.readings)
+            self.survey = replace(self.survey, readings=readings)
+            del self.columns["order"]
+        self.faults.notes.append(note)
 
     def drop_faults(self, warns: bool = False) -> None:
         """Each column is let go as soon as it is copied, so that the rows are never held twice."""

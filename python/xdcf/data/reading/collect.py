@@ -20,7 +20,7 @@ from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.faults import Faults, counting_note
 from xdcf.data.reading.files import read_blocks
 from xdcf.data.reading.formats.block import UNNAMED_INDEX, Block, Origin
-from xdcf.data.reading.id_column import IdCollector, rows_named
+from xdcf.data.reading.id_column import IdCollector, LenientIdCollector, rows_named
 from xdcf.data.reading.source import Source
 from xdcf.data.reading.time_column import TimeCollector
 from xdcf.data.readings import Reading, recall
@@ -133,6 +133,8 @@ def _find_columns(
             choice = ColumnOption("rating", header[places["rating"]])
             raise DataError(problem, "ratings. If these are ratings, pass ", choice, ".")
         del places["rating"]
+    if continues and "order" in places and faults.names.get("order") in header:
+        places["order"] = header.index(faults.names["order"])
     for role, at in places.items():
         if continues and faults.names.get(role, header[at]) != header[at]:
             raise two_columns(block.name, role, [header[at], faults.names[role]], at)
@@ -161,6 +163,8 @@ def _collector(role: str, batch: Batch, wanted: WantedColumns) -> Any:
     if role == "timestamp":
         strict = "rating" in wanted.roles  # a prediction can do without the time of its pair
         return TimeCollector(batch.faults, batch.source.date_format, batch.recalled, strict)
+    if role == "order" and role not in batch.source.matched:
+        return LenientIdCollector(role, Faults())
     return TextCollector() if role == "review" else IdCollector(role, batch.faults)
 
 
@@ -173,9 +177,10 @@ def _raw(block: Block, at: int | None, collector: Any) -> pa.Array:
 
 def _skip_headers_and_totals(batch: Batch) -> None:
     """Files that were joined repeat their header, and a spreadsheet may end with totals."""
-    faults, user, item = batch.faults, batch.columns["user"], batch.columns["item"]
-    if not (names := faults.names)["user"].isdigit():
-        headers = np.intersect1d(rows_named(user, names["user"]), rows_named(item, names["item"]))
+    owner = "user" if "user" in batch.faults.names else "order"
+    faults, user, item = batch.faults, batch.columns[owner], batch.columns["item"]
+    if not (names := faults.names)[owner].isdigit():
+        headers = np.intersect1d(rows_named(user, names[owner]), rows_named(item, names["item"]))
         faults.skip(headers, counting_note("Skipped ", len(headers), " repeated header row(s)."))
     summed = batch.columns.get("rating", batch.columns.get("quantity"))
     for row in faults.last_rows():
@@ -185,4 +190,4 @@ def _skip_headers_and_totals(batch: Batch) -> None:
         if not all(ids) or (summed is not None and not summed[row] <= np.fmax.reduce(summed[:row])):
             faults.skip(np.array([row]), f"{faults.place(row)}: skipped a row of totals.")
         elif _TOTAL.fullmatch(ids[0]) and len(rows_named(user, ids[0])) == 1:
-            faults.add(np.array([row]), "the user looks like the label of a row of totals")
+            faults.add(np.array([row]), f"the {owner} looks like the label of a row of totals")

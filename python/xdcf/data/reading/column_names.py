@@ -49,6 +49,14 @@ USUAL_NAMES: Final = {
         "behavior behaviour interaction action kind",
     ),
     "quantity": ("quantity", "qty lineitemquantity productqty itemquantity itemsquantity"),
+    # The later names are likelier to count a user's orders, or to be a key of the rows.
+    "order": (
+        "orderid",
+        "invoiceno invoiceid invoicenumber invoicenum invoice basketid receiptid receiptno",
+        "orderno ordernumber ordernum orderref orderreference ordername receiptnumber",
+        "transactionid ecommercetransactionid transactionno transactionnumber purchaseid cartid",
+        "order basket receipt transaction billno",
+    ),
 }
 ROLE_AND_TIER: Final = {
     name: (role, tier)

@@ -92,7 +92,7 @@ class WantedColumns:
         for role in self.required:
             if role not in found and dict(self.given).get(role):
                 raise no_such_column(block.name, block.header, role, dict(self.given)[role])
-            if role not in found:
+            if role not in found and not (role == "user" and "order" in found):
                 raise no_column(block, role, self.is_by_id)
         return found
 
@@ -102,7 +102,7 @@ def _by_name(
     wanted: WantedColumns, header: tuple[str, ...], source: str, index: str | None
 ) -> dict[str, int]:
     def only(role: str, places: list[int]) -> int:
-        if len(places) > 1:
+        if len(places) > 1 and role != "order":  # a file is of use without its orders
             raise two_columns(source, role, [header[at] for at in places], places[0])
         return places[0]
 

@@ -45,7 +45,8 @@ def find_guests(
         ids = [f"the user {name!r}" for name in names.filter(guests).to_pylist()]
         after = (
             f" event(s) have {' or '.join(ids + ['no user'] * int(blank.any()))}. They are taken "
-            "as guests', and count toward an item's popularity alone."
+            "as guests', which are not stored as users: they count toward an item's popularity, "
+            "and any orders of theirs toward what is bought together."
         )
         notes.append(counting_note("", total, after, *(_UNDO if ids and given is None else ())))
     return names.filter(guests)

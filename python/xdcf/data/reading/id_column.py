@@ -17,6 +17,7 @@ from xdcf.data.ids import WHOLE_FLOAT, IdColumn, buffers
 from xdcf.data.reading.cells import TEXT, GrowingArray, as_text, without_nulls, wrong_type
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.tables import BIG_INTEGER
+from xdcf.errors import DataError
 
 # What a spreadsheet or a stray quote does to an ID: its pattern, the problem and the advice.
 _DAMAGED: Final = [
@@ -114,6 +115,16 @@ class IdCollector:
             problem = f"the {self._role} {{!r:.60}} {problem}"
             self._faults.add(rows, problem, advice, self._role, column.ids(rows))
         return column
+
+
+class LenientIdCollector(IdCollector):
+    """For a column that nobody asked for, whose faults must not stop the reading."""
+
+    def add(self, array: pa.Array, start: int) -> None:
+        try:
+            super().add(array, start)
+        except DataError:
+            super().add(pa.nulls(len(array)), start)
 
 
 def names_of(coder: _core.IdCoder) -> pa.LargeStringArray:

@@ -61,8 +61,9 @@ def prepare(
     shared = policy.shared or (earlier.index.shared if isinstance(earlier, Events) else "users")
     events = encode(batch.table, batch.survey, shared, Ratings if holds == "ratings" else Events)
     del batch  # frees its columns of IDs
-    if not len(events.index.users):
-        raise DataError("No row has a user. ", faults.blame("user"))
+    if not len(events.index.users) and (events.order is None or events.order.is_guest().all()):
+        why = [" ", faults.notes[-1]] if "order" in faults.names and events.order is None else []
+        raise DataError("No row has a user. ", faults.blame("user"), *why)
     faults.notes += check_overlap(events.index, events.pairs, policy.shared is not None)
     if isinstance(events, Ratings):
         events = replace(_once_a_pair(events, faults, policy.duplicates), has_scale=has_scale)
@@ -87,6 +88,7 @@ def settle(batch: Batch, survey: Survey, holds: Holds, policy: Policy) -> bool:
         histograms = {}
     scales = infer_scales(histograms, {x: declared[x] for x in declared.keys() & histograms})
     batch.survey = replace(batch.survey, scales=with_likes(scales, policy.like))
+    batch.settle_orders(survey)
     batch.drop_faults()
     return has_scale
 

@@ -10,6 +10,7 @@ from xdcf.arrays import counts_of
 from xdcf.data.events import Events
 from xdcf.data.index import Index
 from xdcf.data.reading.batch import Batch, Holds, Survey, columns_of
+from xdcf.data.reading.cells import are_blank
 from xdcf.data.reading.collect import collect
 from xdcf.data.reading.column_advice import no_such_column
 from xdcf.data.reading.columns import WantedColumns
@@ -17,6 +18,7 @@ from xdcf.data.reading.faults import Faults, counting_note
 from xdcf.data.reading.formats.block import Block, Origin
 from xdcf.data.reading.guests import find_guests
 from xdcf.data.reading.id_column import rows_named
+from xdcf.data.reading.orders import sample_orders
 from xdcf.data.reading.side_tables import read_ids
 from xdcf.data.reading.source import Source
 from xdcf.data.readings import distinct
@@ -28,10 +30,10 @@ _PAIR, _DETAILS = ("user", "item"), ("timestamp", "domain", "review")
 _WANTED: Final = {
     "pairs": WantedColumns(_PAIR, _DETAILS),
     "ratings": WantedColumns((*_PAIR, "rating"), _DETAILS),
-    "events": WantedColumns(_PAIR, ("rating", *_DETAILS, "event", "quantity")),
+    "events": WantedColumns(_PAIR, ("rating", *_DETAILS, "event", "quantity", "order")),
 }
-# Without these, impressions and returns pass for purchases, and old rows for new ones.
-_TELLING: Final = {"event", "quantity", "timestamp"}
+# Without these, impressions and returns pass for purchases, old rows for new, users for guests.
+_TELLING: Final = {"user", "event", "quantity", "timestamp"}
 
 
 def read_batch(
@@ -62,7 +64,10 @@ def read_batch(
         elif holds == "events":
             _mark_guests(batch, index, is_whole)
             _check_events(batch)
-        batch.faults.settle()
+        keep = batch.faults.settle()
+        if "order" in batch.columns.keys() & batch.faults.names and not batch.source.earlier:
+            table = batch.table if keep is None else batch.table.take(keep)
+            batch.survey += Survey(orders=sample_orders(table, batch.source.in_domain))
         if batch.faults.rows:
             id_types = tuple(batch.columns[role].id_type for role in _PAIR)
             batch.survey = replace(batch.survey, id_types=id_types)
@@ -133,7 +138,7 @@ def _holds_ratings(batch: Batch) -> bool:
 
 
 def _check_ratings(batch: Batch) -> None:
-    for name in ("kind", "quantity"):
+    for name in ("kind", "quantity", "order"):
         batch.columns.pop(name, None)
     rating, codes = batch.columns["rating"], batch.source.missing_codes
     blank, unrated = np.flatnonzero(np.isnan(rating)), np.flatnonzero(np.isin(rating, codes))
@@ -166,13 +171,16 @@ def _check_events(batch: Batch) -> None:
         columns["kind"] = columns["kind"].renamed(
             pc.if_else(pc.equal(kinds, ""), OTHER_KIND, kinds)
         )
+    if order := columns.get("order"):
+        blank = are_blank(order.names) | np.asarray(pc.equal(order.names, "(not set)"))
+        columns["order"] = order.renamed(pc.if_else(blank, "", order.names))
     if (quantity := columns.get("quantity")) is not None:
         if np.isnan(quantity).any():
             columns["quantity"] = np.nan_to_num(quantity, nan=1)
         if returns := int(np.count_nonzero(quantity < 0)):
             after = " row(s) have a negative quantity, and are taken as returns."
             notes.append(counting_note("", returns, after))
-    names = faults.names.items()
+    names = [x for x in faults.names.items() if x[0] != "order" or x[0] in batch.source.matched]
     if renamed := [f"{x!r} as the {role}" for role, x in names if x != role and not x.isdigit()]:
         notes.append(f"Took {', '.join(renamed)}.")
     if faults.other_names:

@@ -23,8 +23,8 @@ class Source:
 
     Args:
         data: Anything that ``read`` takes.
-        user, item, rating, timestamp, domain, review, event, quantity: A column's name, or its
-            number from 0. A name applies only if there is such a column. ``False`` ignores one.
+        user, item, rating, timestamp, domain, review, event, quantity, order: A column's name, or
+            its number from 0. A name applies only if there is such a column. ``False`` ignores one.
         encoding: That of a text file, if it is not UTF-8, or a dict of them by path.
         date_format: That of the dates, as for ``strptime``, where day and month are unclear.
         sheet: The name of a workbook's sheet.
@@ -50,6 +50,7 @@ class Source:
     review: Column = None
     event: Column = None
     quantity: Column = None
+    order: Column = None
     encoding: str | Mapping[Any, str] | None = None
     date_format: str | None = None
     sheet: str | None = None

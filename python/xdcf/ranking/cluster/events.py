@@ -82,7 +82,7 @@ class ClusterEvents:
         users = tables.map(_encode, index, replace(log, items=None), terms, threads)
         del tables  # so that the workers free them
         count, profiled, size, times, ratings = users.total(_summary, len(users), add=add_each)
-        if not count:
+        if not count and not users.total(_guests_in_orders):
             raise DataError("No row has a user. Name their column with ", ColumnOption("user"), ".")
         if profiles and not profiled:
             raise DataError(
@@ -162,8 +162,8 @@ def _encode(
     index, item = index.with_users(users), index.items.find(table.item, domain, "item")
     kind = None if table.kind is None else kind_codes(table.kind, log.kinds)
     # Every shard has times, or none.
-    times = None if log.clock is None else table.timestamp
-    events = Events(index, user, item, domain, table.rating, times, None, kind, (), table.quantity)
+    details: dict[str, Any] = table.details() | ({} if log.clock else {"timestamp": None})
+    events = Events(index, user, item, domain, kind=kind, **details)
     histories = histories_of(events, len(users), threads)
     if log.clock is not None and histories.time is None:
         histories = replace(histories, time=np.full(len(histories), UNDATED))
@@ -178,6 +178,10 @@ def _summary(part: _Users, shard_count: int) -> tuple[Any, ...]:
     terms = 0 if shard.profiles is None else len(shard.profiles.columns)
     times = clock_sample(shard.histories, shard.guests, shard.number, shard_count)
     return len(users), terms, Parcel(_kept(part)).size, [times], [shard.histories.sampled_ratings()]
+
+
+def _guests_in_orders(part: _Users) -> int:
+    return int(np.count_nonzero(part[1].guests.columns.get("order", 0))) if part[1].guests else 0
 
 
 def _kept(part: _Users) -> tuple[Entities, Histories, Histories | None]:

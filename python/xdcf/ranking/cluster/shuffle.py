@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Any, Final
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -93,7 +92,7 @@ def _surveyed(batch: Batch) -> tuple[Survey, list[str]]:
 
 def _date_orders(sources: list[Source]) -> tuple[Reading, ...]:
     """The orders of day and month that these files prove."""
-    wanted = WantedColumns(("user", "item"), ("timestamp",))
+    wanted = WantedColumns(("user", "item"), ("timestamp", "order"))
     proved = {collect(source, wanted).survey.readings[0].times for source in sources}
     return tuple(Reading(times=each) for each in proved if each not in (None, "positions"))
 
@@ -129,18 +128,19 @@ def _findings(batch: Batch) -> tuple[Survey, list[str]]:
 
 
 def _divide(batch: Batch, count: int) -> list[Table]:
-    """A table for each shard, by a hash of the user's ID. Guests' rows are dealt out evenly."""
+    """A table for each shard, by a hash of the user's ID, or of a guest's order, or else evenly."""
     table, user = batch.table, batch.table.user
-    hashes = pd.util.hash_array(user.names.to_numpy(zero_copy_only=False), categorize=False)
-    shard = (hashes % count).astype(np.min_scalar_type(count))[user.codes]
+    shard = (user.name_hashes % count).astype(np.min_scalar_type(count))[user.codes]
     guests = np.flatnonzero(user.is_guest())
-    shard[guests] = guests % count
+    orders = table.take(guests).filled("order").hashes()
+    shard[guests] = np.where(orders, orders, guests) % count
     order, starts = np.argsort(shard, kind="stable"), starts_of(np.bincount(shard, minlength=count))
     pieces = (table.take(order[start:end]) for start, end in pairwise(starts))
-    return [replace(each, user=_trimmed(each.user), item=_trimmed(each.item)) for each in pieces]
+    ids = batch.columns.keys() & {"user", "item", "order"}
+    return [replace(each, **{x: _trimmed(getattr(each, x)) for x in ids}) for each in pieces]
 
 
-def _trimmed(column: IdColumn) -> IdColumn:
+def _trimmed(column: IdColumn) -> Any:
     """Without the names that no row has."""
     used = pa.array(column.codes).dictionary_encode()
     return IdColumn(column.names.take(used.dictionary), used.indices.to_numpy(), column.id_type)
