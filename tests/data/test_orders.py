@@ -23,7 +23,7 @@ def orders_of(events):
         ({"InvoiceNo": ORDERS}, {"order": False}, None),
         ({"order_number": NTH, "order_id": ORDERS}, {}, ORDERS),
         ({"invoice": ORDERS, "basket_id": KEYS}, {}, ORDERS),
-        ({"order_id": ["p", "p", None, "N/A", "(not set)", "s"]}, {}, ["p", "p", "", "", "", "s"]),
+        ({"order_id": [*"pp", None, "N/A", "(not set)", "5.5E+12"]}, {}, [*"pp", "", "", "", ""]),
         ({"order_id": [7.0, 7.0, np.nan, 1e300, 8.0, 8.0]}, {}, [7, 7, "", "", 8, 8]),
         ({"order": [{"id": 1}] * 6}, {}, None),
         ({"order": NTH}, {}, None),
@@ -59,6 +59,8 @@ def test_orders_need_no_customers(tmp_path):
     assert (len(events.index.users), orders_of(events)) == (0, ["7", "7", "8"])
     with pytest.raises(xdcf.DataError, match="has no user column"):
         xdcf.read_events(path, order=False)
+    with pytest.raises(xdcf.DataError, match="history has orders, but no users"):
+        xdcf.Popular().fit(events).recommend(history=events)
     with pytest.raises(xdcf.DataError, match=r"No row has a user.*share no values"):
         xdcf.read_events({"order_id": [7, 8], "sku": ["x", "y"]})
 

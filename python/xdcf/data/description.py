@@ -126,7 +126,7 @@ def description_of(
     if rows.kind is not None:
         cells = cross_counts(domain, rows.kind.codes, (count, len(rows.kind.names)))
         kinds = pd.DataFrame(cells, names, rows.kind.names.to_pylist())
-    table["density"] = (table[unit] - repeats) / table["users"] / table["items"]
+    table["density"] = (table[unit] - repeats) / table["users"].replace(0, np.nan) / table["items"]
 
     shared = {}
     for role, (common, alone) in overlaps.items():

@@ -12,7 +12,7 @@ from xdcf.data.index import Index
 from xdcf.data.log.event_log import histories_of
 from xdcf.data.reading.side_tables import is_table, read_id_table
 from xdcf.data.table import Table
-from xdcf.errors import SettingError
+from xdcf.errors import DataError, SettingError
 from xdcf.messages import Message, Option
 from xdcf.models.fitted import Fitted
 from xdcf.models.folding import read_new, takes_ratings, with_events
@@ -47,6 +47,8 @@ class History:
             users, codes = _owner(index, asked, domain, pairs.domain)
         else:
             table = read_new(fitted, source, guests=())
+            if table.order and table.user.is_guest().all():
+                raise DataError("The history has orders, but no users. Give every row its user.")
             pairs, shared = index.encode(table, usual), index.users.shared
             users, user = Entities.encode(table.user, pairs.domain, len(index.domains), shared)
             codes = len(index.users) + np.arange(len(users), dtype=np.int32)

@@ -94,8 +94,8 @@ def _interactions(given: Events, sources: Any, readings: list[Reading]) -> list[
         if len(table) and not (index.users.has(table.user) | index.items.has(table.item)).any():
             raise DataError(
                 "The interactions share no user and no item with the other data, so nothing links "
-                f"them. Their users look like {table.user.names[0].as_py()!r}, and the others "
-                f"like {index.users.names[0].as_py()!r}."
+                f"them. Their items look like {table.item.names[0].as_py()!r}, and the others "
+                f"like {index.items.names[0].as_py()!r}."
             )
         tables.append(table if given.cut is None else table.take(given.cut.keep(table)))
     return tables

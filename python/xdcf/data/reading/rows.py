@@ -34,6 +34,8 @@ _WANTED: Final = {
 }
 # Without these, impressions and returns pass for purchases, old rows for new, users for guests.
 _TELLING: Final = {"user", "event", "quantity", "timestamp"}
+# Google Analytics' blank, and an ID that a spreadsheet has rounded into its neighbours.
+_NO_ID: Final = r"^\(not set\)$|^\d[.,]\d+[eE]\+\d+$"
 
 
 def read_batch(
@@ -172,7 +174,7 @@ def _check_events(batch: Batch) -> None:
             pc.if_else(pc.equal(kinds, ""), OTHER_KIND, kinds)
         )
     if order := columns.get("order"):
-        blank = are_blank(order.names) | np.asarray(pc.equal(order.names, "(not set)"))
+        blank = are_blank(order.names) | np.asarray(pc.match_substring_regex(order.names, _NO_ID))
         columns["order"] = order.renamed(pc.if_else(blank, "", order.names))
     if (quantity := columns.get("quantity")) is not None:
         if np.isnan(quantity).any():
