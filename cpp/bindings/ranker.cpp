@@ -41,9 +41,12 @@ Links links_of(const std::string& name, const py::object& part, Offset items, fl
   require(links.table.values.size == links.table.pattern.columns.size, "links need weights");
   require(has_distinct_rows(links.table.pattern, items), "a row of links has an item twice");
   for_each_part(part, "weightings", [&](const std::string& label, const py::object& each) {
+    const std::string of = each.attr("of").cast<std::string>();
+    require(of == "all" || of == "current" || of == "evidence", "a weighting is of unknown events");
     links.weightings.push_back({name + "." + label, each.attr("per_event").cast<float>(),
                                 float(each.attr("per_span").cast<double>() / span),
-                                each.attr("by_rating").cast<bool>()});
+                                each.attr("by_rating").cast<bool>(), of == "current",
+                                of == "evidence"});
   });
   require(!links.weightings.empty() && links.weightings.size() <= kMaxWeightings,
           "links need one to four weightings");
@@ -81,6 +84,7 @@ Signals signals_of(const py::object& owner) {
   signals.has_order = stats.attr("has_order").cast<bool>();
   signals.span = stats.attr("span").cast<float>();
   require(signals.span > 0, "the span must be positive");
+  signals.visit_gap = stats.attr("visit_gap").cast<float>();
   signals.uses_own_history = owner.attr("uses_own_history").cast<bool>();
 
   for (const py::handle name : columns) signals.column_names.push_back(name.cast<std::string>());
@@ -163,6 +167,8 @@ Query query_of(const py::object& owner, const Signals& signals) {
   query.profiles = by_user("profiles", terms);
   query.allow = by_user("allow", items).pattern;
   query.deny = by_user("deny", items).pattern;
+  query.baskets = by_user("baskets", items).pattern;
+  query.is_visit = py::str(owner.attr("placement")).cast<std::string>() == "visit";
   query.exclude_seen = owner.attr("exclude_seen").cast<bool>();
   if (!owner.attr("allowed").is_none()) query.allowed = mask_field(owner, "allowed", items);
   return query;
@@ -183,23 +189,24 @@ Examples examples_of(const py::object& owner, Offset lists = -1, Offset width = 
 }
 
 py::tuple top(const HeldScorer& scorer, py::object request, py::object first_stage, Code depth,
-              Code seen_depth, In<float> weights, In<float> limits, In<float> offsets, Code k,
-              int threads) {
+              Code seen_depth, py::object second_stage, Code k, int threads) {
   const Query query = query_of(request, scorer.signals());
   const Retrieval retrieval = retrieval_of(first_stage, scorer, depth, seen_depth);
   const Offset users = query.histories.size(), width = scorer.layout().width();
   require(k >= 0, "k is out of range");
-  const Blend blend{matrix(weights, width + 1, kUnits)};
-  const auto ends = matrix(limits, 2, width);
-  const auto by_item = matrix(offsets, 2, scorer.signals().members.size);
+  const Ranking ranking{
+      {matrix_field<float>(second_stage, "weights", width + 1, kUnits)},
+      matrix_field<float>(second_stage, "limits", 2, width),
+      matrix_field<float>(second_stage, "offsets", 2, scorer.signals().members.size),
+      second_stage.attr("owned_offset").cast<float>(),
+      second_stage.attr("is_calibrated").cast<bool>()};
   const Offset explained = request.attr("reasons").cast<bool>() ? k : 0;
   In<Code> items({users, Offset{k}}), because({users, explained});
   In<float> scores({users, Offset{k}});
   In<std::uint8_t> why({users, explained});
   const Lists lists{out_matrix<Code>(items), out_matrix<float>(scores),
                     out_matrix<std::uint8_t>(why), out_matrix<Code>(because)};
-  run(threads,
-      [&](auto& workers) { scorer.top(query, retrieval, blend, ends, by_item, lists, workers); });
+  run(threads, [&](auto& workers) { scorer.top(query, retrieval, ranking, lists, workers); });
   return py::make_tuple(items, scores, why, because);
 }
 

@@ -99,19 +99,19 @@ void bind_signals(py::module_& module) {
   });
 
   module.def("top_transitions", [](In<Offset> starts, In<Code> items, In<double> times,
-                                   In<bool> counts, int steps, float decay, float backward,
-                                   float seconds, py::object owner, int threads) {
+                                   In<bool> sources, In<bool> targets, int steps, float decay,
+                                   float backward, float seconds, py::object owner, int threads) {
     const Pruning pruning = pruning_of(owner);
     const Offset count = pruning.most.size;
     const Sparse by_user = sparse(starts, items, count);
     const auto when = span(times, by_user.columns.size);
-    const auto counted = span(counts, when.size);
+    const auto from = span(sources, when.size), to = span(targets, when.size);
     require(count == pruning.column_weights.size && when.size <= UINT32_MAX && steps > 0,
             "the table of transitions has the wrong size");
     const Window window{steps, decay, backward, seconds};
     return joined(run(threads,
                       [&](auto& workers) {
-                        return top_transitions(by_user, when, counted, window, pruning, workers);
+                        return top_transitions(by_user, when, from, to, window, pruning, workers);
                       }),
                   count);
   });

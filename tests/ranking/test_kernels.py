@@ -85,15 +85,17 @@ def test_transitions(seed, steps):
     starts = np.sort(np.r_[0, 60, rng.integers(0, 61, 6)])
     items, times = rng.integers(0, 9, 60, np.int32), np.sort(rng.random(60) * 100)
     user, sums = np.repeat(np.arange(7), np.diff(starts)), np.zeros((9, 9))
-    place = np.cumsum(counts := rng.random(60) < 0.8)
-    for first, second in np.argwhere((user[:, None] == user) & counts[:, None] & counts):
+    sources, targets = rng.random((2, 60)) < 0.7
+    place = np.cumsum(sources | targets)
+    for first, second in np.argwhere((user[:, None] == user) & sources[:, None] & targets):
         if items[first] != items[second] and (apart := abs(place[first] - place[second])) <= steps:
             weight = 0.7 ** (apart - 1) * (1 if second > first else 0.4)
             sums[items[first], items[second]] += weight * (
                 0.5 + 3 / (3 + abs(times[first] - times[second]))
             )
     pruning = Pruning(np.ones(9, np.float32), np.full(9, 5, np.int32), 10**6)
-    found = _core.top_transitions(starts, items, times, counts, steps, 0.7, 0.4, 3, pruning, 2)
+    events = starts, items, times, sources, targets
+    found = _core.top_transitions(*events, steps, 0.7, 0.4, 3, pruning, 2)
     assert_strongest(pruning.table(found), sums, 5)
 
 

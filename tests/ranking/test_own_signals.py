@@ -148,7 +148,8 @@ def test_a_blend_finds_its_weights_in_any_order():
     scorer, query = model.ranking.scorers[0], xdcf.Query(range(50), histories=model.histories)
     reversed_blend = scorer.blend.over(scorer.blend.features[::-1])
     assert not np.array_equal(reversed_blend.weights, scorer.blend.weights)
-    found, expected = (x.top(query, 5, 1) for x in (replace(scorer, blend=reversed_blend), scorer))
+    reordered = replace(scorer, blends={"home": reversed_blend})
+    found, expected = (x.top(query, 5, 1) for x in (reordered, scorer))
     np.testing.assert_array_equal(found.scores, expected.scores)
 
 

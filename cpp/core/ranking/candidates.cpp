@@ -11,6 +11,7 @@ namespace {
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
 // Under a narrow filter, the search of cells reads at most so many times the items that it wants.
 constexpr Offset kMostSkipped = 8;
+constexpr double kLeastMass = 1e-2;
 
 Probe probe_of(const float* vector) {
   Probe probe{};
@@ -137,15 +138,13 @@ void Workspace::score_pool() {
   const Scorer::ItemFacts* const facts = scorer_.facts_.data();
   const DomainUse* const domains = domain_use_.data();
   const float *const biases = retrieval_->biases.data, of_date = of_context[kDateDistance];
-  const Span<const std::uint8_t> allowed = query_->allowed;
   for (Code slot = 0; slot < count; ++slot) {
     const Code item = items[slot], ahead = items[std::min(slot + 24, count - 1)];
     __builtin_prefetch(&facts[ahead]);
     __builtin_prefetch(&biases[ahead]);
-    const bool may_list = facts[item].is_member && (allowed.size == 0 || allowed[item]);
     const float sum = scores[slot] + biases[item] + domains[facts[item].domain].bias +
                       of_date * std::abs(date_gap(item));
-    scores[slot] = may_list ? sum : kRuledOut;
+    scores[slot] = facts[item].is_member ? sum : kRuledOut;
   }
 
   for (const Entry& entry : signals_.uses_own_history ? span_of(entries_) : Span<Entry>{}) {
@@ -162,13 +161,26 @@ void Workspace::score_pool() {
   }
 }
 
+// Over the items of the history and those that its links lead to, which no filter changes.
+void Workspace::add_up_masses() {
+  double masses[2] = {kLeastMass, kLeastMass};
+  for (Code slot = 0; slot < pool_size_; ++slot) {
+    Eight links{};
+    for (int at = 0; at < layout_.link_scores; at += 8) links += load8(link_scores(slot) + at);
+    masses[0] += (sum8(links) > 0 && entry_of_[slot] < 0) * retrieval_scores[slot];
+  }
+  for (const Entry& entry : entries_) {
+    const bool may_recur = entry.own[kSeen] == 0 || signals_.uses_own_history;
+    masses[1] += may_recur * retrieval_scores[slots_[entry.item]];
+  }
+  context_[kLinkedMass] = std::log(masses[0] + masses[1]);
+  context_[kOwnMass] = std::log(masses[1]);
+}
+
 void Workspace::choose_candidates(Offset row) {
   const Query& query = *query_;
   const Offset depth = retrieval_->depth;
-  const auto row_of = [&](Sparse table) {
-    return table.rows() > 0 ? table[row] : Span<const Code>{};
-  };
-  const Span<const Code> allow = row_of(query.allow), deny = row_of(query.deny);
+  const Span<const Code> allow = row_of(query.allow, row), deny = row_of(query.deny, row);
   for (const Code item : allow) slot_for(item);
   // If the user rules out many of the popular items, the next most popular fill the list.
   const Offset needed = depth + entries_.size() + seen_.size() + deny.size;
@@ -178,7 +190,11 @@ void Workspace::choose_candidates(Offset row) {
   make_probes();
   for (std::size_t at = 0; at < probes_.size() && query.allow.rows() <= 0; ++at) add_nearest(at);
   score_pool();
+  for (Offset at = 0; at < basket_size_; ++at) retrieval_scores[slots_[entries_[at].item]] = 0;
+  add_up_masses();
 
+  for (Code slot = 0; slot < pool_size_ && query.allowed.size > 0; ++slot)
+    retrieval_scores[slot] *= query.allowed[items_[slot]] != 0;
   if (query.allow.rows() > 0) {
     spare_scores_.assign(retrieval_scores.size(), 0);
     for (const Code item : allow) spare_scores_[slots_[item]] = retrieval_scores[slots_[item]];

@@ -6,13 +6,17 @@
 
 namespace xdcf::ranking {
 
-// The user, and the item's fit with the user's domains and dates.
+// The user, and the item's fit with the user's domains and dates. The first eight are one vector.
+// The masses add up the first stage's scores, whatever the filters, and serve only to calibrate.
 enum ContextFeature {
   kConstant,
   kHistoryLength,
   kVisits,
   kTimeAway,
   kUsualPopularity,
+  kCurrentLength,
+  kLinkedMass,
+  kOwnMass,
   kDomainCount,
   kRecentDomainShare,
   kDateGap,

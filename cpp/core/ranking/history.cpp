@@ -44,9 +44,13 @@ Workspace::Workspace(const Scorer& scorer)
       per_event_.push_back(weighting.per_event);
       per_second_.push_back(weighting.per_second);
       by_rating_.push_back(weighting.by_rating);
+      current_only_.push_back(weighting.current_only);
+      evidence_only_.push_back(weighting.evidence_only);
     }
   }
-  for (std::vector<float>* row : {&per_event_, &per_second_, &by_rating_}) row->resize(stride_);
+  for (std::vector<float>* row :
+       {&per_event_, &per_second_, &by_rating_, &current_only_, &evidence_only_})
+    row->resize(stride_);
   for (const SparseEmbeddings& each : signals_.sparse_embeddings)
     sparse_users_.emplace_back(each.width);
 }
@@ -64,7 +68,7 @@ void Workspace::load_user(Offset row) {
   sum_sparse_embeddings(/*clears=*/true);
   shrink_pool(popular_count_);
 
-  read_history(query_->histories[row]);
+  read_history(query_->histories[row], row_of(query_->baskets, row));
   weigh_sources();
   for (std::size_t table = 0; table < signals_.links.size(); ++table) add_links(table, row);
   for (int at = 0; at < int(signals_.embeddings.size()); ++at) {
@@ -119,20 +123,49 @@ void Workspace::add_to_pool(Span<const Code> items) {
   });
 }
 
-void Workspace::read_history(History history) {
+void Workspace::read_history(History history, Span<const Code> basket) {
   entries_.clear();
   seen_.clear();
   const double now = query_->now;
   double last = now, previous = now;
   float events = 0, visits = 0, visit_weight = 1, recency = 1 - kDomainDecay, log_users = 0;
-  float lately = 1, season = 1, away = 0;
+  float lately = 1, season = 1, away = 0, current = 0;
+  const auto entry_for = [&](Code item, double time, bool is_current) -> Entry& {
+    const Code slot = slot_for(item);
+    if (entry_of_[slot] < 0) {
+      entry_of_[slot] = entries_.size();
+      const float seconds = std::clamp<double>(last - time, 0, 2 * signals_.span);
+      entries_.push_back({item, events, seconds, 0, -1, is_current, {}});
+      entries_.back().own[kTimeSinceSeen] = away;
+      domain_use_[signals_.domains[item]].count += 1;
+      log_users += signals_.log_users[item];
+      current += is_current;
+    }
+    return entries_[entry_of_[slot]];
+  };
+
+  // A cart's items all count as the latest event, so that their order changes nothing.
+  for (const Code item : basket) {
+    if (!signals_.members[item]) continue;
+    entry_for(item, now, true).weight = 1;
+    domain_use_[signals_.domains[item]].recent_share += 1.0f / basket.size;
+  }
+  basket_size_ = entries_.size();
+  if (basket_size_ > 0) events = 1;
+
+  bool is_current = query_->is_visit;
+  double later = 0;
   for (Offset at = history.items.size - 1; at >= 0; --at) {
     const Code item = history.items[at];
     if (!signals_.members[item]) continue;
     const int flags = history.flags ? history.flags[at] : kInterest | kWanted;
     if ((flags & (kHasSeen | kWanted)) == kHasSeen) seen_.push_back(slot_for(item));
     if (!(flags & kInterest)) continue;
-    const double time = history.times ? history.times[at] : now;
+    double time = history.times ? history.times[at] : now;
+    // A visit under way happens now, whether its events are dated or not.
+    is_current &= events == 0 || later - time <= signals_.visit_gap;
+    later = time;
+    if (is_current) time = now;
     if (events == 0) last = time;
     if (events == 0 || time != previous) {
       visit_weight *= events == 0 ? 1 : visit_weight > 1e-6f ? kVisitDecay : 0;
@@ -144,17 +177,7 @@ void Workspace::read_history(History history) {
     }
     const float wanted = (flags & kWanted) != 0;
     const float weight = wanted || !history.kinds ? 1 : signals_.kind_weights[history.kinds[at]];
-    DomainUse& domain = domain_use_[signals_.domains[item]];
-    const Code slot = slot_for(item);
-    if (entry_of_[slot] < 0) {
-      entry_of_[slot] = entries_.size();
-      const float seconds = std::clamp<double>(last - time, 0, 2 * signals_.span);
-      entries_.push_back({item, events, seconds, 0, -1, {}});
-      entries_.back().own[kTimeSinceSeen] = away;
-      domain.count += 1;
-      log_users += signals_.log_users[item];
-    }
-    Entry& entry = entries_[entry_of_[slot]];
+    Entry& entry = entry_for(item, time, is_current);
     entry.weight = std::max(entry.weight, weight);
     if (entry.liking < 0 && history.stars && history.stars[at] > 0)
       entry.liking = std::clamp((history.stars[at] - 2) / 2, 0.0f, 1.5f);
@@ -168,7 +191,7 @@ void Workspace::read_history(History history) {
                       weight * visit_weight,
                       wanted * quantity};
     store(entry.own, load8(entry.own) + added);
-    domain.recent_share += recency;
+    if (basket_size_ == 0) domain_use_[signals_.domains[item]].recent_share += recency;
     recency *= recency > 1e-6f ? kDomainDecay : 0;
     events += 1;
   }
@@ -186,6 +209,7 @@ void Workspace::read_history(History history) {
   context_[kVisits] = std::log1p(visits);
   context_[kTimeAway] = std::log(0.003f - last_date_);
   context_[kUsualPopularity] = log_users / std::max<float>(entries_.size(), 1);
+  context_[kCurrentLength] = std::log1p(current);
 }
 
 void Workspace::weigh_sources() {
@@ -204,9 +228,12 @@ void Workspace::weigh_sources() {
   for (Offset source = 0; source < count; ++source) {
     const Entry& entry = entries_[source];
     const float liking = entry.liking < 0 ? 1 : entry.liking;
+    const float is_past = !entry.is_current, lacks_evidence = entry.own[kOtherKinds] == 0;
     for (int at = 0; at < stride_; at += 8) {
       float* const own = weights + source * stride_ + at;
-      store(own, entry.weight * load8(own) * (1 + load8(&by_rating_[at]) * (liking - 1)));
+      const Eight counts = (1 - is_past * load8(&current_only_[at])) *
+                           (1 - lacks_evidence * load8(&evidence_only_[at]));
+      store(own, counts * entry.weight * load8(own) * (1 + load8(&by_rating_[at]) * (liking - 1)));
     }
   }
 }
@@ -276,9 +303,10 @@ void Workspace::embed_user(int space) {
   const auto sum_directions = [&](std::vector<float>& sum, float weight, float decay) {
     sum.assign(vectors.cols, 0);
     const float least = kNegligibleWeight * weight;
-    for (std::size_t at = 0; at < sources_.size() && weight > least; ++at, weight *= decay) {
+    for (Offset at = 0; at < Offset(sources_.size()) && weight > least; ++at) {
       const float scale = weight * entries_[at].weight * inverse_lengths[sources_[at]];
       add_scaled(sum.data(), scale, vectors[sources_[at]], vectors.cols);
+      if (at + 1 >= basket_size_) weight *= decay;
     }
   };
 
@@ -292,7 +320,7 @@ void Workspace::embed_user(int space) {
   }
   user.inverse_length = inverse_length(user.whole);
   for (int speed = 0; speed < 2; ++speed) {
-    sum_directions(user.recent[speed], signals_.has_order, kRecencyDecays[speed]);
+    sum_directions(user.recent[speed], signals_.has_order, recency_decay(speed));
     user.inverse_recent_lengths[speed] = inverse_length(user.recent[speed]);
   }
   // The best score is not known without a pass over all items, so the user's own items stand in.

@@ -150,21 +150,22 @@ void all_products(Weighted left, Sparse right, Matrix<float> out, const Workers&
 }
 
 std::vector<LinkRows> top_transitions(Sparse by_user, Span<const double> times,
-                                      Span<const bool> counts, Window window,
-                                      const Pruning& pruning, const Workers& workers) {
+                                      Span<const bool> sources, Span<const bool> targets,
+                                      Window window, const Pruning& pruning,
+                                      const Workers& workers) {
   struct Event {
     std::uint32_t place;
     Code user;
   };
   std::vector<Offset> starts(pruning.most.size + 2);
-  for (Offset place = 0; place < counts.size; ++place)
-    starts[by_user.columns[place] + 2] += counts[place];
+  for (Offset place = 0; place < sources.size; ++place)
+    starts[by_user.columns[place] + 2] += sources[place];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<Event> by_item(times.size);
   for (Code user = 0; user < by_user.rows(); ++user) {
     if (user % 4096 == 0) workers.poll();
     for (Offset place = by_user.starts[user]; place < by_user.starts[user + 1]; ++place) {
-      if (counts[place])
+      if (sources[place])
         by_item[starts[by_user.columns[place] + 1]++] = {std::uint32_t(place), user};
     }
   }
@@ -184,15 +185,17 @@ std::vector<LinkRows> top_transitions(Sparse by_user, Span<const double> times,
       }
       const Offset* bounds = &by_user.starts[by_item[at].user];
       for (const int way : {1, -1}) {
-        const Offset room = way > 0 ? bounds[1] - 1 - place : place - bounds[0];
+        const Offset room =
+            way > 0 ? bounds[1] - 1 - place : (place - bounds[0]) * (window.backward > 0);
         float weight = stride * (way > 0 ? 1 : window.backward);
         for (Offset step = 1, left = window.steps; step <= room && left > 0; ++step) {
           const Offset other = place + way * step;
-          if (!counts[other]) continue;
+          if (!sources[other] && !targets[other]) continue;
           --left;
           const float gap = std::abs(times[other] - times[place]);
           const float closeness = 0.5f + window.seconds / (window.seconds + gap);
-          add(Span<const Code>{&by_user.columns[other], 1}, nullptr, weight * closeness);
+          if (targets[other])
+            add(Span<const Code>{&by_user.columns[other], 1}, nullptr, weight * closeness);
           weight *= window.decay;
         }
       }

@@ -46,10 +46,11 @@ struct Window {
   float seconds;          // an event this far away in time counts half as much extra
 };
 
-// For each item, those that most often follow it in these users' events. Only the events that
-// are marked in `counts` are seen.
+// For each item, those that most often follow it in these users' events. Links lead from the events
+// that are marked in `sources` to those in `targets`, and a step is an event of either.
 std::vector<LinkRows> top_transitions(Sparse by_user, Span<const double> times,
-                                      Span<const bool> counts, Window window,
-                                      const Pruning& pruning, const Workers& workers);
+                                      Span<const bool> sources, Span<const bool> targets,
+                                      Window window, const Pruning& pruning,
+                                      const Workers& workers);
 
 }  // namespace xdcf::ranking

@@ -20,13 +20,14 @@ struct Query {
   double now;
   Weighted profiles;                 // a row for each history, or none
   Span<const std::uint8_t> allowed;  // by item; empty allows all
-  Sparse allow, deny;                // a row for each history, or none
+  Sparse allow, deny, baskets;       // a row for each history, or none
   bool exclude_seen;
+  bool is_visit;  // each history ends in a visit that is still under way
 
   bool allows(Code item) const { return allowed.size == 0 || allowed[item]; }
 };
 
-enum Reason : std::uint8_t { kPopular, kSimilar, kBoughtBefore, kViewedBefore };
+enum Reason : std::uint8_t { kPopular, kSimilar, kBoughtBefore, kViewedBefore, kTaste };
 
 // Rows are padded with the item -1. Reasons are worked out only if `because` has columns.
 struct Lists {

@@ -45,6 +45,13 @@ void clip(Matrix<float> features, Matrix<const float> limits) {
   }
 }
 
+// Below 1, and rising with the output. Up to a half, a share is the output's exponential within 2%.
+float score_of(float output, bool is_calibrated) {
+  if (!is_calibrated) return 1 / (1 + std::exp(-output));
+  const double share = std::exp(std::min(output, 20.0f));
+  return share / std::sqrt(std::sqrt(1 + share * share * share * share));
+}
+
 }  // namespace
 
 Scorer::Scorer(Signals signals) : signals_(std::move(signals)), layout_(signals_) {
@@ -107,20 +114,21 @@ void Scorer::for_each_user(const Query& query, const Retrieval& retrieval, const
   }
 }
 
-void Scorer::top(const Query& query, const Retrieval& retrieval, const Blend& blend,
-                 Matrix<const float> limits, Matrix<const float> offsets, const Lists& lists,
-                 const Workers& workers) const {
+void Scorer::top(const Query& query, const Retrieval& retrieval, const Ranking& ranking,
+                 const Lists& lists, const Workers& workers) const {
   for_each_user(query, retrieval, workers, [&](Workspace& workspace, Offset user) {
     const auto item_in = [&](Code row) { return workspace.item_at(workspace.candidates[row]); };
     const Matrix<float> features = workspace.features_of(workspace.candidates);
-    clip(features, limits);
+    clip(features, ranking.limits);
     std::vector<float>& outputs = workspace.outputs;
     workspace.units.resize(features.rows * kUnits);
     outputs.resize(features.rows);
-    blend.apply(features, workspace.units.data(), outputs.data());
-    const float* own_offsets = offsets[query.histories[user].items.size > 0];
-    for (Offset row = 0; row < features.rows; ++row)
-      outputs[row] = std::max(-80.0f, outputs[row] + own_offsets[item_in(row)]);
+    ranking.blend.apply(features, workspace.units.data(), outputs.data());
+    const float* offsets = ranking.offsets[workspace.has_history()];
+    for (Offset row = 0; row < features.rows; ++row) {
+      const float owned = workspace.is_owned(workspace.candidates[row]) * ranking.owned_offset;
+      outputs[row] = std::max(-80.0f, outputs[row] + offsets[item_in(row)] + owned);
+    }
 
     std::vector<Code>& rows = workspace.listed;
     rows.resize(features.rows);
@@ -132,12 +140,14 @@ void Scorer::top(const Query& query, const Retrieval& retrieval, const Blend& bl
     for (Offset place = 0; place < lists.items.cols; ++place) {
       const bool filled = place < length;
       lists.items[user][place] = filled ? item_in(rows[place]) : -1;
-      lists.scores[user][place] = filled ? 1 / (1 + std::exp(-outputs[rows[place]])) : 0;
+      lists.scores[user][place] =
+          filled ? score_of(outputs[rows[place]], ranking.is_calibrated) : 0;
     }
     if (lists.because.cols == 0) return;
     std::fill_n(lists.reasons[user], lists.reasons.cols, kPopular);
     std::fill_n(lists.because[user], lists.because.cols, -1);
-    workspace.explain(blend, {rows.data(), length}, lists.reasons[user], lists.because[user]);
+    workspace.explain(ranking.blend, {rows.data(), length}, lists.reasons[user],
+                      lists.because[user]);
   });
 }
 

@@ -21,6 +21,16 @@ struct Retrieval {
   Offset depth, seen_depth;   // how many candidates are new to the user, and how many seen
 };
 
+// The second stage.
+struct Ranking {
+  Blend blend;
+  Matrix<const float> limits;  // the least and the greatest value of each feature in training
+  // Added to the blend's output. By item: the first row for an empty history, else the second.
+  Matrix<const float> offsets;
+  float owned_offset;  // for an item that the user has
+  bool is_calibrated;  // the output is the logarithm of a share, and not of odds
+};
+
 // The rows of an example beyond its candidates: answers, and samples of the pool and of the rest.
 constexpr int kAnswerRows = 10, kPoolRows = 16, kOutsideRows = 6;
 constexpr int kSampledRows = kAnswerRows + kPoolRows + kOutsideRows;
@@ -33,11 +43,8 @@ class Scorer {
   const Signals& signals() const { return signals_; }
   const Layout& layout() const { return layout_; }
 
-  // `limits` has the least and the greatest value that each feature had in training. `offsets`, by
-  // item, are added to the blend's output: the first row for an empty history, else the second.
-  void top(const Query& query, const Retrieval& retrieval, const Blend& blend,
-           Matrix<const float> limits, Matrix<const float> offsets, const Lists& lists,
-           const Workers& workers) const;
+  void top(const Query& query, const Retrieval& retrieval, const Ranking& ranking,
+           const Lists& lists, const Workers& workers) const;
 
   void write_examples(const Query& query, const Retrieval& retrieval, Sparse answers,
                       std::uint64_t seed, const Examples& examples, const Workers& workers) const;

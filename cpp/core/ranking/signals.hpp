@@ -19,6 +19,8 @@ struct Weighting {
   std::string name;
   float per_event, per_second;
   bool by_rating;
+  bool current_only;   // only the items of a cart or of a visit under way count
+  bool evidence_only;  // only items with an event that is not wanted, such as a view
 };
 
 struct Links {
@@ -55,7 +57,8 @@ struct Signals {
   Span<const float> popularity, log_users, mean_date, date_spread;
   Span<const float> kind_weights;  // what an event of each kind weighs, if it is not wanted
   bool uses_own_history, has_order;
-  float span;  // the seconds that the events cover
+  float span;       // the seconds that the events cover
+  float visit_gap;  // the longest pause within a visit
 };
 
 }  // namespace xdcf::ranking

@@ -47,6 +47,10 @@ class Workspace {
   Code pool_size() const { return pool_size_; }
   Code item_at(Code slot) const { return items_[slot]; }
   Code slot_of(Code item) const { return slots_[item]; }
+  bool has_history() const { return !entries_.empty(); }
+  bool is_owned(Code slot) const {
+    return entry_of_[slot] >= 0 && entries_[entry_of_[slot]].own[kSeen] > 0;
+  }
 
   std::vector<Code> candidates;         // slots
   std::vector<float> retrieval_scores;  // by slot; 0 for an item that may not be listed
@@ -58,7 +62,8 @@ class Workspace {
   struct Entry {
     Code item;
     float events_ago, seconds_ago, weight, liking;
-    float own[8];  // sums behind the first of OwnFeature
+    bool is_current;  // it is in the cart, or in the visit under way
+    float own[8];     // sums behind the first of OwnFeature
   };
 
   // The user in the space of some embeddings.
@@ -84,7 +89,7 @@ class Workspace {
   template <int kCount>
   void assign_slots(const Code* items, Code* slots);
   void add_to_pool(Span<const Code> items);  // which are distinct
-  void read_history(History history);
+  void read_history(History history, Span<const Code> basket);
   void weigh_sources();
   void find_sources(int table, std::vector<Code>& active) const;
   void add_links(int table, Offset row);
@@ -94,6 +99,7 @@ class Workspace {
   void make_probes();
   void add_nearest(int embeddings);
   void score_pool();
+  void add_up_masses();
 
   void write_features(Code slot, float* row);
   template <int kRecent>
@@ -108,6 +114,10 @@ class Workspace {
   static float own_score(const Entry& entry) {
     return entry.own[kSeenThisSeason] + entry.own[kRecentVisits];
   }
+  // Beside a cart, the quicker average is of the cart alone.
+  float recency_decay(int speed) const {
+    return speed == 0 && basket_size_ > 0 ? 0 : kRecencyDecays[speed];
+  }
   float* link_scores(Code slot) { return &link_scores_[Offset{slot} * stride_]; }
 
   const Scorer& scorer_;
@@ -115,7 +125,7 @@ class Workspace {
   const Layout& layout_;
   const int stride_;  // of the rows that have a value for each link score
   // By link score, the fields of its weighting.
-  std::vector<float> per_event_, per_second_, by_rating_;
+  std::vector<float> per_event_, per_second_, by_rating_, current_only_, evidence_only_;
 
   const Query* query_ = nullptr;
   const Retrieval* retrieval_ = nullptr;
@@ -127,6 +137,7 @@ class Workspace {
   Code pool_size_ = 0;
 
   std::vector<Entry> entries_;  // latest first
+  Offset basket_size_ = 0;      // the first entries are the cart's
   std::vector<Code> seen_;      // the slots of items that are seen, though not by a wanted event
   std::vector<Code> sources_;   // the items of the entries that links and embeddings start from
   std::vector<float> source_weights_;  // source, link score
@@ -140,6 +151,11 @@ class Workspace {
   std::vector<float> spare_scores_, features_;
   std::vector<Code> spare_slots_;
 };
+
+// Of a table that has a row for each history, or none.
+inline Span<const Code> row_of(Sparse table, Offset row) {
+  return table.rows() > 0 ? table[row] : Span<const Code>{};
+}
 
 // Within 0.03 of the logarithm, and rising like it. The blend needs no more.
 inline Eight rough_log(Eight x) {

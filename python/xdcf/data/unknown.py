@@ -16,7 +16,11 @@ Unknown: TypeAlias = Literal["warn", "raise", "ignore"]
 GivenIds: TypeAlias = Mapping[str, tuple[IdColumn, Codes]]
 
 _CHOICES: Final = Constraint(choices=get_args(Unknown))
-_LEFT_OUT: Final = "An unknown item of a history is left out."
+_OUTCOMES: Final = {
+    "history item": "An unknown item of a history is left out.",
+    "basket item": "An unknown item of a basket is left out.",
+    "given item": "An unknown item comes last.",
+}
 
 
 def _unknown_rows(given: GivenIds) -> dict[str, IdColumn]:
@@ -43,7 +47,7 @@ def report_unknown(unknown: Unknown, given: GivenIds, outcome: str | None = None
     if unknown == "raise":
         raise UnknownIdError(f"Found {found}. To go on, pass ", Option("unknown", "warn"), ".")
     usual = outcome or "They get the model's prior."
-    outcomes = dict.fromkeys(_LEFT_OUT if role == "history item" else usual for role in missing)
+    outcomes = dict.fromkeys(_OUTCOMES.get(role, usual) for role in missing)
     warn(f"Found {found}. {' '.join(outcomes)}")
 
 

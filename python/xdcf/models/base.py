@@ -33,7 +33,7 @@ from xdcf.models.settings import Settings, setting
 from xdcf.models.training import RatingRows, Training
 from xdcf.models.truncation import signs_of_truncation
 from xdcf.ranking.ranking import Ranking
-from xdcf.ranking.rules.options import codes_of
+from xdcf.ranking.rules.given_items import codes_of
 from xdcf.runtime import thread_count
 
 _log = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ _NO_TEXT: Final = "has no model of text; DHCD, CFGCN, WordLSTM and CharLSTM have
 _MISSING_METHODS: Final = {
     **dict.fromkeys(["predict", "predict_proba", "predict_interval", "levels"], _NO_RATINGS),
     **dict.fromkeys(["recommend", "query", "lists", "similar_items", "fold_in"], _NO_LISTS),
+    **dict.fromkeys(["bought_together", "rerank", "audience"], _NO_LISTS),
     **dict.fromkeys(["generate", "perplexity"], _NO_TEXT),
 }
 _TOO_LARGE: Final = "Use smaller settings, such as fewer factors, or less data."

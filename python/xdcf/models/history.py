@@ -17,8 +17,8 @@ from xdcf.messages import Message, Option
 from xdcf.models.fitted import Fitted
 from xdcf.models.folding import read_new, takes_ratings, with_events
 
-# The name in results of someone who is given as nothing but a basket.
-_VISITOR: Final = IdColumn.repeated("visitor", 1)
+# The name in results of someone who is given as nothing but items.
+VISITOR: Final = IdColumn.repeated("visitor", 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class History:
     events: Histories  # one for each of ``users``
     kinds: tuple[str, ...]  # the model's, and any that only these events have
     items: tuple[IdColumn, Codes]  # as the caller gave them, and as the model knows them
+    is_visit: bool  # they are undated and unrated, though the model has times
 
     @classmethod
     def of(
@@ -40,7 +41,7 @@ class History:
         ``domain`` is the one asked about. Where users are not shared, it is also theirs.
         """
         index, usual = fitted.index, NO_DOMAIN if fitted.index.users.shared else domain
-        if _is_basket(source):
+        if _is_bare(source):
             item = read_id_table(source, "item").ids
             table = Table(IdColumn.repeated(GUEST, len(item)), item)
             pairs, user = index.encode(table, usual), np.zeros(len(item), np.int32)
@@ -58,7 +59,9 @@ class History:
         pairs = pairs._replace(user=user)
         events = fitted.log.get(threads).encoded(table, pairs, index, rated, "history")
         histories = histories_of(events, len(users), 1)
-        return cls(users, codes, histories, events.kinds, (table.item, pairs.item))
+        is_bare = np.isnan([table.filled("timestamp"), table.filled("rating")]).all()
+        is_visit = bool(is_bare) and fitted.log.get().clock is not None
+        return cls(users, codes, histories, events.kinds, (table.item, pairs.item), is_visit)
 
     def find(self, asked: IdColumn, domain: Domains, known: Codes) -> Codes:
         """The codes of the users asked about, given those that the model has for them."""
@@ -85,7 +88,7 @@ class History:
         return view, np.where(users < 0, UNKNOWN, codes).astype(np.int32)
 
 
-def _is_basket(source: Any) -> bool:
+def _is_bare(source: Any) -> bool:
     """IDs alone, or a table of one column. A single string is a file's name."""
     if is_table(source):
         return getattr(source, "shape", ())[1:] == (1,)
@@ -95,7 +98,7 @@ def _is_basket(source: Any) -> bool:
 def _owner(
     index: Index, asked: IdColumn | None, domain: int, domains: Domains
 ) -> tuple[Entities, Codes]:
-    """The one user whose basket has items in these ``domains``, and that user's code."""
+    """The one user whose history has items in these ``domains``, and that user's code."""
     if asked is not None and len(asked) != 1:
         raise SettingError(
             f"A history of bare item IDs belongs to one user, not to {len(asked):,}. "
@@ -107,5 +110,5 @@ def _owner(
         code = known if known[0] >= 0 else code
     if domain == NO_DOMAIN:
         home[0] = domains[-1] if len(domains) else index.items.largest_domain
-    ids = _VISITOR if asked is None else asked
+    ids = VISITOR if asked is None else asked
     return Entities(ids.names.take(ids.codes), np.zeros(1, np.int32), home, True, ids.id_type), code

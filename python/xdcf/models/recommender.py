@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Final, Self
+from typing import Any, ClassVar, Final, Self, get_args
 
 import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Codes, Mask, lookup
+from xdcf.constraints import Constraint
 from xdcf.data.histories import Histories
 from xdcf.data.ids import NO_DOMAIN, IdColumn
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.reading.inputs import read_all_features
-from xdcf.data.reading.side_tables import read_ids
+from xdcf.data.reading.side_tables import read_id_table, read_ids
 from xdcf.data.roles import check_chosen
 from xdcf.data.sparse import Sparse
 from xdcf.data.unknown import Unknown
@@ -21,10 +22,12 @@ from xdcf.errors import SettingError, UnsupportedError
 from xdcf.messages import Message, Option
 from xdcf.models import folding
 from xdcf.models.abilities import Abilities
+from xdcf.models.audience import audiences
 from xdcf.models.base import Model
 from xdcf.models.fitted import L
-from xdcf.models.history import History
+from xdcf.models.history import VISITOR, History
 from xdcf.ranking.lists import Lists
+from xdcf.ranking.placements import Placement
 from xdcf.ranking.query import Order, Query
 from xdcf.ranking.ranking import Ranking
 from xdcf.ranking.rules.inventory import Inventory
@@ -35,6 +38,8 @@ from xdcf.ranking.training.fitting import RankerSettings
 # The advice for an ID that appears in several domains.
 _PASS_DOMAIN: Final = Message("Pass ", Option("domain"), ".")
 _PASS_ITEM_DOMAIN: Final = Message("Pass ", Option("item_domain"), ".")
+_PLACEMENTS: Final = Constraint(choices=get_args(Placement), optional=True)
+_ITEM_PLACEMENTS: Final = Constraint(choices=("together", "audience"), optional=True)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -56,11 +61,13 @@ class Recommender(Model[L]):
         users: Any = None,
         k: int = 10,
         *,
+        placement: Placement | None = None,
+        basket: Any = None,
         domain: Any = None,
         by: Order = "relevance",
         allow: Any = None,
         deny: Any = None,
-        exclude_seen: bool = True,
+        exclude_seen: bool | None = None,
         history: Any = None,
         like: float | None = None,
         reasons: bool = False,
@@ -76,23 +83,55 @@ class Recommender(Model[L]):
         Args:
             users: One ID or a list of them. By default all, or all in ``history``.
             k: The length of each list. It is shorter if too few items are left.
+            placement: ``"home"`` is the days ahead, ``"next"`` the next event or order, ``"again"``
+                only what the user has bought, and ``"visit"`` what follows in a visit under way.
+                By default the first, but a visit for an undated, unrated ``history``.
+            basket: The items in a cart, to list the rest of that order: IDs, or a table of user
+                and item. ``users`` may then be unknown or left out.
             domain: The domain to list, or several. By default all.
-            by: ``"relevance"`` is the probability that the user picks the item, which a rating
-                model multiplies by that of a like. ``"rating"`` is the expected rating; across
-                different scales, ``score`` is that rating with each stretched to run from 1 to 5.
+            by: ``"relevance"`` is the item's expected share of the user's events, which a rating
+                model multiplies by the probability of a like. ``"rating"`` is the expected rating;
+                across scales, ``score`` is that rating with each stretched to run from 1 to 5.
             allow: The only items to list: IDs for all users, or a table of user and item.
             deny: Items never to list, in the same forms.
-            exclude_seen: Leave out what the user has rated or has an event with.
+            exclude_seen: Leave out what the user has rated or has an event with. By default true,
+                but for ``"again"`` and a ``basket``.
             history: Events or ratings that count for this call, beside any that the model has
-                for the same users; or one visitor's items, as a list of IDs.
+                for the same users; or one visitor's items, as a list of IDs, which may be empty.
             like: The lowest rating that is a like. By default, any above the scale's middle.
-            reasons: Add ``reason``, and ``because``: the user's item that did most for the entry.
+            reasons: Add ``reason``, and ``because``: a related item that clearly raised the entry.
             columns: Columns of the catalogue to add, such as ``["title"]``.
             max_per: The most items that a list may hold with one value in a column of the
                 catalogue, such as ``{"series": 2}``, or from one ``"domain"``.
             explain: Add ``generated_review``, which a model of text makes up.
             unknown: What an ID that the model lacks draws: one warning (``"warn"``), an error
                 (``"raise"``) or nothing (``"ignore"``). Such a user gets the list for strangers.
+        """
+        return self._table(self.query, locals())
+
+    def rerank(
+        self,
+        users: Any,
+        items: Any,
+        *,
+        placement: Placement | None = None,
+        basket: Any = None,
+        domain: Any = None,
+        exclude_seen: bool | None = None,
+        history: Any = None,
+        reasons: bool = False,
+        columns: Any = None,
+        unknown: Unknown = "warn",
+    ) -> pd.DataFrame:
+        """Every one of these items in order for each user, as for a category page or a search.
+
+        Those that ``recommend`` could not list, such as unknown ones, come last with a score of 0.
+
+        Args:
+            users: As in ``recommend``. With None, those of the table ``items``.
+            items: IDs for all users, or a table of user and item.
+            placement, basket, domain, history, reasons, columns, unknown: As in ``recommend``.
+            exclude_seen: Put what the user has last. By default false.
         """
         return self._table(self.query, locals())
 
@@ -109,7 +148,8 @@ class Recommender(Model[L]):
 
         Args:
             users, k, domain, history: As in ``recommend``.
-            **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes.
+            **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes; and
+                the ``items`` of ``rerank``.
         """
         fitted, domains = self._fitted, domain_codes(self.index, domain)
         if options.get("like") is not None and not self.abilities.predicts:
@@ -117,13 +157,36 @@ class Recommender(Model[L]):
                 f"{self!r} predicts no ratings, so it has no ", Option("like"), "."
             )
         ids = None if users is None else read_ids(users, "user")
+        tables = {
+            x: read_id_table(options[x], "item")
+            for x in ("items", "basket")
+            if options.get(x) is not None
+        }
+        placement = options.get("placement")
+        _PLACEMENTS.check("placement", placement)
+        if options.get("exclude_seen") is None:
+            options["exclude_seen"] = not tables and placement != "again"
         if history is not None:
             history = History.of(fitted, history, ids, _only(domains), self._threads)
-        ids, codes = self._find_users(ids, domains, history)
-        asked = {"user": (ids, codes)}
+        elif (
+            ids is None
+            and (owner := next((x.user for x in tables.values() if x.user is not None), None))
+            is not None
+        ):
+            ids = replace(owner, codes=pd.unique(owner.codes))
+        is_visitor = ids is None and history is None and "basket" in tables
+        ids, codes = (
+            (VISITOR, np.full(1, -1, np.int32))
+            if is_visitor
+            else self._find_users(ids, domains, history)
+        )
+        asked = {} if is_visitor else {"user": (ids, codes)}
         if history is not None:
             asked["history item"] = history.items
-        options |= {"ids": ids, "asked": asked, "ratings": self.abilities.predicts}
+            if history.is_visit and placement is None and "basket" not in tables:
+                visitors = history.codes[history.events.counts() > 0]
+                options |= {"placement": "visit", "under_way": np.isin(codes, visitors)}
+        options |= tables | {"ids": ids, "asked": asked, "ratings": self.abilities.predicts}
         return make_query(fitted.inventory, codes, k, domains, history=history, **options)
 
     def lists(self, query: Query) -> Lists:
@@ -133,15 +196,23 @@ class Recommender(Model[L]):
         if query.history is not None:  # a model of these users alone answers
             fitted, users = query.history.view(self._fitted, users, self._threads)
             model, inventory = self._with_fit(fitted), replace(inventory, index=fitted.index)
-        if query.similar:
+        if query.placement == "audience":
+            self._find_users(None, (), None)  # refuses a model that holds none
+            lists = audiences(query, inventory, self.lists, self._threads)
+        elif query.similar:
             lists = answer(query, inventory, self.ranking.top, None, self._threads)
-            lists.fallback = np.zeros(len(users), bool)
         else:
             log = model.event_log
             profiles = None if log.users is None else log.users.terms.rows(users)
             own = query.changed(users=users, histories=log.prepared, profiles=profiles, now=log.now)
             lists = model._answer(own, inventory)
             lists.fallback = _are_strangers(log, users)
+            if query.baskets is not None:
+                lists.fallback &= query.baskets.counts() == 0
+            if query.given is not None:
+                lists.complete(query.given)
+        if query.similar:
+            lists.fallback = np.zeros(len(users), bool)
         lists.query, lists.index = query, self.index
         return lists
 
@@ -160,7 +231,7 @@ class Recommender(Model[L]):
     ) -> pd.DataFrame:
         """The items most like each: ``item``, ``similar_item``, ``domain``, ``rank``, ``score``.
 
-        Items are alike by their audience and by their rows of the catalogue.
+        They are alternatives: alike by their audience and by their rows of the catalogue.
 
         Args:
             items: One ID or a list of them.
@@ -171,6 +242,39 @@ class Recommender(Model[L]):
             columns, max_per, unknown: As in ``recommend``. An unknown item gets no list.
         """
         return self._table(self.similar_query, locals())
+
+    def bought_together(
+        self,
+        items: Any,
+        k: int = 10,
+        *,
+        domain: Any = None,
+        item_domain: str | None = None,
+        allow: Any = None,
+        deny: Any = None,
+        columns: Any = None,
+        max_per: dict[str, int] | None = None,
+        unknown: Unknown = "warn",
+    ) -> pd.DataFrame:
+        """The complements of each item, which share its orders more than chance would have it.
+
+        Args:
+            items, k, domain, item_domain, allow, deny, columns, max_per, unknown: As in
+                ``similar_items``, whose columns the table has.
+        """
+        return self._table(self.similar_query, locals() | {"placement": "together"})
+
+    def audience(
+        self, items: Any, k: int = 10, *, item_domain: str | None = None, unknown: Unknown = "warn"
+    ) -> pd.DataFrame:
+        """The likeliest new buyers of each item: ``item``, ``user``, ``rank`` and ``score``.
+
+        The score is the user's expected share of them. A description in the catalogue is enough.
+
+        Args:
+            items, k, item_domain, unknown: As in ``similar_items``.
+        """
+        return self._table(self.similar_query, locals() | {"placement": "audience"})
 
     def similar_query(
         self,
@@ -185,9 +289,12 @@ class Recommender(Model[L]):
 
         Args:
             items, k, domain, item_domain: As in ``similar_items``.
-            **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes.
+            **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes. With
+                ``placement="together"`` it is ``bought_together``, and ``"audience"`` that call.
         """
-        for name in options.keys() - RULES.keys():
+        _ITEM_PLACEMENTS.check("placement", placement := options.get("placement"))
+        rules = () if placement == "audience" else RULES.keys() - {"basket", "items"}
+        for name in options.keys() - {"placement", *rules}:
             raise TypeError(f"similar_query() got an unexpected keyword argument {name!r}")
         index, ids = self.index, read_ids(items, "item")
         domains = domain_codes(index, domain)

@@ -8,16 +8,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask
-from xdcf.data.ids import IdColumn, as_column
+from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, owners, starts_of
+from xdcf.data.ids import IdColumn, as_column, concatenate
 from xdcf.data.index import Index
+from xdcf.data.sparse import Sparse
 from xdcf.data.unknown import unknown_ids
 from xdcf.ranking.query import Query
 
-# The first four are ``Reason`` of query.hpp.
-POPULAR, SIMILAR, BOUGHT_BEFORE, VIEWED_BEFORE, NEW_AND_SIMILAR, SEEN_BEFORE = range(6)
+# The first five are ``Reason`` of query.hpp.
+POPULAR, SIMILAR, BOUGHT_BEFORE, VIEWED_BEFORE, TASTE, NEW_AND_SIMILAR, SEEN_BEFORE = range(7)
+TOGETHER, NO_REASON = 7, 8
 _REASONS: Final = pa.array(
-    ["popular", "similar", "bought before", "viewed before", "new and similar", "seen before"],
+    [
+        *("popular", "similar", "bought before", "viewed before", "suits your taste"),
+        *("new and similar", "seen before", "bought together", None),
+    ],
     pa.large_string(),
 )
 
@@ -58,6 +63,20 @@ class Lists:
         for own, given in zip(self.arrays, other.arrays, strict=False):
             own[rows, : given.shape[1]] = given
 
+    def complete(self, given: Sparse) -> None:
+        """End each row with those of its ``given`` items that it lacks, at a score of 0."""
+        filled = self.items >= 0
+        listed = Sparse(starts_of(filled.sum(axis=1)), self.items[filled], given.column_count)
+        rest = given.take(~listed.holds(owners(given.starts), given.columns))
+        row = owners(rest.starts)
+        place = listed.counts()[row] + np.arange(len(row)) - rest.starts[row]
+        more = (0, 0), (0, max(place.max(initial=-1) + 1 - self.items.shape[1], 0))
+        fillers = {"items": -1, "scores": 0, "reasons": NO_REASON, "because": -1, "ratings": np.nan}
+        for name, filler in (fillers | {"domains": -1}).items():
+            if (array := getattr(self, name)) is not None:
+                setattr(self, name, array := np.pad(array, more, constant_values=filler))
+                array[row, place] = rest.columns if name == "items" else filler
+
     @property
     def unknown(self) -> dict[str, list[Any]]:
         """The IDs that the model lacks, by role: ``"user"``, ``"item"`` or ``"history item"``."""
@@ -92,13 +111,24 @@ class Lists:
         """A row for each entry. Where ``because`` is missing, the first item holds its place."""
         index, query = self.index, self.query
         entries = row, place = (self.items >= 0).nonzero()
-        names = ("item", "similar_item") if query.similar else ("user", "item")
-        side = index.items if query.similar else index.users
-        users = side.column(query.users) if query.ids is None else query.ids
-        items = self.items[entries]
-        columns: dict[str, Any] = {names[0]: users.take(row), names[1]: index.items.column(items)}
-        if index.has_domains:
-            columns["domain"] = index.domain_names.take(self.domains[entries])
+        names, asked, listed = ("user", "item"), index.users, index.items
+        if query.placement == "audience":
+            names, asked, listed = ("item", "user"), index.items, index.users
+        elif query.similar:
+            names, asked = ("item", "similar_item"), index.items
+        users = asked.column(query.users) if query.ids is None else query.ids
+        items, domains = self.items[entries], self.domains[entries]
+        if query.unknown_items:
+            known = items < len(listed)
+            ids = concatenate([listed.column(), query.unknown_items]).take(items)
+            items = pa.array(items, mask=~known)
+        else:
+            ids = listed.column(items)
+        columns: dict[str, Any] = {names[0]: users.take(row), names[1]: ids}
+        if index.has_domains and not (listed is index.users and listed.shared):
+            columns["domain"] = index.domain_names.take(
+                domains if query.given is None else pa.array(domains, mask=domains < 0)
+            )
         columns |= {"rank": place + 1, "score": self.scores[entries].astype(np.float64)}
         if self.ratings is not None:
             columns["rating"] = self.ratings[entries]

@@ -70,7 +70,7 @@ def _scorer(old: dict[str, Any]) -> Scorer:
     blend = Blend(
         tuple(names), blend["shortlist"], blend["weights"], blend["limits"], blend["depth"]
     )
-    return Scorer(signals, blend.over(signals.features))
+    return Scorer(signals, {"home": blend.over(signals.features)})
 
 
 def _signal(name: str, old: dict[str, Any], stats: EventStats) -> Signal:

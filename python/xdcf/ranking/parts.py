@@ -1,7 +1,7 @@
 """What a fitted signal is: named columns, links and embeddings of the items. It is only data."""
 
 from dataclasses import astuple, dataclass, field
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
@@ -18,6 +18,8 @@ class Weighting:
     per_event: float = 0.0  # the rate of decay for each later event
     per_span: float = 0.0  # and for each span of all events
     by_rating: bool = False
+    # "current" counts only a cart or a visit under way, and "evidence" only views and the like.
+    of: Literal["all", "current", "evidence"] = "all"
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +101,7 @@ class Signal:
             values = links.table.arrays[2]
             is_usable = values.min(initial=0) >= 0 and values.max(initial=0) < np.inf
             require(is_usable, f"the links {name!r} need finite similarities of 0 or more")
-            numbers = [astuple(each) for each in links.weightings.values()]
+            numbers = [astuple(each)[:3] for each in links.weightings.values()]
             require(np.isfinite(numbers).all(), f"the links {name!r} need finite weightings")
         for name, each in self.embeddings.items():
             is_padded = isinstance(each, Embeddings) and each.items.shape[-1] % 8 == 0

@@ -53,6 +53,11 @@ class Query:
     explain: bool = False
     columns: Mapping[str, pa.Array] = field(default_factory=dict)  # each with a row for each item
     similar: bool = False  # ``users`` are then items, and the lists are of others like them
+    placement: str | None = None  # also "cart"; and of items, "together" or "audience"
+    baskets: Sparse | None = None
+    under_way: Mask | None = None  # by user: a cart or a visit has begun; by default, any history
+    given: Sparse | None = None  # the items to rerank; codes past the model's are ``unknown_items``
+    unknown_items: IdColumn | None = None
     ids: IdColumn | None = None  # the users, as the caller wrote them
     asked: GivenIds = field(default_factory=dict)  # every ID that the caller gave, with its code
     notes: tuple[str, ...] = ()  # what deserves a warning, such as a filter that matches nothing
@@ -92,10 +97,11 @@ class Query:
 
     def take(self, rows: Array) -> Self:
         """The same request for the users in these ``rows``."""
-        by_user = {"allow": self.allow, "deny": self.deny, "profiles": self.profiles}
+        by_user = {x: getattr(self, x) for x in ("allow", "deny", "baskets", "given", "profiles")}
         taken = {name: table.rows(rows) for name, table in by_user.items() if table is not None}
         ids = None if self.ids is None else self.ids.take(rows)
-        return self.changed(users=self.users[rows], ids=ids, **taken)
+        under_way = None if self.under_way is None else self.under_way[rows]
+        return self.changed(users=self.users[rows], ids=ids, under_way=under_way, **taken)
 
     def chunks(self, entries: int = 1 << 18) -> Iterator[Self]:
         """This query in one part or more, each with about so many ``entries`` in its lists."""

@@ -9,7 +9,8 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Domains, Doubles, Floats, Mask, lookup, owners
 from xdcf.data.roles import INTEREST
-from xdcf.ranking.lists import NEW_AND_SIMILAR, SIMILAR, Lists
+from xdcf.data.sparse import Sparse
+from xdcf.ranking.lists import NEW_AND_SIMILAR, SIMILAR, TOGETHER, Lists
 from xdcf.ranking.query import Query
 from xdcf.ranking.scorer import Scorer
 from xdcf.ranking.similarity import directions, similarities
@@ -51,8 +52,12 @@ class Ranking(Stored):
             lists = self.scorers[0].top(query, k, threads)
         else:
             lists = self._merged(query, k, threads)
-        if lists.reasons is not None:
+        if lists.reasons is not None and lists.because is not None:
             is_new = self._item_users[lists.items] == 0
+            if query.baskets is not None:
+                rows, places = (~is_new & (lists.reasons == SIMILAR)).nonzero()
+                in_cart = query.baskets.holds(rows, lists.because[rows, places])
+                lists.reasons[rows[in_cart], places[in_cart]] = TOGETHER
             lists.reasons[is_new & (lists.reasons == SIMILAR)] = NEW_AND_SIMILAR
         return lists
 
@@ -91,14 +96,16 @@ class Ranking(Stored):
         """Each scorer's probabilities, times its share of the user's events."""
         assert query.histories is not None
         events = query.histories.of_users(query.users)
-        events = events.take(events.having(INTEREST))
+        items = Sparse(events.starts, events.item, 0).take(events.having(INTEREST))
+        if query.baskets is not None and len(query.baskets.columns):
+            items = query.baskets
         parts, total = [], max(self._item_users.sum(), 1)
         for scorer in self.scorers:
-            is_own = scorer.signals.members[events.item]
-            own = np.bincount(owners(events.starts), is_own, events.user_count)
+            is_own = scorer.signals.members[items.columns]
+            own = np.bincount(owners(items.starts), is_own, len(items))
             usual = (scorer.signals.item_users.sum() + 1) / total
             lists = scorer.top(query, k, threads)
-            shares = (own + _SHARE_PRIOR * usual) / (events.counts() + _SHARE_PRIOR)
+            shares = (own + _SHARE_PRIOR * usual) / (items.counts() + _SHARE_PRIOR)
             lists.scores *= shares[:, None]
             parts.append(lists.arrays)
         joined = Lists(*map(np.hstack, zip(*parts, strict=True)))

@@ -9,17 +9,21 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Domains, Floats, Mask, lookup, padded, zero_padded
+from xdcf.data.roles import SEEN
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.parts import Embeddings, Links, Signal
+from xdcf.ranking.placements import STAND_INS, served_by
 from xdcf.ranking.query import Query
-from xdcf.ranking.stats import EventStats
+from xdcf.ranking.stats import LEAST_REPEATS, EventStats
 from xdcf.storage.packing import Stored
 from xdcf.storage.shapes import ByItem, Sizes, require, shaped
 
 # The blend sees at least this many items that are new to the user, and two for each place.
 DEPTH: Final = 96
 LOG_USERS: Final = "popularity.log_users"
+# These follow the first stage's weights, so they are weighed only once those are final.
+MASSES: Final = ("user.linked_mass", "user.own_mass")
 # The blend knows nothing of an item with more users than any that it learned from, such as a hit
 # that came with an update. Its probability goes on rising, by this power of them.
 _HIT_POWER: Final = 3
@@ -35,6 +39,8 @@ class Blend:
     limits: Floats  # the least and the greatest of each feature
     depth: Annotated[int, (1, 10_000)] = DEPTH  # how many candidates are picked, at least
     knows_rare_items: bool = True  # it learned from items that had one user alone
+    is_calibrated: bool = False  # its scores add up to about 1 over all items
+    cases: int = 0  # that it learned from; with none it is a fixed sum
 
     def over(self, features: Sequence[str]) -> Self:
         """The same weights, for these features in this order. A new feature has no weight."""
@@ -59,6 +65,16 @@ class Retrieval(NamedTuple):
 
     weights: Floats
     biases: Floats
+
+
+class _SecondStage(NamedTuple):
+    """As ``Ranking`` in scorer.hpp."""
+
+    weights: Floats
+    limits: Floats
+    offsets: Floats
+    owned_offset: float
+    is_calibrated: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,41 +146,74 @@ class Signals(Stored):
 @dataclass(frozen=True, eq=False)
 class Scorer(Stored):
     signals: Signals
-    blend: Blend
+    blends: dict[str, Blend]  # by placement, the default's first
     # By item, the probability that it sells at all: to strangers, and to users. None stands for 1.
     on_sale: Annotated[Floats | None, 2, "items"] = None
 
+    @property
+    def blend(self) -> Blend:
+        """That of the default placement."""
+        return next(iter(self.blends.values()))
+
     def top(self, query: Query, k: int, threads: int, depth: int = 0) -> Lists:
         """Each user's best ``k``, from ``depth`` candidates or else the blend's own number."""
-        blend, depth = self._ordered_blend, max(depth or self.blend.depth, 2 * k)
-        first_stage = self._retrieval, depth, depth // 2
-        second_stage = blend.weights, blend.limits, self._offsets
-        found = self.signals.native.top(query, *first_stage, *second_stage, k, threads)
-        return Lists(*found) if query.reasons else Lists(*found[:2])
+        assert query.histories is not None
+        default, starts = next(iter(self.blends)), query.histories.starts
+        placement = query.placement or (default if self.signals.stats.users_return else "visit")
+        if placement not in ("visit", "cart"):
+            return self._top(query, placement, k, threads, depth)
+        # With nothing in the visit or the cart, the list is the usual one.
+        if (is_begun := query.under_way) is None:
+            is_begun = lookup(starts[1:], query.users) > lookup(starts, query.users)
+        if query.baskets is not None:
+            is_begun = query.baskets.counts() > 0
+        if is_begun.all():
+            return self._top(query, placement, k, threads, depth)
+        lists = Lists.blank(query, k)
+        for name, rows in [(placement, is_begun.nonzero()[0]), (default, (~is_begun).nonzero()[0])]:
+            lists.put(rows, self._top(query.take(rows), name, k, threads, depth))
+        return lists
 
     @property
     def has_all_features(self) -> bool:
-        """Whether the signals give every feature that the blend weighs."""
-        return set(self.blend.features) <= set(self.signals.features)
+        """Whether the signals give every feature that the blends weigh."""
+        return all(set(x.features) <= set(self.signals.features) for x in self.blends.values())
 
     def check_shapes(self, sizes: Sizes) -> None:
+        require(self.blends and self.blends.keys() <= STAND_INS.keys(), "a placement is unknown")
         require(self.has_all_features, "the blend is for other signals")  # the core checks the rest
 
-    @cached_property
-    def _ordered_blend(self) -> Blend:
-        return self.blend.over(self.signals.features)
+    def _top(self, query: Query, placement: str, k: int, threads: int, depth: int) -> Lists:
+        name = served_by(placement, self.blends, next(iter(self.blends)))
+        if name in ("visit", "cart"):
+            query = query.changed(placement=placement)
+        elif placement == "visit":
+            query = query.changed(placement=name)
+        elif placement == "cart" and query.histories is not None:
+            # This blend cannot tell a cart from a history, so that only says what is seen.
+            past = query.histories.of_users(query.users)
+            past = replace(past, flags=past.having(SEEN) * np.uint8(SEEN))
+            query = query.changed(histories=past, users=np.arange(past.user_count, dtype=np.int32))
+        if name not in self._stages:
+            self._stages[name] = self._stages_of(name)
+        (retrieval, second), depth = (
+            self._stages[name],
+            max(depth or self.blends[name].depth, 2 * k),
+        )
+        found = self.signals.native.top(query, retrieval, depth, depth // 2, second, k, threads)
+        return Lists(*found) if query.reasons else Lists(*found[:2])
 
     @cached_property
-    def _offsets(self) -> Floats:
-        """By item, what is added to the blend's output."""
-        most = self._ordered_blend.limits[1, self.signals.features.index(LOG_USERS)]
-        return _HIT_POWER * (self.signals.columns[LOG_USERS] - most).clip(0) + self._log_on_sale
+    def _stages(self) -> dict[str, tuple[Retrieval, _SecondStage]]:
+        return {}
 
-    @cached_property
-    def _retrieval(self) -> Retrieval:
-        weights, biases = self.signals.retrieval(self._ordered_blend.retrieval_weights)
-        return Retrieval(weights, biases + self._log_on_sale[0])
-
-    @property
-    def _log_on_sale(self) -> Floats:
-        return np.zeros((2, 1), "f4") if self.on_sale is None else np.log(self.on_sale.clip(1e-9))
+    def _stages_of(self, name: str) -> tuple[Retrieval, _SecondStage]:
+        signals, blend = self.signals, self.blends[name].over(self.signals.features)
+        on_sale = np.ones((2, 1), "f4") if self.on_sale is None else self.on_sale.clip(1e-9)
+        weights, biases = signals.retrieval(blend.retrieval_weights)
+        most = blend.limits[1, signals.features.index(LOG_USERS)]
+        offsets = _HIT_POWER * (signals.columns[LOG_USERS] - most).clip(0) + np.log(on_sale)
+        # Where nobody buys again, no case showed the blend an item that the user has.
+        owned = np.log(LEAST_REPEATS) if name == "cart" and not signals.stats.repeats else 0
+        second = _SecondStage(blend.weights, blend.limits, offsets, owned, blend.is_calibrated)
+        return Retrieval(weights, biases + np.log(on_sale[0])), second

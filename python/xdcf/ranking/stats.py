@@ -1,15 +1,17 @@
 """What a fit must know about all its events before it learns anything from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
 import numpy as np
 
 from xdcf.arrays import Array, Domains, Doubles, Floats, Offsets, owners
 from xdcf.data.clock import LEAST_DATE, UNDATED
+from xdcf.data.histories import Histories
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard, Shards, add_each
+from xdcf.ranking.visits import order_numbers, visit_numbers
 
 _KINDS: Final = 256
 # Enough times to place a cut within a tenth of a percent of the events.
@@ -17,7 +19,9 @@ _TIMES_SAMPLED: Final = 20_000
 # Shares of events are measured on the first users of each shard.
 _EVENTS_SAMPLED: Final = 1_000_000
 # With a smaller share of repeats than this, buying again is taken for an accident.
-_LEAST_REPEATS: Final = 0.005
+LEAST_REPEATS: Final = 0.005
+_LEAST_RETURNING: Final = 0.05  # of the users
+_VISIT_GAP: Final = 1800  # seconds, as in web analytics; less where all events span a few days
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,14 @@ class EventStats:
     repeats: bool
     span: float  # the seconds that the events cover, but for a few stray early ones
     follows_trends: bool = False  # the lists are for the time just after the last event
+    has_orders: bool = False  # some events name theirs
+    has_carts: bool = False  # items are bought in one order, or close in time
+    users_return: bool = True  # or else each has one visit, as when users are sessions
+
+    @property
+    def visit_gap(self) -> float:
+        """The longest pause within a visit."""
+        return min(_VISIT_GAP, self.span / 200) if self.has_dates else 0
 
 
 class _Totals(NamedTuple):
@@ -63,10 +75,31 @@ def event_stats(shards: Shards[Shard], now: float, domains: Domains) -> tuple[Ev
         has_stars=totals.ratings > 0,
         has_domains=len(np.unique(domains[totals.item_events > 0])) > 1,
         has_evidence_kinds=bool(totals.unwanted.any()),
-        repeats=totals.repeats > _LEAST_REPEATS * totals.pairs,
+        repeats=totals.repeats > LEAST_REPEATS * totals.pairs,
         span=float(max(now - times[len(times) // 100], 1e-3)) if has_order else 1.0,
     )
-    return stats, times
+    users, returning, named, second_lines = shards.total(_habits, stats).tolist()
+    has_carts = second_lines > 0 and (named > 0 or stats.has_dates)
+    users_return = returning >= _LEAST_RETURNING * users or not stats.has_dates
+    return replace(
+        stats, has_orders=named > 0, has_carts=has_carts, users_return=users_return
+    ), times
+
+
+def _habits(shard: Shard, stats: EventStats) -> Offsets:
+    """Of some users: how many they are, who return, their named orders' lines, and second lines."""
+    some = _first_users(shard)
+    visits, bought = visit_numbers(some, stats.visit_gap), some.take(some.having(WANTED))
+    firsts, lasts = some.starts[:-1][some.counts() > 0], some.starts[1:][some.counts() > 0] - 1
+    named = 0 if bought.order is None else np.count_nonzero(bought.order)
+    second_lines = len(bought) - order_numbers(bought, stats.visit_gap).max(initial=-1) - 1
+    return np.array([len(firsts), (visits[firsts] < visits[lasts]).sum(), named, second_lines])
+
+
+def _first_users(shard: Shard) -> Histories:
+    events = shard.histories
+    some = events.of_users(np.arange(np.searchsorted(events.starts[:-1], _EVENTS_SAMPLED)))
+    return some.take(shard.counted[: len(some)])
 
 
 def _totals(shard: Shard) -> _Totals:
@@ -78,8 +111,7 @@ def _totals(shard: Shard) -> _Totals:
         times = events.time[places[wanted] if wanted.any() else places]
         firsts = events.time[events.starts[:-1][events.counts() > 0][:_TIMES_SAMPLED]]
 
-    some = events.of_users(np.arange(np.searchsorted(events.starts[:-1], _EVENTS_SAMPLED)))
-    some = some.take(shard.counted[: len(some)])
+    some = _first_users(shard)
     user, wanted = owners(some.starts), some.having(WANTED)
     reached = Sparse.of_pairs(user[wanted], some.item[wanted], some.user_count, shard.item_count)
     kinds = np.zeros(0, np.uint8) if some.kind is None else some.kind[~wanted]

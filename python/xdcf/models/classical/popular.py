@@ -41,7 +41,7 @@ class BestSellers:
             # No list reaches further past k than the number that its user has or is denied.
             starts = query.histories.starts
             barred = lookup(starts[1:], query.users) - lookup(starts, query.users)
-            barred += 0 if query.deny is None else query.deny.counts()
+            barred += sum(x.counts() for x in (query.deny, query.baskets) if x is not None)
             items = items[: k + barred.max(initial=0)]
         items = np.sort(items)
         return top_of_scores(

@@ -189,8 +189,9 @@ def _kept(part: _Users) -> tuple[Entities, Histories, Histories | None]:
 
 
 def _prepared(part: _Users, log: EventLog) -> Shard:
-    log = replace(log, histories=part[1].histories, guests=part[1].guests)
-    return replace(part[1], histories=log.prepared, guests=log.prepared_guests)
+    shard = part[1]
+    log = replace(log, histories=shard.histories, guests=shard.guests)
+    return Shard.of(log, shard.item_count, shard.threads, shard.number, shard.profiles)
 
 
 def _stacked(parts: tuple[Histories, ...]) -> Histories:

@@ -13,12 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf.arrays import Codes
-from xdcf.data.index import Index, Role
-from xdcf.data.reading.side_tables import IdTable, read_id_table
-from xdcf.data.sparse import Sparse
+from xdcf.data.index import Index
 from xdcf.errors import DataError, SettingError
-from xdcf.messages import Option, counted
+from xdcf.messages import Option
 from xdcf.ranking.query import LENGTHS, Cap, Query
+from xdcf.ranking.rules import given_items
 from xdcf.ranking.rules.inventory import Inventory
 
 
@@ -40,45 +39,14 @@ def _columns(query: Query, names: Any, inventory: Inventory) -> Query:
     return query.changed(columns={x: inventory.column(x, "columns") for x in _as_list(names)})
 
 
-def _item_filter(name: str, query: Query, source: Any, inventory: Inventory) -> Query:
-    """``allow`` or ``deny``: items for all users, or a table with each user's."""
-    index, table, option = inventory.index, read_id_table(source, "item"), Option(name)
-    rows, items = codes_of(index, "item", table)
-    if len(table.ids) and not len(items):
-        given, own = counted(len(table.ids.names), "item"), index.items.names[0].as_py()
-        examples = f", such as {table.ids.at(0)!r}. Its own IDs look like {own!r}."
-        query = query.with_note(f"The model has none of the {given} in ", option, examples)
-    elif name == "allow" and not len(table.ids):
-        query = query.with_note(option, " is empty, so no item can be listed.")
-    if table.user is None:
-        passes = np.full(len(index.items), name == "deny")
-        passes[items] = name == "allow"
-        return query.only(passes)
-    if query.similar or query.ids is None:
-        raise DataError("Give ", option, " items alone here, without a column of users.")
-
-    # Users are matched by ID, since they need not be the model's.
-    asked, owner = query.ids, table.user.take(rows)
-    places = pc.index_in(asked.names.take(asked.codes), owner.names).fill_null(-1).to_numpy()
-    by_user = Sparse.of_pairs(owner.codes, items, len(owner.names), len(index.items)).rows(places)
-    query = query.changed(**{name: by_user})
-    if not len(items) or not len(asked):
-        return query
-    if name == "allow" and (empty := by_user.counts() == 0).any():
-        users = f"{empty.sum():,} of the users, such as {asked.at(empty.argmax())!r}"
-        return query.with_note(option, f" has no item for {users}, so they get no list.")
-    if not len(by_user.columns) and not index.users.has(table.user).any():
-        examples = f", such as {table.user.at(0)!r}. Those asked about look like {asked.at(0)!r}."
-        return query.with_note("The model has none of the users in ", option, examples)
-    return query
-
-
 # By the option's name. A rule is called with the option's value, unless that is None.
 RULES: Final[dict[str, Callable[[Query, Any, Inventory], Query]]] = {
     "max_per": _max_per,
     "columns": _columns,
-    "allow": partial(_item_filter, "allow"),
-    "deny": partial(_item_filter, "deny"),
+    "allow": partial(given_items.item_filter, "allow"),
+    "deny": partial(given_items.item_filter, "deny"),
+    "basket": given_items.basket,
+    "items": given_items.reranked,
 }
 
 
@@ -102,14 +70,6 @@ def domain_codes(index: Index, domain: Any) -> tuple[int, ...]:
     if not (names := _as_list(domain)):
         raise SettingError(Option("domain"), " is empty. Name a domain, or leave it out for all.")
     return tuple(dict.fromkeys(map(index.domain_code, names)))
-
-
-def codes_of(index: Index, role: Role, table: IdTable) -> tuple[Codes, Codes]:
-    """The known IDs of a table, as its rows and their codes. Without a domain, an ID is in all."""
-    entities = index.entities(role)
-    has_domains = table.domain is not None and not entities.shared
-    domain = index.domain_codes(table.domain, len(table.ids)) if has_domains else None
-    return entities.find_everywhere(entities.respelt(table.ids), domain)
 
 
 def _groups(inventory: Inventory, name: str) -> Codes:

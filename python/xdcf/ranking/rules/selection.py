@@ -10,6 +10,7 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, owners
 from xdcf.data.ids import NO_DOMAIN
+from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import BOUGHT_BEFORE, SEEN_BEFORE, Lists
 from xdcf.ranking.query import Query
@@ -42,11 +43,15 @@ def answer(
 ) -> Lists:
     """The lists from the query's domains. Where those share nothing, from each user's own."""
     index, item_count = inventory.index, len(inventory.index.items)
+    if query.placement == "again":
+        query = query.changed(allow=_bought(query, item_count))
     if query.similar or index.shared != "none" or 1 in (len(query.domains), len(index.domains)):
         lists = select(inventory.in_domains(query), item_count, rank, weigh, threads)
     else:
         lists = Lists.blank(query, min(query.k, item_count))
         homes = lookup(index.users.home, query.users, NO_DOMAIN)
+        if query.baskets is not None:  # a cart is in the shop of its items
+            homes[owners(query.baskets.starts)] = index.items.home[query.baskets.columns]
         for home in np.unique(homes).tolist():
             rows = np.flatnonzero(homes == home)
             is_asked = home in query.domains or (home != NO_DOMAIN and not query.domains)
@@ -121,13 +126,23 @@ def top_of_scores(
             allowed = np.zeros(cells.shape, bool)
             allowed[_cells(some.allow, candidates)] = True
             cells[~allowed] = -np.inf
-        if some.deny is not None:
-            cells[_cells(some.deny, candidates)] = -np.inf
+        for barred in (x for x in (some.deny, some.baskets) if x is not None):
+            cells[_cells(barred, candidates)] = -np.inf
         if some.exclude_seen and some.histories is not None:
             cells[_cells(some.histories.of_users(some.users).seen(0), candidates)] = -np.inf
         columns, scores = _core.top_k(cells, k, threads)
         lists.put(rows, Lists(np.where(columns < 0, -1, candidates[columns]), scores))
     return lists
+
+
+def _bought(query: Query, item_count: int) -> Sparse:
+    """Each user's items that they have bought and kept, among any that they are allowed."""
+    assert query.histories is not None
+    events = query.histories.of_users(query.users)
+    items = Sparse(events.starts, events.item, item_count).take(events.having(WANTED))
+    if query.allow is None:
+        return items
+    return items.take(query.allow.holds(owners(items.starts), items.columns))
 
 
 def _after_settled(chosen: Lists, rows: Array, query: Query, leading: Lists) -> Lists:

@@ -17,6 +17,8 @@ from xdcf.ranking.signals import (
     neighbours,
     popularity,
     profile,
+    repurchase,
+    together,
     transitions,
     trend,
 )
@@ -40,10 +42,13 @@ _BUILT_IN: Final[dict[str, FitSignal]] = {
     "popularity": popularity.fit,
     "trend": trend.fit,
     "history": history.fit,
+    "repurchase": repurchase.fit,
     "als": als.fit,
     "neighbours": neighbours.fit,
     "ease": ease.fit,
     "transitions": transitions.fit,
+    "conversions": transitions.fit_conversions,
+    "together": together.fit,
     "content": content.fit,
     "profile": profile.fit,
 }

@@ -5,6 +5,7 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
+from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.parts import Links, Signal, Weighting
 from xdcf.ranking.shards import Shard
@@ -16,6 +17,7 @@ _LINKS: Final = 100
 _STEPS: Final = 8
 _STEP_DECAY: Final = 0.55
 _BACKWARD: Final = 0.25  # the weight of an item that came before
+_CONVERSION_WINDOW: Final = (24, 0.85, 0.0)  # the same three, since many views lead to one purchase
 _CLOSE_IN_TIME: Final = 0.001  # as a share of the span; such events count more
 _SOURCE_POWER: Final = 0.7
 _TARGET_POWER: Final = 0.3
@@ -30,16 +32,30 @@ _BUDGET: Final = 400_000  # additions for one item
 def fit(data: SignalData) -> Signal | None:
     if not data.stats.has_order:
         return None
+    return Signal(links={"next": Links(_table(data, converts=False), _WEIGHTINGS)})
+
+
+def fit_conversions(data: SignalData) -> Signal | None:
+    """From an item that was viewed, or the like, to those that were then bought."""
+    if not (data.stats.has_order and data.stats.has_evidence_kinds):
+        return None
+    weightings = {"recent": Weighting(0.2, per_event=0.16, of="evidence")}
+    return Signal(links={"bought": Links(_table(data, converts=True), weightings)})
+
+
+def _table(data: SignalData, converts: bool) -> Sparse:
     users = np.maximum(data.item_users, 1)
     most = np.minimum(_LINKS, 8 * users).astype(np.int32)
     pruning = Pruning(users**-_TARGET_POWER, most, _BUDGET // len(data.shards))
-    table = pruning.over_shards(data, _follow, _CLOSE_IN_TIME * data.stats.span)
-    return Signal(links={"next": Links(normalised(table, users**-_SOURCE_POWER), _WEIGHTINGS)})
+    table = pruning.over_shards(data, _follow, _CLOSE_IN_TIME * data.stats.span, converts)
+    return normalised(table, users**-_SOURCE_POWER)
 
 
-def _follow(shard: Shard, pruning: Pruning, close: float) -> Sparse:
-    events = shard.histories
+def _follow(shard: Shard, pruning: Pruning, close: float, converts: bool) -> Sparse:
+    events, ends, window = shard.histories, [shard.counted] * 2, (_STEPS, _STEP_DECAY, _BACKWARD)
+    if converts:
+        wanted = events.having(WANTED)
+        ends, window = [shard.counted & ~wanted, shard.counted & wanted], _CONVERSION_WINDOW
     time = np.zeros(len(events)) if events.time is None else events.time
-    window = (_STEPS, _STEP_DECAY, _BACKWARD, close)
-    rows = events.starts, events.item, time, shard.counted
-    return pruning.table(_core.top_transitions(*rows, *window, pruning, shard.threads))
+    rows = events.starts, events.item, time, ends[0], ends[1]
+    return pruning.table(_core.top_transitions(*rows, *window, close, pruning, shard.threads))

@@ -12,8 +12,10 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Array
+from xdcf.ranking.placements import STAND_INS
 from xdcf.ranking.scorer import DEPTH, LOG_USERS, Blend, Scorer, Signals
-from xdcf.ranking.training.cases import Validation, case_count, sampled
+from xdcf.ranking.training.calibration import calibrated
+from xdcf.ranking.training.cases import Validation, case_count, of_placement, sampled
 from xdcf.ranking.training.descent import Schedule, trained
 from xdcf.ranking.training.examples import Examples
 
@@ -28,6 +30,8 @@ _INITIAL_COSINE_WEIGHT: Final = 3.0
 _SUM_CASES: Final = 1500
 _SUM: Final = Schedule(60, 0.08, tail=2, ridge=10)
 _NETWORK: Final = Schedule(800, 0.012, tail=0.5, ridge=5, margin=1.5, batch=64, is_linear=False)
+_OTHER_NETWORK: Final = replace(_NETWORK, steps=800)
+_OTHER_CASES: Final = {"next": 12000, "visit": 8000, "cart": 8000}
 _DISTILLATION: Final = Schedule(60, 0.06, tail=5, ridge=0)
 _SHARPNESS: Final = (
     2  # a power of the network's probabilities, so that its first entries count most
@@ -45,23 +49,41 @@ _REFERENCE_DEPTH: Final = 1500
 _RECALL_CASES: Final = 150
 
 
-def fit_blend(signals: Signals, validation: Validation, seed: int, threads: int) -> Blend:
-    """``signals`` are any of those in ``validation``."""
+def fit_blends(
+    signals: Signals, validation: Validation, default: str, seed: int, threads: int
+) -> dict[str, Blend]:
+    """Of each placement that has enough cases. ``signals`` are any of those in ``validation``."""
+    blends: dict[str, Blend] = {}
+    for placement in dict.fromkeys([default, *STAND_INS]):
+        cases = of_placement(validation, placement)
+        if placement == default:
+            blend = _fit_blend(signals, cases, _NETWORK, seed, threads)
+        elif case_count(cases) >= _LEAST_CASES:
+            blend = _fit_blend(
+                signals, sampled(cases, _OTHER_CASES[placement]), _OTHER_NETWORK, seed, threads
+            )
+        else:
+            continue
+        blends |= calibrated(blend, placement, cases, seed, threads)
+    return blends
+
+
+def _fit_blend(
+    signals: Signals, validation: Validation, schedule: Schedule, seed: int, threads: int
+) -> Blend:
     users = np.rint(signals.item_users)
     knows_rare_items = bool((users == 1).sum() > _RARE_SHARE * (users > 0).sum())
     blend = replace(_linear(signals, _initial_weights(signals)), knows_rare_items=knows_rare_items)
-    if not case_count(validation):
-        return blend
-    few = Examples.of(blend.retrieval_weights, sampled(validation, _SUM_CASES), seed, threads)
-    blend.weights[signals.features.index("constant"), -1] -= _log_total(blend, few, threads)
-    if len(few) < _LEAST_CASES:
+    if case_count(validation) < _LEAST_CASES:
         return blend
 
+    few = Examples.of(blend.retrieval_weights, sampled(validation, _SUM_CASES), seed, threads)
+    blend.weights[signals.features.index("constant"), -1] -= _log_total(blend, few, threads)
     rng = np.random.default_rng([seed, 4])
     weights = trained(blend, few, signals, _SUM, rng, threads).weights
     summed = replace(blend, weights=weights, retrieval_weights=weights[:-1, -1].copy())
     examples = Examples.of(summed.retrieval_weights, validation, seed, threads)
-    network = trained(summed, examples, signals, _NETWORK, rng, threads)
+    network = trained(summed, examples, signals, schedule, rng, threads)
 
     # The sum that picks candidates does best by imitating the network that will rank them.
     labelled = _labelled_by(network, examples, rng, threads)
@@ -69,7 +91,8 @@ def fit_blend(signals: Signals, validation: Validation, seed: int, threads: int)
     blend = replace(network, retrieval_weights=distilled.weights[:-1, -1].copy())
     most_users = max(each.item_users.max() for each, _ in validation)
     blend.limits[1, signals.features.index(LOG_USERS)] = np.log1p(_USUAL_GROWTH * most_users)
-    return replace(blend, depth=_depth(blend, sampled(validation, _RECALL_CASES), threads))
+    depth = _depth(blend, sampled(validation, _RECALL_CASES), threads)
+    return replace(blend, depth=depth, cases=case_count(validation))
 
 
 def single_blend(signals: Signals, name: str) -> Blend:
@@ -90,12 +113,13 @@ def single_blend(signals: Signals, name: str) -> Blend:
 
 def _initial_weights(signals: Signals) -> dict[str, float]:
     by_score = {
-        f"{name}.{label}.relative_score": weighting.initial_weight
+        f"{name}.{label}.relative_score": weighting
         for name, links in signals.links.items()
         for label, weighting in links.weightings.items()
     }
-    scale = _INITIAL_LINK_WEIGHT / np.sqrt(sum(by_score.values()) or 1)
-    of_links = {name: scale * weight for name, weight in by_score.items()}
+    usual = sum(each.initial_weight for each in by_score.values() if each.of != "current")
+    scale = _INITIAL_LINK_WEIGHT / np.sqrt(usual or 1)
+    of_links = {name: scale * each.initial_weight for name, each in by_score.items()}
     of_embeddings = {f"{name}.cosine": _INITIAL_COSINE_WEIGHT for name in signals.embeddings}
     return _INITIAL_WEIGHTS | of_links | of_embeddings
 
@@ -133,7 +157,8 @@ def _labelled_by(
 
 
 def _depth(blend: Blend, validation: Validation, threads: int) -> int:
-    scorers = {signals: Scorer(signals, blend) for signals in dict(validation)}
+    placement = str(validation[0][1].query.placement)
+    scorers = {signals: Scorer(signals, {placement: blend}) for signals in dict(validation)}
     # Items that are new to the user are the harder ones to find.
     requests = [(scorers[x], cases.query.changed(exclude_seen=True)) for x, cases in validation]
 

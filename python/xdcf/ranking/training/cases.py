@@ -9,6 +9,7 @@ from xdcf.data.histories import Histories
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.query import Query
 from xdcf.ranking.scorer import Signals
+from xdcf.ranking.shards import Shard
 
 # A case's list is of all items, of the hidden items, or of the domain with this code.
 ALL_ITEMS: Final = -1
@@ -20,6 +21,20 @@ class Cases(NamedTuple):
     answers: Sparse  # a row of items for each of the query's users
     scope: int
 
+    @classmethod
+    def of(
+        cls, shard: Shard, placement: str, users: Array, histories: Histories, answers: Sparse
+    ) -> "Cases":
+        """For these users of the shard, with one of ``histories`` and of ``answers`` each."""
+        profiles = None if shard.profiles is None else shard.profiles.rows(users)
+        query = Query(
+            np.arange(len(users), dtype=np.int32),
+            placement=placement,
+            histories=histories,
+            profiles=profiles,
+        )
+        return cls(query, answers, ALL_ITEMS)
+
     @property
     def histories(self) -> Histories:
         assert self.query.histories is not None
@@ -28,9 +43,9 @@ class Cases(NamedTuple):
     def take(self, rows: Array) -> "Cases":
         return Cases(self.query.take(rows), self.answers.rows(rows), self.scope)
 
-    def answerable(self, allowed: Mask, exclude_seen: bool) -> "Cases":
+    def answerable(self, allowed: Mask, exclude_seen: bool, now: float) -> "Cases":
         """Under these filters: the cases with an answer that could be listed, and only such."""
-        query = self.query.changed(allowed=allowed, exclude_seen=exclude_seen)
+        query = self.query.changed(allowed=allowed, exclude_seen=exclude_seen, now=now)
         row, item = owners(self.answers.starts), self.answers.columns
         possible = allowed[item]
         if query.deny is not None:
@@ -47,6 +62,10 @@ Validation: TypeAlias = list[tuple[Signals, Cases]]
 
 def case_count(validation: Validation) -> int:
     return sum(len(cases.answers) for _, cases in validation)
+
+
+def of_placement(validation: Validation, placement: str) -> Validation:
+    return [(signals, x) for signals, x in validation if x.query.placement == placement]
 
 
 def sampled(validation: Validation, most: int) -> Validation:

@@ -7,7 +7,7 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Doubles, Floats
-from xdcf.ranking.scorer import Blend, Signals
+from xdcf.ranking.scorer import MASSES, Blend, Signals
 from xdcf.ranking.training.examples import Examples
 
 _AVERAGING: Final = 0.03  # each step's least share in the running average of the weights
@@ -98,7 +98,7 @@ def _standardisation(
     spreads = np.max(
         [sample.std(axis=0), ranges / 25, np.where(is_column, *_LEAST_SPREADS)], axis=0
     )
-    spreads[ranges == 0] = np.inf
+    spreads[(ranges == 0) | np.isin(signals.features, MASSES)] = np.inf
 
     # The last row is for the output layer, and the constant's row takes up the means.
     to_raw, constant = np.diag(np.append(1 / spreads, 1)), signals.features.index("constant")

@@ -23,8 +23,8 @@ from xdcf.ranking.scorer import Scorer, Signals
 from xdcf.ranking.shards import Shard, Shards
 from xdcf.ranking.signals import SIGNALS, Signal, SignalData
 from xdcf.ranking.stats import event_stats
-from xdcf.ranking.training.blend import fit_blend, single_blend
-from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count
+from xdcf.ranking.training.blend import fit_blends, single_blend
+from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count, of_placement
 from xdcf.ranking.training.holdout import Holdout, Method
 from xdcf.ranking.training.inverted_index import indexed
 from xdcf.ranking.training.on_sale import with_on_sale
@@ -141,7 +141,7 @@ class RankerSettings:
                 is_update=True,
             )
             with serial_blas():
-                scorers.append(Scorer(_fit_signals(data, list(old.fitted)), scorer.blend))
+                scorers.append(Scorer(_fit_signals(data, list(old.fitted)), scorer.blends))
         if not all(scorer.has_all_features for scorer in scorers):  # a signal's code has changed
             return self.fit(index, log, ranking.holdout, threads, added=added)
         ranking = replace(ranking, scorers=tuple(scorers), added=added)
@@ -166,19 +166,21 @@ class RankerSettings:
             data, names, Holdout.of(data, method, times, described, 0), described
         )
         data, names = replace(data, is_required=True), list(first.fitted)
-        for fold in range(1, _fold_count(method, case_count(validation), data.event_count)):
+        default = "next" if method == "last" else "home"
+        cases = case_count(of_placement(validation, default))
+        for fold in range(1, _fold_count(method, cases, data.event_count)):
             holdout = Holdout.of(data, method, times, described, fold)
             signals, more = _fold(data, names, holdout, described)
             _require_same_features(first, signals)
             validation += more
 
         started = time.perf_counter()
-        blend = fit_blend(first, validation, self.seed, data.threads)
-        _log.info("Learned the blend by %s in %.2f s", method, time.perf_counter() - started)
+        blends = fit_blends(first, validation, default, self.seed, data.threads)
+        _log.info("Learned the blends by %s in %.2f s", method, time.perf_counter() - started)
         del validation
         signals = _fit_signals(replace(data, previous=first.fitted), names)
         _require_same_features(first, signals)
-        return Scorer(signals, blend)
+        return Scorer(signals, blends)
 
 
 def _fold(
@@ -194,7 +196,9 @@ def _fold(
     allowed = {x.scope: known & (data.domains == x.scope) for x in all_cases}
     allowed |= {ALL_ITEMS: known, NEW_ITEMS: holdout.new_items}
     only_new = not data.stats.repeats
-    return signals, [(signals, x.answerable(allowed[x.scope], only_new)) for x in all_cases]
+    return signals, [
+        (signals, x.answerable(allowed[x.scope], only_new, holdout.now)) for x in all_cases
+    ]
 
 
 def _fold_count(method: Method, cases: int, events: int) -> int:
@@ -246,7 +250,7 @@ def _alone(data: SignalData, name: str) -> Scorer:
             f"The signal {name!r} has nothing to learn from: trend needs dates, transitions needs "
             "times, content needs a catalogue, and profile needs features of users."
         )
-    return Scorer(signals, single_blend(signals, name))
+    return Scorer(signals, {"home": single_blend(signals, name)})
 
 
 def _among(shards: Shards[Shard], members: Mask) -> Shards[Shard]:

@@ -10,19 +10,23 @@ from typing import Final, Literal, TypeAlias
 
 import numpy as np
 
-from xdcf.arrays import Array, Codes, Domains, Doubles, Mask, owners, runs, starts_of
+from xdcf.arrays import Array, Codes, Domains, Doubles, Mask, owners, starts_of
 from xdcf.data.histories import Histories
 from xdcf.data.roles import INTEREST, WANTED
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.query import Query
 from xdcf.ranking.shards import Shard
 from xdcf.ranking.signals import SignalData
+from xdcf.ranking.stats import EventStats
+from xdcf.ranking.training.carts import between, cart_cases, visit_cases
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Cases
+from xdcf.ranking.visits import order_numbers
 
 Method: TypeAlias = Literal["time", "last", "random"]
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _CASES: Final = 8000  # ordinary ones; 20,000 gained nothing
+_CART_CASES: Final = 4000  # and as many of visits
+_NEXT_SHARE: Final = 0.33  # of the users, where other events are held out too
 _NEWCOMER_CASES: Final = 1500
 _NEW_ITEM_CASES: Final = 2000
 # Of the ordinary cases, asked again with a short history; more where profiles could make up for it.
@@ -50,6 +54,8 @@ class Holdout:
     shards: int
     seed: int
     fold: int
+    stats: EventStats
+    tested_share: float = 1  # of the users who could lose their last events
 
     @classmethod
     def of(
@@ -67,25 +73,56 @@ class Holdout:
         new_share = np.clip(_NEW_ITEMS / max(described.sum(), 1), *_NEW_ITEM_SHARES)
         draws = np.random.default_rng([data.seed, 1, fold]).random(len(described))
         new_items = described & (draws < new_share)
-        return cls(method, now, end, data.domains, new_items, len(data.shards), data.seed, fold)
+        shards = len(data.shards)
+        return cls(method, now, end, data.domains, new_items, shards, data.seed, fold, data.stats)
 
     def split(self, shard: Shard) -> tuple[Shard, list[Cases]]:
-        """What the signals may be fitted on, and the cases."""
-        events, rng = shard.histories, shard.generator(self.seed, 10 + self.fold)
+        """What the signals may be fitted on, and the cases of every placement."""
+        rng = shard.generator(self.seed, 10 + self.fold)
+        kept, found, known, answers = self._split(shard, rng)
+        stats, most = self.stats, _CART_CASES // self.shards + 1
+        if stats.has_carts:
+            found.append(cart_cases(shard, known, answers, stats.visit_gap, most, rng))
+        # Where there is nothing but orders, a visit is a cart.
+        if stats.has_dates and (stats.has_evidence_kinds or not stats.has_orders):
+            found.append(visit_cases(shard, known, answers, stats.visit_gap, most, rng))
+        if self.method != "last" and stats.has_order:
+            new = [
+                x._replace(query=x.query.changed(placement="next"))
+                for x in found
+                if x.scope == NEW_ITEMS
+            ]
+            kept, more, *_ = replace(self, method="last", tested_share=_NEXT_SHARE)._split(
+                kept, rng
+            )
+            found += more + new
+        return kept, found
+
+    def _split(
+        self, shard: Shard, rng: np.random.Generator
+    ) -> tuple[Shard, list[Cases], Mask, Mask]:
+        """By its own method. Also gives which events are kept, and which may be answers."""
+        events, placement = shard.histories, "next" if self.method == "last" else "home"
         user, wanted = owners(events.starts), events.having(WANTED)
         if self.method == "time" and events.time is not None:
             wanted &= events.time < self.end
-        held, of_new_item = self._held(shard, user, wanted, rng), self.new_items[events.item]
+        orders = None
+        if self.method == "last" and self.stats.has_orders:
+            orders = order_numbers(events, self.stats.visit_gap)
+        steps = wanted if orders is None else _first_lines(orders, wanted)
+        held, of_new_item = self._held(shard, user, steps, rng), self.new_items[events.item]
         known = events.having(INTEREST) & ~held & ~of_new_item
         new_domain, hidden = self._newcomers(events, user, wanted & held, known, rng)
-        kept = shard.keeping(~(held | of_new_item | hidden))
+        kept = shard.keeping(is_kept := ~(held | of_new_item | hidden))
         if self.method == "time" and (guests := shard.guests) and guests.time is not None:
             kept = replace(kept, guests=guests.take(guests.time < self.now))
 
         def cases(scope: int, users: Array, is_answer: Mask) -> Cases:
             answers = Sparse(events.starts, events.item, shard.item_count).take(is_answer)
-            query = self._query(shard, users, kept.histories.of_users(users))
-            return Cases(query, answers.rows(users), scope)
+            histories = kept.histories.of_users(users)
+            return Cases.of(shard, placement, users, histories, answers.rows(users))._replace(
+                scope=scope
+            )
 
         def some_users(is_answer: Mask, most: int) -> Array:
             return np.sort(rng.permutation(np.unique(user[is_answer]))[: most // self.shards + 1])
@@ -93,7 +130,7 @@ class Holdout:
         usual = held & wanted & (new_domain < 0)[user]
         users = some_users(usual, _CASES)
         if self.method == "last":
-            found = [self._next_events(shard, np.flatnonzero(usual), user, ~of_new_item)]
+            found = [_next_cases(shard, usual, steps, orders, ~of_new_item)]
         else:
             found = [cases(ALL_ITEMS, users, usual)]
 
@@ -111,13 +148,7 @@ class Holdout:
         for domain in np.unique(new_domain[newcomers]).tolist():
             rows = np.flatnonzero(new_domain[newcomers] == domain)
             found.append(all_newcomers.take(rows)._replace(scope=domain))
-        return kept, found
-
-    def _query(self, shard: Shard, users: Array, histories: Histories) -> Query:
-        """For these users of the shard, with one of ``histories`` each."""
-        profiles = None if shard.profiles is None else shard.profiles.rows(users)
-        codes = np.arange(len(users), dtype=np.int32)
-        return Query(codes, histories=histories, now=self.now, profiles=profiles)
+        return kept, found, is_kept, held & wanted
 
     def _held(self, shard: Shard, user: Codes, wanted: Mask, rng: np.random.Generator) -> Mask:
         events = shard.histories
@@ -136,8 +167,14 @@ class Holdout:
             draws = shard.generator(self.seed, 2).random(len(events), np.float32)
             return is_tested[user] & wanted & (draws // _RANDOM_SHARE == self.fold)
 
-        tested, held_counts = eligible[:most], np.zeros_like(wanted_counts)
-        most_each = min(-(-most // max(len(tested), 1)), _MOST_NEXT_EVENTS)
+        if self.stats.has_orders:  # a first order's other lines are no history
+            firsts = events.starts[eligible]
+            eligible = eligible[(wanted_counts[eligible] > 1) | ~wanted[firsts]]
+        tested = eligible[: min(most, int(np.ceil(self.tested_share * len(eligible))))]
+        held_counts = np.zeros_like(wanted_counts)
+        most_each = min(
+            -(-most // max(len(tested), 1)), 1 if self.stats.has_orders else _MOST_NEXT_EVENTS
+        )
         held_counts[tested] = np.clip(wanted_counts[tested] // 6, 1, most_each)
         # From a user's first held event on, all kinds are held.
         wanted_so_far = np.cumsum(wanted) - starts_of(wanted_counts)[user]
@@ -173,15 +210,25 @@ class Holdout:
         hidden[places] = rng.random(len(places)) * counts[owner] >= kept_counts[owner]
         return new_domain, hidden
 
-    def _next_events(self, shard: Shard, places: Array, user: Codes, known: Mask) -> Cases:
-        """A case for each of these events, with all that came before it as its history."""
-        events, users = shard.histories, user[places]
-        # Every other run between these bounds is one case's history.
-        bounds = np.stack([events.starts[users], places], axis=1).ravel()
-        starts, before = runs(np.append(bounds, 0), np.arange(0, len(bounds), 2))
-        histories = events.at(starts, before).take(known[before])
-        answers = Sparse(np.arange(len(places) + 1), events.item[places], shard.item_count)
-        return Cases(self._query(shard, users, histories), answers, ALL_ITEMS)
+
+def _first_lines(orders: Codes, wanted: Mask) -> Mask:
+    first = np.zeros(len(orders), bool)
+    first[np.flatnonzero(wanted)[np.unique(orders[wanted], return_index=True)[1]]] = True
+    return first
+
+
+def _next_cases(
+    shard: Shard, answers: Mask, steps: Mask, orders: Codes | None, known: Mask
+) -> Cases:
+    """A case for each event or order among ``answers``, with all before it as its history."""
+    events, places = shard.histories, np.flatnonzero(answers & steps)
+    users = owners(events.starts)[places]
+    starts, before = between(events.starts[users], places)
+    wanted = Sparse(np.arange(len(places) + 1), events.item[places], shard.item_count)
+    if orders is not None:
+        lines = orders[answers], events.item[answers]
+        wanted = Sparse.of_pairs(*lines, len(events), shard.item_count).rows(orders[places])
+    return Cases.of(shard, "next", users, events.at(starts, before).take(known[before]), wanted)
 
 
 def _with_short_histories(cases: Cases, rng: np.random.Generator) -> Cases:
