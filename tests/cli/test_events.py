@@ -69,7 +69,7 @@ def test_describe_counts_events_and_names_the_catalogue_s_columns(shop):
     ("options", "keywords"),
     [
         ("-u u1 -u u2 --reasons", {"users": ["u1", "u2"], "reasons": True}),
-        ("-b b1 -b m2", {"history": ["b1", "m2"]}),
+        ("--clicked b1 --clicked m2", {"history": ["b1", "m2"]}),
         ("-u u1 --include-seen", {"users": "u1", "exclude_seen": False}),
         ("-u u1 --domain music --domain books", {"users": "u1", "domain": ["music", "books"]}),
         (
@@ -80,6 +80,23 @@ def test_describe_counts_events_and_names_the_catalogue_s_columns(shop):
 )
 def test_requests(shop, ranker, options, keywords):
     assert_same(shop(f"recommend shop.xdcf {options}"), ranker.recommend(**keywords))
+
+
+def test_placements(shop, ranker):
+    Path("page.csv").write_text("user,item\nu1,b1\nu1,m2\nu2,m3\n")
+    for command, expected in {
+        "recommend --stranger": ranker.recommend(history=[]),
+        "recommend -b b1 -b m2": ranker.recommend(basket=["b1", "m2"]),
+        "recommend -u u1 -b b1 --clicked m2": ranker.recommend("u1", basket=["b1"], history=["m2"]),
+        "recommend -u u1 --placement again": ranker.recommend("u1", placement="again"),
+        "rerank -u u1 -i new -i b1": ranker.rerank("u1", ["new", "b1"], unknown="ignore"),
+        "rerank --items page.csv": ranker.rerank(None, Path("page.csv")),
+        "bought-together -i b1 -k 3": ranker.bought_together("b1", 3),
+        "audience -i b1 -i m2 -k 3": ranker.audience(["b1", "m2"], 3),
+    }.items():
+        assert_same(shop(f"{command} shop.xdcf"), expected)
+    assert "--items" in shop("rerank shop.xdcf -u u1", 1).err
+    assert "--stranger" in shop("recommend shop.xdcf -u u1 --stranger", 1).err
 
 
 def test_filters_for_each_user_and_on_similar_items(shop, ranker):

@@ -26,7 +26,7 @@ def run(run):
     [
         ("--user ann", {"users": "ann", "unknown": "ignore"}),
         ("--history zoe.csv --reasons", {"history": HISTORY, "reasons": True}),
-        (f"--basket {FIRST} --deny zoe.csv", {"history": [FIRST], "deny": HISTORY}),
+        (f"--clicked {FIRST} --deny zoe.csv", {"history": [FIRST], "deny": HISTORY}),
     ],
 )
 @pytest.mark.filterwarnings("ignore::xdcf.XdcfWarning")

@@ -41,6 +41,11 @@ def records(frame):
         {"history": [3, 6, "gone"], "reasons": True},
         {"users": [1], "history": [3, 6]},
         {"history": RATED},
+        {"history": [row | {"order": "A7"} for row in RATED], "placement": "next"},
+        {"history": []},
+        {"users": 1, "placement": "again"},
+        {"basket": [3, 6], "reasons": True},
+        {"basket": [{"user": 1, "item": 3}, {"user": "zoe", "item": 4}]},
         {"history": {"user": ["zoe", "max"], "item": [3, 4], "timestamp": ["2024-01-05"] * 2}},
     ],
     ids=str,
@@ -54,8 +59,37 @@ def test_a_url_takes_the_usual_arguments(client, model):
     answer = client.get("/v1/recommend?user=1&k=3&domain=music&reasons=true&deny=1&deny=7").json()
     expected = model.recommend("1", 3, domain="music", reasons=True, deny=[1, 7], **SERVED)
     assert answer["items"] == records(expected)
-    basket = client.get("/v1/recommend?user=&k=&domain=&history=3&history=6")
-    assert items_of(basket) == model.recommend(history=[3, 6]).item.tolist()
+    visit = client.get("/v1/recommend?user=&k=&domain=&history=3&history=6")
+    assert items_of(visit) == model.recommend(history=[3, 6]).item.tolist()
+    cart = client.get("/v1/recommend?user=1&basket=3&basket=6")
+    assert items_of(cart) == model.recommend(1, basket=[3, 6]).item.tolist()
+
+
+def test_an_empty_request_is_a_strangers(client, model):
+    for answer in (client.get("/v1/recommend"), client.post("/v1/recommend", json={})):
+        assert answer.json()["items"] == records(model.recommend(history=[], **SERVED))
+    assert items_of(client.get("/v1/history")) == []
+
+
+def test_the_other_placements_equal_pythons_under_the_deny_list(
+    shop_file, model, connect, tmp_path
+):
+    page = [3, 4, 5, 6]
+    denied, *rest = model.rerank(None, page, history=[]).item
+    (tmp_path / "deny.txt").write_text(f"{denied}\n")
+    client = connect(shop_file, deny=tmp_path / "deny.txt", columns=SERVED["columns"])
+
+    def ask(route, **body):
+        return client.post(f"/v1/{route}", json=body).json()["items"]
+
+    url = "/v1/rerank?item=999&item=3&item=4&item=5&item=6"
+    assert list(map(int, items_of(client.get(url)))) == [*rest, denied, 999]
+    table = {"user": [1, 1, 1, 2], "item": [999, *rest]}
+    assert ask("rerank", items=table) == records(model.rerank(None, table, **SERVED))
+    expected = model.bought_together(rest, deny=[denied]).similar_item.tolist()
+    assert [row["item"] for row in ask("bought-together", items=rest)] == expected != []
+    assert ask("audience", items=[denied, *rest], k=3) == records(model.audience(rest, 3)) != []
+    assert 'path="/v1/bought-together",status="200"} 1.0' in client.get("/metrics").text
 
 
 def test_rows_without_a_user_are_those_of_the_one_asked_about(client, model):
@@ -71,8 +105,8 @@ def test_an_unknown_user_gets_the_fallback_list_and_is_told(client, model):
     known = client.get("/v1/recommend?user=1").json()
     assert (known["fallback"], known["unknown"]) == (False, {})
     assert client.post("/v1/recommend", json={"users": [1, 999]}).json()["fallback_users"] == [999]
-    basket = client.get("/v1/recommend?history=gone").json()
-    assert (basket["fallback"], basket["unknown"]) == (True, {"history item": ["gone"]})
+    visit = client.get("/v1/recommend?history=gone").json()
+    assert (visit["fallback"], visit["unknown"]) == (True, {"history item": ["gone"]})
     strict = client.post("/v1/recommend", json={"users": [999], "unknown": "raise"})
     assert (strict.status_code, "'999'" in strict.text) == (422, True)
 
@@ -105,7 +139,7 @@ def test_predictions_equal_pythons(client, model):
     assert one["prediction"] == model.predict(pairs[:1])[0]
 
 
-def test_a_history_is_the_users_events_and_then_the_basket_latest_first(client):
+def test_a_history_is_the_users_events_and_then_the_requests_latest_first(client):
     own = ORDERS[ORDERS.user == 1].sort_values("timestamp", ascending=False)
     answer = client.get("/v1/history?user=1&history=60&history=gone&k=4").json()
     assert [row["item"] for row in answer["items"]] == [60, *own.item[:3]]
@@ -116,14 +150,14 @@ def test_a_history_is_the_users_events_and_then_the_basket_latest_first(client):
     assert items_of(client.get("/v1/history?user=nobody")) == []
 
 
-def test_a_basket_names_its_domain_where_ids_appear_in_several(tmp_path, connect):
+def test_a_history_names_its_domain_where_ids_appear_in_several(tmp_path, connect):
     model = xdcf.Popular().fit(xdcf.read(ORDERS.assign(item=ORDERS.item // 2), shared="users"))
     model.save(tmp_path / "m.xdcf")
     client, asked = connect(tmp_path / "m.xdcf"), "history=3&history_domain=music"
     assert "several domains" in client.get("/v1/recommend?history=3").text
-    basket = {"user": ["visitor"], "item": [3], "domain": ["music"]}
+    visit = {"user": ["visitor"], "item": [3], "domain": ["music"]}
     answer = client.get(f"/v1/recommend?{asked}&k=99").json()
-    assert answer["items"] == records(model.recommend(history=basket, k=99))
+    assert answer["items"] == records(model.recommend(history=visit, k=99))
     assert client.get(f"/v1/history?{asked}").json()["items"] == [{"item": 3, "domain": "music"}]
 
 

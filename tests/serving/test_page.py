@@ -71,14 +71,14 @@ def test_the_page_shows_a_history_beside_its_list_as_text(browser, tmp_path):
         left, right = (browser.find_element(By.ID, name).rect for name in ("history", "list"))
         assert left["x"] + left["width"] <= right["x"]
 
-        ask(user="", basket=f"{sku(3)}, {sku(6)}, {MARKUP}")
+        ask(user="", recent=f"{sku(3)}, {sku(6)}, {MARKUP}")
         assert eventually(lambda: texts("#notes p")) == [f"The model lacks: {MARKUP}"]
         assert texts("#history bdi") == titles[[sku(6), sku(3)]].tolist()
         expected = model.recommend(history=[sku(3), sku(6)], columns="title")
         assert texts("#list bdi") == expected.title.tolist()
         assert texts("#domain option") == ["All", "books", "music"]
 
-        ask(user="nobody", basket="")
+        ask(user="nobody", recent="")
         eventually(lambda: "fallback list" in "".join(texts("#notes p")))
 
         assert (texts("img, b, i"), browser.title) == ([], "xdcf: look at a list")

@@ -139,11 +139,15 @@ def test_a_size_counts_the_stored_history_and_a_pass_over_all_items(tmp_path):
     model.save(tmp_path / "m.xdcf")
     snapshot = Watcher(tmp_path / "m.xdcf", None, ()).snapshot
     assert answers.size(snapshot, schemas.RecommendBody(users=0)) < 100
+    assert answers.size(snapshot, schemas.RecommendBody(basket=[0, 1])) < 100
     for request in (
         schemas.RecommendBody(users=1),
         schemas.RecommendBody(users=0, by="rating"),
         schemas.RecommendBody(users=0, explain=True),
         schemas.SimilarBody(items=0),
+        schemas.ItemsBody(items=0),
+        schemas.RerankBody(users=[0] * 10, items=[0] * 100),
+        schemas.RecommendBody(basket=[{"user": 1, "item": 0}]),
         schemas.PredictBody(pairs={"user": [0] * 1000, "item": [0] * 1000}),
     ):
         assert answers.size(snapshot, request) > 1000

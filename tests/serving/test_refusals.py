@@ -5,7 +5,7 @@ from starlette.testclient import TestClient
 
 import xdcf
 from xdcf.cli import app
-from xdcf.serving import answers, create_app, schemas, workers
+from xdcf.serving import answers, create_app, schemas, work_queue, workers
 
 LIST = "/v1/recommend?user=1"
 
@@ -13,8 +13,8 @@ LIST = "/v1/recommend?user=1"
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ({}, "Name a user"),
-        ({"users": None, "history": []}, "Name a user"),
+        ({"basket": [1], "placement": "home"}, "leave out placement"),
+        ({"basket": {"user": list(range(101)), "item": [1] * 101}}, "the limit is 100"),
         ({"users": []}, "at least 1"),
         ({"users": [1.5]}, "users.0: An ID should be text or a whole number"),
         ({"users": [1], "k": 0}, "k: "),
@@ -41,7 +41,7 @@ def test_a_bad_request_is_told_the_cause(client, body, cause):
 
 
 def test_urls_and_the_other_routes_are_held_to_the_same(client):
-    for url in ("recommend", "recommend?user=", "history", "similar?item=", "predict?user=&item=1"):
+    for url in ("rerank?user=1", "audience", "similar?item=", "predict?user=&item=1"):
         assert client.get(f"/v1/{url}").status_code == 422
     for extra in (
         "k=1001",
@@ -56,6 +56,14 @@ def test_urls_and_the_other_routes_are_held_to_the_same(client):
     for url in (f"{LIST}&user=2", "/v1/history?user=1&deny=2", "/v1/predict?user=1&item=1&item=2"):
         assert client.get(url).status_code == 422
     assert "series" not in client.get("/v1/history?user=1").text
+
+
+def test_too_much_work_is_refused_before_any_queue(client, monkeypatch):
+    monkeypatch.setattr(work_queue, "MAX_QUEUED", 0)
+    monkeypatch.setattr(schemas, "MAX_AUDIENCE_PAIRS", 10)
+    page = {"users": list(range(100)), "items": [1] * 1001}
+    assert "100,100 entries" in client.post("/v1/rerank", json=page).text
+    assert "pairs; the limit is 10." in client.get("/v1/audience?item=1").text
 
 
 @pytest.mark.parametrize(
@@ -91,7 +99,8 @@ def test_no_value_is_opened_as_a_path(client, tmp_path):
     path = tmp_path / "rows.csv"
     path.write_text("user,item,rating\n1,3,5\n")
     for route, body, names in [
-        ("recommend", {"users": [1]}, ["history", "allow", "deny"]),
+        ("recommend", {"users": [1]}, ["history", "basket", "allow", "deny"]),
+        ("rerank", {}, ["items"]),
         ("similar", {"items": [1]}, ["allow", "deny"]),
         ("predict", {"pairs": [{"user": 1, "item": 1}]}, ["pairs", "history"]),
     ]:
@@ -99,8 +108,8 @@ def test_no_value_is_opened_as_a_path(client, tmp_path):
             for value in (str(path), {"item": str(path)}, [[str(path)]]):
                 assert client.post(f"/v1/{route}", json=body | {name: value}).status_code == 422
     assert client.post("/v1/predict", json={"pairs": [str(path)]}).status_code == 422
-    basket = client.post("/v1/recommend", json={"history": [str(path)]}).json()
-    assert basket["unknown"] == {"history item": [str(path)]}
+    visit = client.post("/v1/recommend", json={"history": [str(path)]}).json()
+    assert visit["unknown"] == {"history item": [str(path)]}
 
 
 def test_a_fault_of_the_service_is_logged_without_its_message(client, monkeypatch, caplog):

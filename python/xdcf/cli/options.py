@@ -40,8 +40,8 @@ USER: Final = flag("ID", "A user.", "--user", "-u")
 class RankingOptions(Options):
     """How items are ranked, alike for lists that are written and those that are scored."""
 
-    exclude_seen: bool = switch(
-        "--exclude-seen/--include-seen", "Leave out what the user has, or let repeats count.", True
+    exclude_seen: bool | None = switch(
+        "--exclude-seen/--include-seen", "Leave out what the user has, or let repeats count.", None
     )
 
 

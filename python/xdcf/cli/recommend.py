@@ -1,5 +1,6 @@
-"""The commands that list items: recommend and similar."""
+"""The commands that make lists."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +13,61 @@ from xdcf.cli.output import Output
 from xdcf.runtime import progress
 
 
-class ListOptions(Options):
-    """What any list may hold, and what it shows. Each goes to the model under its own name."""
+class CommonOptions(Options):
+    """The options of any list of items. Each goes to the model under its own name."""
 
-    k: int | None = options.K
     domain: list[str] | None = options.DOMAIN
-    allow: list[str] | None = flag("FILE", "List only these items: an ID a line, or a table.")
-    deny: list[str] | None = options.DENY
     columns: list[str] | None = options.COLUMNS
-    max_per: list[str] | None = flag("COLUMN=N", "At most N items with one value, as in brand=2.")
 
     def keywords(self, files: FileOptions) -> dict[str, Any]:
         tables = {
             name: files.sources(each, main=name == "history") for name, each in self.inputs.items()
         }
-        caps = options.named_values(self.max_per, "--max-per", "brand=2")
+        caps = options.named_values(self.given().get("max_per"), "--max-per", "brand=2")
         return self.given() | tables | given(max_per=caps)
 
 
-class RecommendOptions(ListOptions, options.RankingOptions):
+class ListOptions(CommonOptions):
+    k: int | None = options.K
+    allow: list[str] | None = flag("FILE", "List only these items: an ID a line, or a table.")
+    deny: list[str] | None = options.DENY
+    max_per: list[str] | None = flag("COLUMN=N", "At most N items with one value, as in brand=2.")
+
+
+class UserOptions(CommonOptions, options.RankingOptions):
+    """Whose lists are wanted, and where they are shown."""
+
+    users: list[str] | None = options.USER
+    placement: str | None = flag("NAME", "Where the list is shown: home, next, again or visit.")
+    basket: list[str] | None = flag("ID", "An item in the cart.", "--basket", "-b")
     history: list[str] | None = options.HISTORY
+    clicked: list[str] | None = flag("ID", "An item of one visitor's history, oldest first.")
+    stranger: bool = switch("--stranger", "List for a visitor of whom nothing is known.")
     reasons: bool = switch("--reasons", "Say why each item is listed.")
+
+    def keywords(self, files: FileOptions) -> dict[str, Any]:
+        if self.clicked and self.history:
+            raise xdcf.SettingError("Give --clicked or --history, not both.")
+        if self.stranger and (self.users or self.clicked or self.history):
+            raise xdcf.SettingError("--stranger has no --user, --clicked or --history.")
+        keywords = super().keywords(files)
+        clicked = keywords.pop("clicked", None)
+        return keywords | given(history=[] if keywords.pop("stranger") else clicked)
+
+
+class RecommendOptions(UserOptions, ListOptions):
     by: str | None = options.BY
     like: float | None = options.LIKE
     explain: bool = switch("--explain", "Add an invented review.")
+
+
+class RerankOptions(UserOptions):
+    items: list[str] | None = flag("FILE", "The items: an ID a line, or a table of user and item.")
+
+
+class ItemOptions(Options):
+    items: list[str] = flag("ID", "An item.", "--item", "-i", default=...)
+    item_domain: str | None = flag("NAME", "The items' domain, for an ID that appears in several.")
 
 
 def recommend(
@@ -43,33 +75,28 @@ def recommend(
     output: Output,
     files: FileOptions,
     model: Path = options.MODEL_FILE,
-    user: list[str] | None = options.USER,
-    basket: list[str] | None = flag("ID", "An item in a visitor's basket.", "--basket", "-b"),
     unknown: str = options.UNKNOWN,
     scheduler: str | None = options.SCHEDULER,
 ) -> None:
-    """List the best items for some users, for all, or for a visitor's basket.
+    """List the best items for some users, for all, for a visitor or for a cart.
 
-    Without --user, the lists are for the users in --history, or else for every user.
+    Without --user, lists are for those in --history, or a visitor, or else every user.
 
     \b
     Examples:
       xdcf recommend shop.xdcf --user ann -k 10 --reasons --columns title
       xdcf recommend shop.xdcf --basket b1 --basket b2
-      xdcf recommend shop.xdcf --domain music --deny sold_out.txt -o lists.csv
+      xdcf recommend shop.xdcf --placement again --deny sold_out.txt -o lists.csv
       xdcf recommend shop.xdcf --scheduler tcp://scheduler:8786 -o lists/
     """
-    if basket and lists.history:
-        raise xdcf.SettingError("Give --basket or --history, not both.")
-    keywords = lists.keywords(files) | given(history=basket)
+    keywords = lists.keywords(files)
     if scheduler is None:
         output.check(model, lists)
-        fitted = xdcf.load(model)
-        return _write_lists(fitted, fitted.query(user, **keywords), files, unknown, output)
+        return _write_lists(model, "query", keywords, unknown, output, files)
 
     folder = output.output
-    if user or basket:
-        raise xdcf.SettingError("--scheduler lists all users: leave out --user and --basket.")
+    if lists.users or lists.basket or lists.clicked or lists.stranger:
+        raise xdcf.SettingError("--scheduler lists all users, not a --user, visitor or --basket.")
     if folder is None or {output.format, folder.suffix[1:]} & {"text", "csv", "json", "jsonl"}:
         raise xdcf.SettingError("The workers write Parquet files. Name their folder with -o.")
     ranker: Any = xdcf.load(model)
@@ -79,31 +106,76 @@ def recommend(
     files.require_all_applied()
 
 
-def similar(
-    lists: ListOptions,
+def rerank(
+    lists: RerankOptions,
     output: Output,
     files: FileOptions,
     model: Path = options.MODEL_FILE,
-    item: list[str] = flag("ID", "An item.", "--item", "-i", default=...),
-    item_domain: str | None = flag("NAME", "The items' domain, for an ID that appears in several."),
+    item: list[str] | None = flag("ID", "An item.", "--item", "-i"),
     unknown: str = options.UNKNOWN,
 ) -> None:
-    """List the items that are most like some others.
+    """Put some items in order for each user, as for a category page. Every one comes back.
 
     \b
     Example:
-      xdcf similar shop.xdcf --item b1 -k 5 --columns title
+      xdcf rerank shop.xdcf --user ann --item b1 --item b2
     """
+    if bool(item) == bool(lists.items):
+        raise xdcf.SettingError("Give either --item or --items.")
     output.check(model, lists)
-    fitted = xdcf.load(model)
-    query = fitted.similar_query(item, item_domain=item_domain, **lists.keywords(files))
-    _write_lists(fitted, query, files, unknown, output)
+    _write_lists(model, "query", lists.keywords(files) | given(items=item), unknown, output, files)
+
+
+def _related(name: str, placement: str | None, summary: str) -> Callable[..., None]:
+    """A command that lists items for each of some items."""
+
+    def command(
+        asked: ItemOptions,
+        lists: ListOptions,
+        output: Output,
+        files: FileOptions,
+        model: Path = options.MODEL_FILE,
+        unknown: str = options.UNKNOWN,
+    ) -> None:
+        output.check(model, lists)
+        keywords = asked.given() | lists.keywords(files) | {"placement": placement}
+        _write_lists(model, "similar_query", keywords, unknown, output, files)
+
+    example = f"xdcf {name} shop.xdcf --item b1 -k 5 --columns title"
+    command.__name__, command.__doc__ = name, f"{summary}\n\n\b\nExample:\n  {example}"
+    return command
+
+
+similar = _related("similar", None, "List the items that are most like some others.")
+bought_together = _related("bought-together", "together", "List the complements of some items.")
+
+
+def audience(
+    asked: ItemOptions,
+    output: Output,
+    model: Path = options.MODEL_FILE,
+    k: int | None = options.K,
+    unknown: str = options.UNKNOWN,
+) -> None:
+    """List the likeliest new buyers of some items.
+
+    \b
+    Example:
+      xdcf audience shop.xdcf --item b1 -k 1000 -o buyers.csv
+    """
+    output.check(model)
+    keywords = asked.given() | given(k=k, placement="audience")
+    _write_lists(model, "similar_query", keywords, unknown, output, None)
 
 
 def _write_lists(
-    model: Any, query: "xdcf.Query", files: FileOptions, unknown: Any, output: Output
+    path: Path, call: str, keywords: Any, unknown: Any, output: Output, files: FileOptions | None
 ) -> None:
-    files.require_all_applied()
+    model = xdcf.load(path)
+    query = getattr(model, call)(**keywords)
+    if files is not None:
+        files.require_all_applied()
     query.report(unknown)
-    chunks = progress(list(query.chunks()), "Writing")
-    output.write(model.lists(chunk).to_arrow() for chunk in chunks)
+    # Each chunk of an audience scores every user, so they are as large as memory safely allows.
+    chunks = query.chunks(1 << 23) if query.placement == "audience" else query.chunks()
+    output.write(model.lists(chunk).to_arrow() for chunk in progress(list(chunks), "Writing"))

@@ -5,7 +5,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from xdcf.arrays import lookup
 from xdcf.data.reading.api import read_table
+from xdcf.data.reading.side_tables import read_id_table
 from xdcf.data.unknown import Unknown, report_unknown, unknown_ids
 from xdcf.errors import SettingError, UnsupportedError
 from xdcf.models.rating_model import RatingModel
@@ -17,15 +19,13 @@ from xdcf.serving.snapshots import Snapshot
 Answer: TypeAlias = dict[str, Any]
 
 
-def recommend(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
-    """The best items for users, for a visitor's `history`, or for a user with one.
+def recommend(snapshot: Snapshot, request: schemas.UsersBody) -> Answer:
+    """The best items for users or a stranger, perhaps with a `history` or a cart, the `basket`.
 
     A history's items come oldest first. `history_domain` is theirs, for IDs that appear in several.
     """
     query = _query(snapshot, request)
-    if (count := len(query.users)) > schemas.MAX_LISTS:
-        raise SettingError(f"The history has {count:,} users; the limit is {schemas.MAX_LISTS}.")
-    if query.explain and count * query.k > schemas.MAX_GENERATED_REVIEWS:
+    if query.explain and len(query.users) * query.k > schemas.MAX_GENERATED_REVIEWS:
         raise SettingError(f"explain writes at most {schemas.MAX_GENERATED_REVIEWS} reviews.")
     lists = _lists(snapshot, request, query)
     assert query.ids is not None
@@ -39,13 +39,32 @@ def recommend(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
     }
 
 
-def similar(snapshot: Snapshot, request: schemas.SimilarBody) -> Answer:
+def rerank(snapshot: Snapshot, request: schemas.RerankBody) -> Answer:
+    """Every one of some items in order. Those unknown or denied come last, with a score of 0."""
+    return recommend(snapshot, request)
+
+
+def similar(snapshot: Snapshot, request: schemas.ItemsBody, placement: str | None = None) -> Answer:
     """The items most like each of some."""
-    query = snapshot.model.similar_query(**_arguments(snapshot, request))
+    query = snapshot.model.similar_query(placement=placement, **_arguments(snapshot, request))
     lists = _lists(snapshot, request, query)
     # "item" is what is listed, as in every other answer.
     entries = lists.to_arrow().rename_columns({"item": "similar_to", "similar_item": "item"})
     return {"items": entries.to_pylist(), "unknown": lists.unknown, "notes": query.notes}
+
+
+def bought_together(snapshot: Snapshot, request: schemas.SimilarBody) -> Answer:
+    """The complements of each of some items."""
+    return similar(snapshot, request, "together")
+
+
+def audience(snapshot: Snapshot, request: schemas.ItemsBody) -> Answer:
+    """The likeliest new buyers of each item, as `user`. A denied item has none. This is slow."""
+    query = snapshot.model.similar_query(placement="audience", **_arguments(snapshot, request))
+    if snapshot.allowed is not None:
+        query = query.take(np.flatnonzero(lookup(snapshot.allowed, query.users)))
+    lists = _lists(snapshot, request, query)
+    return {"items": lists.to_arrow().to_pylist(), "unknown": lists.unknown, "notes": query.notes}
 
 
 def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
@@ -72,7 +91,7 @@ def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
 
 
 def history(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
-    """The events that one list is made from: the model's of that user, and then the basket."""
+    """The events that one list is made from: the model's of that user, and then the request's."""
     model, index = snapshot.model, snapshot.model.index
     query = _query(snapshot, request)
     is_known = query.users < len(index.users)
@@ -100,29 +119,53 @@ def history(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
 
 
 def size(snapshot: Snapshot, request: schemas.Body) -> float:
-    """Roughly what a request costs, as a number of entries of lists."""
-    given = vars(request)
-    tables = [given.get(name) or () for name in ("history", "allow", "deny", "pairs")]
-    rows = sum(max(map(len, x.values())) if isinstance(x, dict) else len(x) for x in tables)
-    users, history = given.get("users") or given.get("items") or (), given.get("history") or ()
-    if history and not users:  # the history then names them
-        by_row = (row.get("user") for row in history if isinstance(row, dict))
-        users = set(history.get("user", ()) if isinstance(history, dict) else by_row)
-    events = sum(snapshot.long_histories.get(str(user), 0) for user in users)
+    """Roughly what a request costs, in entries of lists. It refuses too much, before any queue."""
+    given, index = vars(request), snapshot.model.index
+    if type(request) is schemas.ItemsBody:
+        _limit(len(request.items) * len(index.users), schemas.MAX_AUDIENCE_PAIRS, "item-user pairs")
+        return np.inf  # an audience scores every user
+    rows, owners = {}, {}
+    for name in ("history", "items", "basket", "allow", "deny", "pairs"):
+        rows[name], owners[name] = _shape(given.get(name) or ())
+    users = given.get("users") or owners["history"] or owners["items"] or owners["basket"]
+    is_similar = isinstance(request, schemas.SimilarBody)
+    count = rows["items"] if is_similar else max(len(users), 1)
+    # A table's rows are in every list, or if it has users, in those of a user who is repeated.
+    repeats = count + 1 - len(set(map(str, users)))
+    items, basket = (rows[x] * (repeats if owners[x] else count) for x in ("items", "basket"))
+    _limit(0 if "pairs" in given else count, schemas.MAX_LISTS, "lists")
+    _limit(items, schemas.MAX_LISTS * schemas.MAX_K, "entries")
+    events = basket + sum(snapshot.long_histories.get(str(user), 0) for user in users)
     per_entry = 1000 if given.get("explain") else 1  # a generated review costs so much more
     per_list = 50 + given.get("k", 0) * per_entry
-    if given.get("by") == "rating" or "items" in given:  # every item is scored
-        per_list += len(snapshot.model.index.items) / 100
-    return rows + max(len(users), 1) * per_list + events / 100
+    if given.get("by") == "rating" or is_similar:  # every item is scored
+        per_list += len(index.items) / 100
+    return sum(rows.values()) + items * (not is_similar) + count * per_list + events / 100
 
 
-def _query(snapshot: Snapshot, request: schemas.RecommendBody) -> Query:
+def _shape(table: Any) -> tuple[int, set[Any]]:
+    """The number of its rows, and the users in them."""
+    if isinstance(table, dict):
+        return max(map(len, table.values())), set(table.get("user", ()))
+    return len(table), {row["user"] for row in table if isinstance(row, dict) and "user" in row}
+
+
+def _limit(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise SettingError(f"The request needs {count:,} {what}; the limit is {most:,}.")
+
+
+def _query(snapshot: Snapshot, request: schemas.UsersBody) -> Query:
     """Rows that name no user belong to the one who is asked about, as bare IDs do."""
     history: Any = request.history or None
-    users = request.users or ()
+    given, users = _arguments(snapshot, request), request.users or ()
     if isinstance(history, list) and isinstance(history[0], dict) and len(users) == 1:
         history = [{"user": users[0]} | row for row in history]
-    return snapshot.model.query(**_arguments(snapshot, request) | {"history": history})
+    items = read_id_table(given["items"], "item") if "items" in given else None
+    if not (users or history or "basket" in given or (items and items.user)):
+        history = []  # a stranger's; with None, the model would list for every user
+    given |= {"history": history, "items": items}
+    return snapshot.model.query(**given)
 
 
 def _arguments(snapshot: Snapshot, request: schemas.Body) -> dict[str, Any]:
@@ -135,10 +178,10 @@ def _arguments(snapshot: Snapshot, request: schemas.Body) -> dict[str, Any]:
                 f"The column {name!r} is not served. The service was started with these: "
                 f"{list(snapshot.columns)}."
             )
-    return {"columns": snapshot.columns} | given
+    return {"columns": snapshot.columns} | given if "columns" in vars(request) else given
 
 
-def _lists(snapshot: Snapshot, request: schemas.ListsBody, query: Query) -> Lists:
+def _lists(snapshot: Snapshot, request: schemas.Body, query: Query) -> Lists:
     """The lists without the items that the service denies, if the query's IDs are acceptable."""
     if request.unknown == "raise":
         report_unknown("raise", query.asked)

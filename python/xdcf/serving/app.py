@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -18,6 +18,7 @@ from pydantic_core import to_json
 from starlette.middleware import Middleware
 
 import xdcf
+from xdcf.errors import SettingError
 from xdcf.json_values import quote_big_integers
 from xdcf.serving import answers, schemas
 from xdcf.serving.access import Access
@@ -92,16 +93,22 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
             return len(answer.get("fallback_users", ())), text
 
         snapshot = current()
-        fallbacks, text = await queues.run(encoded, answers.size(snapshot, body), is_plain)
+        try:
+            size = answers.size(snapshot, body)
+        except SettingError as error:
+            raise HTTPException(422, str(error)) from None
+        fallbacks, text = await queues.run(encoded, size, is_plain)
         metrics.count_fallbacks(fallbacks)
         headers = {"Cache-Control": "no-store"}
         if snapshot.is_stopping:  # so that the client's next request goes elsewhere
             headers["Connection"] = "close"
         return Response(text, headers=headers, media_type="application/json")
 
-    def add_route(name: str, kind: Any, answer: Any, get_name: str) -> None:
+    def add_route(route: str, kind: Any, answer: Any, get_name: str) -> None:
+        name = route.replace("-", "_")
+
         async def get(request: Request) -> Response:
-            body = kind.model_validate(body_of_url(name, request.query_params.multi_items()))
+            body = kind.model_validate(body_of_url(route, request.query_params.multi_items()))
             return await respond(name, body, is_plain=name == "recommend")
 
         async def post(body: SkipValidation[kind], request: Request) -> Response:
@@ -111,14 +118,17 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
             checked = check() if is_small else await queues.run(check, length / _ENTRY_BYTES)
             return await respond(name, checked)
 
-        path, parameters = f"/v1/{name}", {"parameters": list(openapi_parameters(name, kind))}
+        path, parameters = f"/v1/{route}", {"parameters": list(openapi_parameters(route, kind))}
         described = {"response_model": answer, "description": getattr(answers, name).__doc__}
         app.get(path, name=get_name, openapi_extra=parameters, **described)(get)
         if name != "history":
             app.post(path, name=name, **described)(post)
 
     add_route("recommend", schemas.RecommendBody, schemas.RecommendAnswer, "recommend_for_one")
+    add_route("rerank", schemas.RerankBody, schemas.RecommendAnswer, "rerank_for_one")
     add_route("similar", schemas.SimilarBody, schemas.ListsAnswer, "similar_to_one")
+    add_route("bought-together", schemas.SimilarBody, schemas.ListsAnswer, "bought_with_one")
+    add_route("audience", schemas.ItemsBody, schemas.ListsAnswer, "audience_of_one")
     add_route("predict", schemas.PredictBody, schemas.PredictAnswer, "predict_one")
     add_route("history", schemas.RecommendBody, schemas.HistoryAnswer, "history")
 

@@ -6,7 +6,7 @@ always lists or tables of values.
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Final, Literal, Self, TypeAlias
+from typing import Annotated, Any, Final, Literal, TypeAlias
 
 from pydantic import (
     BaseModel,
@@ -18,12 +18,12 @@ from pydantic import (
     Tag,
     ValidationError,
     WrapValidator,
-    model_validator,
 )
 from pydantic_core import PydanticCustomError
 
 from xdcf.data.unknown import Unknown
 from xdcf.json_values import unquote_big_integer
+from xdcf.ranking.placements import Placement
 from xdcf.ranking.query import Order
 
 # Far above what a shop's page asks for. A batch job is better served by `xdcf recommend`.
@@ -32,6 +32,7 @@ MAX_K: Final = 1000
 MAX_LISTS: Final = 100
 MAX_ROWS: Final = 10_000
 MAX_GENERATED_REVIEWS: Final = 100
+MAX_AUDIENCE_PAIRS: Final = 1_000_000  # the items asked about, times the model's users
 
 
 def _or_else(message: str) -> WrapValidator:
@@ -68,7 +69,9 @@ _Id: TypeAlias = Annotated[_Text | StrictInt, _or_else("An ID should be text or 
 _Cell: TypeAlias = Annotated[
     _Text | Literal[""] | int | float | None, _or_else("A cell should be text, a number or null")
 ]
-_Role: TypeAlias = Literal["user", "item", "domain", "rating", "timestamp", "event", "quantity"]
+_Role: TypeAlias = Literal[
+    "user", "item", "domain", "rating", "timestamp", "event", "quantity", "order"
+]
 _Length: TypeAlias = Annotated[int, Field(ge=1, le=MAX_K)]
 _FewIds: TypeAlias = Annotated[list[_Id], Field(min_length=1, max_length=MAX_LISTS)]
 _OneOrFew: TypeAlias = Annotated[_FewIds, _one_or(_FewIds, _Id)]
@@ -88,49 +91,62 @@ class Body(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-
-class ListsBody(Body):
-    """The options of any list. Each goes to the model under its own name."""
-
-    k: _Length = 10
-    domain: _OneOrFew | None = None
-    allow: _IdsOrTable | None = None
-    deny: _IdsOrTable | None = None
-    columns: Annotated[list[str], _one_or(list[str], str)] | None = Field(
-        default=None, description="By default, all that the service was started with."
-    )
-    max_per: dict[str, _Length] | None = None
     unknown: Unknown = Field(
         default="warn", description='Only "raise" differs: it refuses unknown IDs.'
     )
 
 
-class RecommendBody(ListsBody):
-    """The arguments of `recommend`. It needs `users` or a `history`."""
+class _Options(Body):
+    """The options of any list of items. Each goes to the model under its own name."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["ann"], "k": 3}]})
+    domain: _OneOrFew | None = None
+    columns: Annotated[list[str], _one_or(list[str], str)] | None = Field(
+        default=None, description="By default, all that the service was started with."
+    )
 
+
+class ListsBody(_Options):
+    k: _Length = 10
+    allow: _IdsOrTable | None = None
+    deny: _IdsOrTable | None = None
+    max_per: dict[str, _Length] | None = None
+
+
+class UsersBody(_Options):
     users: _OneOrFew | None = None
+    placement: Placement | None = None
+    basket: _IdsOrTable | None = None
     history: _IdsOrTable | None = None
-    by: Order = "relevance"
-    like: float | None = None
-    exclude_seen: bool = True
+    exclude_seen: bool | None = None
     reasons: bool = False
-    explain: bool = False
-
-    @model_validator(mode="after")
-    def _name_someone(self) -> Self:
-        """In Python a call with neither would list for every user."""
-        if not (self.users or self.history):
-            raise PydanticCustomError("nobody", "Name a user or give a history")
-        return self
 
 
-class SimilarBody(ListsBody):
-    """The arguments of `similar_items`."""
+class ItemsBody(Body):
+    """The arguments of `audience`."""
 
     items: _OneOrFew
     item_domain: _Id | None = None
+    k: _Length = 10
+
+
+class RecommendBody(ListsBody, UsersBody):
+    """The arguments of `recommend`. If they name nobody, the list is for a stranger."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["ann"], "k": 3}]})
+
+    by: Order = "relevance"
+    like: float | None = None
+    explain: bool = False
+
+
+class RerankBody(UsersBody):
+    """The arguments of `rerank`. If they name nobody, the order is for a stranger."""
+
+    items: _IdsOrTable
+
+
+class SimilarBody(ListsBody, ItemsBody):
+    """The arguments of `similar_items` and `bought_together`."""
 
 
 class PredictBody(Body):
@@ -139,16 +155,20 @@ class PredictBody(Body):
     pairs: _Table
     kind: Literal["mean", "median"] = "mean"
     history: _Table | None = None
-    unknown: Unknown = "warn"
 
 
 # What the GET of each route takes, and how often.
-_LIST: Final = {"k": "once", "domain": "repeated"}
 _USER: Final = {"user": "once", "history": "repeated", "history_domain": "once"}
+_ITEM: Final = {"item": "required", "item_domain": "once", "k": "once"}
+_LIST: Final = {"domain": "repeated", "columns": "repeated"}
+_PLACE: Final = {"placement": "once", "basket": "repeated"}
 _SWITCHES: Final = {"exclude_seen": "once", "reasons": "once"}
 URL_PARAMETERS: Final = {
-    "recommend": _USER | _LIST | {"deny": "repeated", "columns": "repeated"} | _SWITCHES,
-    "similar": {"item": "required", "item_domain": "once", "columns": "repeated"} | _LIST,
+    "recommend": _USER | _PLACE | {"k": "once", "deny": "repeated"} | _LIST | _SWITCHES,
+    "rerank": {"item": "repeated"} | _USER | _PLACE | _LIST | _SWITCHES,
+    "similar": _ITEM | _LIST,
+    "bought-together": _ITEM | _LIST,
+    "audience": _ITEM,
     "predict": {"user": "required", "item": "required", "domain": "once"},
     "history": _USER | {"k": "once", "domain": "repeated"},  # it makes no list, so takes no filter
 }

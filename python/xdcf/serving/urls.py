@@ -39,10 +39,8 @@ def body_of_url(route: str, pairs: list[tuple[str, str]]) -> dict[str, Any]:
 
     if route == "predict":
         return {"pairs": [values]}
-    if route == "similar":
-        return {"items": values.pop("item")} | values
-    user, domain = values.pop("user", None), values.pop("history_domain", None)
+    domain = values.pop("history_domain", None)
     if domain and "history" in values:
         values["history"] = [{"item": item, "domain": domain} for item in values["history"]]
-        user = user or "visitor"
-    return values | {"users": user}
+        values.setdefault("user", "visitor")
+    return {f"{name}s" if name in ("user", "item") else name: x for name, x in values.items()}

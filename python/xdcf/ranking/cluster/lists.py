@@ -51,7 +51,7 @@ def write_lists(
     with _draft_of(folder) as draft:
         if history is not None:
             # The options are checked here, and their files read, which the workers may not see.
-            given = [name for name in ("allow", "deny") if options.get(name) is not None]
+            given = [x for x in ("allow", "deny", "basket") if options.get(x) is not None]
             options = options | {name: read_id_table(options[name], "item") for name in given}
             model.query([], **options).report()
             sources = as_sources(history, guests=model.index.guests or None)
