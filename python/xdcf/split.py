@@ -1,7 +1,8 @@
 """Ways to hold ratings or events out for testing: ``train, test = xdcf.split.random(ratings)``.
 
 A split is the same for any order of the rows, except that events of one time keep their order.
-A random split keeps all the events of one user and item together. Guests are never tested.
+A random split keeps all the events of one user and item together, and one by time a named order.
+Of guests' rows, only whole orders are ever tested.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,9 +15,10 @@ import pandas as pd
 
 from xdcf.arrays import Array, Doubles, Mask, Offsets, lookup, starts_of
 from xdcf.constraints import Constraint
-from xdcf.data.clock import UNDATED
+from xdcf.data.clock import LEAST_DATE, UNDATED
 from xdcf.data.cut import Cut, Method
 from xdcf.data.events import Events, Ratings
+from xdcf.data.histories import Histories
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.log.event_log import clock_of
 from xdcf.data.matching import pair_keys
@@ -24,6 +26,7 @@ from xdcf.data.reading.api import read_ratings_or_events
 from xdcf.data.roles import WANTED, Roles, kinds_named, target_option
 from xdcf.errors import DataError, SettingError
 from xdcf.messages import ColumnOption
+from xdcf.ranking.visits import visit_numbers
 
 __all__ = [
     "Split",
@@ -32,6 +35,7 @@ __all__ = [
     "kfold",
     "last",
     "last_event",
+    "last_order",
     "new_items",
     "new_users",
     "random",
@@ -39,6 +43,9 @@ __all__ = [
 
 Target: TypeAlias = str | Sequence[str] | None
 _SEEDS: Final = Constraint(int, high=2**63 - 1)
+# The longest pause within a test visit, in seconds; and one that makes each event a visit.
+VISIT_GAP: Final = 1800.0
+NO_GAP: Final = -1.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,30 +77,38 @@ class Split:
         return f"<Split: {sizes} {self.ratings.unit}>"
 
 
-def random(ratings: Any, share: float = 0.2, *, domain: str | None = None, seed: int = 0) -> Split:
+def random(
+    ratings: Any,
+    share: float = 0.2,
+    *,
+    domain: str | None = None,
+    orders: bool = False,
+    seed: int = 0,
+) -> Split:
     """Test on a share of the pairs of a user and an item, drawn at random.
 
     Args:
         ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
         share: The share of the pairs to test on.
         domain: Draw the test rows from this domain alone.
+        orders: Draw whole orders in place of pairs, as is always done where there are no users.
         seed: Fixes the draw.
     """
-    data, rows = _eligible(ratings, domain)
-    order = shuffled_places(data, rows, seed)
+    data, rows, order = _shuffled(ratings, domain, orders, seed)
     return holding(data, rows[order < _portion(share, order.max() + 1, data.unit)])
 
 
-def kfold(ratings: Any, folds: int = 5, *, domain: str | None = None, seed: int = 0) -> list[Split]:
+def kfold(
+    ratings: Any, folds: int = 5, *, domain: str | None = None, orders: bool = False, seed: int = 0
+) -> list[Split]:
     """Splits that between them test on every row once.
 
     Args:
-        ratings, domain, seed: As in ``random``.
+        ratings, domain, orders, seed: As in ``random``.
         folds: The number of splits.
     """
     Constraint(int, 2, 1000).check("folds", folds)
-    data, rows = _eligible(ratings, domain)
-    order = shuffled_places(data, rows, seed)
+    data, rows, order = _shuffled(ratings, domain, orders, seed)
     if order.max() + 1 < folds:
         raise DataError(f"Too few {data.unit} for {folds} folds: there are {order.max() + 1}.")
     return [holding(data, rows[order % folds == fold]) for fold in range(folds)]
@@ -127,36 +142,43 @@ def last(
             f"Too few {data.unit}: no user has more than {count.max()}, so the last "
             f"{share:.0%} of each user's is none. Raise share=, or use last_event or at_time."
         )
-    split = holding(data, rows[held], "last", times=times[rows[held]])
     if are_ratings:
-        return split
-    return _without_later_rows(split, _places_by_user(data.user, times)[0])
+        return holding(data, rows[held], "last", times=times[rows[held]])
+    return _ending(data, rows, NO_GAP, rows[held])
 
 
 def last_event(ratings: Any, *, domain: str | None = None, target: Target = None) -> Split:
     """Test on each user's last row, if they have an earlier one: the papers' leave-one-out.
 
-    Rows of one time keep their order. What a user did after their test row is in neither part.
+    Rows of one time keep their order, and a named order counts as one row. What a user did after
+    their test row is in neither part.
 
     Args:
         ratings: As in ``random``.
         domain: Test on each user's last row in this domain.
         target: Test on each user's last event of this kind.
     """
+    return _ending(*_eligible(ratings, domain, target or ()), NO_GAP)
+
+
+def last_order(ratings: Any, *, domain: str | None = None, target: Target = None) -> Split:
+    """Test on each user's last order, whole, if they have an earlier row.
+
+    Without a column of orders it is their last visit, which a pause of over half an hour ends.
+
+    Args:
+        ratings, domain, target: As in ``last_event``.
+    """
     data, rows = _eligible(ratings, domain, target or ())
-    times = _times(data)
-    in_history = _places_by_user(data.user, times)[0]
-    place, count = _places_by_user(data.user[rows], in_history[rows])
-    held = rows[(place == count - 1) & (in_history[rows] > 0)]
-    if not len(held):
-        raise DataError(f"Too few {data.unit}: no user has a row before the one to test.")
-    return _without_later_rows(holding(data, held, "last", times=times[held]), in_history)
+    if len(named := rows[data.in_order[rows]]):
+        return _ending(data, named, NO_GAP)
+    return _ending(data, rows, VISIT_GAP if has_dates(data) else 0)
 
 
 def at_time(
     ratings: Any, cut: Any = None, *, share: float = 0.2, domain: str | None = None
 ) -> Split:
-    """Train on what came before one moment, and test on the rest.
+    """Train on what came before one moment, and test on the rest, guests' orders included.
 
     Args:
         ratings: As in ``random``.
@@ -164,14 +186,17 @@ def at_time(
         share: Without ``cut``, about this share of the rows is left to test on.
         domain: Test in this domain alone. The others' later rows are in neither part.
     """
-    data, rows = _eligible(ratings, domain)
+    data, rows = _eligible(ratings, domain, orders=True)
     times = _times(data)
+    if data.order is not None:  # an order is as late as its last line
+        times = pd.Series(times).groupby(order_numbers(data, times)).transform("max").to_numpy()
     if cut is None:
-        ordered = np.sort(times[rows])
+        of_users = rows[data.user[rows] >= 0]
+        ordered = np.sort(times[of_users if len(of_users) else rows])
         later = ordered[ordered > ordered[0]]
         if not len(later):
             raise DataError(f"These {data.unit} all have one timestamp, so time cannot split them.")
-        seconds = max(ordered[-_portion(share, len(rows), data.unit)], later[0])
+        seconds = max(ordered[-_portion(share, len(ordered), data.unit)], later[0])
     else:
         seconds = _seconds(cut)
     before = times < seconds
@@ -254,6 +279,38 @@ def shuffled_histories(data: Events, rows: Offsets, seed: int) -> tuple[Offsets,
     return place[pair], count[pair]
 
 
+def has_dates(data: Events) -> bool:
+    """Whether the times are seconds, and not counters such as the places in a session."""
+    return data.timestamp is not None and bool((data.timestamp > LEAST_DATE).any())
+
+
+def order_numbers(data: Events, times: Doubles, gap: float = NO_GAP, named: bool = True) -> Offsets:
+    """Each row's ``named`` order or else its visit, numbered by user and then by first line."""
+    rows, starts = np.lexsort((times, data.user)), starts_of(np.bincount(data.user + 1))
+    events = Histories(starts, data.item[rows], data.domain[rows], times[rows].clip(UNDATED))
+    numbers = np.empty(len(data), np.int64)
+    numbers[rows] = visit_numbers(events, gap)
+    if named and data.order is not None:
+        # Shops that share no users may number their guests' orders alike.
+        owner = np.where(data.index.users.shared | (data.user >= 0), data.user, ~data.domain)
+        keys = np.where(data.in_order, owner.astype(np.int64) << 32 | data.order.codes, numbers)
+        numbers[rows] = pd.factorize((2 * keys + data.in_order)[rows])[0]
+    return numbers
+
+
+def _shuffled(ratings: Any, domain: Any, orders: bool, seed: int) -> tuple[Events, Array, Array]:
+    """As ``_eligible``, and the ``shuffled_places`` of the pairs or of the whole orders."""
+    Constraint(bool).check("orders", orders)
+    data = read_ratings_or_events(ratings)
+    orders = orders or not len(data.index.users)
+    _, rows = _eligible(data, domain, orders=orders)
+    if not orders:
+        return data, rows, shuffled_places(data, rows, seed)
+    if data.order is None or not len(rows := rows[data.in_order[rows]]):
+        raise DataError("There are no orders. Name their column with ", ColumnOption("order"), ".")
+    return data, rows, shuffled_places(replace(data, item=data.order.hashes()), rows, seed)
+
+
 def _of_kind(data: Events, target: Target) -> Mask:
     """The events of the kind ``target``, or of several; by default all that show interest."""
     names = [target] if isinstance(target, str) else target or []
@@ -273,12 +330,21 @@ def _places_by_user(user: Array, *keys: Array) -> tuple[Offsets, Offsets]:
     return place, counts[user]
 
 
-def _without_later_rows(split: Split, place: Offsets) -> Split:
-    """End each user's training rows where their test begins. ``place`` is each row's in time."""
-    data = split.ratings
+def _ending(data: Events, rows: Offsets, gap: float, held: Offsets | None = None) -> Split:
+    """Test on those of ``rows`` in the orders of the ``held`` ones, or in each user's last order.
+
+    A user's first order is never tested, and their training rows end where their test begins.
+    """
+    times = _times(data)
+    place = pd.Series(order_numbers(data, times, gap))
+    tested = place[rows].groupby(data.user[rows]).max() if held is None else place[held]
+    held = rows[place[rows].isin(tested[~tested.isin(place.groupby(data.user).min())])]
+    if not len(held):
+        raise DataError(f"Too few {data.unit}: no user has a row before those to test.")
     ends = np.full(len(data.index.users), len(data))
-    np.minimum.at(ends, data.user[split.in_test], place[split.in_test])
-    return replace(split, in_train=place < lookup(ends, data.user, len(data)))
+    np.minimum.at(ends, data.user[held], place[held].to_numpy())
+    in_train = place.to_numpy() < lookup(ends, data.user, len(data))
+    return replace(holding(data, held, "last", times=times[held]), in_train=in_train)
 
 
 def _cold_start(ratings: Any, role: str, domain: str | None, share: float, seed: int) -> Split:
@@ -300,10 +366,13 @@ def _cold_start(ratings: Any, role: str, domain: str | None, share: float, seed:
     return replace(holding(data, rows[new[rows]], method, domain=code), in_train=~new)
 
 
-def _eligible(ratings: Any, domain: str | None, target: Target = None) -> tuple[Events, Offsets]:
+def _eligible(
+    ratings: Any, domain: str | None, target: Target = None, orders: bool = False
+) -> tuple[Events, Offsets]:
     """The data, and the rows that may be tested on: with a ``target``, those ``_of_kind``."""
     data = read_ratings_or_events(ratings)
-    eligible = (data.user >= 0) & (target is None or _of_kind(data, target))
+    eligible = (data.user >= 0) | (orders and data.in_order)  # guests count only by their orders
+    eligible &= target is None or _of_kind(data, target)
     if domain is not None:
         eligible &= data.domain == data.index.domain_code(domain)
     if not eligible.any():

@@ -36,6 +36,20 @@ def test_nothing_after_a_users_last_purchase_trains():
         xdcf.split.last_event(VISITS, target="order")
 
 
+def test_splits_by_time_keep_an_order_whole():
+    times = START + np.array([0, 1, 60, 61, DAY, DAY + 1, 0, 1])
+    lines = pd.DataFrame({"user": [*"aaaaaabb"], "item": [*"stuvwxyz"], "timestamp": times})
+    named, split = lines.assign(order=[1, 1, 2, 2, 2, 2, 3, 3]), xdcf.split
+    for made in (
+        split.last_order(named),
+        split.last_event(named),
+        split.last(named, 0.4),
+        split.at_time(named, START + DAY),
+    ):
+        assert ["".join(part.to_pandas().item) for part in made] == ["styz", "uvwx"]
+    assert pairs(split.last_order(lines).test) == {("a", "w"), ("a", "x")}
+
+
 def test_an_undated_event_is_older_than_all():
     visits = VISITS.assign(timestamp=VISITS.timestamp.where(VISITS.item != "w"))
     assert pairs(xdcf.split.at_time(visits, 2).test) == {("ann", "y"), ("ann", "x"), ("bob", "x")}

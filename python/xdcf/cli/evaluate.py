@@ -1,6 +1,7 @@
 """The commands that measure: evaluate, transfer, compare and reproduce."""
 
 from pathlib import Path
+from typing import Final
 
 import xdcf
 from xdcf.cli import options
@@ -11,8 +12,13 @@ from xdcf.cli.model_options import ModelOptions, SettingOptions, model_of
 from xdcf.cli.output import Output, OutputWithPage
 from xdcf.messages import Message, joined
 
+_PLACEMENT: Final = flag(
+    "NAME", "Where the list is shown: home, next, again or visit.  [or cart, or audience]"
+)
+
 
 class EvaluateOptions(options.ScoringOptions):
+    placement: str | None = _PLACEMENT
     k: list[int] | None = options.K
     by: str | None = options.BY
     like: float | None = options.LIKE
@@ -67,8 +73,11 @@ def transfer(
 
 
 class CompareOptions(options.ScoringOptions):
+    placement: str | None = _PLACEMENT
     metrics: list[str] | None = options.METRIC
-    split: str | None = flag("NAME", "kfold, random, last, at_time, given, new_users or new_items.")
+    split: str | None = flag(
+        "NAME", "kfold, random, last, last_order, at_time, given, new_users or new_items."
+    )
     folds: int | None = options.FOLDS
     repeats: int = flag("N", "Runs of each fold, with other seeds.", default=1)
     trials: int | None = options.TRIALS
@@ -92,12 +101,14 @@ def compare(
     \b
     Examples:
       xdcf compare orders.csv --include-seen --html models.html
+      xdcf compare orders.csv --placement cart
       xdcf compare ratings.csv -m BayesCF -m MF:factors=16 --metric ndcg --split last
     """
     output.check(data, test)
     chosen = {name: model_of(name, seed=settings.seed) for name in models or []}
     events = data.read(*chosen.values())
-    chosen = chosen or {name: model_of(name, seed=settings.seed) for name in _usual_models(events)}
+    usual = ["Ranker"] if experiment.placement else _usual_models(events)
+    chosen = chosen or {name: model_of(name, seed=settings.seed) for name in usual}
     for name, value in given(source=data.read_source(), **settings.of_ranker).items():
         takers = [model for model in chosen.values() if name in model.get_params()]
         for model in takers or chosen.values():  # with no taker, the first says that it is none

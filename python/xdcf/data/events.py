@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask
 from xdcf.data.cut import Cut
 from xdcf.data.description import Description, description_of
 from xdcf.data.ids import Entities, IdColumn
@@ -95,6 +95,11 @@ class Events:
     def returns(self) -> int:
         """How many rows are returns, which have a negative quantity."""
         return 0 if self.quantity is None else int(np.count_nonzero(self.quantity < 0))
+
+    @property
+    def in_order(self) -> Mask:
+        """Which rows name an order."""
+        return np.zeros(len(self), bool) if self.order is None else ~self.order.is_guest()
 
     @cached_property
     def repeat_share(self) -> float:

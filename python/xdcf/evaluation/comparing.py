@@ -9,8 +9,9 @@ import pandas as pd
 from xdcf.constraints import Constraint
 from xdcf.data.events import Ratings
 from xdcf.data.reading.api import read_ratings_or_events, read_table
-from xdcf.errors import warn
+from xdcf.errors import SettingError, warn
 from xdcf.evaluation import splitting
+from xdcf.evaluation.cases import PROTOCOLS
 from xdcf.evaluation.comparison import Comparison, comparison_of
 from xdcf.evaluation.harness import Harness, Outcome
 from xdcf.evaluation.leaks import BUYING_AGAIN, hide_test_rows
@@ -21,7 +22,7 @@ from xdcf.evaluation.scoring import Scoring
 from xdcf.evaluation.side_data import cut_side, read_side
 from xdcf.evaluation.splitting import Splitter, are_dated_events, holds_ratings, splits_by
 from xdcf.evaluation.tuning import best_settings
-from xdcf.messages import Message, listed
+from xdcf.messages import Message, Option, listed
 from xdcf.models.classical.popular import Popular
 from xdcf.ranking.query import Order
 from xdcf.runtime import progress
@@ -31,6 +32,7 @@ def compare(
     models: Any,
     ratings: Any,
     *,
+    placement: str | None = None,
     test: Any = None,
     split: Splitter | None = None,
     folds: int = 5,
@@ -39,7 +41,7 @@ def compare(
     metrics: str | Sequence[str] | None = None,
     k: int | Sequence[int] = 10,
     by: Order = "relevance",
-    exclude_seen: bool = True,
+    exclude_seen: bool | None = None,
     negatives: int | None = None,
     baselines: bool | None = None,
     interactions: Any = None,
@@ -56,6 +58,7 @@ def compare(
         models: A list, or a dict by name, of xdcf's models or of your own: any object with
             ``fit``, and ``predict`` or ``recommend``, over DataFrames.
         ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
+        placement: As in ``evaluate``. It also picks the default split and the baselines.
         test: A test set, in place of ``split``.
         split: The name of a function of ``xdcf.split``, or a function of (ratings, seed) that
             calls one. By default ``"at_time"`` for dated events, and otherwise ``"kfold"``.
@@ -66,14 +69,13 @@ def compare(
             default RMSE and MAE on ratings that every model predicts, and else NDCG and recall.
         k: The length of a list, or several.
         by: How lists are ordered, as in ``recommend``.
-        exclude_seen: With False, lists may hold what the user has, and buying again counts.
-        negatives: Rank each relevant item against so many random others, as in ``evaluate``.
-        baselines: Add recent best sellers and the user's own history. By default they join dated
-            events, unless ``split`` or ``test`` is given.
+        exclude_seen, negatives: As in ``evaluate``.
+        baselines: Add recent best sellers and plain counting. By default they join a placement,
+            and dated events unless ``split`` or ``test`` is given.
         interactions: As in ``fit``. Each fit loses those that its split's cut rules out.
         item_features, user_features: As in ``fit``.
         trials: Tune each xdcf model with this many trials, inside each training set.
-        seed: Fixes the splits, the tuning and the intervals.
+        seed: Fixes the splits, the cases, the tuning and the intervals.
         jobs: How many fits run at once. By default one for each usable core.
         client: A Dask client, whose cluster then runs the fits.
     """
@@ -84,15 +86,17 @@ def compare(
     given, data = named(models), read_ratings_or_events(ratings)
     if metrics is None:
         rates = holds_ratings(data, domain) and all(m.abilities.predicts for m in given.values())
-        metrics = ("rmse", "mae") if rates else ("ndcg", "recall")
-    options = {"by": by, "exclude_seen": exclude_seen, "negatives": negatives}
+        metrics = ("rmse", "mae") if rates and not placement else ("ndcg", "recall")
+    options: dict[str, Any] = {"by": by, "exclude_seen": exclude_seen, "negatives": negatives}
+    options |= {"placement": placement, "seed": seed}
     scoring, compared = Scoring.of(given.values(), data, metrics, domain, k, **options), given
     on_future = not scoring.of_ratings and are_dated_events(data, domain)
-    if baselines or (baselines is None and on_future and split is None and test is None):
-        compared = with_baselines(given, data)
+    is_usual = placement or (on_future and split is None and test is None)
+    if baselines or (baselines is None and is_usual):
+        compared = with_baselines(given, data, placement)
         scoring = Scoring.of(compared.values(), data, metrics, domain, k, **options)
     if split is None:
-        split = "at_time" if on_future else "kfold"
+        split = splitting.usual_split(data, placement, on_future)
 
     if test is None:
         made = [splits_by(split, data, scoring, seed + at, folds) for at in range(repeats)]
@@ -107,6 +111,9 @@ def compare(
     runs = [Harness(each, scoring, side, test is not None) for repeat in made for each in repeat]
     if warning := runs[0].rated[1]:
         warn(warning)
+    notes, cut = _notes(runs[0]) if scoring.of_lists else (), made[0][0].cut
+    if placement in ("next", "visit") and test is None and cut and cut.method == "random":
+        raise SettingError(Option("placement", placement), " needs a split by time, or by user.")
 
     validation = split if isinstance(split, str) and split != "kfold" else "random"
     tuned = [name for name, model in given.items() if trials and not isinstance(model, OwnModel)]
@@ -129,7 +136,7 @@ def compare(
     if scoring.of_lists:
         rankers = {name: _ranker_of(model, by) for name, model in compared.items()}
         found.table.insert(1, "ranker", found.table["model"].map(rankers))
-        found = replace(found, notes=_notes(runs[0]))
+        found = replace(found, notes=notes)
         if not found.table[scoring.of_lists[0]].count():
             warn("The list metrics are NaN. ", found.notes[-1])
     return replace(found, runs=found.runs.join(pd.DataFrame(details)))
@@ -156,6 +163,9 @@ def _notes(harness: Harness) -> tuple[str, ...]:
     scoring, (kept, why_none), notes = harness.scoring, harness.relevant, []
     if moment := splitting.moment_of(harness.split):
         notes.append(f"Each model was fitted on the rows before {moment}, and tested on the rest.")
+    if scoring.placement in PROTOCOLS:
+        count = len(pd.unique(harness.cases.owner[harness.cases.wanted]))
+        notes.append(f"Each of {count:,} lists should hold {PROTOCOLS[scoring.placement]}.")
     if scoring.targets:
         notes.append(f"Only events of the kind {listed(scoring.targets)} are relevant.")
     if scoring.negatives:
@@ -163,7 +173,7 @@ def _notes(harness: Harness) -> tuple[str, ...]:
     every = scoring.relevant(harness.split.ratings, harness.split.in_test).sum()
     if not every:
         notes.append(why_none)
-    elif seen := every - kept.sum():
+    elif (seen := every - kept.sum()) and scoring.placement != "audience":
         which = f"{seen:,} of the {every:,} relevant test rows are not counted, since "
         repeats = Message(which, "the user had the item already.", BUYING_AGAIN)
         notes.append(repeats if scoring.exclude_seen else f"{which}they are training rows too.")

@@ -11,14 +11,14 @@ from xdcf.arrays import owners
 from xdcf.data.clock import UNDATED
 from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
-from xdcf.data.index import Pairs
+from xdcf.data.index import Pairs, Role
 from xdcf.data.matching import among
 from xdcf.data.reading.api import read_table
 from xdcf.data.table import Table, take_columns
 from xdcf.data.unknown import Unknown, report_unknown
 from xdcf.errors import DataError, UnsupportedError, warn
 from xdcf.evaluation.harness import Harness, Outcome
-from xdcf.evaluation.leaks import rated_in_training
+from xdcf.evaluation.leaks import known_orders, rated_in_training
 from xdcf.evaluation.metrics import LIST_METRICS, RATING_METRICS, calibration, probability_scores
 from xdcf.evaluation.scoring import Scoring, has_rating, lengths_of
 from xdcf.evaluation.splitting import ready_made
@@ -35,10 +35,11 @@ def evaluate(
     test: Any,
     *,
     k: int | Sequence[int] | None = 10,
+    placement: str | None = None,
     domain: str | None = None,
     by: Order = "relevance",
     like: float | None = None,
-    exclude_seen: bool = True,
+    exclude_seen: bool | None = None,
     negatives: int | None = None,
     unknown: Unknown = "ignore",
 ) -> "pd.Series[float]":
@@ -54,12 +55,14 @@ def evaluate(
         test: Ratings or events, or anything that ``read_events`` takes. A list should hold the
             user's likes, and their events with no rating; of the model's ``target`` kind, if any.
         k: The length of a list, or several. None skips the lists.
+        placement: One of ``recommend``'s, ``"cart"`` or ``"audience"``. The test rows become cases
+            as that placement meets them, which ``docs/evaluation.md`` describes.
         domain: Lists hold this domain's items, and rows that name no domain are in it. By default
             it is the test rows' domain, if they have only one.
         by: How lists are ordered, as in ``recommend``.
         like: The lowest rating that is a like. By default, any above the middle of the scale.
         exclude_seen: Lists leave out what the user has, and are not expected to hold it. With
-            False, buying again counts.
+            False, buying again counts. By default true, but for ``"again"`` and ``"cart"``.
         negatives: Rank each relevant item against so many random items of its domain, and not
             against all. The figure is the exact expectation of that, averaged over relevant items.
         unknown: ``"warn"`` counts the IDs that the model lacks, and ``"raise"`` refuses them.
@@ -68,8 +71,7 @@ def evaluate(
     if k is None:
         _require_ratings(model, split)
     rates = model.abilities.predicts and has_rating(split.ratings)[split.in_test].any()
-    options = {"by": by, "like": like, "exclude_seen": exclude_seen, "negatives": negatives}
-    outcome = _measure(model, split, RATING_METRICS if rates else (), k, domain, **options)
+    outcome = _measure(model, split, RATING_METRICS if rates else (), locals())
     values = outcome.values()
     metrics = {name: values.pop(name) for name in RATING_METRICS if rates}
     if outcome.bins is not None:
@@ -84,27 +86,31 @@ def score_lists(
     test: Any,
     *,
     k: int | Sequence[int] = 10,
+    placement: str | None = None,
     domain: str | None = None,
     by: Order = "relevance",
     like: float | None = None,
-    exclude_seen: bool = True,
+    exclude_seen: bool | None = None,
     negatives: int | None = None,
 ) -> pd.DataFrame:
     """The list metrics of each test user with a relevant item, known to the model or not.
 
+    A guest's cart has no ``user``, and audiences have an ``item`` in its place.
+
     Args:
         model: A fitted model.
         k: The length of a list. With several, the columns are named as in ``ndcg@10``.
-        test, domain, by, like, exclude_seen: As in ``evaluate``.
+        test, placement, domain, by, like, exclude_seen: As in ``evaluate``.
         negatives: As in ``evaluate``. A user's figure is the mean over their relevant items.
     """
     _, _, split = _read(model, test, domain)
-    options = {"by": by, "like": like, "exclude_seen": exclude_seen, "negatives": negatives}
-    sums = _measure(model, split, (), k, domain, **options).sums.groupby("user").sum()
+    sums = _measure(model, split, (), locals()).sums.groupby("user").sum()
     scores = sums.filter(like="@").div(sums["count"], axis=0).reset_index(drop=True)
     if np.ndim(k) == 0:
         scores.columns = scores.columns.str.removesuffix(f"@{k}")
-    scores.insert(0, "user", split.ratings.index.users.values(sums.index.to_numpy()))
+    owner = sums.index.to_numpy().clip(-1)
+    role: Role = "item" if placement == "audience" else "user"
+    scores.insert(0, role, split.ratings.index.entities(role).values(owner))
     return scores
 
 
@@ -168,18 +174,21 @@ def _training_events(model: Recommender[Any], tested: Pairs) -> Events:
     return Events(model.index, *pairs, kinds=model.event_log.kinds, **columns)
 
 
-def _measure(
-    model: Any, split: Split, of_ratings: tuple[str, ...], k: Any, domain: Any, **options: Any
-) -> Outcome:
+def _measure(model: Any, split: Split, of_ratings: tuple[str, ...], arguments: Any) -> Outcome:
     """These metrics and every metric of lists, with one warning for all that is left out."""
-    scoring = Scoring(of_ratings)
-    if k is not None:
+    k, placement = arguments["k"], arguments["placement"]
+    options = {x: arguments[x] for x in ("placement", "by", "like", "exclude_seen", "negatives")}
+    if k is None:
+        scoring = Scoring(of_ratings, placement=placement)
+    else:
         lengths, roles = lengths_of(k), model.event_log.roles
         of_lists = [f"{name}@{length}" for length in lengths for name in LIST_METRICS]
-        scoring = Scoring((*of_ratings, *of_lists), domain, lengths, roles, **options)
+        scoring = Scoring((*of_ratings, *of_lists), arguments["domain"], lengths, roles, **options)
     harness = Harness(split, scoring, ready_made=True)
     outcome = harness.measure(model)
     notes = [harness.rated[1] if of_ratings else "", "" if k is None else harness.relevant[1]]
+    if placement == "cart":
+        notes.append(known_orders(model.event_log.guests, model.index, split))
     if any(notes):
         warn(joined(" ", filter(None, notes)))
     return outcome

@@ -15,6 +15,7 @@ from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.matching import pair_keys
 from xdcf.data.roles import SEEN
+from xdcf.evaluation.cases import Cases, cases_of
 from xdcf.evaluation.leaks import hide_test_rows, unseen_ratings, unseen_relevant
 from xdcf.evaluation.list_scoring import list_sums
 from xdcf.evaluation.metrics import mean_of, probability_scores
@@ -127,14 +128,18 @@ class Harness:
         return unseen_relevant(self.split, relevant, scoring, also_seen)
 
     @cached_property
+    def cases(self) -> Cases:
+        return cases_of(self.split, self.scoring, self.relevant[0])
+
+    @cached_property
     def known_counts(self) -> Array:
-        """How many items each user has in training, in the domain that is scored."""
+        """Each user's training items in the scored domain; for audiences, each item's users."""
         data = self.split.ratings
         rows = self.split.in_train & in_domain(data, self.scoring.domain) & (data.user >= 0)
-        users = data.user[rows]
+        users = (data.item if self.scoring.placement == "audience" else data.user)[rows]
         if data.unit == "events":
             users = users[~pd.Series(pair_keys(data.pairs.take(rows))).duplicated()]
-        return np.bincount(users, minlength=len(data.index.users))
+        return np.bincount(users, minlength=max(len(data.index.users), len(data.index.items)))
 
     def _rating_sums(self, model: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         data, rows, bins = self.split.ratings, self.rated[0], None
@@ -161,7 +166,7 @@ class Harness:
         # Lists keep to the test rows' domain, if they have only one.
         tested = pd.unique(data.domain[self.split.in_test & in_domain(data, scoring.domain)])
         domain = int(tested[0]) if len(tested) == 1 else NO_DOMAIN
-        sums, coverage = list_sums(model, data, self.relevant[0], domain, scoring)
+        sums, coverage = list_sums(model, data, self.cases, domain, scoring)
         if scoring.domain is None and not scoring.negatives:
             sums["domain"] = NO_DOMAIN
         plain = {x: sums[f"{x}@{scoring.lengths[0]}"] for x in scoring.of_lists if "@" not in x}

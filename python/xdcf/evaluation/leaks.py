@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Mask
 from xdcf.data.events import Events
+from xdcf.data.histories import Histories
 from xdcf.data.index import Index, Pairs
 from xdcf.data.matching import among, among_at, pair_keys
 from xdcf.data.roles import SEEN
@@ -83,6 +84,17 @@ def unseen_relevant(
         return kept, ""
     may_repeat = scoring.exclude_seen and not has_rating(data)[has].all()
     return kept, Message(warning, BUYING_AGAIN if may_repeat else "")
+
+
+def known_orders(guests: Histories | None, index: Index, split: Split) -> str:
+    """A warning if a model with these ``guests`` was fitted on most of the guests' test orders."""
+    test = split.ratings.to_table().take(split.in_test & (split.ratings.user < 0))
+    if guests is None or guests.order is None or test.order is None:
+        return ""
+    lines = index.find(test)._replace(user=test.order.hashes())
+    known = among(lines, Pairs(guests.order, guests.item, guests.domain))[lines.user > 0]
+    is_most = 2 * known.sum() > len(known)  # unrelated files may number their orders alike
+    return "The model was fitted on most of these guests' orders, which flatter it." * bool(is_most)
 
 
 def hide_test_rows(model: Model[Any], split: Split) -> None:

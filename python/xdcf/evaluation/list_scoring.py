@@ -1,6 +1,6 @@
 """Scoring the lists of any model, by where they rank the relevant test rows."""
 
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from xdcf.arrays import Array, Codes, Doubles, Mask, lookup, owners
 from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
-from xdcf.data.matching import pair_keys
+from xdcf.data.sparse import Sparse
+from xdcf.evaluation.cases import Cases
 from xdcf.evaluation.metrics import LIST_METRICS, list_metrics, sampled_depth, sampled_metrics
 from xdcf.evaluation.models_compared import Compared
 from xdcf.evaluation.scoring import Scoring
@@ -21,38 +22,44 @@ _BLOCK_ENTRIES: Final = 1 << 21
 
 
 def list_sums(
-    model: Compared, data: Events, relevant: Mask, domain: int, scoring: Scoring
+    model: Compared, data: Events, cases: Cases, domain: int, scoring: Scoring
 ) -> tuple[pd.DataFrame, dict[int, float]]:
-    """Score a model's lists of one domain, or of all, against the ``relevant`` rows of ``data``.
+    """Score a model's lists of one domain, or of all, against the wanted rows of ``data``.
 
-    Gives ``user`` and ``domain`` in the codes of ``data``, and each ``metric@k`` summed over
-    ``count``: the user's one list, or with sampled negatives each relevant item. Also gives the
+    Gives the owner as ``user``, ``domain`` in the codes of ``data``, and each ``metric@k`` summed
+    over ``count``: the one list, or with sampled negatives each relevant item. Also gives the
     coverage at each length, which samples do not have.
     """
     lengths, negatives, keys = scoring.lengths, scoring.negatives, ["user", "domain", "count"]
     columns = keys + [f"{name}@{k}" for k in lengths for name in LIST_METRICS]
-    if not relevant.any():
+    if not (relevant := cases.wanted).any():
         nobody = pd.DataFrame(columns=keys, dtype=int).reindex(columns=columns)
         return nobody, {} if negatives else dict.fromkeys(lengths, np.nan)
     if negatives and domain == NO_DOMAIN:  # an item competes within its own domain
-        parts = [
-            list_sums(model, data, relevant & (data.domain == code), code, scoring)[0]
-            for code in np.unique(data.domain[relevant]).tolist()
-        ]
+        codes = np.unique(data.domain[relevant]).tolist()
+        each = {code: cases._replace(wanted=relevant & (data.domain == code)) for code in codes}
+        parts = [list_sums(model, data, some, code, scoring)[0] for code, some in each.items()]
         return pd.concat(parts, ignore_index=True), {}
 
-    rows = np.flatnonzero(relevant)
-    _, distinct = np.unique(pair_keys(data.pairs.take(rows)), return_index=True)
-    rows = rows[distinct]  # one for each user and item, sorted by user
-    users, first, owner = np.unique(data.user[rows], return_index=True, return_inverse=True)
+    rows, of_users = np.flatnonzero(relevant), scoring.placement == "audience"
+    users, owner = np.unique(cases.owner[rows], return_inverse=True)
+    entries = owner << 32 | (data.user if of_users else data.item)[rows]
+    distinct = np.unique(entries, return_index=True)[1]
+    rows, owner = rows[distinct], owner[distinct]  # one for each entry, sorted by list
     known, counts = model.index.find(data.to_table().take(rows)), np.bincount(owner)
     within = () if domain == NO_DOMAIN else (model.index.domain_code(data.domains[domain]),)
     candidates = model.items_of(*within) if within else np.ones(len(model.index.items), bool)
+    if of_users:  # the two swap places
+        known = known._replace(user=known.item, item=known.user)
+        candidates = np.ones(len(model.index.users), bool)
     depth = max(lengths)
     if negatives:
         depth = sampled_depth(candidates.sum(), negatives, depth) + counts.max()
         depth = int(min(depth, len(candidates), LENGTHS.high))
-    query = scoring.query(known.user[first], depth, within)
+    query = scoring.query(known.user[counts.cumsum() - counts], depth, within)
+    if cases.given.any():
+        places = users.searchsorted(cases.owner[cases.given]).astype(np.int32)
+        query = _under_way(model, query, data.take(cases.given), places)
     rank, best_rank = _ranks(model, query, owner, known.item)
     rank = rank[np.lexsort((rank, owner))]
 
@@ -67,9 +74,21 @@ def list_sums(
     return pd.concat([table, *scores], axis=1).set_axis(columns, axis=1), coverage
 
 
+def _under_way(model: Any, query: Query, given: Events, owner: Codes) -> Query:
+    """With each list's cart, or its visit so far. ``owner`` is the list of each ``given`` row."""
+    user, item, domain = model.index.find(table := given.to_table())
+    if query.placement == "cart":
+        shape = len(query.users), len(model.index.items)
+        return query.changed(baskets=Sparse.of_pairs(owner[item >= 0], item[item >= 0], *shape))
+    history, users = model.query(history=given).history, query.users.copy()
+    users[owner] = history.find(table.user, domain, user)
+    return query.changed(users=users, history=history)
+
+
 def _ranks(model: Compared, query: Query, owner: Array, item: Codes) -> tuple[Doubles, Doubles]:
     """The rank of each item in its owner's list, and every item's best rank in any list."""
-    rank, best_rank = np.full(len(item), np.inf), np.full(len(model.index.items), np.inf)
+    count = len(model.index.users if query.placement == "audience" else model.index.items)
+    rank, best_rank = np.full(len(item), np.inf), np.full(count, np.inf)
     first = 0
     for block in query.chunks(_BLOCK_ENTRIES):
         lists = model.lists(block).items

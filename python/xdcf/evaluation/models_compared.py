@@ -17,6 +17,8 @@ Compared: TypeAlias = Recommender[Any] | OwnModel
 
 # The half-life of recent best sellers, as a share of the data's span: a week in a year.
 _RECENT: Final = 0.02
+# By placement, the name of its plain baseline and the one signal that is its counts.
+_COUNTING: Final = {"cart": ("same order", "together"), "visit": ("what follows", "transitions")}
 
 
 def checked(model: Any) -> Compared:
@@ -71,16 +73,20 @@ def common_settings(models: Collection[Compared]) -> dict[str, Any]:
     return {"target": next(iter(targets), None), "event_roles": next(filter(None, chosen), None)}
 
 
-def with_baselines(models: dict[str, Compared], data: Events) -> dict[str, Compared]:
-    """The models, and two plain methods that are hard to beat on the future."""
+def with_baselines(models: dict[str, Any], data: Events, placement: str | None) -> dict[str, Any]:
+    """The models, and the plain methods that are hard to beat in this placement."""
     span, settings = 0.0, common_settings(models.values())
     if data.timestamp is not None and (clock := clock_of(data)):
         times = clock.read(data.timestamp)
         span = clock.latest - times[times > UNDATED].min()
-    if not span:
+    if not span and not placement:
         raise DataError("Recent best sellers need times, and these rows have none that differ.")
+    popular = xdcf_models.Popular(half_life=float(_RECENT * span) or None, **settings)
+    name, signal = _COUNTING.get(placement or "", ("own history", "history"))
     baselines = {
-        "recent best sellers": xdcf_models.Popular(half_life=float(_RECENT * span), **settings),
-        "own history": xdcf_models.Ranker(signals=["history"], **settings),
+        "recent best sellers" if span else "best sellers": popular,
+        name: xdcf_models.Ranker(signals=[signal], **settings),
     }
+    if placement == "audience":
+        baselines = {"busiest customers": popular}
     return models | {name: model for name, model in baselines.items() if name not in models}

@@ -91,6 +91,8 @@ class OwnModel:
         index, options = self.index, dict[str, Any]()
         if not query.exclude_seen:
             options["exclude_seen"] = False
+        if query.placement:
+            options["placement"] = query.placement
         if query.domains and index.has_domains:
             options["domain"] = index.domains[query.domains[0]]
         users = pd.unique(index.users.values(query.users)).tolist()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Final, Self, get_args
 
 import numpy as np
 
@@ -10,11 +10,15 @@ from xdcf.arrays import Codes, Mask
 from xdcf.constraints import Constraint
 from xdcf.data.events import Events, Ratings
 from xdcf.data.roles import WANTED, Roles
-from xdcf.errors import DataError, UnsupportedError
+from xdcf.errors import DataError, SettingError, UnsupportedError
 from xdcf.evaluation.metrics import LIST_METRICS, RATING_METRICS
 from xdcf.evaluation.models_compared import Compared, common_settings, name_of
 from xdcf.evaluation.own_model import OwnModel
+from xdcf.messages import Option
+from xdcf.ranking.placements import Placement
 from xdcf.ranking.query import LENGTHS, ORDERS, Order, Query
+
+_PLACEMENTS: Final = Constraint(choices=(*get_args(Placement), "cart", "audience"), optional=True)
 
 
 @dataclass(frozen=True)
@@ -27,15 +31,30 @@ class Scoring:
     roles: Roles = field(default_factory=Roles)
     by: Order = "relevance"
     like: float | None = None
-    exclude_seen: bool = True
+    exclude_seen: bool | None = None
     negatives: int | None = None
+    placement: str | None = None
+    seed: int = 0  # of the draws of carts and visits
 
     def __post_init__(self) -> None:
         for length in self.lengths or [None]:  # so that no length at all is refused too
             LENGTHS.check("k", length)
         ORDERS.check("by", self.by)
+        _PLACEMENTS.check("placement", placement := self.placement)
+        if self.exclude_seen is None:
+            object.__setattr__(self, "exclude_seen", placement not in ("again", "cart"))
         Constraint(bool).check("exclude_seen", self.exclude_seen)
         Constraint(int, low=1, optional=True).check("negatives", self.negatives)
+        if placement and not self.of_lists:
+            raise SettingError(Option("placement"), " is for metrics of lists, such as ndcg.")
+        clashes = {
+            "by": placement and self.by == "rating",
+            "negatives": self.negatives and placement not in (None, "home", "next"),
+            "exclude_seen": placement == ("again" if self.exclude_seen else "audience"),
+        }
+        for name in filter(clashes.get, clashes):
+            option = Option(name, getattr(self, name))
+            raise SettingError(Option("placement", placement), " does not go with ", option, ".")
 
     @classmethod
     def of(
@@ -66,8 +85,13 @@ class Scoring:
         first = next(iter(scoring.of_ratings), None)
         if first and not rated.any():
             raise DataError(f"The test rows have no ratings, so there is no {first}. Try ndcg.")
+        if not len(data.index.users) and scoring.placement != "cart":
+            raise DataError("With no users, only ", Option("placement", "cart"), " can be scored.")
         for model in models:
             name = name_of(model)
+            if isinstance(model, OwnModel) and scoring.placement in ("visit", "cart", "audience"):
+                option = Option("placement", scoring.placement)
+                raise UnsupportedError(option, f" needs an xdcf model, and {name} is not one.")
             if first and not model.abilities.predicts:
                 raise UnsupportedError(f"{name} predicts no ratings, so has no {first}. Try ndcg.")
             if "log_loss" in names and isinstance(model, OwnModel):
@@ -95,14 +119,16 @@ class Scoring:
 
     def relevant(self, data: Events, rows: Mask) -> Mask:
         """Those of ``rows`` that a list should hold: of the target kind, and liked if rated."""
-        relevant = rows & (data.user >= 0) & self.having(data, WANTED)
+        has_owner = (data.user >= 0) | (self.placement == "cart" and data.in_order)
+        relevant = rows & has_owner & self.having(data, WANTED)
         if data.rating is not None:
             rated = relevant & has_rating(data)
             relevant[rated] = data.index.is_like(data.rating[rated], data.domain[rated], self.like)
         return relevant
 
     def query(self, users: Codes, k: int, domains: tuple[int, ...]) -> Query:
-        return Query(users, k, domains, by=self.by, like=self.like, exclude_seen=self.exclude_seen)
+        query = Query(users, k, domains, self.by, self.like, bool(self.exclude_seen))
+        return query.changed(placement=self.placement, similar=self.placement == "audience")
 
 
 def lengths_of(k: Any) -> tuple[int, ...]:

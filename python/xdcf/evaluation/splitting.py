@@ -43,6 +43,15 @@ def are_dated_events(data: Events, domain: str | None) -> bool:
     return len(dated) > len(times) / 2 and dated.min() < dated.max()
 
 
+def usual_split(data: Events, placement: str | None, on_future: bool) -> str:
+    """The name of the split that suits the placement."""
+    if placement == "next":
+        return "last_event" if data.order is None else "last_order"
+    if placement == "visit" and not split.has_dates(data):  # each user is then one visit
+        return "new_users"
+    return "at_time" if on_future or (placement and data.timestamp is not None) else "kfold"
+
+
 def splits_by(way: Any, data: Events, scoring: Scoring, seed: int, folds: int = 5) -> list[Split]:
     """The splits that a ``Splitter`` makes, with test rows in the scored domain alone."""
     if isinstance(way, Split):
@@ -61,18 +70,20 @@ def splits_by(way: Any, data: Events, scoring: Scoring, seed: int, folds: int = 
             )
         return [tested_in(each, scoring.domain) for each in found]
     _NAMES.check("split", way)
+    options: dict[str, Any] = {} if way.startswith(("at_time", "last_")) else {"seed": seed}
+    if way in ("random", "kfold") and data.order is not None:
+        options["orders"] = scoring.placement in ("again", "cart")
     if way == "kfold":
-        return split.kfold(data, folds, domain=scoring.domain, seed=seed)
-    options: dict[str, Any] = {} if way in ("at_time", "last_event") else {"seed": seed}
-    if way in ("last", "last_event") and data.kind is not None:
+        return split.kfold(data, folds, domain=scoring.domain, **options)
+    if way.startswith("last") and data.kind is not None:
         options["target"] = scoring.targets
     return [getattr(split, way)(data, domain=scoring.domain, **options)]
 
 
 def tested_in(whole: Split, domain: str | None) -> Split:
-    """The split without its guests' test rows, and those outside this domain."""
+    """The split without its test rows outside this domain, and guests' that are in no order."""
     data, where = whole.ratings, "" if domain is None else f" in {domain!r}"
-    in_test = whole.in_test & in_domain(data, domain) & (data.user >= 0)
+    in_test = whole.in_test & in_domain(data, domain) & ((data.user >= 0) | data.in_order)
     if not in_test.any():
         raise DataError(f"There are no test {data.unit}{where} to score.")
     return replace(whole, in_test=in_test)
