@@ -82,6 +82,7 @@ Signals signals_of(const py::object& owner) {
   const py::object stats = owner.attr("stats"), columns = owner.attr("columns");
   signals.kind_weights = span_field<float>(stats, "kind_weights", kKinds);
   signals.has_order = stats.attr("has_order").cast<bool>();
+  signals.repeats = stats.attr("repeats").cast<bool>();
   signals.span = stats.attr("span").cast<float>();
   require(signals.span > 0, "the span must be positive");
   signals.visit_gap = stats.attr("visit_gap").cast<float>();
@@ -168,7 +169,8 @@ Query query_of(const py::object& owner, const Signals& signals) {
   query.allow = by_user("allow", items).pattern;
   query.deny = by_user("deny", items).pattern;
   query.baskets = by_user("baskets", items).pattern;
-  query.is_visit = py::str(owner.attr("placement")).cast<std::string>() == "visit";
+  const std::string placement = py::str(owner.attr("placement"));
+  query.is_visit = placement == "visit", query.is_again = placement == "again";
   query.exclude_seen = owner.attr("exclude_seen").cast<bool>();
   if (!owner.attr("allowed").is_none()) query.allowed = mask_field(owner, "allowed", items);
   return query;
@@ -199,7 +201,9 @@ py::tuple top(const HeldScorer& scorer, py::object request, py::object first_sta
       matrix_field<float>(second_stage, "limits", 2, width),
       matrix_field<float>(second_stage, "offsets", 2, scorer.signals().members.size),
       second_stage.attr("owned_offset").cast<float>(),
-      second_stage.attr("is_calibrated").cast<bool>()};
+      second_stage.attr("total_weights").is_none()
+          ? Span<const float>{}
+          : span_field<float>(second_stage, "total_weights", width + 1)};
   const Offset explained = request.attr("reasons").cast<bool>() ? k : 0;
   In<Code> items({users, Offset{k}}), because({users, explained});
   In<float> scores({users, Offset{k}});
@@ -228,6 +232,7 @@ void write_examples(const HeldScorer& scorer, py::object request, py::object fir
 
 void bind_ranker(py::module_& module) {
   module.attr("BLEND_UNITS") = kUnits;
+  module.attr("HEAD_ROWS") = kHeadRows;
   module.attr("SAMPLED_ROWS") = kSampledRows;
   module.attr("SKETCH_RANK") = kSketchRank;
   py::class_<HeldScorer>(module, "Scorer", py::module_local())

@@ -45,4 +45,4 @@ def test_the_commands_refusals_name_its_options(run, tmp_path):
     assert "--invalid drop" in run("fit events/", 1)
     assert "takes a Ranker" in run("fit events/ --model Popular", 1)
     assert "Name their folder" in run("recommend shop.xdcf -o lists.csv", 1)
-    assert "leave out --user" in run("recommend shop.xdcf --user 1 -o lists", 1)
+    assert "not a --user" in run("recommend shop.xdcf --user 1 -o lists", 1)

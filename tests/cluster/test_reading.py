@@ -81,7 +81,7 @@ def test_orders_are_judged_over_all_parts_and_kept_whole(client, tmp_path):
     lines["user"] = (lines.order_id % 9 + 1).where(lines.order_id < 100)
     write_parts(lines, tmp_path / "orders", 2)
     shards = ClusterEvents.read(client, tmp_path / "orders", {}, vars(quick()), SIDES).shards()
-    sizes = [np.unique(x.guests.order, return_counts=True)[1] for x in shards.fetch()]
+    sizes = [x.histories.counts()[-x.guest_orders :] for x in shards.fetch()]
     assert (len(sizes), np.concatenate(sizes).tolist()) == (2, [2] * 50)
 
     counts = lines.assign(user=np.repeat([1, 2], 150), order_id=np.tile(range(75), 4))

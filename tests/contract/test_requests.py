@@ -147,8 +147,10 @@ def test_reasons_name_the_users_own_items(name):
     model = shop_model(name)
     listed = model.recommend(range(30), k=5, reasons=True)
     assert listed.drop(columns=["reason", "because"]).equals(model.recommend(range(30), k=5))
+    # A long history's items say much the same, so few of them are needed for any entry.
     named = listed.dropna(subset="because")
-    assert len(named) > 0.4 * len(listed)  # from 0.4 to 0.95 by the seed, in so small a shop
+    assert set(listed.reason.drop(named.index)) <= {"popular", "suits your taste", "new"}
+    assert set(model.recommend(history=[4], k=3, reasons=True).because) == {4}
     assert len(named.merge(ORDERS, left_on=["user", "because"], right_on=["user", "item"])) == len(
         named
     )

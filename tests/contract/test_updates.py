@@ -219,7 +219,8 @@ def test_a_product_that_begins_to_sell_is_no_longer_new():
         set(model.recommend(FANS[1::2], 1, allow=[60], reasons=True).reason)
         for model in (unsold, unsold.fold_in(HIT[:5].assign(item=60)))
     )
-    assert "new and similar" in before - after
+    assert before <= {"new", "new and similar"}
+    assert not after & {"new", "new and similar"}
 
 
 def test_only_a_forgotten_user_s_later_rows_bring_them_back(tmp_path):

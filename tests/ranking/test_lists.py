@@ -62,9 +62,15 @@ def test_candidates_hold_what_scoring_every_item_gives():
     assert (exact[:, :, None] == usual[:, None]).any(axis=2).mean() > 0.97
 
 
-def test_scores_are_probabilities():
-    scores = fitted().top(ask(shop()[0], USERS), 2000, threads=2).scores
-    assert 0.4 < np.median(scores.sum(axis=1)) < 2.5
+def test_scores_add_up_to_one():
+    totals = fitted().top(ask(shop()[0], USERS), 2000, threads=2).scores.sum(axis=1)
+    assert ((totals > 0.75) & (totals < 1.33)).mean() > 0.9
+
+
+def test_no_filter_or_length_changes_a_score():
+    asked, allowed = ask(shop()[0], USERS), np.arange(len(shop()[1].items)) % 9 == 0
+    whole, some = fitted().top(asked, 2000, threads=2), fitted().top(asked.only(allowed), 1)
+    np.testing.assert_allclose(whole.scores[whole.items == some.items], some.scores[:, 0], 1e-5)
 
 
 @given(
@@ -99,20 +105,15 @@ def test_any_filter_gives_a_full_list_in_order(seed, k, allowed, denied, listed,
         assert (np.diff(scores) <= 0).all()
 
 
-def test_the_named_item_does_more_for_an_entry_than_another():
-    histories, users, rng = shop()[0], np.arange(1000, dtype=np.int32), np.random.default_rng(0)
-    top, own = fitted().top(ask(histories, users, reasons=True), 1), histories.of_users(users)
+def test_an_entry_is_clearly_lower_without_the_item_that_it_names():
+    own = shop()[0].of_users(users := np.arange(1000, dtype=np.int32))
+    own = own.take(np.arange(len(own)) % 4 == 0)  # three items each
+    top = fitted().top(ask(own, users, reasons=True), 1)
     entries = Sparse(np.arange(1001), top.items[:, 0].copy(), len(shop()[1].items))
-    named = own.item == top.because[owners(own.starts), 0]
-    luck = np.where(named, -1, rng.random(len(own)))
-    other = luck == np.maximum.reduceat(luck, own.starts[:-1])[owners(own.starts)]
-    without = [
-        fitted().top(ask(own.take(~x), users, allow=entries), 1).scores for x in (named, other)
-    ]
-    has_reason = top.because[:, 0] >= 0
-    assert has_reason.mean() > 0.5
-    # A club's items all say the same, which is the hard case: it gives 0.85, and chance 0.5.
-    assert (without[0] < without[1])[has_reason].mean() > 0.78
+    rest = own.take(own.item != top.because[owners(own.starts), 0])
+    kept = fitted().top(ask(rest, users, allow=entries), 1).scores / top.scores
+    assert (named := top.because >= 0).mean() > 0.3
+    assert (kept[named] < 0.9).mean() > 0.9
 
 
 def test_a_history_out_of_range_is_refused():
@@ -139,6 +140,7 @@ def test_no_answer_reaches_the_signals(method):
             wanted, own = each.answers, each.histories.of_users(each.query.users)
             assert not np.isin(wanted.columns, kept.histories.item).any()
             assert not wanted.holds(owners(own.starts), own.item).any()
+        assert {each.query.placement for each in cases} >= {"next", "visit", "cart"}
         answers.append(cases[0].answers.columns)
         if method == "time":
             assert cases[0].scope == ALL_ITEMS

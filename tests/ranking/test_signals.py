@@ -105,7 +105,7 @@ def test_new_items_reach_ordinary_lists(column):
     lists = model.recommend(k=14, reasons=True).query("item >= 120")
     assert lists.user.nunique() > 150
     assert in_own_club(lists) > 0.9
-    assert (lists.reason == "new and similar").mean() > 0.9
+    assert lists.reason.isin(["new", "new and similar"]).all()
     assert (model.similar_items([120], k=5).similar_item % 6 == 0).all()
 
 

@@ -11,7 +11,6 @@ namespace {
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
 // Under a narrow filter, the search of cells reads at most so many times the items that it wants.
 constexpr Offset kMostSkipped = 8;
-constexpr double kLeastMass = 1e-2;
 
 Probe probe_of(const float* vector) {
   Probe probe{};
@@ -148,7 +147,7 @@ void Workspace::score_pool() {
   }
 
   for (const Entry& entry : signals_.uses_own_history ? span_of(entries_) : Span<Entry>{}) {
-    float own[kOwnRelativeScore + 1];
+    float own[kOwnFeatures];
     write_own_features(entry, own);
     const float* of_own = weights + layout_.own;
     scores[slots_[entry.item]] +=
@@ -161,20 +160,25 @@ void Workspace::score_pool() {
   }
 }
 
-// Over the items of the history and those that its links lead to, which no filter changes.
-void Workspace::add_up_masses() {
-  double masses[2] = {kLeastMass, kLeastMass};
-  for (Code slot = 0; slot < pool_size_; ++slot) {
-    Eight links{};
-    for (int at = 0; at < layout_.link_scores; at += 8) links += load8(link_scores(slot) + at);
-    masses[0] += (sum8(links) > 0 && entry_of_[slot] < 0) * retrieval_scores[slot];
+// The best of the items that are in the pool under any filter, or all of a small catalogue.
+void Workspace::choose_head() {
+  std::vector<float>& scores = spare_scores_;
+  scores.assign(retrieval_scores.size(), 0);
+  for (Code slot = 0; slot < pool_size_ && !query_->is_again; ++slot) {
+    std::uint64_t links = slot < kSharedPopular;
+    for (int at = 0; at < layout_.link_scores; at += 8) {
+      for (int pair = 0; pair < 8; pair += 2)
+        links |= load<std::uint64_t>(link_scores(slot) + at + pair);
+    }
+    scores[slot] = links ? retrieval_scores[slot] : 0;
   }
   for (const Entry& entry : entries_) {
-    const bool may_recur = entry.own[kSeen] == 0 || signals_.uses_own_history;
-    masses[1] += may_recur * retrieval_scores[slots_[entry.item]];
+    const bool counts = entry.own[kSeen] > 0 ? signals_.repeats : !query_->is_again;
+    scores[slots_[entry.item]] = counts * retrieval_scores[slots_[entry.item]];
   }
-  context_[kLinkedMass] = std::log(masses[0] + masses[1]);
-  context_[kOwnMass] = std::log(masses[1]);
+  head.clear();
+  const bool is_small = Offset(scorer_.by_popularity_.size()) <= kSharedPopular;
+  select_best(span_of(scores), is_small ? kSharedPopular : kHeadRows, head);
 }
 
 void Workspace::choose_candidates(Offset row) {
@@ -184,14 +188,14 @@ void Workspace::choose_candidates(Offset row) {
   for (const Code item : allow) slot_for(item);
   // If the user rules out many of the popular items, the next most popular fill the list.
   const Offset needed = depth + entries_.size() + seen_.size() + deny.size;
-  if (popular_count_ >= depth && popular_count_ < needed) {
+  if (allowed_popular_ >= depth && allowed_popular_ < needed) {
     for (const Code item : scorer_.most_popular(query, needed)) slot_for(item);
   }
   make_probes();
   for (std::size_t at = 0; at < probes_.size() && query.allow.rows() <= 0; ++at) add_nearest(at);
   score_pool();
   for (Offset at = 0; at < basket_size_; ++at) retrieval_scores[slots_[entries_[at].item]] = 0;
-  add_up_masses();
+  choose_head();
 
   for (Code slot = 0; slot < pool_size_ && query.allowed.size > 0; ++slot)
     retrieval_scores[slot] *= query.allowed[items_[slot]] != 0;

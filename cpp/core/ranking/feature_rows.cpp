@@ -44,8 +44,8 @@ void Workspace::write_features(Code slot, float* row) {
   context[kDateDistance] = std::abs(gap);
 
   if (float* const own = row + layout_.own; signals_.uses_own_history) {
-    store(own, Eight{});
-    own[kOwnLogScore] = rough_log(kScoreFloor), own[kOwnRelativeScore] = 0;
+    std::fill_n(own, kOwnFeatures, 0.0f);
+    own[kOwnLogScore] = rough_log(kScoreFloor);
     if (entry_of_[slot] >= 0) write_own_features(entries_[entry_of_[slot]], own);
   }
 
@@ -71,6 +71,10 @@ void Workspace::write_own_features(const Entry& entry, float* features) const {
   features[kTimeSinceSeen] = -rough_log(0.001f + entry.own[kTimeSinceSeen] / 2);
   features[kOwnLogScore] = rough_log(own_score(entry) + kScoreFloor);
   features[kOwnRelativeScore] = std::sqrt(own_score(entry) * inverse_best_own_);
+  const float times = entry.own[kTimesSeen], stretch = entry.first_away - entry.own[kTimeSinceSeen];
+  features[kVisitsSince] = rough_log(1 + entry.later_visits);
+  features[kVisitShare] = std::sqrt(times / (entry.first_visit + 2));
+  features[kOwnInterval] = times > 1 ? -rough_log(0.001f + std::abs(stretch) / (2 * times - 2)) : 0;
 }
 
 // kRecent is the number of the user's recent vectors to compare with.

@@ -9,22 +9,16 @@ struct Feature {
 };
 
 // Each in the order of its enum.
-constexpr Feature kContext[] = {{"constant", true},
-                                {"user.history_length", false},
-                                {"user.visits", false},
-                                {"user.time_away", false},
-                                {"user.usual_popularity", false},
-                                {"user.current_length", false},
-                                {"user.linked_mass", false},
-                                {"user.own_mass", false},
-                                {"domain.count", true},
-                                {"domain.recent_share", true},
-                                {"date.gap", false},
-                                {"date.distance", true}};
-constexpr Feature kOwn[] = {{"seen", true},          {"times_seen", true}, {"lately", true},
-                            {"this_season", true},   {"time_since", true}, {"other_kinds", true},
-                            {"recent_visits", true}, {"quantity", true},   {"log_score", false},
-                            {"relative_score", true}};
+constexpr Feature kContext[] = {
+    {"constant", true},        {"user.history_length", false},   {"user.visits", false},
+    {"user.time_away", false}, {"user.usual_popularity", false}, {"user.current_length", false},
+    {"domain.count", true},    {"domain.recent_share", true},    {"date.gap", false},
+    {"date.distance", true}};
+constexpr Feature kOwn[] = {
+    {"seen", true},       {"times_seen", true},     {"lately", true},        {"this_season", true},
+    {"time_since", true}, {"other_kinds", true},    {"recent_visits", true}, {"quantity", true},
+    {"log_score", false}, {"relative_score", true}, {"visits_since", false}, {"visit_share", false},
+    {"interval", false}};
 constexpr Feature kEmbedding[] = {
     {"score", false},         {"log_score", false},    {"relative_score", false}, {"cosine", true},
     {"leading_score", false}, {"latest_cosine", true}, {"recent_cosine", true}};

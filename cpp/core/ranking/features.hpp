@@ -6,8 +6,7 @@
 
 namespace xdcf::ranking {
 
-// The user, and the item's fit with the user's domains and dates. The first eight are one vector.
-// The masses add up the first stage's scores, whatever the filters, and serve only to calibrate.
+// The user, and the item's fit with the user's domains and dates.
 enum ContextFeature {
   kConstant,
   kHistoryLength,
@@ -15,8 +14,6 @@ enum ContextFeature {
   kTimeAway,
   kUsualPopularity,
   kCurrentLength,
-  kLinkedMass,
-  kOwnMass,
   kDomainCount,
   kRecentDomainShare,
   kDateGap,
@@ -35,7 +32,11 @@ enum OwnFeature {
   kRecentVisits,
   kQuantity,
   kOwnLogScore,
-  kOwnRelativeScore
+  kOwnRelativeScore,
+  kVisitsSince,
+  kVisitShare,
+  kOwnInterval,
+  kOwnFeatures
 };
 
 // Embeddings in another's space have the first four. The last two need events that have an order.

@@ -58,9 +58,11 @@ Workspace::Workspace(const Scorer& scorer)
 void Workspace::begin(const Query& query, const Retrieval& retrieval, Span<const Code> popular) {
   query_ = &query;
   retrieval_ = &retrieval;
+  const std::vector<Code>& all = scorer_.by_popularity_;
+  add_to_pool({all.data(), std::min<Offset>(all.size(), kSharedPopular)});
   reserve_slots(popular.size);
   for (const Code item : popular) slot_for(item);
-  popular_count_ = pool_size_;
+  popular_count_ = pool_size_, allowed_popular_ = popular.size;
 }
 
 void Workspace::load_user(Offset row) {
@@ -135,7 +137,7 @@ void Workspace::read_history(History history, Span<const Code> basket) {
     if (entry_of_[slot] < 0) {
       entry_of_[slot] = entries_.size();
       const float seconds = std::clamp<double>(last - time, 0, 2 * signals_.span);
-      entries_.push_back({item, events, seconds, 0, -1, is_current, {}});
+      entries_.push_back({item, events, seconds, 0, -1, is_current, visits, 0, 0, {}});
       entries_.back().own[kTimeSinceSeen] = away;
       domain_use_[signals_.domains[item]].count += 1;
       log_users += signals_.log_users[item];
@@ -178,6 +180,7 @@ void Workspace::read_history(History history, Span<const Code> basket) {
     const float wanted = (flags & kWanted) != 0;
     const float weight = wanted || !history.kinds ? 1 : signals_.kind_weights[history.kinds[at]];
     Entry& entry = entry_for(item, time, is_current);
+    entry.first_visit = visits, entry.first_away = away;
     entry.weight = std::max(entry.weight, weight);
     if (entry.liking < 0 && history.stars && history.stars[at] > 0)
       entry.liking = std::clamp((history.stars[at] - 2) / 2, 0.0f, 1.5f);

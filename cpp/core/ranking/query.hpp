@@ -23,11 +23,12 @@ struct Query {
   Sparse allow, deny, baskets;       // a row for each history, or none
   bool exclude_seen;
   bool is_visit;  // each history ends in a visit that is still under way
+  bool is_again;  // scores are shares of what the user buys again
 
   bool allows(Code item) const { return allowed.size == 0 || allowed[item]; }
 };
 
-enum Reason : std::uint8_t { kPopular, kSimilar, kBoughtBefore, kViewedBefore, kTaste };
+enum Reason : std::uint8_t { kPopular, kSimilar, kBoughtBefore, kViewedBefore, kTaste, kTogether };
 
 // Rows are padded with the item -1. Reasons are worked out only if `because` has columns.
 struct Lists {

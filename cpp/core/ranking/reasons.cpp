@@ -1,5 +1,5 @@
-// The reason for an entry is the history item that adds most to its score, by the blend's gradient
-// followed back through the links and the embeddings.
+// An entry names the related item of the history that adds most to its score, if that is much. The
+// credit is the blend's gradient, followed back through the links and the embeddings.
 #include <algorithm>
 #include <cmath>
 
@@ -9,15 +9,22 @@ namespace xdcf::ranking {
 namespace {
 
 // An item must raise the logarithm of an entry's probability by this much to be named.
-constexpr float kLeastCredit = 0.003f;
+constexpr float kLeastCredit = 0.2f;
+// Two items are related if their vectors, less what all best sellers share, have this cosine, or if
+// one is among the other's first few links, though it is no best seller.
+constexpr float kLeastCosine = 0.3f;
+constexpr Offset kRelatedLinks = 10;
+// An entry suits the user's taste if it has so many times its share of all buyers; more for a best
+// seller, whose buyers come again.
+constexpr float kLeastLifts[] = {2, 6};
 // In each table. The item that did most is among the strongest links, so the rest are passed over.
 constexpr Offset kLinksTraced = 2500;
 constexpr Offset kRecentTraced = 16;
 
 }  // namespace
 
-void Workspace::explain(const Blend& blend, Span<const Code> rows, std::uint8_t* reasons,
-                        Code* because) {
+void Workspace::explain(const Blend& blend, Span<const Code> rows, const float* scores,
+                        std::uint8_t* reasons, Code* because) {
   const Offset sources = sources_.size(), width = layout_.width();
   std::vector<float> gradients(rows.size * width), by_source(rows.size * sources);
   for (Offset place = 0; place < rows.size; ++place)
@@ -31,15 +38,57 @@ void Workspace::explain(const Blend& blend, Span<const Code> rows, std::uint8_t*
 
   for (Offset place = 0; place < rows.size; ++place) {
     const Code slot = candidates[rows[place]];
-    const float *first = credits.by_source[place], *best = std::max_element(first, first + sources);
     if (entry_of_[slot] >= 0) {
-      reasons[place] = entries_[entry_of_[slot]].own[kSeen] > 0 ? kBoughtBefore : kViewedBefore;
+      reasons[place] = is_owned(slot) ? kBoughtBefore : kViewedBefore;
       because[place] = items_[slot];
-    } else if (sources > 0 && *best > kLeastCredit) {
-      reasons[place] = kSimilar;
-      because[place] = sources_[best - first];
+      continue;
+    }
+    const float share = signals_.popularity[items_[slot]] / scorer_.total_popularity_;
+    reasons[place] = sources > 0 && scores[place] > kLeastLifts[is_best_seller(slot)] * share
+                         ? kTaste
+                         : kPopular;
+    // A gradient misses the step from one item to none, since cosines ignore scale.
+    if (sources == 1 && reasons[place] == kTaste) credits.by_source[place][0] = 2 * kLeastCredit;
+    float best = kLeastCredit;
+    for (Offset source = 0; source < sources; ++source) {
+      const float credit = credits.by_source[place][source];
+      if (!(credit > best) || !are_related(sources_[source], slot)) continue;
+      best = credit;
+      reasons[place] = source < basket_size_ ? kTogether : kSimilar;
+      because[place] = sources_[source];
     }
   }
+}
+
+// Nearly everything leads to one of these.
+bool Workspace::is_best_seller(Code slot) const {
+  return slot < std::min<Offset>(kSharedPopular, scorer_.by_popularity_.size() / 20);
+}
+
+bool Workspace::are_related(Code source, Code slot) const {
+  const Code item = items_[slot];
+  const auto leads = [&](const Links& links, Code from, Code to) {
+    const Span<const Code> row = links.table.pattern[from];
+    const Code* const end = row.data + std::min(row.size, kRelatedLinks);
+    return std::find(row.data, end, to) != end;
+  };
+  for (const Links& links : signals_.links) {
+    if (links.from_profile) continue;
+    if (!is_best_seller(slot) && leads(links, source, item)) return true;
+    if (!is_best_seller(slots_[source]) && leads(links, item, source)) return true;
+  }
+  for (std::size_t at = 0; at < signals_.embeddings.size(); ++at) {
+    const Embeddings& each = signals_.embeddings[at];
+    const float *left = signals_.embeddings[each.space].items[source], *right = each.items[item];
+    const int rank = each.items.cols, first = signals_.embeddings[each.space].solver.items.cols > 0;
+    const auto product = [&](const float* a, const float* b) {
+      return dot8(a, b, rank) - first * a[0] * b[0];
+    };
+    if (product(left, right) >
+        kLeastCosine * std::sqrt(product(left, left) * product(right, right)) + 1e-12f)
+      return true;
+  }
+  return false;
 }
 
 // A link is credited with how far the two features of its score would fall without it.
@@ -137,14 +186,16 @@ void Workspace::credit_space(const Credits& credits, int number) const {
       direction.assign(rank, 0);
       add_cosine(number, kLatestCosine + speed, user.recent[speed],
                  user.inverse_recent_lengths[speed]);
-      // Without an item, all older ones move up a place.
-      const Offset recent = std::min(sources, kRecentTraced);
-      float older = 0, weight = std::pow(kRecencyDecays[speed], recent);
+      // A cart's items weigh alike. Without any other item, all older ones move up a place.
+      const float decay = recency_decay(speed);
+      const Offset recent = std::min(sources, decay > 0 ? kRecentTraced : basket_size_);
+      float older = 0;
       for (Offset source = recent - 1; source >= 0; --source) {
-        weight /= kRecencyDecays[speed];
+        const float weight =
+            std::pow(decay, std::max<Offset>(source - std::max<Offset>(basket_size_ - 1, 0), 0));
         const float own = weight * inverse_lengths[sources_[source]] *
                           dot8(direction.data(), space.items[sources_[source]], rank);
-        by_source[source] += own - older * (1 / kRecencyDecays[speed] - 1);
+        by_source[source] += own - (source < basket_size_ ? 0 : older * (1 / decay - 1));
         older += own;
       }
     }

@@ -45,9 +45,25 @@ void clip(Matrix<float> features, Matrix<const float> limits) {
   }
 }
 
+// The head's own sum, and what its weaker half and the user's features foretell of the tail's.
+float log_total_of(const std::vector<Code>& head, const std::vector<float>& outputs,
+                   Matrix<float> features, Span<const float> weights) {
+  double masses[kSharedPopular];
+  const int count = head.size();
+  for (int at = 0; at < count; ++at)
+    masses[at] = std::exp(double{std::min(outputs[head[at]], 80.0f)});
+  std::sort(masses, masses + count);
+  const double weak = std::accumulate(masses, masses + count / 2, 0.0);
+  const double sum = std::accumulate(masses + count / 2, masses + count, weak);
+  if (count != kHeadRows) return count == 0 ? 0 : std::log(sum);  // the head has every item
+  const double log_tail = std::inner_product(features[0], features[1], weights.data,
+                                             weights[features.cols] * std::log(weak));
+  return std::log(sum + std::exp(std::min(log_tail, 90.0)));
+}
+
 // Below 1, and rising with the output. Up to a half, a share is the output's exponential within 2%.
-float score_of(float output, bool is_calibrated) {
-  if (!is_calibrated) return 1 / (1 + std::exp(-output));
+float score_of(float output, bool is_share) {
+  if (!is_share) return 1 / (1 + std::exp(-output));
   const double share = std::exp(std::min(output, 20.0f));
   return share / std::sqrt(std::sqrt(1 + share * share * share * share));
 }
@@ -67,6 +83,7 @@ Scorer::Scorer(Signals signals) : signals_(std::move(signals)), layout_(signals_
                       signals_.members[item] != 0});
     if (signals_.members[item]) order.push_back({-std::max(0.0f, signals_.popularity[item]), item});
   }
+  for (const auto& [negated, item] : order) total_popularity_ -= negated;
   std::sort(order.begin(), order.end());
   for (const auto& [negated, item] : order) by_popularity_.push_back(item);
 }
@@ -118,7 +135,14 @@ void Scorer::top(const Query& query, const Retrieval& retrieval, const Ranking& 
                  const Lists& lists, const Workers& workers) const {
   for_each_user(query, retrieval, workers, [&](Workspace& workspace, Offset user) {
     const auto item_in = [&](Code row) { return workspace.item_at(workspace.candidates[row]); };
-    const Matrix<float> features = workspace.features_of(workspace.candidates);
+    std::vector<Code>&candidates = workspace.candidates, &head = workspace.head;
+    const Offset listable = candidates.size();
+    for (Code& each : head) {  // from a slot to its row
+      const Code slot = each;
+      each = std::find(candidates.begin(), candidates.end(), slot) - candidates.begin();
+      if (each == Code(candidates.size())) candidates.push_back(slot);
+    }
+    const Matrix<float> features = workspace.features_of(candidates);
     clip(features, ranking.limits);
     std::vector<float>& outputs = workspace.outputs;
     workspace.units.resize(features.rows * kUnits);
@@ -130,10 +154,13 @@ void Scorer::top(const Query& query, const Retrieval& retrieval, const Ranking& 
       outputs[row] = std::max(-80.0f, outputs[row] + offsets[item_in(row)] + owned);
     }
 
+    const Span<const float> weights = ranking.total_weights;
+    const float log_total = weights.size > 0 ? log_total_of(head, outputs, features, weights) : 0;
+
     std::vector<Code>& rows = workspace.listed;
-    rows.resize(features.rows);
+    rows.resize(listable);
     std::iota(rows.begin(), rows.end(), 0);
-    const Offset length = std::min(lists.items.cols, features.rows);
+    const Offset length = std::min(lists.items.cols, listable);
     std::partial_sort(rows.begin(), rows.begin() + length, rows.end(), [&](Code a, Code b) {
       return outputs[a] > outputs[b] || (outputs[a] == outputs[b] && item_in(a) < item_in(b));
     });
@@ -141,12 +168,12 @@ void Scorer::top(const Query& query, const Retrieval& retrieval, const Ranking& 
       const bool filled = place < length;
       lists.items[user][place] = filled ? item_in(rows[place]) : -1;
       lists.scores[user][place] =
-          filled ? score_of(outputs[rows[place]], ranking.is_calibrated) : 0;
+          filled ? score_of(outputs[rows[place]] - log_total, weights.size > 0) : 0;
     }
     if (lists.because.cols == 0) return;
     std::fill_n(lists.reasons[user], lists.reasons.cols, kPopular);
     std::fill_n(lists.because[user], lists.because.cols, -1);
-    workspace.explain(ranking.blend, {rows.data(), length}, lists.reasons[user],
+    workspace.explain(ranking.blend, {rows.data(), length}, lists.scores[user], lists.reasons[user],
                       lists.because[user]);
   });
 }

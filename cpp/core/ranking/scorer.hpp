@@ -21,6 +21,8 @@ struct Retrieval {
   Offset depth, seen_depth;   // how many candidates are new to the user, and how many seen
 };
 
+constexpr int kHeadRows = 16;
+
 // The second stage.
 struct Ranking {
   Blend blend;
@@ -28,7 +30,9 @@ struct Ranking {
   // Added to the blend's output. By item: the first row for an empty history, else the second.
   Matrix<const float> offsets;
   float owned_offset;  // for an item that the user has
-  bool is_calibrated;  // the output is the logarithm of a share, and not of odds
+  // They foretell the logarithm of the sum of all items beyond the head: one for each feature, and
+  // the last for the head's weaker half. Without them, an output is the logarithm of odds.
+  Span<const float> total_weights;
 };
 
 // The rows of an example beyond its candidates: answers, and samples of the pool and of the rest.
@@ -62,6 +66,7 @@ class Scorer {
   const Signals signals_;
   const Layout layout_;
   std::vector<Code> by_popularity_;
+  double total_popularity_ = 1e-9;
   std::vector<EmbeddingIndex> indexes_;  // by embeddings
   // What the first stage needs of an item, together in memory.
   struct ItemFacts {

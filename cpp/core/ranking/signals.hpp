@@ -56,7 +56,7 @@ struct Signals {
   // By item: the columns that the search and the features of the context need.
   Span<const float> popularity, log_users, mean_date, date_spread;
   Span<const float> kind_weights;  // what an event of each kind weighs, if it is not wanted
-  bool uses_own_history, has_order;
+  bool uses_own_history, has_order, repeats;
   float span;       // the seconds that the events cover
   float visit_gap;  // the longest pause within a visit
 };

@@ -21,6 +21,8 @@ constexpr float kRecencyDecays[2] = {0.5f, 0.9f};
 // index.
 constexpr Offset kNearestShare = 4, kNearestShareAlone = 12;
 constexpr Offset kPopularShare = 6, kPopularShareAlone = 12;
+// So many of the most popular items have the first slots, whatever the filters.
+constexpr Offset kSharedPopular = 96;
 
 // Only the items in the pool are scored, so a list's cost does not follow the catalogue's size. It
 // has the most popular allowed items, the history, and all that links and embeddings lead to. An
@@ -42,7 +44,8 @@ class Workspace {
   Matrix<float> features_of(const std::vector<Code>& slots);
 
   // reasons.cpp: for a list of rows of the last `features_of`.
-  void explain(const Blend& blend, Span<const Code> rows, std::uint8_t* reasons, Code* because);
+  void explain(const Blend& blend, Span<const Code> rows, const float* scores,
+               std::uint8_t* reasons, Code* because);
 
   Code pool_size() const { return pool_size_; }
   Code item_at(Code slot) const { return items_[slot]; }
@@ -53,6 +56,7 @@ class Workspace {
   }
 
   std::vector<Code> candidates;         // slots
+  std::vector<Code> head;               // a few of the best slots, which no filter changes
   std::vector<float> retrieval_scores;  // by slot; 0 for an item that may not be listed
   std::vector<float> units, outputs;    // of the blend
   std::vector<Code> listed;             // rows of the candidates, best first
@@ -62,8 +66,9 @@ class Workspace {
   struct Entry {
     Code item;
     float events_ago, seconds_ago, weight, liking;
-    bool is_current;  // it is in the cart, or in the visit under way
-    float own[8];     // sums behind the first of OwnFeature
+    bool is_current;                              // it is in the cart, or in the visit under way
+    float later_visits, first_visit, first_away;  // after its last event, and as of its first
+    float own[8];                                 // sums behind the first of OwnFeature
   };
 
   // The user in the space of some embeddings.
@@ -99,7 +104,7 @@ class Workspace {
   void make_probes();
   void add_nearest(int embeddings);
   void score_pool();
-  void add_up_masses();
+  void choose_head();
 
   void write_features(Code slot, float* row);
   template <int kRecent>
@@ -108,6 +113,8 @@ class Workspace {
   void write_own_features(const Entry& entry, float* features) const;
   float date_gap(Code item) const;
 
+  bool is_best_seller(Code slot) const;
+  bool are_related(Code source, Code slot) const;
   void credit_links(const Credits& credits);
   void credit_space(const Credits& credits, int space) const;
 
@@ -130,6 +137,7 @@ class Workspace {
   const Query* query_ = nullptr;
   const Retrieval* retrieval_ = nullptr;
   Code popular_count_ = 0;  // the first slots, which all users of a query share
+  Offset allowed_popular_ = 0;
 
   std::vector<Code> slots_;             // by item, or -1
   std::vector<Code> items_, entry_of_;  // by slot

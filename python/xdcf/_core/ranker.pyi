@@ -1,6 +1,7 @@
 from xdcf.arrays import Codes, Doubles, Floats, Levels
 
 BLEND_UNITS: int
+HEAD_ROWS: int
 SAMPLED_ROWS: int
 SKETCH_RANK: int
 

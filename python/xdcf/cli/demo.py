@@ -67,8 +67,9 @@ def _users_shared(family: Any, others: Any, films: Any) -> None:
     user = newcomers.user.value_counts().index[0]
     _show(f"Customer {user} has rated no family film. Their list (xdcf fit, xdcf recommend):")
     listed = model.recommend([user], k=5, domain="family", reasons=True, columns=["title"])
-    listed["because of"] = listed.because.map(films.set_index("item").title).fillna(listed.reason)
-    _show_table(listed.set_index("title")[["rating", "because of"]], digits=1)
+    titles = films.set_index("item").title.reindex(listed.because).set_axis(listed.index)
+    listed["reason"] = ("similar to " + titles).fillna(listed.reason)
+    _show_table(listed.set_index("title")[["rating", "reason"]], digits=1)
 
 
 def _nothing_shared(family: Any, others: Any) -> None:

@@ -78,6 +78,11 @@ class Clock:
             times = np.where(times > UNDATED, times + np.interp(times, *self.quiet.T), UNDATED)
         return times
 
+    def real(self, time: float) -> float:
+        """The time that ``read`` has moved here by shortening quiet times."""
+        ends, shifts = self.quiet.T
+        return float(time - np.interp(time, ends + shifts, shifts)) if len(ends) else time
+
     def in_real_time(self) -> Self:
         """A clock on which quiet times keep their length."""
         return replace(self, quiet=self.quiet[:0])

@@ -6,21 +6,26 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Floats, lookup, owners
+from xdcf.arrays import Floats, cross_counts, lookup, owners
+from xdcf.data.histories import Histories
 from xdcf.data.roles import INTEREST
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.query import Query
 from xdcf.ranking.rules.inventory import Inventory
 
-# An event says less of how busy its user will be, by e over this share of all events that follow.
-_FADING: Final = 0.2
+# Time is cut into periods of equal numbers of events. The last few choose how fast events fade.
+_PERIODS: Final = 20
+_HELD_PERIODS: Final = 2
+_FADINGS: Final = np.array([2, 4, 8, 16, 32])  # in periods
 
 
 def audiences(
     query: Query, inventory: Inventory, lists_for: Callable[[Query], Lists], threads: int
 ) -> Lists:
     """Each user's share of an item's new buyers: its share of their events, times those events."""
-    index, activity = inventory.index, _activity(inventory)
+    if "activity" not in inventory.cache:
+        inventory.cache["activity"] = _activity(inventory.log.prepared)
+    index, activity = inventory.index, inventory.cache["activity"]
     items, rows = np.unique(query.users, return_inverse=True)
     allowed, k = np.zeros(len(index.items), bool), min(query.k, len(activity))
     allowed[items[items >= 0]] = True
@@ -49,14 +54,16 @@ def audiences(
     return found
 
 
-def _activity(inventory: Inventory) -> Floats:
-    """By user, a number in proportion to their events in the days ahead."""
-    if "activity" not in inventory.cache:
-        events = inventory.log.prepared
-        weights = events.having(INTEREST).astype(float)
-        if events.time is not None and len(events):
-            times = np.sort(events.time[:: len(events) // 10_000 + 1])
-            weights *= np.exp((times.searchsorted(events.time, "right") / len(times) - 1) / _FADING)
-        counts = np.bincount(owners(events.starts), weights, events.user_count)
-        inventory.cache["activity"] = (counts + 0.01).astype(np.float32)
-    return inventory.cache["activity"]
+def _activity(events: Histories) -> Floats:
+    """By user, a number in proportion to their events in the days ahead: their faded count."""
+    events = events.take(events.having(INTEREST))
+    if events.time is None or not len(events):
+        return events.counts().astype(np.float32) + 0.1
+    ends = np.quantile(events.time[:: len(events) // 10_000 + 1], np.arange(1, _PERIODS) / _PERIODS)
+    ages = _PERIODS - 1 - ends.searchsorted(events.time, "right")
+    counts = cross_counts(owners(events.starts), ages, (events.user_count, _PERIODS))
+    weights = np.exp(-np.arange(_PERIODS)[:, None] / _FADINGS)
+    earlier = counts[:, _HELD_PERIODS:] @ weights[:-_HELD_PERIODS] + 0.1
+    later = counts[:, :_HELD_PERIODS].sum(axis=1) * counts[:, _HELD_PERIODS:].any(axis=1)
+    likelihoods = later @ np.log(earlier / earlier.sum(axis=0))
+    return (counts @ weights[:, likelihoods.argmax()] + 0.1).astype(np.float32)

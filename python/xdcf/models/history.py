@@ -19,6 +19,8 @@ from xdcf.models.folding import read_new, takes_ratings, with_events
 
 # The name in results of someone who is given as nothing but items.
 VISITOR: Final = IdColumn.repeated("visitor", 1)
+# The advice for an ID that appears in several domains.
+PASS_DOMAIN: Final = Message("Pass ", Option("domain"), ".")
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +108,7 @@ def _owner(
         )
     home, code = np.array([domain], np.int16), np.array([len(index.users)], np.int32)
     if asked is not None:
-        known = index.users.find(asked, home, "user", Message("Pass ", Option("domain"), "."))
+        known = index.users.find(asked, home, "user", PASS_DOMAIN)
         code = known if known[0] >= 0 else code
     if domain == NO_DOMAIN:
         home[0] = domains[-1] if len(domains) else index.items.largest_domain

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Final, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from xdcf.data.reading.api import read_events
 from xdcf.errors import SettingError
@@ -14,29 +14,25 @@ from xdcf.models.fitted import Fitted, ready
 from xdcf.models.learned import Learned
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import setting
+from xdcf.ranking.notes import placement_notes
 from xdcf.ranking.signals import SIGNALS
 from xdcf.ranking.training.fitting import RankerSettings
+from xdcf.ranking.training.holdout import Method
 from xdcf.runtime import usable_cores
-
-_HOLDOUTS: Final = {
-    "time": "the latest events",
-    "last": "each user's last event",
-    "random": "events held out at random",
-}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Ranker(Recommender[Learned]):
     """Lists from events, for one domain or many, with nothing to tune.
 
-    Several signals score each item for a user. A blend of them, learned on held-out events, gives
-    the probability that the user picks the item. ``docs/ranker.md`` has the whole model.
+    Several signals score each item for a user. For each placement, a blend of them that is learned
+    on held-out events gives the item's share of the user's events. ``docs/ranker.md`` has it all.
 
     Settings:
         target: The kind of event to predict, such as ``"buy"``. Other kinds are evidence, and do
             not count as seen. By default purchases, if there are enough, and else every kind of
             interest.
-        holdout: What the blend learns to predict: the latest period of ``"time"``, each user's
+        holdout: What lists predict by default: the latest period of ``"time"``, each user's
             ``"last"`` event, or ``"random"`` events. ``"auto"`` follows the split that made the
             events; without one it is time if there are times, and random otherwise.
         signals: The names of the signals to use, such as ``["als"]``, among xdcf's and any that the
@@ -45,7 +41,7 @@ class Ranker(Recommender[Learned]):
 
     target: str | None = setting(None, str)
     holdout: Literal["auto", "time", "last", "random"] = setting(
-        "auto", choices=("auto", *_HOLDOUTS)
+        "auto", choices=("auto", *get_args(Method))
     )
     signals: Sequence[str] | None = None
 
@@ -85,10 +81,13 @@ class Ranker(Recommender[Learned]):
             fitted = super().fit(events, **sides)._fitted
 
         clock, ranking = fitted.log.get().clock, fitted.ranking.get()
-        signals = f"Signals: {', '.join(ranking.signals)}."
-        if ranking.holdout in _HOLDOUTS:
-            signals += f" Their blend was trained on {_HOLDOUTS[ranking.holdout]}."
-        notes = (*fitted.notes, *(clock.notes() if clock else ()), signals)
+        notes = (
+            *fitted.notes,
+            *(clock.notes() if clock else ()),
+            f"Signals: {', '.join(ranking.signals)}.",
+        )
+        if ranking.holdout != "none":
+            notes = (*notes, *placement_notes(ranking.scorers[0], clock))
         return self._set_fit(replace(fitted, notes=notes))
 
     def write_lists(

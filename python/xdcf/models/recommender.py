@@ -2,44 +2,33 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Final, Self, get_args
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Codes, Mask, lookup
-from xdcf.constraints import Constraint
 from xdcf.data.histories import Histories
-from xdcf.data.ids import NO_DOMAIN, IdColumn
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.reading.inputs import read_all_features
-from xdcf.data.reading.side_tables import read_id_table, read_ids
 from xdcf.data.roles import check_chosen
 from xdcf.data.sparse import Sparse
 from xdcf.data.unknown import Unknown
 from xdcf.errors import SettingError, UnsupportedError
-from xdcf.messages import Message, Option
-from xdcf.models import folding
+from xdcf.messages import Option
+from xdcf.models import folding, queries
 from xdcf.models.abilities import Abilities
 from xdcf.models.audience import audiences
 from xdcf.models.base import Model
 from xdcf.models.fitted import L
-from xdcf.models.history import VISITOR, History
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.placements import Placement
 from xdcf.ranking.query import Order, Query
 from xdcf.ranking.ranking import Ranking
 from xdcf.ranking.rules.inventory import Inventory
-from xdcf.ranking.rules.options import RULES, domain_codes, make_query
 from xdcf.ranking.rules.selection import answer
 from xdcf.ranking.training.fitting import RankerSettings
-
-# The advice for an ID that appears in several domains.
-_PASS_DOMAIN: Final = Message("Pass ", Option("domain"), ".")
-_PASS_ITEM_DOMAIN: Final = Message("Pass ", Option("item_domain"), ".")
-_PLACEMENTS: Final = Constraint(choices=get_args(Placement), optional=True)
-_ITEM_PLACEMENTS: Final = Constraint(choices=("together", "audience"), optional=True)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -151,43 +140,12 @@ class Recommender(Model[L]):
             **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes; and
                 the ``items`` of ``rerank``.
         """
-        fitted, domains = self._fitted, domain_codes(self.index, domain)
         if options.get("like") is not None and not self.abilities.predicts:
             raise UnsupportedError(
                 f"{self!r} predicts no ratings, so it has no ", Option("like"), "."
             )
-        ids = None if users is None else read_ids(users, "user")
-        tables = {
-            x: read_id_table(options[x], "item")
-            for x in ("items", "basket")
-            if options.get(x) is not None
-        }
-        placement = options.get("placement")
-        _PLACEMENTS.check("placement", placement)
-        if options.get("exclude_seen") is None:
-            options["exclude_seen"] = not tables and placement != "again"
-        if history is not None:
-            history = History.of(fitted, history, ids, _only(domains), self._threads)
-        elif (
-            ids is None
-            and (owner := next((x.user for x in tables.values() if x.user is not None), None))
-            is not None
-        ):
-            ids = replace(owner, codes=pd.unique(owner.codes))
-        is_visitor = ids is None and history is None and "basket" in tables
-        ids, codes = (
-            (VISITOR, np.full(1, -1, np.int32))
-            if is_visitor
-            else self._find_users(ids, domains, history)
-        )
-        asked = {} if is_visitor else {"user": (ids, codes)}
-        if history is not None:
-            asked["history item"] = history.items
-            if history.is_visit and placement is None and "basket" not in tables:
-                visitors = history.codes[history.events.counts() > 0]
-                options |= {"placement": "visit", "under_way": np.isin(codes, visitors)}
-        options |= tables | {"ids": ids, "asked": asked, "ratings": self.abilities.predicts}
-        return make_query(fitted.inventory, codes, k, domains, history=history, **options)
+        options |= {"domain": domain, "history": history, "ratings": self.abilities.predicts}
+        return queries.of_users(self._fitted, users, k, self._threads, **options)
 
     def lists(self, query: Query) -> Lists:
         """Answer a ``query``. It warns of nothing: the result carries what was unknown."""
@@ -197,7 +155,6 @@ class Recommender(Model[L]):
             fitted, users = query.history.view(self._fitted, users, self._threads)
             model, inventory = self._with_fit(fitted), replace(inventory, index=fitted.index)
         if query.placement == "audience":
-            self._find_users(None, (), None)  # refuses a model that holds none
             lists = audiences(query, inventory, self.lists, self._threads)
         elif query.similar:
             lists = answer(query, inventory, self.ranking.top, None, self._threads)
@@ -292,16 +249,7 @@ class Recommender(Model[L]):
             **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes. With
                 ``placement="together"`` it is ``bought_together``, and ``"audience"`` that call.
         """
-        _ITEM_PLACEMENTS.check("placement", placement := options.get("placement"))
-        rules = () if placement == "audience" else RULES.keys() - {"basket", "items"}
-        for name in options.keys() - {"placement", *rules}:
-            raise TypeError(f"similar_query() got an unexpected keyword argument {name!r}")
-        index, ids = self.index, read_ids(items, "item")
-        domains = domain_codes(index, domain)
-        home = np.full(len(ids), _only(domain_codes(index, item_domain)), np.int16)
-        codes = index.items.find(ids, home, "item", _PASS_ITEM_DOMAIN)
-        options |= {"similar": True, "ids": ids, "asked": {"item": (ids, codes)}}
-        return make_query(self._fitted.inventory, codes, k, domains, **options)
+        return queries.of_items(self._fitted, items, k, domain, item_domain, **options)
 
     def fold_in(
         self, ratings: Any = None, *, item_features: Any = None, user_features: Any = None
@@ -368,23 +316,6 @@ class Recommender(Model[L]):
     def _ranker_settings(self) -> RankerSettings:
         return RankerSettings(self.seed)
 
-    def _find_users(
-        self, ids: IdColumn | None, domains: tuple[int, ...], past: History | None
-    ) -> tuple[IdColumn, Codes]:
-        """The users asked about and their codes. If none are named, those of ``past``, or all."""
-        if ids is None and past is None and not len(self.index.users):
-            advice = Message("Give their events with ", Option("history"), ".")
-            raise UnsupportedError("This model holds no users. ", advice)
-        if ids is None:
-            users = self.index.users if past is None else past.users
-            places = np.arange(len(users), dtype=np.int32)
-            if domains and not users.shared:
-                places = places[np.isin(users.home, domains)]
-            return users.column(places), places if past is None else past.codes[places]
-        homes = np.full(len(ids), _only(domains), np.int16)
-        codes = self.index.users.find(ids, homes, "user", _PASS_DOMAIN)
-        return ids, codes if past is None else past.find(ids, homes, codes)
-
     def _check_codes(self, query: Query) -> None:
         visitors = 0 if query.history is None else len(query.history.codes)
         count = len(self.index.items) if query.similar else len(self.index.users) + visitors
@@ -417,7 +348,3 @@ def _are_strangers(log: EventLog, users: Codes) -> Mask:
     if log.users is None:
         return has_no_events
     return has_no_events & ~lookup(log.users.described, users)
-
-
-def _only(domains: tuple[int, ...]) -> int:
-    return domains[0] if len(domains) == 1 else NO_DOMAIN

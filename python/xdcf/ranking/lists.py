@@ -15,13 +15,13 @@ from xdcf.data.sparse import Sparse
 from xdcf.data.unknown import unknown_ids
 from xdcf.ranking.query import Query
 
-# The first five are ``Reason`` of query.hpp.
-POPULAR, SIMILAR, BOUGHT_BEFORE, VIEWED_BEFORE, TASTE, NEW_AND_SIMILAR, SEEN_BEFORE = range(7)
-TOGETHER, NO_REASON = 7, 8
+# The first six are ``Reason`` of query.hpp.
+POPULAR, SIMILAR, BOUGHT_BEFORE, VIEWED_BEFORE, TASTE, TOGETHER = range(6)
+NEW_AND_SIMILAR, NEW, SEEN_BEFORE, NO_REASON = range(6, 10)
 _REASONS: Final = pa.array(
     [
         *("popular", "similar", "bought before", "viewed before", "suits your taste"),
-        *("new and similar", "seen before", "bought together", None),
+        *("bought together", "new and similar", "new", "seen before", None),
     ],
     pa.large_string(),
 )

@@ -18,7 +18,6 @@ _TABLES: Final = {
     "content": ("sold", "unsold"),
     "profile": ("picks",),
 }
-_SIMILARITY_WEIGHTS: Final = {"neighbours": 1.0, "content": 0.08}
 _WEIGHTINGS: Final = {0: "all", 1: "latest", 4: "last"}  # by their decay; any other is "recent"
 _ALS: Final = "als.factors"
 _CONTENT: Final = "content.factors"
@@ -80,7 +79,7 @@ def _signal(name: str, old: dict[str, Any], stats: EventStats) -> Signal:
         for each in table["weightings"]:
             by_decay = _WEIGHTINGS.get(each["per_event"], "recent")
             weightings["liked" if each["by_liking"] else by_decay] = Weighting(*each.values())
-        share = _SIMILARITY_WEIGHTS.get(name, 0.0)
+        share = float(name == "neighbours")
         links[label] = Links(Sparse(**table["links"]), weightings, table["by_profile"], share)
     if als := old["als"]:
         embeddings["factors"] = Embeddings(als.pop("items"), Solver(**als))

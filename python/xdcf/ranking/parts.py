@@ -27,7 +27,7 @@ class Links:
     """Each item's similarities to other items, strongest first, with a mean of about 1.
 
     Each item of a history adds its row to the scores, under each of up to four ``weightings``.
-    The items that it leads to are candidates.
+    The items that it leads to are candidates. With no weightings, the blend does not see them.
     """
 
     table: Sparse

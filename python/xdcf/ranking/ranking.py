@@ -10,10 +10,10 @@ from xdcf import _core
 from xdcf.arrays import Domains, Doubles, Floats, Mask, lookup, owners
 from xdcf.data.roles import INTEREST
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.lists import NEW_AND_SIMILAR, SIMILAR, TOGETHER, Lists
+from xdcf.ranking.lists import NEW, NEW_AND_SIMILAR, Lists
 from xdcf.ranking.query import Query
 from xdcf.ranking.scorer import Scorer
-from xdcf.ranking.similarity import directions, similarities
+from xdcf.ranking.similarity import Similarity
 from xdcf.storage.packing import Stored
 from xdcf.storage.shapes import ByItem, Sizes, require
 
@@ -44,7 +44,7 @@ class Ranking(Stored):
     def top(self, query: Query, k: int, threads: int = 1) -> Lists:
         """The best ``k`` items that pass the query's filters, whatever the ``threads``.
 
-        A score is a probability, or for similar items a similarity of up to 1.
+        A score is a share of the user's events, or for an item's list a strength of up to 1.
         """
         if query.similar:
             return self._similar(query, k, threads)
@@ -52,13 +52,9 @@ class Ranking(Stored):
             lists = self.scorers[0].top(query, k, threads)
         else:
             lists = self._merged(query, k, threads)
-        if lists.reasons is not None and lists.because is not None:
-            is_new = self._item_users[lists.items] == 0
-            if query.baskets is not None:
-                rows, places = (~is_new & (lists.reasons == SIMILAR)).nonzero()
-                in_cart = query.baskets.holds(rows, lists.because[rows, places])
-                lists.reasons[rows[in_cart], places[in_cart]] = TOGETHER
-            lists.reasons[is_new & (lists.reasons == SIMILAR)] = NEW_AND_SIMILAR
+        if lists.reasons is not None and lists.because is not None and "content" in self.signals:
+            is_new = (self._item_users[lists.items] == 0) & (lists.because != lists.items)
+            lists.reasons[is_new] = np.where(lists.because[is_new] < 0, NEW, NEW_AND_SIMILAR)
         return lists
 
     def members(self, domains: Domains) -> list[Mask]:
@@ -77,8 +73,9 @@ class Ranking(Stored):
     def _similar(self, query: Query, k: int, threads: int) -> Lists:
         """An unknown item gets no list, nor does one with no events and no description."""
         lists = Lists.blank(query, k)
-        for scorer, units in zip(self.scorers, self._directions, strict=True):
-            members = scorer.signals.members
+        for each in self._similarities:
+            members = each.signals.members
+            score = each.complements if query.placement == "together" else each.alternatives
             rows = np.flatnonzero(lookup(members, query.users))
             barred = ~members if query.allowed is None else ~(members & query.allowed)
             # One pass over the items' embeddings serves eight as cheaply as one.
@@ -86,7 +83,7 @@ class Ranking(Stored):
             for start in range(0, len(rows), step):
                 block = rows[start : start + step]
                 items = query.users[block]
-                cells = similarities(scorer.signals, units, items, threads)
+                cells = score(items, threads)
                 cells[~cells.any(axis=1)] = -np.inf
                 cells[np.arange(len(items)), items] = cells[:, barred] = -np.inf
                 lists.put(block, Lists(*_core.top_k(cells, k, threads)))
@@ -117,5 +114,5 @@ class Ranking(Stored):
         return np.sum([scorer.signals.item_users for scorer in self.scorers], axis=0)
 
     @cached_property
-    def _directions(self) -> list[Floats]:
-        return [directions(scorer.signals) for scorer in self.scorers]
+    def _similarities(self) -> list[Similarity]:
+        return [Similarity(scorer.signals) for scorer in self.scorers]

@@ -22,8 +22,6 @@ from xdcf.storage.shapes import ByItem, Sizes, require, shaped
 # The blend sees at least this many items that are new to the user, and two for each place.
 DEPTH: Final = 96
 LOG_USERS: Final = "popularity.log_users"
-# These follow the first stage's weights, so they are weighed only once those are final.
-MASSES: Final = ("user.linked_mass", "user.own_mass")
 # The blend knows nothing of an item with more users than any that it learned from, such as a hit
 # that came with an update. Its probability goes on rising, by this power of them.
 _HIT_POWER: Final = 3
@@ -39,18 +37,20 @@ class Blend:
     limits: Floats  # the least and the greatest of each feature
     depth: Annotated[int, (1, 10_000)] = DEPTH  # how many candidates are picked, at least
     knows_rare_items: bool = True  # it learned from items that had one user alone
-    is_calibrated: bool = False  # its scores add up to about 1 over all items
+    total_weights: Floats | None = None  # as in scorer.hpp; without them, scores are not shares
     cases: int = 0  # that it learned from; with none it is a fixed sum
 
     def over(self, features: Sequence[str]) -> Self:
         """The same weights, for these features in this order. A new feature has no weight."""
         place = {name: at for at, name in enumerate(self.features)}
         rows = np.array([place.get(name, -1) for name in features])
+        and_last, total = np.append(rows, len(self.features)), self.total_weights
         return replace(
             self,
+            total_weights=None if total is None else lookup(total, and_last),
             features=tuple(features),
             retrieval_weights=lookup(self.retrieval_weights, rows),
-            weights=lookup(self.weights, np.append(rows, len(self.features))),
+            weights=lookup(self.weights, and_last),
             limits=np.ascontiguousarray(lookup(self.limits.T, rows).T),
         )
 
@@ -58,6 +58,8 @@ class Blend:
         width = len(self.features)
         shaped(self, retrieval_weights=width, limits=(2, width))
         shaped(self, weights=(width + 1, _core.BLEND_UNITS))
+        if self.total_weights is not None:
+            shaped(self, total_weights=width + 1)
 
 
 class Retrieval(NamedTuple):
@@ -74,7 +76,7 @@ class _SecondStage(NamedTuple):
     limits: Floats
     offsets: Floats
     owned_offset: float
-    is_calibrated: bool
+    total_weights: Floats | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,7 @@ class Signals(Stored):
 
     @property
     def links(self) -> dict[str, Links]:
-        return self._parts("links")
+        return {name: x for name, x in self._parts("links").items() if x.weightings}
 
     @property
     def embeddings(self) -> dict[str, Embeddings]:
@@ -149,6 +151,7 @@ class Scorer(Stored):
     blends: dict[str, Blend]  # by placement, the default's first
     # By item, the probability that it sells at all: to strangers, and to users. None stands for 1.
     on_sale: Annotated[Floats | None, 2, "items"] = None
+    period: tuple[float, ...] = ()  # the first and last time of the events that were held out
 
     @property
     def blend(self) -> Blend:
@@ -184,12 +187,10 @@ class Scorer(Stored):
         require(self.has_all_features, "the blend is for other signals")  # the core checks the rest
 
     def _top(self, query: Query, placement: str, k: int, threads: int, depth: int) -> Lists:
-        name = served_by(placement, self.blends, next(iter(self.blends)))
-        if name in ("visit", "cart"):
-            query = query.changed(placement=placement)
-        elif placement == "visit":
-            query = query.changed(placement=name)
-        elif placement == "cart" and query.histories is not None:
+        name = served_by(placement, self.blends)
+        is_visit_unknown = placement == "visit" and not self.signals.stats.has_carts
+        query = query.changed(placement=name if is_visit_unknown else placement)
+        if placement == "cart" and name not in ("visit", "cart") and query.histories is not None:
             # This blend cannot tell a cart from a history, so that only says what is seen.
             past = query.histories.of_users(query.users)
             past = replace(past, flags=past.having(SEEN) * np.uint8(SEEN))
@@ -215,5 +216,5 @@ class Scorer(Stored):
         offsets = _HIT_POWER * (signals.columns[LOG_USERS] - most).clip(0) + np.log(on_sale)
         # Where nobody buys again, no case showed the blend an item that the user has.
         owned = np.log(LEAST_REPEATS) if name == "cart" and not signals.stats.repeats else 0
-        second = _SecondStage(blend.weights, blend.limits, offsets, owned, blend.is_calibrated)
+        second = _SecondStage(blend.weights, blend.limits, offsets, owned, blend.total_weights)
         return Retrieval(weights, biases + np.log(on_sale[0])), second

@@ -42,6 +42,7 @@ class Shard:
     number: int = 0  # keys its random draws
     profiles: Sparse | None = None  # each user's terms
     guests: Histories | None = None  # events of no known user or order, for popularity alone
+    guest_orders: int = 0  # so many of the last users are guests' orders
 
     @classmethod
     def of(
@@ -49,15 +50,16 @@ class Shard:
     ) -> Self:
         """Each order of a guest is one more user here. ``terms`` stand in for the profiles."""
         profiles, guests = terms if log.users is None else log.users.terms, log.guests
+        count = log.histories.user_count
         if guests is not None and guests.order is not None and (named := guests.order != 0).any():
-            count = log.histories.user_count
             orders, buyers = np.unique(guests.order[named], return_inverse=True)
             users = np.append(np.arange(count), np.full(len(orders), -1))
             new = guests.take(named).by_user(count + buyers.astype(np.int32), len(users), threads)
             histories = log.histories.of_users(users).followed_by(new, threads)
             log = replace(log, histories=histories, guests=guests.take(~named))
             profiles = None if profiles is None else profiles.rows(users)
-        return cls(log.prepared, item_count, threads, number, profiles, log.prepared_guests)
+        events, guests = log.prepared, log.prepared_guests
+        return cls(events, item_count, threads, number, profiles, guests, events.user_count - count)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self).copy()  # Dask may spill it while a task adds a cached matrix

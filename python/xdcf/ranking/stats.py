@@ -80,7 +80,7 @@ def event_stats(shards: Shards[Shard], now: float, domains: Domains) -> tuple[Ev
     )
     users, returning, named, second_lines = shards.total(_habits, stats).tolist()
     has_carts = second_lines > 0 and (named > 0 or stats.has_dates)
-    users_return = returning >= _LEAST_RETURNING * users or not stats.has_dates
+    users_return = returning > _LEAST_RETURNING * users or not stats.has_dates
     return replace(
         stats, has_orders=named > 0, has_carts=has_carts, users_return=users_return
     ), times
@@ -90,10 +90,11 @@ def _habits(shard: Shard, stats: EventStats) -> Offsets:
     """Of some users: how many they are, who return, their named orders' lines, and second lines."""
     some = _first_users(shard)
     visits, bought = visit_numbers(some, stats.visit_gap), some.take(some.having(WANTED))
-    firsts, lasts = some.starts[:-1][some.counts() > 0], some.starts[1:][some.counts() > 0] - 1
+    users = np.flatnonzero(some.counts()[: shard.histories.user_count - shard.guest_orders])
+    returning = visits[some.starts[users]] < visits[some.starts[users + 1] - 1]
     named = 0 if bought.order is None else np.count_nonzero(bought.order)
     second_lines = len(bought) - order_numbers(bought, stats.visit_gap).max(initial=-1) - 1
-    return np.array([len(firsts), (visits[firsts] < visits[lasts]).sum(), named, second_lines])
+    return np.array([len(users), returning.sum(), named, second_lines])
 
 
 def _first_users(shard: Shard) -> Histories:

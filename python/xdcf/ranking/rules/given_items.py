@@ -57,7 +57,7 @@ def basket(query: Query, source: Any, inventory: Inventory) -> Query:
     asked = {**query.asked, "basket item": (table.ids, codes)}
     if query.ids is not None and "user" in asked:
         asked["user"] = query.ids, np.where(baskets.counts() > 0, 0, query.users)
-    return query.changed(placement="cart", baskets=baskets, asked=asked)
+    return _checked(query, table, "basket").changed(placement="cart", baskets=baskets, asked=asked)
 
 
 def reranked(query: Query, source: Any, inventory: Inventory) -> Query:
@@ -71,7 +71,9 @@ def reranked(query: Query, source: Any, inventory: Inventory) -> Query:
     allow = given.take(given.columns < count)
     unknown = IdColumn(unknown.names, names, unknown.id_type)
     fields = {"given": given, "unknown_items": unknown, "k": int(given.counts().max(initial=1))}
-    return query.changed(allow=Sparse(allow.starts, allow.columns, count), asked=asked, **fields)
+    return _checked(query, table, "items").changed(
+        allow=Sparse(allow.starts, allow.columns, count), asked=asked, **fields
+    )
 
 
 def codes_of(index: Index, role: Role, table: IdTable) -> tuple[Codes, Codes]:
@@ -80,6 +82,14 @@ def codes_of(index: Index, role: Role, table: IdTable) -> tuple[Codes, Codes]:
     has_domains = table.domain is not None and not entities.shared
     domain = index.domain_codes(table.domain, len(table.ids)) if has_domains else None
     return entities.find_everywhere(entities.respelt(table.ids), domain)
+
+
+def _checked(query: Query, table: IdTable, option: str) -> Query:
+    owner, asked = table.user, query.ids
+    if owner and asked and not pc.is_in(owner.names, asked.names.take(asked.codes)).true_count:
+        examples = f", such as {owner.at(0)!r}. Those asked about look like {asked.at(0)!r}."
+        return query.with_note("No list is for any of the users in ", Option(option), examples)
+    return query
 
 
 def _found(query: Query, source: Any, index: Index) -> tuple[IdTable, Codes]:

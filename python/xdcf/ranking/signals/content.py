@@ -18,8 +18,6 @@ from xdcf.ranking.signals.pruning import Pruning
 
 # Chosen by their NDCG on validation items (bench/README.md).
 _LINKS: Final = {"sold": 30, "unsold": 50}  # to items that have events, and to new ones
-# The factors learn which terms matter, so in similar_items plain cosines only settle near ties.
-_SIMILARITY_WEIGHT: Final = 0.08
 _LINK_POWER: Final = 1.5  # of the cosine
 _LINK_UNIT: Final = 10  # raises a usual link's weight to about 1
 _TERMS_FOLLOWED: Final = 30  # an item's heaviest
@@ -49,7 +47,7 @@ def fit(data: SignalData) -> Signal | None:
     links = {}
     for name, targets in [("sold", users > 0), ("unsold", users == 0)]:
         table = _nearest(followed, users, data.members & targets, _LINKS[name], threads)
-        links[name] = Links(table, weightings, similarity_weight=_SIMILARITY_WEIGHT)
+        links[name] = Links(table, weightings)
 
     factors = [data.fitted["als"].embeddings["factors"].items] if "als" in data.fitted else []
     wanted = np.hstack([*factors, np.log1p(users)[:, None]])

@@ -19,6 +19,7 @@ from xdcf.ranking.signals.pruning import normalised
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _MOST_ITEMS: Final = 2048
+_WORK_AN_EVENT: Final = 9000  # bounds the cube of their number
 _LEAST_SHARE: Final = 0.6  # of the pairs, which those items must hold
 _LEAST_PAIRS: Final = 50  # for each of those items, on average
 _LINKS: Final = 100
@@ -33,7 +34,8 @@ def fit(data: SignalData) -> Signal | None:
         table = replace(links.table, starts=starts, column_count=count)
         return Signal(links={"weights": replace(links, table=table)})
     users = data.item_users
-    popular = np.sort(np.argsort(-users, kind="stable")[:_MOST_ITEMS]).astype(np.int32)
+    count = min(_MOST_ITEMS, int(np.cbrt(_WORK_AN_EVENT * data.event_count)))
+    popular = np.sort(np.argsort(-users, kind="stable")[:count]).astype(np.int32)
     pairs = users[popular].sum()
     is_dense = pairs >= max(_LEAST_SHARE * users.sum(), _LEAST_PAIRS * len(popular))
     if not (is_dense or data.is_required):

@@ -33,7 +33,7 @@ def fit(data: SignalData) -> Signal:
     most = np.minimum(_LINKS, 12 * users**2).astype(np.int32)
     domains = data.domains if data.stats.has_domains else None
     pruning = Pruning(users**-_TARGET_POWER, most, max(budget // shards, _LEAST_BUDGET), domains)
-    table = normalised(pruning.over_shards(data, _walk), users**-_SOURCE_POWER)
+    table = normalised(pruning.over_shards(data.shards, data.threads, _walk), users**-_SOURCE_POWER)
 
     within, across = {"all": Weighting(1)}, {"all": Weighting(1 / 3)}
     if stats.has_order:

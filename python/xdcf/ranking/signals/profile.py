@@ -22,7 +22,9 @@ def fit(data: SignalData) -> Signal | None:
         return None
     weights = np.maximum(data.item_users, 1) ** -_ITEM_POWER
     pruning = Pruning(weights, np.full(len(totals), _LINKS, np.int32), _BUDGET, square=False)
-    table = normalised(pruning.over_shards(data, _picks), 1 / (totals + _TERM_PRIOR))
+    table = normalised(
+        pruning.over_shards(data.shards, data.threads, _picks), 1 / (totals + _TERM_PRIOR)
+    )
     return Signal(links={"picks": Links(table, {"all": Weighting(0.3)}, from_profile=True)})
 
 

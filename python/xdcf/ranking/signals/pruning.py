@@ -11,7 +11,7 @@ import scipy
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Domains, starts_of
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.signals.inputs import SignalData
+from xdcf.ranking.shards import Shards
 
 # A shard keeps this many times the links that will be kept, since their sums may change the order.
 _SHARD_SURPLUS: Final = 3
@@ -51,15 +51,15 @@ class Pruning:
         plain = replace(self, column_weights=np.ones_like(self.column_weights), budget=_UNLIMITED)
         return plain.of_product(adder, stacked, threads)
 
-    def over_shards(self, data: SignalData, find: Callable[..., Sparse], *extra: object) -> Sparse:
+    def over_shards(
+        self, shards: Shards[Any], threads: int, find: Callable[..., Sparse], *extra: object
+    ) -> Sparse:
         """The sum of the tables that ``find(shard, pruning, *extra)`` gives."""
-        if len(data.shards) == 1:
-            return data.shards.total(find, self, *extra)
+        if len(shards) == 1:
+            return shards.total(find, self, *extra)
         wide = replace(self, most=self.most * np.int32(_SHARD_SURPLUS))
-        total = data.shards.total(
-            find, wide, *extra, add=partial(wide.of_sum, threads=data.threads)
-        )
-        return self.of_sum(total, threads=data.threads)
+        total = shards.total(find, wide, *extra, add=partial(wide.of_sum, threads=threads))
+        return self.of_sum(total, threads=threads)
 
     def table(self, arrays: tuple[Array, Array, Array]) -> Sparse:
         starts, columns, values = arrays

@@ -47,7 +47,9 @@ def _table(data: SignalData, converts: bool) -> Sparse:
     users = np.maximum(data.item_users, 1)
     most = np.minimum(_LINKS, 8 * users).astype(np.int32)
     pruning = Pruning(users**-_TARGET_POWER, most, _BUDGET // len(data.shards))
-    table = pruning.over_shards(data, _follow, _CLOSE_IN_TIME * data.stats.span, converts)
+    table = pruning.over_shards(
+        data.shards, data.threads, _follow, _CLOSE_IN_TIME * data.stats.span, converts
+    )
     return normalised(table, users**-_SOURCE_POWER)
 
 

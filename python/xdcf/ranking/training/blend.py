@@ -11,13 +11,13 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array
-from xdcf.ranking.placements import STAND_INS
+from xdcf.arrays import Array, Floats
+from xdcf.ranking.placements import STAND_INS, served_by
 from xdcf.ranking.scorer import DEPTH, LOG_USERS, Blend, Scorer, Signals
-from xdcf.ranking.training.calibration import calibrated
+from xdcf.ranking.training.calibration import tempered
 from xdcf.ranking.training.cases import Validation, case_count, of_placement, sampled
 from xdcf.ranking.training.descent import Schedule, trained
-from xdcf.ranking.training.examples import Examples
+from xdcf.ranking.training.examples import Examples, ExampleWriter
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _INITIAL_WEIGHTS: Final = {
@@ -30,8 +30,11 @@ _INITIAL_COSINE_WEIGHT: Final = 3.0
 _SUM_CASES: Final = 1500
 _SUM: Final = Schedule(60, 0.08, tail=2, ridge=10)
 _NETWORK: Final = Schedule(800, 0.012, tail=0.5, ridge=5, margin=1.5, batch=64, is_linear=False)
-_OTHER_NETWORK: Final = replace(_NETWORK, steps=800)
-_OTHER_CASES: Final = {"next": 12000, "visit": 8000, "cart": 8000}
+# Beside the default, a placement gets all its cases and steps in a fit that is the size of so many
+# events, and in a smaller one a share of them, so that it stays quick.
+_FULL_EFFORT: Final = {"next": 1_000_000, "visit": 2_000_000, "cart": 2_000_000}
+_LEAST_EFFORT: Final = 0.2
+_MOST_CASES: Final = 12_000
 _DISTILLATION: Final = Schedule(60, 0.06, tail=5, ridge=0)
 _SHARPNESS: Final = (
     2  # a power of the network's probabilities, so that its first entries count most
@@ -50,49 +53,57 @@ _RECALL_CASES: Final = 150
 
 
 def fit_blends(
-    signals: Signals, validation: Validation, default: str, seed: int, threads: int
+    signals: Signals, validation: Validation, default: str, size: int, writer: ExampleWriter
 ) -> dict[str, Blend]:
     """Of each placement that has enough cases. ``signals`` are any of those in ``validation``."""
     blends: dict[str, Blend] = {}
-    for placement in dict.fromkeys([default, *STAND_INS]):
-        cases = of_placement(validation, placement)
-        if placement == default:
-            blend = _fit_blend(signals, cases, _NETWORK, seed, threads)
-        elif case_count(cases) >= _LEAST_CASES:
-            blend = _fit_blend(
-                signals, sampled(cases, _OTHER_CASES[placement]), _OTHER_NETWORK, seed, threads
-            )
+    by_placement = {name: of_placement(validation, name) for name in (default, *STAND_INS)}
+    taught = {
+        x: y for x, y in by_placement.items() if x == default or case_count(y) >= _LEAST_CASES
+    }
+    usual = {default, default if signals.stats.users_return else served_by("visit", taught)}
+    for placement, cases in taught.items():
+        if placement in usual:
+            blend = _fit_blend(signals, cases, 1, writer)
+            depth = _depth(blend, placement, cases, writer.threads)
         else:
-            continue
-        blends |= calibrated(blend, placement, cases, seed, threads)
+            effort = float(np.clip(size / _FULL_EFFORT[placement], _LEAST_EFFORT, 1))
+            blend = _fit_blend(signals, sampled(cases, int(effort * _MOST_CASES)), effort, writer)
+            depth = blends[default].depth
+        blends[placement] = replace(blend, depth=depth)
     return blends
 
 
 def _fit_blend(
-    signals: Signals, validation: Validation, schedule: Schedule, seed: int, threads: int
+    signals: Signals, validation: Validation, effort: float, writer: ExampleWriter
 ) -> Blend:
-    users = np.rint(signals.item_users)
+    users, threads = np.rint(signals.item_users), writer.threads
     knows_rare_items = bool((users == 1).sum() > _RARE_SHARE * (users > 0).sum())
     blend = replace(_linear(signals, _initial_weights(signals)), knows_rare_items=knows_rare_items)
     if case_count(validation) < _LEAST_CASES:
         return blend
 
-    few = Examples.of(blend.retrieval_weights, sampled(validation, _SUM_CASES), seed, threads)
+    rng = np.random.default_rng([writer.seed, 4])
+    few = writer.write(blend.retrieval_weights, sampled(validation, int(effort**0.5 * _SUM_CASES)))
     blend.weights[signals.features.index("constant"), -1] -= _log_total(blend, few, threads)
-    rng = np.random.default_rng([seed, 4])
     weights = trained(blend, few, signals, _SUM, rng, threads).weights
     summed = replace(blend, weights=weights, retrieval_weights=weights[:-1, -1].copy())
-    examples = Examples.of(summed.retrieval_weights, validation, seed, threads)
+    examples = writer.write(summed.retrieval_weights, validation)
+    schedule = replace(_NETWORK, steps=int(effort * _NETWORK.steps))
     network = trained(summed, examples, signals, schedule, rng, threads)
 
     # The sum that picks candidates does best by imitating the network that will rank them.
-    labelled = _labelled_by(network, examples, rng, threads)
+    outputs = examples.outputs(network.weights, None, threads)
+    labelled, network = (
+        _labelled(examples, outputs),
+        tempered(network, examples, outputs, validation),
+    )
     distilled = trained(summed, labelled, signals, _DISTILLATION, rng, threads)
-    blend = replace(network, retrieval_weights=distilled.weights[:-1, -1].copy())
     most_users = max(each.item_users.max() for each, _ in validation)
-    blend.limits[1, signals.features.index(LOG_USERS)] = np.log1p(_USUAL_GROWTH * most_users)
-    depth = _depth(blend, sampled(validation, _RECALL_CASES), threads)
-    return replace(blend, depth=depth, cases=case_count(validation))
+    network.limits[1, signals.features.index(LOG_USERS)] = np.log1p(_USUAL_GROWTH * most_users)
+    return replace(
+        network, retrieval_weights=distilled.weights[:-1, -1].copy(), cases=len(examples)
+    )
 
 
 def single_blend(signals: Signals, name: str) -> Blend:
@@ -141,23 +152,19 @@ def _log_total(blend: Blend, examples: Examples, threads: int) -> float:
     return float(np.median(np.log(totals + 1e-12)))
 
 
-def _labelled_by(
-    teacher: Blend, examples: Examples, rng: np.random.Generator, threads: int
-) -> Examples:
-    """Some of the examples, with the teacher's probabilities for labels."""
-    lists = rng.permutation(len(examples))[:_SUM_CASES].astype(np.int32)
-    outputs = examples.outputs(teacher.weights, lists, threads)
+def _labelled(examples: Examples, outputs: Floats) -> Examples:
+    """The examples, with a blend's probabilities for labels."""
     below_best = (outputs - outputs.max(axis=1, keepdims=True)).clip(-20)
-    sample_weights = examples.sample_weights[lists]
-    masses = np.exp(_SHARPNESS * below_best) * sample_weights
-    labels = masses / masses.sum(axis=1, keepdims=True)
-    by_list = examples.features.reshape(len(examples), outputs.shape[1], -1)
-    features = by_list[lists].reshape(outputs.size, -1)
-    return Examples(features, sample_weights, labels, np.zeros(len(lists), np.float32))
+    masses = np.exp(_SHARPNESS * below_best) * examples.sample_weights
+    return replace(
+        examples, labels=masses / masses.sum(axis=1, keepdims=True), anchors=0 * examples.anchors
+    )
 
 
-def _depth(blend: Blend, validation: Validation, threads: int) -> int:
-    placement = str(validation[0][1].query.placement)
+def _depth(blend: Blend, placement: str, validation: Validation, threads: int) -> int:
+    if not blend.cases or len(validation[0][0].members) <= DEPTH:
+        return DEPTH
+    validation = sampled(validation, _RECALL_CASES)
     scorers = {signals: Scorer(signals, {placement: blend}) for signals in dict(validation)}
     # Items that are new to the user are the harder ones to find.
     requests = [(scorers[x], cases.query.changed(exclude_seen=True)) for x, cases in validation]

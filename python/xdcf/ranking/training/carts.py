@@ -1,5 +1,6 @@
 """Cases of an order or a visit that is under way, drawn from one fold's held-out events."""
 
+from dataclasses import dataclass, replace
 from typing import Final
 
 import numpy as np
@@ -8,60 +9,89 @@ from xdcf.arrays import Array, Mask, owners, runs
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard
+from xdcf.ranking.stats import EventStats
 from xdcf.ranking.training.cases import Cases
 from xdcf.ranking.visits import order_numbers, places_within, visit_numbers
 
+_CASES: Final = 4000  # of each placement, in each fold
 _BASKET_SIZES: Final = (1, 1, 2, 2, 3, 5, 10)
 _DRAWS_AN_ORDER: Final = 3  # where orders are few
 _STRANGER_SHARE: Final = 0.5
 
 
-def cart_cases(
-    shard: Shard, known: Mask, answers: Mask, gap: float, most: int, rng: np.random.Generator
-) -> Cases:
-    """Some lines of an order are the basket, and its other lines among ``answers`` are wanted."""
-    events = shard.histories
-    numbers, lines = order_numbers(events, gap), np.flatnonzero(events.having(WANTED))
-    by_order = Sparse.of_pairs(numbers[lines], lines.astype(np.int32), len(events), len(events))
-    orders = np.unique(numbers[answers])
-    orders = orders[by_order.counts()[orders] > 1]
-    orders = np.resize(rng.permutation(orders), min(most, _DRAWS_AN_ORDER * len(orders)))
-    drawn = by_order.rows(orders)
-    row, first = owners(drawn.starts), drawn.columns[drawn.starts[:-1]]
-    places = drawn.columns[(row + rng.random(len(row))).argsort()]
-    sizes = np.minimum(rng.choice(_BASKET_SIZES, len(orders)), drawn.counts() - 1)
-    in_basket, items = (
-        places_within(row) < sizes[row],
-        Sparse(drawn.starts, events.item[places], shard.item_count),
-    )
-
-    users = owners(events.starts)[first]
-    users[rng.random(len(users)) < _STRANGER_SHARE] = -1
-    starts, own = runs(events.starts, users)
-    is_earlier = known[own] & (numbers[own] < orders[owners(starts)])
-    cases = Cases.of(
-        shard, "cart", users, events.at(starts, own).take(is_earlier), items.take(answers[places])
-    )
-    # The other lines are in the signals, so they are neither right nor wrong.
-    deny = items.take(in_basket | ~answers[places])
-    return cases._replace(query=cases.query.changed(baskets=items.take(in_basket), deny=deny))
+def cases_under_way(
+    shard: Shard,
+    known: Mask,
+    answers: Mask,
+    stats: EventStats,
+    shards: int,
+    rng: np.random.Generator,
+) -> list[Cases]:
+    """``known`` marks the events that the signals may see, and ``answers`` those to be found."""
+    events, most = shard.histories, _CASES // shards + 1
+    users = np.unique(events.starts.searchsorted(np.flatnonzero(answers), "right") - 1)
+    starts, places = runs(events.starts, users := np.sort(rng.permutation(users)[: 4 * most]))
+    profiles = None if shard.profiles is None else shard.profiles.rows(users)
+    some = replace(shard, histories=events.at(starts, places), profiles=profiles)
+    draw = _Draw(some, known[places], answers[places], stats.visit_gap, most, rng)
+    # Where there is nothing but orders, a visit is a cart.
+    has_visits = stats.has_dates and (stats.has_evidence_kinds or not stats.has_orders)
+    return [
+        make() for make, can in [(draw.carts, stats.has_carts), (draw.visits, has_visits)] if can
+    ]
 
 
-def visit_cases(
-    shard: Shard, known: Mask, answers: Mask, gap: float, most: int, rng: np.random.Generator
-) -> Cases:
-    """A visit so far is the end of the history, and the event that follows is wanted."""
-    events = shard.histories
-    before = places_within(visit_numbers(events, gap))
-    places = np.flatnonzero(answers & (before > 0))
-    # Early clicks count more, or a few long visits would make most cases.
-    places = np.sort(places[(rng.random(len(places)) * before[places] ** 0.5).argsort()[:most]])
-    users, opening = owners(events.starts)[places], places - before[places]
-    is_stranger = rng.random(len(users)) < _STRANGER_SHARE
-    starts, own = between(np.where(is_stranger, opening, events.starts[users]), places)
-    histories = events.at(starts, own).take(known[own] | (own >= opening[owners(starts)]))
-    wanted = Sparse(np.arange(len(places) + 1), events.item[places], shard.item_count)
-    return Cases.of(shard, "visit", np.where(is_stranger, -1, users), histories, wanted)
+@dataclass(frozen=True)
+class _Draw:
+    shard: Shard
+    known: Mask
+    answers: Mask
+    gap: float
+    most: int
+    rng: np.random.Generator
+
+    def carts(self) -> Cases:
+        """Some lines of an order are the basket, and its other held-out lines are wanted."""
+        events, rng = self.shard.histories, self.rng
+        numbers, lines = order_numbers(events, self.gap), np.flatnonzero(events.having(WANTED))
+        by_order = Sparse.of_pairs(numbers[lines], lines.astype(np.int32), len(events), len(events))
+        orders = np.unique(numbers[self.answers])
+        orders = rng.permutation(orders[by_order.counts()[orders] > 1])
+        drawn = by_order.rows(orders := np.tile(orders, _DRAWS_AN_ORDER)[: self.most])
+        row = owners(drawn.starts)
+        places = drawn.columns[(row + rng.random(len(row))).argsort()]
+        sizes = np.minimum(rng.choice(_BASKET_SIZES, len(orders)), drawn.counts() - 1)
+        items = Sparse(drawn.starts, events.item[places], self.shard.item_count)
+        in_basket, is_answer = places_within(row) < sizes[row], self.answers[places]
+
+        users = self._users_at(places[drawn.starts[:-1]])
+        starts, own = runs(events.starts, users)
+        past = events.at(starts, own).take(
+            self.known[own] & (numbers[own] < orders[owners(starts)])
+        )
+        cases = Cases.of(self.shard, "cart", users, past, items.take(is_answer))
+        # Lines that the signals have seen are neither right nor wrong.
+        return cases.asking(baskets=items.take(in_basket), deny=items.take(in_basket | ~is_answer))
+
+    def visits(self) -> Cases:
+        """A visit so far ends the history, and the event that follows is wanted."""
+        events = self.shard.histories
+        before = places_within(visit_numbers(events, self.gap))
+        places = np.flatnonzero(self.answers & (before > 0))
+        # Early clicks count more, or a few long visits would make most cases.
+        places = places[
+            (self.rng.random(len(places)) * before[places] ** 0.5).argsort()[: self.most]
+        ]
+        users, opening = self._users_at(places), places - before[places]
+        starts, own = between(np.where(users < 0, opening, events.starts[users]), places)
+        past = events.at(starts, own).take(self.known[own] | (own >= opening[owners(starts)]))
+        wanted = Sparse(np.arange(len(places) + 1), events.item[places], self.shard.item_count)
+        return Cases.of(self.shard, "visit", users, past, wanted)
+
+    def _users_at(self, places: Array) -> Array:
+        """Whose events these are. Some become strangers, with the code -1."""
+        users = self.shard.histories.starts.searchsorted(places, "right") - 1
+        return np.where(self.rng.random(len(users)) < _STRANGER_SHARE, -1, users)
 
 
 def between(begins: Array, ends: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """Validation cases: lists to ask for, and their right answers."""
 
-from typing import Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,17 +23,23 @@ class Cases(NamedTuple):
 
     @classmethod
     def of(
-        cls, shard: Shard, placement: str, users: Array, histories: Histories, answers: Sparse
+        cls,
+        shard: Shard,
+        placement: str,
+        users: Array,
+        past: Histories,
+        answers: Sparse,
+        scope: int = ALL_ITEMS,
     ) -> "Cases":
-        """For these users of the shard, with one of ``histories`` and of ``answers`` each."""
+        """For these users of the shard, with a history and a row of ``answers`` each."""
         profiles = None if shard.profiles is None else shard.profiles.rows(users)
-        query = Query(
-            np.arange(len(users), dtype=np.int32),
-            placement=placement,
-            histories=histories,
-            profiles=profiles,
+        codes = np.arange(len(users), dtype=np.int32)
+        return cls(
+            Query(codes, placement=placement, histories=past, profiles=profiles), answers, scope
         )
-        return cls(query, answers, ALL_ITEMS)
+
+    def asking(self, **fields: Any) -> "Cases":
+        return self._replace(query=self.query.changed(**fields))
 
     @property
     def histories(self) -> Histories:
@@ -70,5 +76,6 @@ def of_placement(validation: Validation, placement: str) -> Validation:
 
 def sampled(validation: Validation, most: int) -> Validation:
     """About ``most`` cases in all, spread evenly."""
-    step = case_count(validation) // most + 1
-    return [(signals, x.take(np.arange(0, len(x.answers), step))) for signals, x in validation]
+    step = max(case_count(validation) / most, 1)
+    rows = (np.arange(0, len(x.answers) - 0.5, step).astype(int) for _, x in validation)
+    return [(signals, x.take(each)) for (signals, x), each in zip(validation, rows, strict=True)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Doubles, Floats
-from xdcf.ranking.scorer import MASSES, Blend, Signals
+from xdcf.ranking.scorer import Blend, Signals
 from xdcf.ranking.training.examples import Examples
 
 _AVERAGING: Final = 0.03  # each step's least share in the running average of the weights
@@ -41,7 +41,9 @@ def trained(
     """The best of a few checkpoints, or ``start`` if none clearly beats it."""
     to_raw, limits = _standardisation(examples, signals, rng)
     order = rng.permutation(len(examples)).astype(np.int32)
-    checked, train = np.split(order, [int(_CHECKED_SHARE * len(order)) + 20])
+    checked, train = np.split(
+        order, [min(int(_CHECKED_SHARE * len(order)), schedule.steps * 2) + 20]
+    )
     steps = min(schedule.steps, max(_MOST_EPOCHS * len(train) // schedule.batch, 60))
     epochs = [rng.permutation(train) for _ in range(1 + steps * schedule.batch // len(train))]
     batches = np.resize(np.concatenate(epochs), (steps, schedule.batch))
@@ -98,7 +100,7 @@ def _standardisation(
     spreads = np.max(
         [sample.std(axis=0), ranges / 25, np.where(is_column, *_LEAST_SPREADS)], axis=0
     )
-    spreads[(ranges == 0) | np.isin(signals.features, MASSES)] = np.inf
+    spreads[ranges == 0] = np.inf
 
     # The last row is for the output layer, and the constant's row takes up the means.
     to_raw, constant = np.diag(np.append(1 / spreads, 1)), signals.features.index("constant")

@@ -1,7 +1,7 @@
 """Validation cases as rows of features, for the blend to learn from."""
 
-from dataclasses import dataclass
-from typing import Final, Self
+from dataclasses import dataclass, field
+from typing import Final
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from xdcf.ranking.training.cases import ALL_ITEMS, Validation, case_count
 _ANCHOR: Final = 0.05
 # Each of a case's n answers weighs n to minus this power, about as in NDCG.
 _ANSWER_POWER: Final = 0.6
+_USUAL_CASES: Final = 12_000  # memory for so many costs nothing until it is written
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,30 +26,12 @@ class Examples:
     labels: Floats
     anchors: Floats
 
-    @classmethod
-    def of(cls, weights: Floats, validation: Validation, seed: int, threads: int) -> Self:
-        """``weights`` are those of the sum that picks the candidates."""
-        retrievals = {signals: signals.retrieval(weights) for signals in dict(validation)}
-        seen_depth = DEPTH // 2 if validation[0][0].stats.repeats else 0
-        count, rows = case_count(validation), DEPTH + seen_depth + _core.SAMPLED_ROWS
-        features = np.empty((count * rows, len(weights)), np.float32)
-        sample_weights, labels = np.empty((2, count, rows), np.float32)
-        anchors, end = np.zeros(count, np.float32), 0
-        for signals, (query, answers, scope) in validation:
-            start, end = end, end + len(answers)
-            own_rows = features[start * rows : end * rows]
-            out = cls(own_rows, sample_weights[start:end], labels[start:end], anchors)
-            first_stage, own_seed = (retrievals[signals], DEPTH, seen_depth), (seed + end) % 2**63
-            signals.native.write_examples(query, *first_stage, answers, own_seed, out, threads)
-            anchors[start:end] = _ANCHOR if scope == ALL_ITEMS else 0
-        labels *= np.maximum(labels.sum(axis=1, keepdims=True), 1) ** -_ANSWER_POWER
-        return cls(features, sample_weights, labels, anchors)
-
     def __len__(self) -> int:
         return len(self.labels)
 
-    def outputs(self, weights: Floats, lists: Codes, threads: int) -> Floats:
-        """A blend's output for each row of these lists; very low for padding."""
+    def outputs(self, weights: Floats, lists: Codes | None, threads: int) -> Floats:
+        """A blend's output for each row of these lists, or of all; very low for padding."""
+        lists = np.arange(len(self), dtype=np.int32) if lists is None else lists
         outputs = _core.blend_outputs(weights, self, lists, threads)
         return np.where(self.sample_weights[lists] > 0, outputs, np.float32(-1e4))
 
@@ -63,3 +46,32 @@ class Examples:
 
         candidates, all_rows = slice(-_core.SAMPLED_ROWS), slice(None)
         return cross_entropy(candidates) + tail * cross_entropy(all_rows)
+
+
+@dataclass
+class ExampleWriter:
+    """Each set of examples overwrites the last, since fresh memory costs more than the features."""
+
+    seed: int
+    threads: int
+    memory: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    def write(self, weights: Floats, validation: Validation) -> Examples:
+        """``weights`` are those of the sum that picks the candidates."""
+        retrievals = {signals: signals.retrieval(weights) for signals in dict(validation)}
+        seen_depth = DEPTH // 2 if validation[0][0].stats.repeats else 0
+        count, rows = case_count(validation), DEPTH + seen_depth + _core.SAMPLED_ROWS
+        if len(self.memory) < (size := count * rows * len(weights)):
+            self.memory = np.empty(size * max(_USUAL_CASES // count, 1), np.float32)
+        features = self.memory[:size].reshape(count * rows, -1)
+        sample_weights, labels = np.empty((2, count, rows), np.float32)
+        anchors, end = np.zeros(count, np.float32), 0
+        for signals, (query, answers, scope) in validation:
+            start, end = end, end + len(answers)
+            own_rows = features[start * rows : end * rows]
+            out = Examples(own_rows, sample_weights[start:end], labels[start:end], anchors)
+            first_stage, seed = (retrievals[signals], DEPTH, seen_depth), (self.seed + end) % 2**63
+            signals.native.write_examples(query, *first_stage, answers, seed, out, self.threads)
+            anchors[start:end] = _ANCHOR if scope == ALL_ITEMS else 0
+        labels *= np.maximum(labels.sum(axis=1, keepdims=True), 1) ** -_ANSWER_POWER
+        return Examples(features, sample_weights, labels, anchors)

@@ -11,7 +11,7 @@ from typing import Final, cast, get_args
 import numpy as np
 
 from xdcf.arrays import Domains, Doubles, Mask, Offsets
-from xdcf.data.clock import UNDATED
+from xdcf.data.clock import LEAST_DATE, UNDATED
 from xdcf.data.ids import Entities
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
@@ -24,7 +24,9 @@ from xdcf.ranking.shards import Shard, Shards
 from xdcf.ranking.signals import SIGNALS, Signal, SignalData
 from xdcf.ranking.stats import event_stats
 from xdcf.ranking.training.blend import fit_blends, single_blend
+from xdcf.ranking.training.calibration import normalised
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count, of_placement
+from xdcf.ranking.training.examples import ExampleWriter
 from xdcf.ranking.training.holdout import Holdout, Method
 from xdcf.ranking.training.inverted_index import indexed
 from xdcf.ranking.training.on_sale import with_on_sale
@@ -35,10 +37,14 @@ from xdcf.storage.shapes import MisfitError, require
 # Where one holdout gives the blend too few cases, small data has several folds. One period of time
 # would otherwise teach it that period's hits. The last number bounds the further folds' events.
 _ENOUGH_CASES: Final = 6000
-_MOST_FOLDS: Final = {"time": 3, "last": 1, "random": 3}
 _FOLD_EVENTS: Final = 1_500_000
-# Under the first number of events, a holdout is cheap enough for the second number of folds.
-_SMALL_DATA: Final = {"time": (100_000, 5), "last": (0, 1), "random": (30_000, 8)}
+# The most folds, below so many events.
+_MOST_FOLDS: Final = {
+    "time": [(100_000, 5), (250_000, 3), (np.inf, 2)],
+    "last": [(np.inf, 1)],
+    "random": [(30_000, 8), (np.inf, 3)],
+}
+_EVENTS_AN_ITEM: Final = 50  # an item costs a fit about as much as so many events
 # A blend ages as a shop changes, so an update fits it again once the events have grown this much.
 _REFIT_GROWTH: Final = 1.1
 # A rough estimate of a fit's peak, from the sizes of its arrays.
@@ -141,7 +147,9 @@ class RankerSettings:
                 is_update=True,
             )
             with serial_blas():
-                scorers.append(Scorer(_fit_signals(data, list(old.fitted)), scorer.blends))
+                scorers.append(
+                    replace(scorer, signals=_fit_signals(data, list(old.fitted)), on_sale=None)
+                )
         if not all(scorer.has_all_features for scorer in scorers):  # a signal's code has changed
             return self.fit(index, log, ranking.holdout, threads, added=added)
         ranking = replace(ranking, scorers=tuple(scorers), added=added)
@@ -162,25 +170,27 @@ class RankerSettings:
         described = np.zeros_like(sold)
         if data.catalogue is not None and "content" in names:
             described = data.catalogue.described & data.members & sold
-        first, validation = _fold(
-            data, names, Holdout.of(data, method, times, described, 0), described
-        )
+        holdout = Holdout.of(data, method, times, described, 0)
+        first, validation = _fold(data, names, holdout, described)
         data, names = replace(data, is_required=True), list(first.fitted)
         default = "next" if method == "last" else "home"
-        cases = case_count(of_placement(validation, default))
-        for fold in range(1, _fold_count(method, cases, data.event_count)):
+        count = case_count(of_placement(validation, default))
+        for fold in range(1, _fold_count(method, count, data.event_count)):
             holdout = Holdout.of(data, method, times, described, fold)
             signals, more = _fold(data, names, holdout, described)
             _require_same_features(first, signals)
             validation += more
 
-        started = time.perf_counter()
-        blends = fit_blends(first, validation, default, self.seed, data.threads)
+        started, writer = time.perf_counter(), ExampleWriter(self.seed, data.threads)
+        size = data.event_count + _EVENTS_AN_ITEM * int(sold.sum())
+        blends = fit_blends(first, validation, default, size, writer)
         _log.info("Learned the blends by %s in %.2f s", method, time.perf_counter() - started)
+        cases, writer = [x for _, x in validation], ExampleWriter(self.seed, data.threads)
         del validation
         signals = _fit_signals(replace(data, previous=first.fitted), names)
         _require_same_features(first, signals)
-        return Scorer(signals, blends)
+        period = (float(holdout.now), data.now) if follows_trends and data.now > LEAST_DATE else ()
+        return Scorer(signals, normalised(blends, signals, cases, writer), period=period)
 
 
 def _fold(
@@ -203,10 +213,10 @@ def _fold(
 
 def _fold_count(method: Method, cases: int, events: int) -> int:
     """How many holdouts to make, given the ``cases`` that the first one gave."""
-    small, more = _SMALL_DATA[method]
+    most = next(folds for below, folds in _MOST_FOLDS[method] if events < below)
     needed = -(-_ENOUGH_CASES // max(cases, 1))
     affordable = 1 + _FOLD_EVENTS // max(events, 1)
-    return min(needed, affordable, more if events < small else _MOST_FOLDS[method])
+    return min(needed, affordable, most)
 
 
 def _method(wanted: str, data: SignalData, times: Doubles) -> Method:
@@ -248,7 +258,8 @@ def _alone(data: SignalData, name: str) -> Scorer:
     if name not in signals.fitted:
         raise SettingError(
             f"The signal {name!r} has nothing to learn from: trend needs dates, transitions needs "
-            "times, content needs a catalogue, and profile needs features of users."
+            "times, together needs orders or dates, content needs a catalogue, and profile needs "
+            "features of users."
         )
     return Scorer(signals, {"home": single_blend(signals, name)})
 

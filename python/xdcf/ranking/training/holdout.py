@@ -1,8 +1,9 @@
 """The validation events that the blend learns from, held out as the lists will meet them.
 
 Most cases are ordinary ones: the latest period of time, a user's next event, or events at random.
-Every fit also has users who are new to a domain, visitors with next to no history and, given a
-catalogue, new items.
+Beside the first or the third, some users lose their last event too, so that one fold teaches every
+placement. Every fit also has users who are new to a domain, visitors with next to no history and,
+given a catalogue, new items.
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard
 from xdcf.ranking.signals import SignalData
 from xdcf.ranking.stats import EventStats
-from xdcf.ranking.training.carts import between, cart_cases, visit_cases
+from xdcf.ranking.training.carts import between, cases_under_way
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Cases
 from xdcf.ranking.visits import order_numbers
 
@@ -25,7 +26,6 @@ Method: TypeAlias = Literal["time", "last", "random"]
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _CASES: Final = 8000  # ordinary ones; 20,000 gained nothing
-_CART_CASES: Final = 4000  # and as many of visits
 _NEXT_SHARE: Final = 0.33  # of the users, where other events are held out too
 _NEWCOMER_CASES: Final = 1500
 _NEW_ITEM_CASES: Final = 2000
@@ -80,22 +80,12 @@ class Holdout:
         """What the signals may be fitted on, and the cases of every placement."""
         rng = shard.generator(self.seed, 10 + self.fold)
         kept, found, known, answers = self._split(shard, rng)
-        stats, most = self.stats, _CART_CASES // self.shards + 1
-        if stats.has_carts:
-            found.append(cart_cases(shard, known, answers, stats.visit_gap, most, rng))
-        # Where there is nothing but orders, a visit is a cart.
-        if stats.has_dates and (stats.has_evidence_kinds or not stats.has_orders):
-            found.append(visit_cases(shard, known, answers, stats.visit_gap, most, rng))
-        if self.method != "last" and stats.has_order:
-            new = [
-                x._replace(query=x.query.changed(placement="next"))
-                for x in found
-                if x.scope == NEW_ITEMS
-            ]
-            kept, more, *_ = replace(self, method="last", tested_share=_NEXT_SHARE)._split(
-                kept, rng
-            )
-            found += more + new
+        found += cases_under_way(shard, known, answers, self.stats, self.shards, rng)
+        if self.method != "last" and self.stats.has_order:
+            of_new_items = [x.asking(placement="next") for x in found if x.scope == NEW_ITEMS]
+            last = replace(self, method="last", tested_share=_NEXT_SHARE)
+            kept, more, *_ = last._split(kept, rng)
+            found += more + of_new_items
         return kept, found
 
     def _split(
@@ -120,9 +110,7 @@ class Holdout:
         def cases(scope: int, users: Array, is_answer: Mask) -> Cases:
             answers = Sparse(events.starts, events.item, shard.item_count).take(is_answer)
             histories = kept.histories.of_users(users)
-            return Cases.of(shard, placement, users, histories, answers.rows(users))._replace(
-                scope=scope
-            )
+            return Cases.of(shard, placement, users, histories, answers.rows(users), scope)
 
         def some_users(is_answer: Mask, most: int) -> Array:
             return np.sort(rng.permutation(np.unique(user[is_answer]))[: most // self.shards + 1])
@@ -151,6 +139,7 @@ class Holdout:
         return kept, found, is_kept, held & wanted
 
     def _held(self, shard: Shard, user: Codes, wanted: Mask, rng: np.random.Generator) -> Mask:
+        """Where whole orders are held out, only their first lines are ``wanted``."""
         events = shard.histories
         if self.method == "time":
             return np.zeros(len(events), bool) if events.time is None else events.time >= self.now
@@ -167,14 +156,11 @@ class Holdout:
             draws = shard.generator(self.seed, 2).random(len(events), np.float32)
             return is_tested[user] & wanted & (draws // _RANDOM_SHARE == self.fold)
 
-        if self.stats.has_orders:  # a first order's other lines are no history
-            firsts = events.starts[eligible]
-            eligible = eligible[(wanted_counts[eligible] > 1) | ~wanted[firsts]]
+        eligible = eligible[(wanted_counts[eligible] > 1) | ~wanted[events.starts[eligible]]]
         tested = eligible[: min(most, int(np.ceil(self.tested_share * len(eligible))))]
         held_counts = np.zeros_like(wanted_counts)
-        most_each = min(
-            -(-most // max(len(tested), 1)), 1 if self.stats.has_orders else _MOST_NEXT_EVENTS
-        )
+        most_each = min(-(-most // max(len(tested), 1)), _MOST_NEXT_EVENTS)
+        most_each = 1 if self.stats.has_orders else most_each
         held_counts[tested] = np.clip(wanted_counts[tested] // 6, 1, most_each)
         # From a user's first held event on, all kinds are held.
         wanted_so_far = np.cumsum(wanted) - starts_of(wanted_counts)[user]
@@ -238,4 +224,4 @@ def _with_short_histories(cases: Cases, rng: np.random.Generator) -> Cases:
     place_from_end = events.starts[user + 1] - np.arange(len(events))
     is_kept = place_from_end <= lengths[user]
     deny = Sparse(events.starts, events.item, cases.answers.column_count).take(~is_kept)
-    return cases._replace(query=cases.query.changed(histories=events.take(is_kept), deny=deny))
+    return cases.asking(histories=events.take(is_kept), deny=deny)
