@@ -65,6 +65,19 @@ def test_orders_need_no_customers(tmp_path):
         xdcf.read_events({"order_id": [7, 8], "sku": ["x", "y"]})
 
 
+def test_customers_under_an_unknown_name_do_not_pass_for_guests_unnoticed():
+    lines = LINES.assign(order=ORDERS).rename(columns={"user": "Kunde"})
+    with pytest.warns(xdcf.XdcfWarning, match="'Kunde'.*name it with user=.*user=False"):
+        assert "user=False" in " ".join(xdcf.read_events(lines).notes)
+    with pytest.raises(xdcf.DataError, match="name its column with user= from 'Kunde'"):
+        xdcf.describe(lines.assign(rating=NTH))
+    assert len(xdcf.read_events(lines, user="Kunde").index.users) == 2
+    model = xdcf.Popular().fit(xdcf.read_events(lines, user=False))
+    later = LINES.assign(order=[*"ttuvvw"])
+    assert not len(model.fold_in(later).index.users)
+    assert set(model.recommend(history=LINES[::3]).user) == {"a", "b"}
+
+
 def test_a_model_keeps_hashes_that_updates_agree_with(tmp_path):
     model = xdcf.Popular().fit(LINES.assign(order=[7, 7, None, 8, 8, 8]))
     model.save(tmp_path / "model.xdcf")

@@ -19,7 +19,7 @@ _PER_FILE: Final = (*(f"{role}_column" for role in _ROLES), "encoding", "date_fo
 
 
 def _column(role: str) -> Any:
-    more = "" if role in ("user", "item") else "; none ignores it"
+    more = "" if role == "item" else "; none ignores it"
     return flag("[FILE=]NAME", f"The {role} column's name, or number from 0{more}.")
 
 

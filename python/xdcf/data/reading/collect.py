@@ -84,11 +84,15 @@ def collect(source: Source, wanted: WantedColumns, keep_others: bool = False) ->
 
 def _recalled(source: Source, block: Block) -> Reading:
     """What applies to this block of the way in which earlier sources were read."""
-    names = {plain(name) for name in block.header} if source.earlier else set()
+    if not source.earlier:
+        return Reading()
+    names = {plain(name) for name in block.header}
     reading = recall(source.earlier, lambda name: plain(name) in names)
     if source.in_domain is None and any(each.domain for each in source.earlier):
         # Their domains were given from outside, and this source must name its own.
         reading = reading.heeding("domain")
+    if plain(reading.columns.get("order", "")) not in names:  # then the rows need their users
+        reading = reading.heeding("user")
     if reading.is_export and not _is_export(source, block.origin):
         # A program's own rows are in the usual order, and should hear of their faults.
         named = {role: name for role, name in reading.columns.items() if not name.isdigit()}

@@ -138,12 +138,13 @@ class Faults:
         if not role:
             advice = "Check the header and the separator, or export anew."
             return Message(f"The rows do not fit the layout. {advice}")
-        if role not in self.names:
-            return Message(f"Give every row its {role}.")
-        parts: list[Part] = [f"The cause is the column {self.names[role]!r}: correct it"]
+        parts: list[Part] = [f"Give every row its {role}"]
+        if is_found := role in self.names:
+            parts = [f"The cause is the column {self.names[role]!r}: correct it"]
         if others := list(self.other_names):
-            parts += ", or name another with ", ColumnOption(role), f" from {listed(others)}"
-        if role in ("domain", "quantity"):
+            choice = f", or name {'another' if is_found else 'its column'} with "
+            parts += choice, ColumnOption(role), f" from {listed(others)}"
+        if is_found and role in ("domain", "quantity"):
             parts += ", or pass ", ColumnOption(role, False)
         return Message(*parts, ".")
 

@@ -61,7 +61,7 @@ def prepare(
     shared = policy.shared or (earlier.index.shared if isinstance(earlier, Events) else "users")
     events = encode(batch.table, batch.survey, shared, Ratings if holds == "ratings" else Events)
     del batch  # frees its columns of IDs
-    if not len(events.index.users) and (events.order is None or events.order.is_guest().all()):
+    if not len(events.index.users) and not events.in_order.any():
         why = [" ", faults.notes[-1]] if "order" in faults.names and events.order is None else []
         raise DataError("No row has a user. ", faults.blame("user"), *why)
     faults.notes += check_overlap(events.index, events.pairs, policy.shared is not None)

@@ -24,7 +24,7 @@ from xdcf.data.reading.source import Source
 from xdcf.data.readings import distinct
 from xdcf.data.table import OTHER_KIND, Table
 from xdcf.errors import DataError, warn
-from xdcf.messages import ByInterface, ColumnOption, listed
+from xdcf.messages import ByInterface, ColumnOption, Message, listed
 
 _PAIR, _DETAILS = ("user", "item"), ("timestamp", "domain", "review")
 _WANTED: Final = {
@@ -34,6 +34,10 @@ _WANTED: Final = {
 }
 # Without these, impressions and returns pass for purchases, old rows for new, users for guests.
 _TELLING: Final = {"user", "event", "quantity", "timestamp"}
+_NO_USER: Final = (
+    " No column is taken as the user. If one holds the customers, name it with ",
+    *(ColumnOption("user"), ", and otherwise pass ", ColumnOption("user", False), "."),
+)
 # Google Analytics' blank, and an ID that a spreadsheet has rounded into its neighbours.
 _NO_ID: Final = r"^\(not set\)$|^\d[.,]\d+[eE]\+\d+$"
 
@@ -185,7 +189,12 @@ def _check_events(batch: Batch) -> None:
     names = [x for x in faults.names.items() if x[0] != "order" or x[0] in batch.source.matched]
     if renamed := [f"{x!r} as the {role}" for role, x in names if x != role and not x.isdigit()]:
         notes.append(f"Took {', '.join(renamed)}.")
-    if faults.other_names:
-        notes.append(f"Left out the column(s) {listed(list(faults.other_names))}.")
-        if lacking := _TELLING & batch.recalled.columns.keys() - {*faults.names}:
-            warn(f"{notes[-1]} The fit had a column for {listed(sorted(lacking))}; this has none.")
+    if not faults.other_names:
+        return
+    notes.append(f"Left out the column(s) {listed(list(faults.other_names))}.")
+    wants_user = batch.source.user is not False and "user" not in (batch.recalled.ignored or ())
+    if lacking := _TELLING & batch.recalled.columns.keys() - {*faults.names}:
+        warn(f"{notes[-1]} The fit had a column for {listed(sorted(lacking))}; this has none.")
+    elif wants_user and "user" not in faults.names:
+        notes[-1] = Message(notes[-1], *_NO_USER)  # a cluster's workers pass on only their notes
+        warn(notes[-1])
