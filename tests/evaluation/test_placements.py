@@ -76,6 +76,16 @@ def test_undated_orders_with_no_customers_are_strangers_carts():
         xdcf.evaluate(xdcf.Popular().fit(lines), test, placement="cart")
     with pytest.raises(xdcf.DataError, match="With no users"):
         xdcf.compare([xdcf.Popular()], lines)
+    assert xdcf.tune(xdcf.Popular(), lines, trials=1, space={"seed": [0]}).best_score > 0
+
+
+def test_guests_orders_are_tested_only_as_carts():
+    rows = ROWS.assign(user=ROWS.user.mask(ROWS.order % 3 == 0), rating=ROWS.index % 5 + 1)
+    events = xdcf.read_events(rows)
+    train, test = xdcf.split.at_time(events)
+    for way in ({"ratings": events, "split": "at_time"}, {"ratings": train, "test": test}):
+        result = xdcf.compare([xdcf.Biases()], metrics="rmse", jobs=1, **way)
+        assert result.by_activity.users.sum() == len(test.index.users)
 
 
 @pytest.mark.parametrize(

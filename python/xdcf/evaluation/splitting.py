@@ -16,7 +16,7 @@ from xdcf.data.index import Pairs
 from xdcf.data.roles import Roles
 from xdcf.data.table import Table
 from xdcf.errors import DataError, SettingError
-from xdcf.evaluation.scoring import Scoring, in_domain
+from xdcf.evaluation.scoring import Scoring, has_owner, in_domain
 from xdcf.split import Split
 
 # The name of a function of ``xdcf.split``, or a function of (ratings, seed) that calls one.
@@ -68,7 +68,12 @@ def splits_by(way: Any, data: Events, scoring: Scoring, seed: int, folds: int = 
                 "A function given as split= must return what xdcf.split makes of its ratings, as "
                 "in: lambda ratings, seed: xdcf.split.given(ratings, 10, seed=seed)."
             )
-        return [tested_in(each, scoring.domain) for each in found]
+    else:
+        found = _named_splits(way, data, scoring, seed, folds)
+    return [tested_in(each, scoring.domain, scoring.placement) for each in found]
+
+
+def _named_splits(way: str, data: Events, scoring: Scoring, seed: int, folds: int) -> Any:
     _NAMES.check("split", way)
     options: dict[str, Any] = {} if way.startswith(("at_time", "last_")) else {"seed": seed}
     if way in ("random", "kfold") and data.order is not None:
@@ -80,10 +85,10 @@ def splits_by(way: Any, data: Events, scoring: Scoring, seed: int, folds: int = 
     return [getattr(split, way)(data, domain=scoring.domain, **options)]
 
 
-def tested_in(whole: Split, domain: str | None) -> Split:
-    """The split without its test rows outside this domain, and guests' that are in no order."""
+def tested_in(whole: Split, domain: str | None, placement: str | None = None) -> Split:
+    """The split without its test rows outside this domain, and those that have no owner."""
     data, where = whole.ratings, "" if domain is None else f" in {domain!r}"
-    in_test = whole.in_test & in_domain(data, domain) & ((data.user >= 0) | data.in_order)
+    in_test = whole.in_test & in_domain(data, domain) & has_owner(data, placement)
     if not in_test.any():
         raise DataError(f"There are no test {data.unit}{where} to score.")
     return replace(whole, in_test=in_test)

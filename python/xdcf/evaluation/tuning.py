@@ -109,7 +109,8 @@ def tune(
         trials = 1  # the model tunes itself
     if metric is None:
         metric = "rmse" if holds_ratings(data, domain) and model.abilities.predicts else "ndcg"
-    options = {"exclude_seen": exclude_seen, "negatives": negatives}
+    placement = None if len(data.index.users) else "cart"  # all that guests' orders can test
+    options = {"exclude_seen": exclude_seen, "negatives": negatives, "placement": placement}
     scoring = Scoring.of([model], data, [metric], domain, [k], **options)
     if split is None:
         split = "at_time" if scoring.of_lists and are_dated_events(data, domain) else "random"
