@@ -56,6 +56,12 @@ def owners(starts: Offsets) -> Codes:
     return np.arange(len(starts) - 1, dtype=np.int32).repeat(starts[1:] - starts[:-1])
 
 
+def places_within(numbers: Array) -> Codes:
+    """For each of these sorted codes, how many equal ones come before it."""
+    firsts = starts_of(np.bincount(numbers)).astype(np.int32)
+    return np.arange(len(numbers), dtype=np.int32) - firsts[numbers]
+
+
 def aligned_zeros(rows: int, columns: int) -> Floats:
     """A matrix that starts on a cache line, so that a row of 16 fills exactly one."""
     block = np.zeros(rows * columns + 16, np.float32)

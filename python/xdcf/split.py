@@ -13,7 +13,7 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Array, Doubles, Mask, Offsets, lookup, starts_of
+from xdcf.arrays import Array, Doubles, Mask, Offsets, lookup, places_within, starts_of
 from xdcf.constraints import Constraint
 from xdcf.data.clock import LEAST_DATE, UNDATED
 from xdcf.data.cut import Cut, Method
@@ -324,10 +324,9 @@ def _of_kind(data: Events, target: Target) -> Mask:
 def _places_by_user(user: Array, *keys: Array) -> tuple[Offsets, Offsets]:
     """Each row's place among its user's rows, sorted by the last key first; and their count."""
     user = user + 1  # guests are -1
-    order, counts = np.lexsort((*keys, user)), np.bincount(user)
-    place = np.empty(len(user), np.int64)
-    place[order] = np.arange(len(user)) - starts_of(counts)[user[order]]
-    return place, counts[user]
+    order, place = np.lexsort((*keys, user)), np.empty(len(user), np.int64)
+    place[order] = places_within(user[order])
+    return place, np.bincount(user)[user]
 
 
 def _ending(data: Events, rows: Offsets, gap: float, held: Offsets | None = None) -> Split:

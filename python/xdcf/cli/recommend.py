@@ -1,6 +1,5 @@
 """The commands that make lists."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -70,12 +69,31 @@ class ItemOptions(Options):
     item_domain: str | None = flag("NAME", "The items' domain, for an ID that appears in several.")
 
 
+class ListOutput(Output):
+    """With the model whose lists are written."""
+
+    model: Path = options.MODEL_FILE
+    unknown: str = options.UNKNOWN
+
+    def write_lists(
+        self, call: str, keywords: dict[str, Any], asked: Options, files: FileOptions | None = None
+    ) -> None:
+        """``call`` is the model's method that makes a query of the ``keywords``."""
+        self.check(self.model, asked)
+        model = xdcf.load(self.model)
+        query = getattr(model, call)(**keywords)
+        if files is not None:
+            files.require_all_applied()
+        query.report(self.unknown)
+        # Each chunk of an audience scores every user, so they are as large as memory safely allows.
+        chunks = query.chunks(1 << 23) if query.placement == "audience" else query.chunks()
+        self.write(model.lists(chunk).to_arrow() for chunk in progress(list(chunks), "Writing"))
+
+
 def recommend(
     lists: RecommendOptions,
-    output: Output,
+    output: ListOutput,
     files: FileOptions,
-    model: Path = options.MODEL_FILE,
-    unknown: str = options.UNKNOWN,
     scheduler: str | None = options.SCHEDULER,
 ) -> None:
     """List the best items for some users, for all, for a visitor or for a cart.
@@ -91,15 +109,14 @@ def recommend(
     """
     keywords = lists.keywords(files)
     if scheduler is None:
-        output.check(model, lists)
-        return _write_lists(model, "query", keywords, unknown, output, files)
+        return output.write_lists("query", keywords, lists, files)
 
     folder = output.output
     if lists.users or lists.basket or lists.clicked or lists.stranger:
         raise xdcf.SettingError("--scheduler lists all users, not a --user, visitor or --basket.")
     if folder is None or {output.format, folder.suffix[1:]} & {"text", "csv", "json", "jsonl"}:
         raise xdcf.SettingError("The workers write Parquet files. Name their folder with -o.")
-    ranker: Any = xdcf.load(model)
+    ranker: Any = xdcf.load(output.model)
     with options.connect(scheduler, ranker) as client:
         count = ranker.write_lists(folder, client=client, **keywords)
     say(f"Wrote the lists of {count:,} users to {folder}.")
@@ -108,11 +125,9 @@ def recommend(
 
 def rerank(
     lists: RerankOptions,
-    output: Output,
+    output: ListOutput,
     files: FileOptions,
-    model: Path = options.MODEL_FILE,
     item: list[str] | None = flag("ID", "An item.", "--item", "-i"),
-    unknown: str = options.UNKNOWN,
 ) -> None:
     """Put some items in order for each user, as for a category page. Every one comes back.
 
@@ -122,60 +137,37 @@ def rerank(
     """
     if bool(item) == bool(lists.items):
         raise xdcf.SettingError("Give either --item or --items.")
-    output.check(model, lists)
-    _write_lists(model, "query", lists.keywords(files) | given(items=item), unknown, output, files)
+    output.write_lists("query", lists.keywords(files) | given(items=item), lists, files)
 
 
-def _related(name: str, placement: str | None, summary: str) -> Callable[..., None]:
-    """A command that lists items for each of some items."""
+def similar(asked: ItemOptions, lists: ListOptions, output: ListOutput, files: FileOptions) -> None:
+    """List the items that are most like some others.
 
-    def command(
-        asked: ItemOptions,
-        lists: ListOptions,
-        output: Output,
-        files: FileOptions,
-        model: Path = options.MODEL_FILE,
-        unknown: str = options.UNKNOWN,
-    ) -> None:
-        output.check(model, lists)
-        keywords = asked.given() | lists.keywords(files) | {"placement": placement}
-        _write_lists(model, "similar_query", keywords, unknown, output, files)
-
-    example = f"xdcf {name} shop.xdcf --item b1 -k 5 --columns title"
-    command.__name__, command.__doc__ = name, f"{summary}\n\n\b\nExample:\n  {example}"
-    return command
+    \b
+    Example:
+      xdcf similar shop.xdcf --item b1 -k 5 --columns title
+    """
+    output.write_lists("similar_query", asked.given() | lists.keywords(files), lists, files)
 
 
-similar = _related("similar", None, "List the items that are most like some others.")
-bought_together = _related("bought-together", "together", "List the complements of some items.")
-
-
-def audience(
-    asked: ItemOptions,
-    output: Output,
-    model: Path = options.MODEL_FILE,
-    k: int | None = options.K,
-    unknown: str = options.UNKNOWN,
+def bought_together(
+    asked: ItemOptions, lists: ListOptions, output: ListOutput, files: FileOptions
 ) -> None:
+    """List the complements of some items.
+
+    \b
+    Example:
+      xdcf bought-together shop.xdcf --item b1 -k 5 --columns title
+    """
+    keywords = asked.given() | lists.keywords(files) | {"placement": "together"}
+    output.write_lists("similar_query", keywords, lists, files)
+
+
+def audience(asked: ItemOptions, output: ListOutput, k: int | None = options.K) -> None:
     """List the likeliest new buyers of some items.
 
     \b
     Example:
       xdcf audience shop.xdcf --item b1 -k 1000 -o buyers.csv
     """
-    output.check(model)
-    keywords = asked.given() | given(k=k, placement="audience")
-    _write_lists(model, "similar_query", keywords, unknown, output, None)
-
-
-def _write_lists(
-    path: Path, call: str, keywords: Any, unknown: Any, output: Output, files: FileOptions | None
-) -> None:
-    model = xdcf.load(path)
-    query = getattr(model, call)(**keywords)
-    if files is not None:
-        files.require_all_applied()
-    query.report(unknown)
-    # Each chunk of an audience scores every user, so they are as large as memory safely allows.
-    chunks = query.chunks(1 << 23) if query.placement == "audience" else query.chunks()
-    output.write(model.lists(chunk).to_arrow() for chunk in progress(list(chunks), "Writing"))
+    output.write_lists("similar_query", asked.given() | given(k=k, placement="audience"), asked)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from xdcf.arrays import Array, Doubles
+from xdcf.arrays import Array, Doubles, places_within
 from xdcf.data.index import Pairs
 from xdcf.models.rating_model import RatingModel
 
@@ -60,7 +60,7 @@ def list_metrics(owner: Array, rank: Doubles, k: int) -> pd.DataFrame:
     Ranks count from 0, and are infinite for an item that is not listed. The relevant items are
     sorted by list and then by rank, and every list has one.
     """
-    ideal_rank, is_hit = _ideal_ranks(owner), rank < k
+    ideal_rank, is_hit = places_within(owner), rank < k
     relevant, hits = np.bincount(owner), np.bincount(owner, is_hit)
     dcg = np.bincount(owner, is_hit / np.log2(rank + 2))
     ideal_dcg = np.bincount(owner, (ideal_rank < k) / np.log2(ideal_rank + 2))
@@ -87,7 +87,7 @@ def sampled_metrics(
     is the sum over its relevant items.
     """
     listed, places = np.isfinite(rank), np.arange(min(k, negatives + 1))
-    ahead = (rank - _ideal_ranks(owner))[listed, None]
+    ahead = (rank - places_within(owner))[listed, None]
     population = np.maximum(irrelevant[owner][listed, None], np.maximum(ahead, 1))
     drawn = np.minimum(population, negatives)
     probabilities = np.exp(scipy.stats.hypergeom.logpmf(places, population, ahead, drawn))
@@ -99,8 +99,3 @@ def sampled_depth(items: int, negatives: int, k: int) -> int:
     """How many of ``items`` can outrank one that may still reach a sample's top ``k``."""
     # The Poisson tail lies above the hypergeometric one.
     return int(np.ceil(items * scipy.special.gammainccinv(k, _NEGLIGIBLE) / negatives))
-
-
-def _ideal_ranks(owner: Array) -> Array:
-    """How many relevant items of the same list come before each."""
-    return np.arange(len(owner)) - np.searchsorted(owner, owner)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import scipy
 from numpy.typing import NDArray
 
-from xdcf.arrays import Array, Codes, Floats, Mask, lookup, starts_of, unit_rows
+from xdcf.arrays import Array, Codes, Floats, Mask, lookup, places_within, starts_of, unit_rows
 from xdcf.data.catalogue.column import Column, Encoded
 from xdcf.data.catalogue.kinds import kind_of
 from xdcf.data.catalogue.values import as_numbers, as_text, has_codes, is_numeric, named_columns
@@ -209,7 +209,7 @@ def _joined_reviews(codes: Codes, texts: pa.Array, row_count: int) -> pa.Array:
     written = np.flatnonzero(pc.binary_length(texts).fill_null(0).to_numpy())
     order = written[np.argsort(codes[written], kind="stable")]
     counts = np.bincount(codes[order], minlength=row_count)
-    order = order[np.arange(len(order)) - starts_of(counts)[codes[order]] < _MOST_REVIEWS]
+    order = order[places_within(codes[order]) < _MOST_REVIEWS]
     texts = pc.utf8_slice_codeunits(texts.take(order), 0, _LONGEST_REVIEW)
     lists = pa.LargeListArray.from_arrays(starts_of(np.minimum(counts, _MOST_REVIEWS)), texts)
     return pc.binary_join(lists, pa.scalar(" | ", texts.type))

@@ -34,10 +34,6 @@ _WANTED: Final = {
 }
 # Without these, impressions and returns pass for purchases, old rows for new, users for guests.
 _TELLING: Final = {"user", "event", "quantity", "timestamp"}
-_NO_USER: Final = (
-    " No column is taken as the user. If one holds the customers, name it with ",
-    *(ColumnOption("user"), ", and otherwise pass ", ColumnOption("user", False), "."),
-)
 # Google Analytics' blank, and an ID that a spreadsheet has rounded into its neighbours.
 _NO_ID: Final = r"^\(not set\)$|^\d[.,]\d+[eE]\+\d+$"
 
@@ -196,5 +192,7 @@ def _check_events(batch: Batch) -> None:
     if lacking := _TELLING & batch.recalled.columns.keys() - {*faults.names}:
         warn(f"{notes[-1]} The fit had a column for {listed(sorted(lacking))}; this has none.")
     elif wants_user and "user" not in faults.names:
-        notes[-1] = Message(notes[-1], *_NO_USER)  # a cluster's workers pass on only their notes
+        problem = " No column is taken as the user. If one holds the customers, name it with "
+        choices = ColumnOption("user"), ", and otherwise pass ", ColumnOption("user", False), "."
+        notes[-1] = Message(notes[-1], problem, *choices)  # a cluster passes on only the notes
         warn(notes[-1])
