@@ -81,8 +81,9 @@ def test_undated_orders_with_no_customers_are_strangers_carts():
 
 def test_guests_orders_are_tested_only_as_carts():
     rows = ROWS.assign(user=ROWS.user.mask(ROWS.order % 3 == 0), rating=ROWS.index % 5 + 1)
-    events = xdcf.read_events(rows)
+    events = xdcf.read_events(rows.drop_duplicates(["user", "item"], keep="last"))
     train, test = xdcf.split.at_time(events)
+    assert (test.user < 0).any()
     for way in ({"ratings": events, "split": "at_time"}, {"ratings": train, "test": test}):
         result = xdcf.compare([xdcf.Biases()], metrics="rmse", jobs=1, **way)
         assert result.by_activity.users.sum() == len(test.index.users)

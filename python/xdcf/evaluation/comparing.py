@@ -104,7 +104,7 @@ def compare(
         table = read_table(test, None if isinstance(data, Ratings) else "events", data.index)
         table = table if data.kinds else replace(table, kind=None)
         whole = splitting.ready_made(data, table, data.index.encode(table), scoring.roles)
-        made = [[splitting.tested_in(whole, domain, placement)]] * repeats
+        made = [[splitting.tested_in(whole, scoring)]] * repeats
     side = read_side(made[0][0].ratings.index, interactions, item_features, user_features)
     if test is not None and interactions is not None:
         side = cut_side(side, splitting.apparent_cut(made[0][0]))

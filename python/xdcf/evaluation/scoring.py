@@ -117,9 +117,13 @@ class Scoring:
         """The events that are ``WANTED``, or that count as ``SEEN``."""
         return self.roles.flags(events, events.kinds) & flag > 0
 
+    def has_owner(self, data: Events) -> Mask:
+        """The rows of users, and for carts those of guests' orders too."""
+        return (data.user >= 0) | (self.placement == "cart" and data.in_order)
+
     def relevant(self, data: Events, rows: Mask) -> Mask:
         """Those of ``rows`` that a list should hold: of the target kind, and liked if rated."""
-        relevant = rows & has_owner(data, self.placement) & self.having(data, WANTED)
+        relevant = rows & self.has_owner(data) & self.having(data, WANTED)
         if data.rating is not None:
             rated = relevant & has_rating(data)
             relevant[rated] = data.index.is_like(data.rating[rated], data.domain[rated], self.like)
@@ -132,11 +136,6 @@ class Scoring:
 
 def lengths_of(k: Any) -> tuple[int, ...]:
     return tuple(dict.fromkeys(k)) if np.ndim(k) == 1 else (k,)
-
-
-def has_owner(data: Events, placement: str | None) -> Mask:
-    """The rows of users, and for carts those of guests' orders too."""
-    return (data.user >= 0) | (placement == "cart" and data.in_order)
 
 
 def has_rating(data: Events) -> Mask:

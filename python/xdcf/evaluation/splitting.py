@@ -16,7 +16,7 @@ from xdcf.data.index import Pairs
 from xdcf.data.roles import Roles
 from xdcf.data.table import Table
 from xdcf.errors import DataError, SettingError
-from xdcf.evaluation.scoring import Scoring, has_owner, in_domain
+from xdcf.evaluation.scoring import Scoring, in_domain
 from xdcf.split import Split
 
 # The name of a function of ``xdcf.split``, or a function of (ratings, seed) that calls one.
@@ -70,7 +70,7 @@ def splits_by(way: Any, data: Events, scoring: Scoring, seed: int, folds: int = 
             )
     else:
         found = _named_splits(way, data, scoring, seed, folds)
-    return [tested_in(each, scoring.domain, scoring.placement) for each in found]
+    return [tested_in(each, scoring) for each in found]
 
 
 def _named_splits(way: str, data: Events, scoring: Scoring, seed: int, folds: int) -> Any:
@@ -85,10 +85,10 @@ def _named_splits(way: str, data: Events, scoring: Scoring, seed: int, folds: in
     return [getattr(split, way)(data, domain=scoring.domain, **options)]
 
 
-def tested_in(whole: Split, domain: str | None, placement: str | None = None) -> Split:
-    """The split without its test rows outside this domain, and those that have no owner."""
-    data, where = whole.ratings, "" if domain is None else f" in {domain!r}"
-    in_test = whole.in_test & in_domain(data, domain) & has_owner(data, placement)
+def tested_in(whole: Split, scoring: Scoring) -> Split:
+    """The split without its test rows outside the scored domain, and those that have no owner."""
+    data, where = whole.ratings, "" if scoring.domain is None else f" in {scoring.domain!r}"
+    in_test = whole.in_test & in_domain(data, scoring.domain) & scoring.has_owner(data)
     if not in_test.any():
         raise DataError(f"There are no test {data.unit}{where} to score.")
     return replace(whole, in_test=in_test)

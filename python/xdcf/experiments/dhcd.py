@@ -176,7 +176,8 @@ def _measure(splits: dict[str, Split], run: Run, threads: int) -> Outcome:
     if name == "whole" and not domain:
         scopes += [data.domains[code] for code in np.unique(data.domain[split.in_test])]
     for scope in scopes if model.abilities.predicts else []:
-        harness = Harness(tested_in(split, scope or None), replace(scoring, domain=scope or None))
+        within = replace(scoring, domain=scope or None)
+        harness = Harness(tested_in(split, within), within)
         parts.append(harness.measure(model).sums.assign(scope=scope))
     if model.abilities.writes_text and not domain:
         parts.append(_text_sums(model, split))
