@@ -63,14 +63,15 @@ def fit_blends(
     }
     usual = {default, default if signals.stats.users_return else served_by("visit", taught)}
     for placement, cases in taught.items():
-        if placement in usual:
-            blend = _fit_blend(signals, cases, 1, writer)
-            depth = _depth(blend, placement, cases, writer.threads)
-        else:
+        effort = 1.0
+        if placement not in usual:
             effort = float(np.clip(size / _FULL_EFFORT[placement], _LEAST_EFFORT, 1))
-            blend = _fit_blend(signals, sampled(cases, int(effort * _MOST_CASES)), effort, writer)
-            depth = blends[default].depth
-        blends[placement] = replace(blend, depth=depth)
+            cases = sampled(cases, int(effort * _MOST_CASES))
+        blend = _fit_blend(signals, cases, effort, writer)
+        # A cart is searched no more deeply than the default, so that it is about as quick.
+        has_own_depth = placement in usual or (placement == "next" and effort == 1)
+        depth = _depth(blend, placement, cases, writer.threads) if has_own_depth else None
+        blends[placement] = replace(blend, depth=depth or blends[default].depth)
     return blends
 
 

@@ -1,8 +1,8 @@
 """Making a score the item's expected share of the user's events.
 
 A temperature makes the leading items' shares those that held-out events give them. The sum of a
-user's scores would take a pass over all items. So a few leading items, the head, are added up, and the
-rest is regressed on them and on the features of the user. No filter changes either.
+user's scores would take a pass over all items. So a few leading items, the head, are added up, and
+the rest is regressed on them and on the features of the user. No filter changes either.
 """
 
 from dataclasses import replace
@@ -40,7 +40,7 @@ def tempered(blend: Blend, examples: Examples, outputs: Floats, validation: Vali
 def normalised(
     blends: dict[str, Blend], signals: Signals, all_cases: list[Cases], writer: ExampleWriter
 ) -> dict[str, Blend]:
-    """For the final ``signals``. Home's blend also serves "again", among what the user has."""
+    """For the final ``signals``. The default blend also serves "again", among what the user has."""
     found, sold = blends.copy(), signals.item_users > 0
     for placement, blend in blends.items():
         whole = [
@@ -57,7 +57,7 @@ def normalised(
         outputs = examples.outputs(blend.weights, None, writer.threads)
         masses = np.exp(outputs.astype(float)) * examples.sample_weights
         found[placement] = _with_total(blend, rows[:, 0], masses, first_stage)
-        if placement == "home" and signals.stats.repeats and signals.uses_own_history:
+        if placement == next(iter(blends)) and signals.stats.repeats and signals.uses_own_history:
             bought = masses * rows[:, :, blend.features.index("history.seen")].round()
             found["again"] = _with_total(blend, rows[:, 0], bought, first_stage)
     return found
