@@ -81,11 +81,10 @@ def test_a_domain_without_ratings_keeps_its_share_and_gets_no_rating(name, toget
     model = make(name)
     model.fit(pd.concat([BOOKS, MUSIC])) if together else model.fit(BOOKS, interactions=MUSIC)
     listed = model.recommend(k=5)
-    unweighed = make("Ranker").fit(BOOKS, interactions=MUSIC).recommend(k=5)
-    assert (listed.domain == "music").mean() == pytest.approx(
-        (unweighed.domain == "music").mean(), abs=0.1
-    )
-    assert (listed.domain == "music").mean() > 0.3
+    ranker = make("Ranker").fit(BOOKS, interactions=MUSIC)
+    weighed, plain = (x.recommend(k=99).groupby("domain").score.sum() for x in (model, ranker))
+    assert weighed.music / weighed.sum() == pytest.approx(plain.music / plain.sum(), abs=0.03)
+    assert 0.3 < (listed.domain == "music").mean() < 0.7
     assert listed.rating.isna().equals(listed.domain == "music")
     assert model.predict(MUSIC).isna().all()
     assert model.predict_proba(MUSIC).isna().all(axis=None)

@@ -220,3 +220,18 @@ def test_an_order_is_named_or_else_a_run_of_close_events(rows):
 def test_a_wrong_placement_is_refused(options, cause):
     with pytest.raises(xdcf.SettingError, match=cause):
         model().recommend("u1", **options)
+
+
+def test_a_tiny_shop_has_complements():
+    lines = {"user": list("aabbc"), "item": list("xyxyz"), "order": [1, 1, 2, 2, 3]}
+    assert xdcf.Ranker().fit(lines).bought_together("x").similar_item.tolist() == ["y", "z"]
+
+
+def test_strangers_get_the_best_seller_where_times_are_positions():
+    steps = ORDERS[["user", "item"]].assign(timestamp=ORDERS.groupby("user").cumcount())
+    assert xdcf.Ranker().fit(steps).recommend(history=[], k=1).item.tolist() == ["milk"]
+
+
+def test_each_domain_may_number_its_own_orders():
+    other = ORDERS.assign(user="other " + ORDERS.user, domain="b")
+    assert xdcf.read_events(pd.concat([ORDERS.assign(domain="a"), other]), shared="none").order

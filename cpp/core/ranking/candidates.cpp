@@ -43,7 +43,8 @@ void Workspace::make_probes() {
     const float* weights = &retrieval_->weights[layout_.embeddings[at]];
     const int rank = std::min<int>(user.whole.size(), kSketchRank);
     float sum[kSketchRank] = {};
-    add_scaled(sum, weights[kCosine] * user.inverse_length, user.whole.data(), rank);
+    add_scaled(sum, weights[space == at ? kCosine : kStandInCosine] * user.inverse_length,
+               user.whole.data(), rank);
     for (int speed = 0; speed < 2 && space == at && signals_.has_order; ++speed) {
       const float weight = weights[kLatestCosine + speed] * user.inverse_recent_lengths[speed];
       add_scaled(sum, weight, user.recent[speed].data(), rank);
@@ -173,7 +174,8 @@ void Workspace::choose_head() {
     scores[slot] = links ? retrieval_scores[slot] : 0;
   }
   for (const Entry& entry : entries_) {
-    const bool counts = entry.own[kSeen] > 0 ? signals_.repeats : !query_->is_again;
+    const bool counts =
+        entry.own[kSeen] > 0 ? signals_.repeats || query_->is_again : !query_->is_again;
     scores[slots_[entry.item]] = counts * retrieval_scores[slots_[entry.item]];
   }
   head.clear();

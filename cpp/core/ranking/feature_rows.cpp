@@ -88,6 +88,7 @@ void Workspace::write_embedding_features(int place, const std::vector<Code>& slo
   const float *whole = user.whole.data(),
               *recent[2] = {user.recent[0].data(), user.recent[1].data()};
   const int rank = vectors.cols, first = layout_.embeddings[place];
+  const std::uint8_t* const sources = scorer_.indexes_[embeddings.space].source_bytes();
   const bool has_own_space = embeddings.space == place;
   for (Offset row = 0; row < rows.rows; ++row) {
     prefetch_row(vectors[items_[slots[std::min(row + 4, rows.rows - 1)]]], rank);
@@ -112,7 +113,11 @@ void Workspace::write_embedding_features(int place, const std::vector<Code>& slo
     features[kLogScore] = rough_log(positive + kScoreFloor);
     features[kRelativeScore] = std::sqrt(positive * user.inverse_best);
     features[kCosine] = score * inverse_length * user.inverse_length;
-    if (has_own_space) features[kLeadingScore] = sum8(leading);
+    if (has_own_space) {
+      features[kLeadingScore] = sum8(leading);
+    } else {
+      features[kStandInCosine] = (sources[item] == place - embeddings.space) * features[kCosine];
+    }
     for (int speed = 0; speed < kRecent; ++speed) {
       features[kLatestCosine + speed] =
           sum8(with_recent[speed]) * inverse_length * user.inverse_recent_lengths[speed];

@@ -57,7 +57,8 @@ Layout::Layout(const Signals& signals) {
     const int last = !has_own_space ? kCosine : signals.has_order ? kRecentCosine : kLeadingScore;
     embeddings.push_back(width());
     for (int at = 0; at <= last; ++at)
-      add(each.name + "." + kEmbedding[at].name, kEmbedding[at].is_cheap);
+      add(each.name + "." + kEmbedding[at].name, kEmbedding[at].is_cheap && has_own_space);
+    if (!has_own_space) add(each.name + ".stand_in_cosine", true);
   }
 
   sparse_embeddings = width();

@@ -39,7 +39,8 @@ enum OwnFeature {
   kOwnFeatures
 };
 
-// Embeddings in another's space have the first four. The last two need events that have an order.
+// The last two need events that have an order. Embeddings in another's space have the first four,
+// and then the cosine again where they stand in for that other, which alone the first stage sees.
 enum EmbeddingFeature {
   kScore,
   kLogScore,
@@ -47,7 +48,8 @@ enum EmbeddingFeature {
   kCosine,
   kLeadingScore,
   kLatestCosine,
-  kRecentCosine
+  kRecentCosine,
+  kStandInCosine = kLeadingScore
 };
 
 // A row holds the item's columns, and then these blocks.

@@ -10,16 +10,32 @@ namespace {
 
 // An item must raise the logarithm of an entry's probability by this much to be named.
 constexpr float kLeastCredit = 0.2f;
-// Two items are related if their vectors, less what all best sellers share, have this cosine, or if
-// one is among the other's first few links, though it is no best seller.
-constexpr float kLeastCosine = 0.3f;
-constexpr Offset kRelatedLinks = 10;
+// Two items are related if each is among the other's first few links, or if their vectors, less
+// what all best sellers share, have a cosine that is this high and so many deviations above chance.
+constexpr Offset kRelatedLinks = 15;
+constexpr float kLeastCosine = 0.35f, kLeastDeviations = 3;
 // An entry suits the user's taste if it has so many times its share of all buyers; more for a best
 // seller, whose buyers come again.
 constexpr float kLeastLifts[] = {2, 6};
+constexpr float kSoleLift = 3;
 // In each table. The item that did most is among the strongest links, so the rest are passed over.
 constexpr Offset kLinksTraced = 2500;
 constexpr Offset kRecentTraced = 16;
+
+// Whether one item is among the `most` strongest links of another.
+bool links_to(const Links& links, Code from, Code to, Offset most) {
+  if (links.from_profile) return false;
+  const Span<const Code> row = links.table.pattern[from];
+  const Code* const end = row.data + std::min(row.size, most);
+  return std::find(row.data, end, to) != end;
+}
+
+// Links that follow a cart are those of shared orders.
+bool share_orders(const Signals& signals, Code from, Code to) {
+  return std::any_of(signals.links.begin(), signals.links.end(), [&](const Links& links) {
+    return links.weightings[0].current_only && links_to(links, from, to, INT32_MAX);
+  });
+}
 
 }  // namespace
 
@@ -47,14 +63,18 @@ void Workspace::explain(const Blend& blend, Span<const Code> rows, const float* 
     reasons[place] = sources > 0 && scores[place] > kLeastLifts[is_best_seller(slot)] * share
                          ? kTaste
                          : kPopular;
-    // A gradient misses the step from one item to none, since cosines ignore scale.
-    if (sources == 1 && reasons[place] == kTaste) credits.by_source[place][0] = 2 * kLeastCredit;
+    // The only item of a history is the cause of any great lift. A gradient would miss that step
+    // from one item to none, since cosines ignore scale.
+    const bool is_sole_cause =
+        sources == 1 && !is_best_seller(slot) && scores[place] > kSoleLift * share;
     float best = kLeastCredit;
     for (Offset source = 0; source < sources; ++source) {
       const float credit = credits.by_source[place][source];
-      if (!(credit > best) || !are_related(sources_[source], slot)) continue;
+      if (!is_sole_cause && !(credit > best && are_related(sources_[source], slot))) continue;
       best = credit;
-      reasons[place] = source < basket_size_ ? kTogether : kSimilar;
+      const bool is_together =
+          source < basket_size_ && share_orders(signals_, sources_[source], items_[slot]);
+      reasons[place] = is_together ? kTogether : kSimilar;
       because[place] = sources_[source];
     }
   }
@@ -67,25 +87,22 @@ bool Workspace::is_best_seller(Code slot) const {
 
 bool Workspace::are_related(Code source, Code slot) const {
   const Code item = items_[slot];
-  const auto leads = [&](const Links& links, Code from, Code to) {
-    const Span<const Code> row = links.table.pattern[from];
-    const Code* const end = row.data + std::min(row.size, kRelatedLinks);
-    return std::find(row.data, end, to) != end;
+  const Offset few = std::min<Offset>(kRelatedLinks, 2 + scorer_.by_popularity_.size() / 40);
+  const auto leads = [&](Code from, Code to) {
+    return std::any_of(signals_.links.begin(), signals_.links.end(),
+                       [&](const Links& links) { return links_to(links, from, to, few); });
   };
-  for (const Links& links : signals_.links) {
-    if (links.from_profile) continue;
-    if (!is_best_seller(slot) && leads(links, source, item)) return true;
-    if (!is_best_seller(slots_[source]) && leads(links, item, source)) return true;
-  }
+  const bool has_best_seller = is_best_seller(slot) || is_best_seller(slots_[source]);
+  if (!has_best_seller && leads(source, item) && leads(item, source)) return true;
   for (std::size_t at = 0; at < signals_.embeddings.size(); ++at) {
     const Embeddings& each = signals_.embeddings[at];
     const float *left = signals_.embeddings[each.space].items[source], *right = each.items[item];
-    const int rank = each.items.cols, first = signals_.embeddings[each.space].solver.items.cols > 0;
-    const auto product = [&](const float* a, const float* b) {
-      return dot8(a, b, rank) - first * a[0] * b[0];
-    };
-    if (product(left, right) >
-        kLeastCosine * std::sqrt(product(left, left) * product(right, right)) + 1e-12f)
+    const int rank = each.items.cols;
+    // A solver's strongest dimension is popularity.
+    const bool is_solved = signals_.embeddings[each.space].solver.items.cols > 0;
+    const float product = dot8(left, right, rank) - is_solved * left[0] * right[0];
+    const float least = std::clamp(kLeastDeviations / std::sqrt(float(rank)), kLeastCosine, 0.8f);
+    if (product > least * std::sqrt(dot8(left, left, rank) * dot8(right, right, rank)) + 1e-12f)
       return true;
   }
   return false;
@@ -168,6 +185,8 @@ void Workspace::credit_space(const Credits& credits, int number) const {
       add_cosine(each, kCosine, user.whole, user.inverse_length);
       const float* const features = row + layout_.embeddings[each];
       const float* const gradient = gradients + layout_.embeddings[each];
+      if (each != number && features[kStandInCosine] != 0)
+        add_cosine(each, kStandInCosine, user.whole, user.inverse_length);
       const float share = std::max(features[kRelativeScore], 0.01f);
       const float by_positive_score =
           gradient[kLogScore] / (share * share / user.inverse_best + kScoreFloor) +

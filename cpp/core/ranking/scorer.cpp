@@ -61,11 +61,11 @@ float log_total_of(const std::vector<Code>& head, const std::vector<float>& outp
   return std::log(sum + std::exp(std::min(log_tail, 90.0)));
 }
 
-// Below 1, and rising with the output. Up to a half, a share is the output's exponential within 2%.
+// Rising with the output, and below 1 even where the total was foretold too low.
 float score_of(float output, bool is_share) {
   if (!is_share) return 1 / (1 + std::exp(-output));
-  const double share = std::exp(std::min(output, 20.0f));
-  return share / std::sqrt(std::sqrt(1 + share * share * share * share));
+  const float share = std::exp(std::min(output, 20.0f));
+  return share < 0.99f ? share : 1 - 1e-4f / (share - 0.98f);
 }
 
 }  // namespace

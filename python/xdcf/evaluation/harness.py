@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Final
@@ -24,6 +25,7 @@ from xdcf.evaluation.own_model import OwnModel
 from xdcf.evaluation.scoring import Scoring, has_rating, in_domain
 from xdcf.evaluation.side_data import Side, cut_side
 from xdcf.messages import listed
+from xdcf.ranking.training.blend import only_default
 from xdcf.split import Split
 
 _log = logging.getLogger(__name__)
@@ -84,9 +86,11 @@ class Harness:
         else:
             model.answer_for(self.split)
         start = time.perf_counter()
-        model.fit(train, **side)
+        context = copy_context()
+        context.run(only_default.set, self.scoring.placement is None)
+        context.run(model.fit, train, **side)
         if is_ours and self.scoring.of_lists and self.scoring.by == "relevance":
-            model.fit_ranker()
+            context.run(model.fit_ranker)
         return model, time.perf_counter() - start
 
     def measure(self, model: Any, fit_seconds: float = 0) -> Outcome:

@@ -11,7 +11,7 @@ from xdcf.constraints import Constraint
 from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn
 from xdcf.data.index import Index
 from xdcf.data.reading.side_tables import read_id_table, read_ids
-from xdcf.errors import UnsupportedError
+from xdcf.errors import DataError, SettingError, UnsupportedError
 from xdcf.messages import Message, Option
 from xdcf.models.fitted import Fitted
 from xdcf.models.history import PASS_DOMAIN, VISITOR, History
@@ -27,7 +27,9 @@ _PASS_ITEM_DOMAIN: Final = Message("Pass ", Option("item_domain"), ".")
 def of_users(fitted: Fitted[Any], users: Any, k: int, threads: int, **options: Any) -> Query:
     """``options`` are the other arguments of ``recommend`` or ``rerank``."""
     domains, history = domain_codes(fitted.index, options.pop("domain")), options["history"]
-    _PLACEMENTS.check("placement", placement := options.get("placement"))
+    if (placement := options.get("placement")) == "cart":
+        raise SettingError("For a cart, give its items as ", Option("basket"), " instead.")
+    _PLACEMENTS.check("placement", placement)
     given = [name for name in ("items", "basket") if options.get(name) is not None]
     options |= {name: read_id_table(options[name], "item") for name in given}
     if options.get("exclude_seen") is None:
@@ -35,6 +37,8 @@ def of_users(fitted: Fitted[Any], users: Any, k: int, threads: int, **options: A
 
     ids = None if users is None else read_ids(users, "user")
     owners = [options[name].user for name in given if options[name].user is not None]
+    if any(each.is_guest().any() for each in owners):
+        raise DataError("Give every row of a basket, or of items to rerank, its user.")
     if history is not None:
         options["history"] = history = History.of(fitted, history, ids, _only(domains), threads)
     elif ids is None and owners:

@@ -8,7 +8,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, owners, starts_of
+from xdcf.arrays import (
+    Array,
+    Codes,
+    Domains,
+    Doubles,
+    Levels,
+    Mask,
+    owners,
+    places_within,
+    starts_of,
+)
 from xdcf.data.ids import IdColumn, as_column, concatenate
 from xdcf.data.index import Index
 from xdcf.data.sparse import Sparse
@@ -69,7 +79,7 @@ class Lists:
         listed = Sparse(starts_of(filled.sum(axis=1)), self.items[filled], given.column_count)
         rest = given.take(~listed.holds(owners(given.starts), given.columns))
         row = owners(rest.starts)
-        place = listed.counts()[row] + np.arange(len(row)) - rest.starts[row]
+        place = listed.counts()[row] + places_within(row)
         more = (0, 0), (0, max(place.max(initial=-1) + 1 - self.items.shape[1], 0))
         fillers = {"items": -1, "scores": 0, "reasons": NO_REASON, "because": -1, "ratings": np.nan}
         for name, filler in (fillers | {"domains": -1}).items():

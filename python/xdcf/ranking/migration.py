@@ -69,7 +69,13 @@ def _scorer(old: dict[str, Any]) -> Scorer:
     blend = Blend(
         tuple(names), blend["shortlist"], blend["weights"], blend["limits"], blend["depth"]
     )
-    return Scorer(signals, {"home": blend.over(signals.features)})
+    blend = blend.over(signals.features)
+    if _CONTENT in signals.embeddings:  # the first stage saw this cosine only where it stood in
+        old_place, place = (
+            signals.features.index(f"{_CONTENT}.{x}cosine") for x in ("", "stand_in_")
+        )
+        blend.retrieval_weights[place] = blend.retrieval_weights[old_place]
+    return Scorer(signals, {"home": blend})
 
 
 def _signal(name: str, old: dict[str, Any], stats: EventStats) -> Signal:

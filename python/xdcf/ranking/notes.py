@@ -26,6 +26,10 @@ def placement_notes(scorer: Scorer, clock: Clock | None) -> list[str]:
     notes = [note.format(listed(names)) for note, names in by_note.items()]
     if not stats.has_carts:
         notes.append("No orders are known, so similar items stand in for those bought together.")
+    elif not stats.has_orders:
+        notes.append(
+            "No column names the orders, so a user's events that are close in time are one."
+        )
     if not stats.users_return:
-        notes.append("Users hardly ever return, so every history is taken for a visit under way.")
+        notes.append("Hardly any user is known to return, so every history is taken for a visit.")
     return notes

@@ -113,5 +113,6 @@ class Query:
         """Warn of the ``notes``, and treat unknown IDs as ``unknown`` says."""
         for note in self.notes:
             warn(note)
-        outcome = "They get no list." if self.similar else "They get the best sellers."
+        gets_none = self.similar or self.placement == "again"
+        outcome = "They get no list." if gets_none else "They get the best sellers."
         report_unknown(unknown, self.asked, outcome if self.by == "relevance" else None)

@@ -94,8 +94,6 @@ class Ranking(Stored):
         assert query.histories is not None
         events = query.histories.of_users(query.users)
         items = Sparse(events.starts, events.item, 0).take(events.having(INTEREST))
-        if query.baskets is not None and len(query.baskets.columns):
-            items = query.baskets
         parts, total = [], max(self._item_users.sum(), 1)
         for scorer in self.scorers:
             is_own = scorer.signals.members[items.columns]
@@ -103,6 +101,11 @@ class Ranking(Stored):
             usual = (scorer.signals.item_users.sum() + 1) / total
             lists = scorer.top(query, k, threads)
             shares = (own + _SHARE_PRIOR * usual) / (items.counts() + _SHARE_PRIOR)
+            if (baskets := query.baskets) is not None:  # a cart goes by its own items
+                own = np.bincount(
+                    owners(baskets.starts), scorer.signals.members[baskets.columns], len(items)
+                )
+                shares = (own + 0.1 * shares) / (baskets.counts() + 0.1)
             lists.scores *= shares[:, None]
             parts.append(lists.arrays)
         joined = Lists(*map(np.hstack, zip(*parts, strict=True)))

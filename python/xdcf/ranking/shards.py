@@ -74,8 +74,12 @@ class Shard:
     @cached_property
     def counted(self) -> Mask:
         """Which events count for their items."""
+        return self.latest(_LATEST_COUNTED)
+
+    def latest(self, repeats: int) -> Mask:
+        """The same, with up to so many ``repeats`` of a user and an item."""
         events, lengths = self.histories, self.histories.counts()
-        counts = events.having(INTEREST) & (self.later < _LATEST_COUNTED)
+        counts = events.having(INTEREST) & (self.later < repeats)
         active = max(int(np.count_nonzero(lengths)), 1)
         most = max(_LONGEST_HISTORY, _MEAN_HISTORIES * len(events) // active)
         for user in np.flatnonzero(lengths > most):

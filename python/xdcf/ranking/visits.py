@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Codes, owners
+from xdcf.arrays import Codes, owners, places_within
 from xdcf.data.clock import UNDATED
 from xdcf.data.histories import Histories
 
@@ -20,12 +20,6 @@ def visit_numbers(events: Histories, gap: float) -> Codes:
         opens[1:-1] = (np.diff(events.time) > gap) | (events.time[1:] == UNDATED)
     opens[events.starts] = True
     return opens[:-1].cumsum(dtype=np.int32) - 1
-
-
-def places_within(numbers: Codes) -> Codes:
-    """How many events of its own visit come before each."""
-    counts = np.bincount(numbers)
-    return np.arange(len(numbers), dtype=np.int32) - (counts.cumsum() - counts).repeat(counts)
 
 
 def order_numbers(events: Histories, gap: float) -> Codes:

@@ -14,19 +14,20 @@ _SAMPLED: Final = 2000
 
 
 def sample_orders(table: Table, domain: str | None) -> OrderSample:
-    """A source that is a ``domain`` of its own may number its orders as another does."""
+    """One domain, such as a source that is a ``domain``, may number its orders as another does."""
     assert table.order is not None
     hashes, codes = table.order.name_hashes, table.order.codes
     rows = (hashes <= np.sort(hashes)[:_SAMPLED][-1])[codes] & ~table.order.is_guest()
     user = np.where(table.user.is_guest()[rows], np.nan, table.user.hashes()[rows])
     lines = pd.DataFrame({"order": hashes[codes[rows]], "low": user, "high": user, "rows": 1})
-    return _grouped(lines).assign(domain=domain or "")
+    domains = domain or "" if table.domain is None else table.domain.take(rows).values()
+    return _grouped(lines.assign(domain=domains))
 
 
 def add_samples(left: OrderSample, right: OrderSample) -> OrderSample:
     if left is None or right is None:
         return right if left is None else left
-    return _grouped(pd.concat([left, right]), "domain")
+    return _grouped(pd.concat([left, right]))
 
 
 def misfit(sample: pd.DataFrame) -> str | None:
@@ -36,6 +37,6 @@ def misfit(sample: pd.DataFrame) -> str | None:
     return None if (sample["rows"] > 1).any() else "its rows share no values"
 
 
-def _grouped(lines: pd.DataFrame, *more: str) -> pd.DataFrame:
-    groups = lines.groupby(["order", *more], as_index=False)
+def _grouped(lines: pd.DataFrame) -> pd.DataFrame:
+    groups = lines.groupby(["order", "domain"], as_index=False)
     return groups.agg({"low": "min", "high": "max", "rows": "sum"}).head(_SAMPLED)

@@ -35,7 +35,7 @@ class BestSellers:
 
     def top(self, query: Query, k: int, threads: int) -> Lists:
         if query.similar:
-            raise UnsupportedError("Popular does not tell items' audiences apart; Ranker does.")
+            raise UnsupportedError("Popular knows nothing of which items are related; Ranker does.")
         items = self._order if query.allowed is None else self._order[query.allowed[self._order]]
         if query.allow is None and query.histories is not None:
             # No list reaches further past k than the number that its user has or is denied.

@@ -11,7 +11,7 @@ from xdcf.data.index import Index, Role
 from xdcf.data.reading.side_tables import IdTable, read_id_table
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, SettingError
-from xdcf.messages import Option, counted
+from xdcf.messages import Message, Option, counted
 from xdcf.ranking.query import Query
 from xdcf.ranking.rules.inventory import Inventory
 
@@ -101,7 +101,8 @@ def _found(query: Query, source: Any, index: Index) -> tuple[IdTable, Codes]:
     if table.domain is None and len(query.domains) == 1:
         listed = np.full_like(domain, query.domains[0])
         domain = np.where(index.items.find(ids, listed, "item") < 0, domain, listed)
-    return table, index.items.find(ids, domain, "item")
+    advice = Message("List one ", Option("domain"), ", or give a table with a domain column.")
+    return table, index.items.find(ids, domain, "item", advice)
 
 
 def _by_user(query: Query, owner: IdColumn | None, items: Codes, count: int) -> Sparse:

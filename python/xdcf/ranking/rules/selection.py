@@ -57,8 +57,10 @@ def answer(
             is_asked = home in query.domains or (home != NO_DOMAIN and not query.domains)
             some = query.take(rows).changed(domains=(home,) if is_asked else query.domains)
             lists.put(rows, select(inventory.in_domains(some), item_count, rank, weigh, threads))
-    if lists.reasons is not None and inventory.log.roles.pools_kinds:  # not all are purchases
-        lists.reasons[lists.reasons == BOUGHT_BEFORE] = SEEN_BEFORE
+    if lists.reasons is not None and (
+        query.under_way is not None or inventory.log.roles.pools_kinds
+    ):
+        lists.reasons[lists.reasons == BOUGHT_BEFORE] = SEEN_BEFORE  # they may be mere clicks
     lists.domains = inventory.domains_of(query, lists.items)
     return lists
 

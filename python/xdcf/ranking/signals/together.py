@@ -21,15 +21,15 @@ _LINKS: Final = 200
 _ORDER_POWER: Final = 0.8
 _SOURCE_POWER: Final = 0.8
 _TARGET_POWER: Final = 0.3
-_HABIT_POWER: Final = (
-    0.5  # of the user's later purchases of the source, since a habit proves little
-)
+_HABIT_POWER: Final = 0.5  # and of its user's later purchases of the source: a habit proves little
+_MOST_REPEATS: Final = 15
 _FADING: Final = 0.6  # an order's weight falls by e over this share of the span
 _BUDGET: Final = 100_000  # additions for one item
 
 _COMPLEMENTS: Final = 30
 _PRIOR: Final = 1  # made-up orders at the rate of chance
 _CHANCE_DEVIANCE: Final = 2  # what the luckiest of an item's many pairs reaches
+_UNPROVEN: Final = 0.01  # the most for a pair below that, which is all that a tiny shop has
 
 
 class _Orders(NamedTuple):
@@ -53,33 +53,26 @@ def fit(data: SignalData) -> Signal | None:
     found = table.arrays[2] / pruning.column_weights[table.columns] / unit
     chance = sources[owners(table.starts)] * shares[table.columns] / unit
     deviance = found * np.log((found + _PRIOR) / (chance + _PRIOR)) - found + chance
-    surplus = np.sqrt((deviance * (found > chance)).clip(_CHANCE_DEVIANCE)) - _CHANCE_DEVIANCE**0.5
-    table = replace(table, values=surplus.astype(np.float32)).take(surplus > 1e-6)
-    complements = Pruning(np.ones_like(users), most.clip(max=_COMPLEMENTS)).of_matrix(
-        table, threads
+    surplus = np.sqrt((deviance * (found > chance)).clip(0)) - _CHANCE_DEVIANCE**0.5
+    surplus = np.maximum(surplus, _UNPROVEN * (found - chance) / (found + _PRIOR))
+    table = replace(table, values=surplus.astype(np.float32)).take(surplus > 0)
+    pruning = Pruning(np.ones_like(users), most.clip(max=_COMPLEMENTS))
+    columns = {"log_pairs": np.log(len(shares) * shares + 0.01)} if data.stats.has_orders else {}
+    return Signal(
+        columns, {"order": links, "complements": Links(pruning.of_matrix(table, threads), {})}
     )
-    columns = {"log_pairs": np.log(len(shares) * shares + 0.01)}
-    return Signal(columns, {"order": links, "complements": Links(complements, {})})
 
 
 def _orders(shard: Shard, stats: EventStats, now: float) -> _Orders:
     is_line = shard.histories.having(WANTED)
-    events, counted, later = (
-        shard.histories.take(is_line),
-        shard.counted[is_line],
-        shard.later[is_line],
-    )
+    events, counted = shard.histories.take(is_line), shard.latest(_MOST_REPEATS)[is_line]
     orders = order_numbers(events, stats.visit_gap)
     items = Sparse.of_pairs(orders, events.item, orders.max(initial=-1) + 1, shard.item_count)
-    weights = (items.counts()[orders] + 2) ** -_ORDER_POWER * (1.0 + later) ** -_HABIT_POWER
+    weights = ((items.counts() + 2) ** -_ORDER_POWER).astype(np.float32)[orders]
+    weights *= (np.float32(1) + shard.later[is_line]) ** -_HABIT_POWER
     if stats.has_dates and events.time is not None:
         weights *= np.exp(((events.time - now) / stats.span).clip(-1.5, 0) / _FADING)
-    by_line = Sparse(
-        starts_of(counted),
-        events.item[counted],
-        shard.item_count,
-        weights[counted].astype(np.float32),
-    )
+    by_line = Sparse(starts_of(counted), events.item[counted], shard.item_count, weights[counted])
     sources = by_line.transposed(shard.threads)
     return _Orders(
         items, replace(sources, columns=orders[sources.columns], column_count=len(items))

@@ -5,6 +5,7 @@ that corrects it. Each is drawn toward what came before, and is kept only as far
 did not learn from bear it out.
 """
 
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Final
 
@@ -32,7 +33,7 @@ _SUM: Final = Schedule(60, 0.08, tail=2, ridge=10)
 _NETWORK: Final = Schedule(800, 0.012, tail=0.5, ridge=5, margin=1.5, batch=64, is_linear=False)
 # Beside the default, a placement gets all its cases and steps in a fit that is the size of so many
 # events, and in a smaller one a share of them, so that it stays quick.
-_FULL_EFFORT: Final = {"next": 1_000_000, "visit": 2_000_000, "cart": 2_000_000}
+_FULL_EFFORT: Final = {"next": 1_000_000, "visit": 2_000_000, "cart": 1_000_000}
 _LEAST_EFFORT: Final = 0.2
 _MOST_CASES: Final = 12_000
 _DISTILLATION: Final = Schedule(60, 0.06, tail=5, ridge=0)
@@ -51,20 +52,23 @@ _DEPTHS: Final = {DEPTH: 0.994, 144: 0.994, 216: 0.994, 320: 0.994, 480: 0.98, 1
 _REFERENCE_DEPTH: Final = 1500
 _RECALL_CASES: Final = 150
 
+# An evaluation of the default lists sets this, to spare its many fits the other placements.
+only_default: Final = ContextVar("only_default", default=False)
+
 
 def fit_blends(
     signals: Signals, validation: Validation, default: str, size: int, writer: ExampleWriter
 ) -> dict[str, Blend]:
     """Of each placement that has enough cases. ``signals`` are any of those in ``validation``."""
     blends: dict[str, Blend] = {}
-    by_placement = {name: of_placement(validation, name) for name in (default, *STAND_INS)}
-    taught = {
-        x: y for x, y in by_placement.items() if x == default or case_count(y) >= _LEAST_CASES
-    }
+    taught = {name: of_placement(validation, name) for name in (default, *STAND_INS)}
+    taught = {x: y for x, y in taught.items() if x == default or case_count(y) >= _LEAST_CASES}
     usual = {default, default if signals.stats.users_return else served_by("visit", taught)}
     for placement, cases in taught.items():
         effort = 1.0
         if placement not in usual:
+            if only_default.get():
+                continue
             effort = float(np.clip(size / _FULL_EFFORT[placement], _LEAST_EFFORT, 1))
             cases = sampled(cases, int(effort * _MOST_CASES))
         blend = _fit_blend(signals, cases, effort, writer)
@@ -93,18 +97,15 @@ def _fit_blend(
     schedule = replace(_NETWORK, steps=int(effort * _NETWORK.steps))
     network = trained(summed, examples, signals, schedule, rng, threads)
 
-    # The sum that picks candidates does best by imitating the network that will rank them.
     outputs = examples.outputs(network.weights, None, threads)
-    labelled, network = (
-        _labelled(examples, outputs),
-        tempered(network, examples, outputs, validation),
-    )
-    distilled = trained(summed, labelled, signals, _DISTILLATION, rng, threads)
+    network = replace(tempered(network, examples, outputs, validation), cases=len(examples))
     most_users = max(each.item_users.max() for each, _ in validation)
     network.limits[1, signals.features.index(LOG_USERS)] = np.log1p(_USUAL_GROWTH * most_users)
-    return replace(
-        network, retrieval_weights=distilled.weights[:-1, -1].copy(), cases=len(examples)
-    )
+    if len(signals.members) <= DEPTH // 2:  # every item is a candidate
+        return network
+    # The sum that picks candidates does best by imitating the network that will rank them.
+    distilled = trained(summed, _labelled(examples, outputs), signals, _DISTILLATION, rng, threads)
+    return replace(network, retrieval_weights=distilled.weights[:-1, -1].copy())
 
 
 def single_blend(signals: Signals, name: str) -> Blend:
@@ -115,7 +116,8 @@ def single_blend(signals: Signals, name: str) -> Blend:
         return _linear(signals, first_column | {"constant": initial["constant"]})
     weights = initial | {"popularity.log_share": 1e-3}
     for part in signals.embeddings:
-        weights |= {f"{part}.cosine": 0, f"{part}.score": 1, f"{part}.log_score": 1}
+        weights |= {f"{part}.cosine": 0, f"{part}.stand_in_cosine": 0}
+        weights |= {f"{part}.score": 1, f"{part}.log_score": 1}
     weights |= {f"{part}.cosine": 1e-3 if signal.links else 1 for part in signals.sparse_embeddings}
     retrieval = _linear(signals, initial if signal.embeddings else weights).retrieval_weights
     # Only a deep search finds the order of a score by the cosine.
@@ -132,7 +134,10 @@ def _initial_weights(signals: Signals) -> dict[str, float]:
     usual = sum(each.initial_weight for each in by_score.values() if each.of != "current")
     scale = _INITIAL_LINK_WEIGHT / np.sqrt(usual or 1)
     of_links = {name: scale * each.initial_weight for name, each in by_score.items()}
-    of_embeddings = {f"{name}.cosine": _INITIAL_COSINE_WEIGHT for name in signals.embeddings}
+    cosines = [
+        f"{name}.{'stand_in_' * bool(x.space)}cosine" for name, x in signals.embeddings.items()
+    ]
+    of_embeddings = dict.fromkeys(cosines, _INITIAL_COSINE_WEIGHT)
     return _INITIAL_WEIGHTS | of_links | of_embeddings
 
 

@@ -5,18 +5,19 @@ from typing import Final
 
 import numpy as np
 
-from xdcf.arrays import Array, Mask, owners, runs
-from xdcf.data.roles import WANTED
+from xdcf.arrays import Array, Mask, owners, places_within, runs
+from xdcf.data.roles import INTEREST, ROLES, WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard
 from xdcf.ranking.stats import EventStats
 from xdcf.ranking.training.cases import Cases
-from xdcf.ranking.visits import order_numbers, places_within, visit_numbers
+from xdcf.ranking.visits import order_numbers, visit_numbers
 
-_CASES: Final = 4000  # of each placement, in each fold
+_CASES: Final = 8000  # of each placement, in each fold
 _BASKET_SIZES: Final = (1, 1, 2, 2, 3, 5, 10)
-_DRAWS_AN_ORDER: Final = 3  # where orders are few
+_DRAWS_AN_ORDER: Final = 4  # where orders are few
 _STRANGER_SHARE: Final = 0.5
+_BARE_SHARE: Final = 0.25
 
 
 def cases_under_way(
@@ -84,7 +85,12 @@ class _Draw:
         ]
         users, opening = self._users_at(places), places - before[places]
         starts, own = between(np.where(users < 0, opening, events.starts[users]), places)
-        past = events.at(starts, own).take(self.known[own] | (own >= opening[owners(starts)]))
+        past, is_current = events.at(starts, own), own >= opening[owners(starts)]
+        if past.flags is not None:
+            # A visit that is given as bare IDs counts as wanted events, whatever they were.
+            is_bare = is_current & (self.rng.random(len(users)) < _BARE_SHARE)[owners(starts)]
+            past.flags[is_bare & past.having(INTEREST)] = ROLES["target"]
+        past = past.take(self.known[own] | is_current)
         wanted = Sparse(np.arange(len(places) + 1), events.item[places], self.shard.item_count)
         return Cases.of(self.shard, "visit", users, past, wanted)
 

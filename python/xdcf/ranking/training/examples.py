@@ -59,8 +59,10 @@ class ExampleWriter:
     def write(self, weights: Floats, validation: Validation) -> Examples:
         """``weights`` are those of the sum that picks the candidates."""
         retrievals = {signals: signals.retrieval(weights) for signals in dict(validation)}
-        seen_depth = DEPTH // 2 if validation[0][0].stats.repeats else 0
-        count, rows = case_count(validation), DEPTH + seen_depth + _core.SAMPLED_ROWS
+        first = validation[0][0]
+        depth = min(DEPTH, max(len(first.members), _core.HEAD_ROWS))
+        seen_depth = min(DEPTH // 2, depth) if first.stats.repeats else 0
+        count, rows = case_count(validation), depth + seen_depth + _core.SAMPLED_ROWS
         if len(self.memory) < (size := count * rows * len(weights)):
             self.memory = np.empty(size * max(_USUAL_CASES // count, 1), np.float32)
         features = self.memory[:size].reshape(count * rows, -1)
@@ -70,7 +72,7 @@ class ExampleWriter:
             start, end = end, end + len(answers)
             own_rows = features[start * rows : end * rows]
             out = Examples(own_rows, sample_weights[start:end], labels[start:end], anchors)
-            first_stage, seed = (retrievals[signals], DEPTH, seen_depth), (self.seed + end) % 2**63
+            first_stage, seed = (retrievals[signals], depth, seen_depth), (self.seed + end) % 2**63
             signals.native.write_examples(query, *first_stage, answers, seed, out, self.threads)
             anchors[start:end] = _ANCHOR if scope == ALL_ITEMS else 0
         labels *= np.maximum(labels.sum(axis=1, keepdims=True), 1) ** -_ANSWER_POWER

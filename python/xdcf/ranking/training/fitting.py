@@ -27,7 +27,7 @@ from xdcf.ranking.training.blend import fit_blends, single_blend
 from xdcf.ranking.training.calibration import normalised
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count, of_placement
 from xdcf.ranking.training.examples import ExampleWriter
-from xdcf.ranking.training.holdout import Holdout, Method
+from xdcf.ranking.training.holdout import MANY_EVENTS, Holdout, Method
 from xdcf.ranking.training.inverted_index import indexed
 from xdcf.ranking.training.on_sale import with_on_sale
 from xdcf.ranking.training.related import related_items
@@ -35,12 +35,12 @@ from xdcf.runtime import progress, serial_blas
 from xdcf.storage.shapes import MisfitError, require
 
 # Where one holdout gives the blend too few cases, small data has several folds. One period of time
-# would otherwise teach it that period's hits. The last number bounds the further folds' events.
+# would otherwise teach it that period's hits. The second number bounds the further folds' events.
 _ENOUGH_CASES: Final = 6000
 _FOLD_EVENTS: Final = 1_500_000
 # The most folds, below so many events.
 _MOST_FOLDS: Final = {
-    "time": [(100_000, 5), (250_000, 3), (np.inf, 2)],
+    "time": [(100_000, 5), (MANY_EVENTS, 3), (np.inf, 1)],
     "last": [(np.inf, 1)],
     "random": [(30_000, 8), (np.inf, 3)],
 }

@@ -26,7 +26,7 @@ Method: TypeAlias = Literal["time", "last", "random"]
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _CASES: Final = 8000  # ordinary ones; 20,000 gained nothing
-_NEXT_SHARE: Final = 0.33  # of the users, where other events are held out too
+_NEXT_SHARES: Final = (0.015, 0.5)  # beside another method, of the events and of the users
 _NEWCOMER_CASES: Final = 1500
 _NEW_ITEM_CASES: Final = 2000
 # Of the ordinary cases, asked again with a short history; more where profiles could make up for it.
@@ -35,6 +35,9 @@ _VISITOR_LENGTHS: Final = (0, 0, 1, 2, 4)
 _RANDOM_SHARE: Final = 0.12  # of a tested user's events
 _TIME_EVENTS: Final = 5000
 _TIME_SHARES: Final = (0.05, 0.1)  # of all events: the least, and the most for small data
+# From here on a second fold costs too much, so where users are few the one period is the longest.
+MANY_EVENTS: Final = 250_000
+_LONGEST: Final = 0.15  # of the span, or the signals would be too stale
 _NEWCOMER_SHARES: Final = {"time": 0.1, "last": 0.1, "random": 0.25}  # of users in several domains
 _NEWCOMER_LENGTHS: Final = (0, 0, 0, 2, 8)  # the events that they keep in their new domain
 _NEW_ITEMS: Final = 500
@@ -55,7 +58,7 @@ class Holdout:
     seed: int
     fold: int
     stats: EventStats
-    tested_share: float = 1  # of the users who could lose their last events
+    is_second: bool = False  # another method has held events out of this fold
 
     @classmethod
     def of(
@@ -68,6 +71,10 @@ class Holdout:
         now, end = data.now, np.inf
         if method == "time":
             share = np.clip(_TIME_EVENTS / data.event_count, *_TIME_SHARES)
+            short, long = np.quantile(times, 1 - np.array(_TIME_SHARES))
+            may_widen = data.event_count >= MANY_EVENTS and now - long < _LONGEST * data.stats.span
+            if may_widen and data.shards.total(_users_since, short) < _CASES / 2:
+                share = _TIME_SHARES[1]
             start, stop = (times[int((1 - x * share) * (len(times) - 1))] for x in (fold + 1, fold))
             now, end = max(start, np.nextafter(times[0], np.inf)), stop if fold else np.inf
         new_share = np.clip(_NEW_ITEMS / max(described.sum(), 1), *_NEW_ITEM_SHARES)
@@ -83,8 +90,7 @@ class Holdout:
         found += cases_under_way(shard, known, answers, self.stats, self.shards, rng)
         if self.method != "last" and self.stats.has_order:
             of_new_items = [x.asking(placement="next") for x in found if x.scope == NEW_ITEMS]
-            last = replace(self, method="last", tested_share=_NEXT_SHARE)
-            kept, more, *_ = last._split(kept, rng)
+            kept, more, *_ = replace(self, method="last", is_second=True)._split(kept, rng)
             found += more + of_new_items
         return kept, found
 
@@ -123,7 +129,9 @@ class Holdout:
             found = [cases(ALL_ITEMS, users, usual)]
 
         visitors = users[rng.random(len(users)) < _VISITOR_SHARES[shard.profiles is not None]]
-        found.append(_with_short_histories(cases(ALL_ITEMS, visitors, usual), rng))
+        short = _with_short_histories(cases(ALL_ITEMS, visitors, usual), rng)
+        # Where users buy again, strangers would else seem never to buy a best seller.
+        found.append(short.asking(deny=None) if self.stats.repeats else short)
 
         if of_new_item.any():
             wanted_new = of_new_item & wanted
@@ -157,7 +165,10 @@ class Holdout:
             return is_tested[user] & wanted & (draws // _RANDOM_SHARE == self.fold)
 
         eligible = eligible[(wanted_counts[eligible] > 1) | ~wanted[events.starts[eligible]]]
-        tested = eligible[: min(most, int(np.ceil(self.tested_share * len(eligible))))]
+        if self.is_second:  # the first method's cases need signals that are nearly whole
+            most = min(most, int(_NEXT_SHARES[0] * len(events)) + 1)
+            eligible = eligible[: int(np.ceil(_NEXT_SHARES[1] * len(eligible)))]
+        tested = eligible[:most]
         held_counts = np.zeros_like(wanted_counts)
         most_each = min(-(-most // max(len(tested), 1)), _MOST_NEXT_EVENTS)
         most_each = 1 if self.stats.has_orders else most_each
@@ -195,6 +206,12 @@ class Holdout:
         kept_counts = np.minimum(rng.choice(_NEWCOMER_LENGTHS, events.user_count), counts // 2)
         hidden[places] = rng.random(len(places)) * counts[owner] >= kept_counts[owner]
         return new_domain, hidden
+
+
+def _users_since(shard: Shard, time: float) -> int:
+    events = shard.histories
+    ends = events.starts[1:][events.counts() > 0] - 1
+    return 0 if events.time is None else int(np.count_nonzero(events.time[ends] >= time))
 
 
 def _first_lines(orders: Codes, wanted: Mask) -> Mask:
