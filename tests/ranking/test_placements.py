@@ -227,9 +227,12 @@ def test_a_tiny_shop_has_complements():
     assert xdcf.Ranker().fit(lines).bought_together("x").similar_item.tolist() == ["y", "z"]
 
 
-def test_strangers_get_the_best_seller_where_times_are_positions():
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_shop_gives_strangers_its_best_seller_at_its_share(seed):
     steps = ORDERS[["user", "item"]].assign(timestamp=ORDERS.groupby("user").cumcount())
-    assert xdcf.Ranker().fit(steps).recommend(history=[], k=1).item.tolist() == ["milk"]
+    first = xdcf.Ranker(seed=seed).fit(steps).recommend(history=[], k=1).iloc[0]
+    assert first["item"] == "milk"
+    assert first.score == pytest.approx((ORDERS.item == "milk").mean(), rel=0.3)
 
 
 def test_each_domain_may_number_its_own_orders():

@@ -31,6 +31,7 @@ _NEWCOMER_CASES: Final = 1500
 _NEW_ITEM_CASES: Final = 2000
 # Of the ordinary cases, asked again with a short history; more where profiles could make up for it.
 _VISITOR_SHARES: Final = (0.06, 0.5)
+_LEAST_VISITORS: Final = 150  # or the blend of a small shop would never meet a stranger
 _VISITOR_LENGTHS: Final = (0, 0, 1, 2, 4)
 _RANDOM_SHARE: Final = 0.12  # of a tested user's events
 _TIME_EVENTS: Final = 5000
@@ -128,7 +129,9 @@ class Holdout:
         else:
             found = [cases(ALL_ITEMS, users, usual)]
 
-        visitors = users[rng.random(len(users)) < _VISITOR_SHARES[shard.profiles is not None]]
+        count = _VISITOR_SHARES[shard.profiles is not None] * len(users)
+        count = max(count, _LEAST_VISITORS / self.shards)
+        visitors = users[rng.random(len(users)) * len(users) < count]
         short = _with_short_histories(cases(ALL_ITEMS, visitors, usual), rng)
         # Where users buy again, strangers would else seem never to buy a best seller.
         found.append(short.asking(deny=None) if self.stats.repeats else short)
