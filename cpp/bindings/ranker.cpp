@@ -222,7 +222,7 @@ void write_examples(const HeldScorer& scorer, py::object request, py::object fir
   const Offset users = query.histories.size();
   const Examples examples = examples_of(out, users, scorer.layout().width());
   require(examples.candidates == Offset{depth} + seen_depth, "the examples are for another depth");
-  const Sparse answers = weighted_field(wanted, users, scorer.signals().members.size).pattern;
+  const Weighted answers = weighted_field(wanted, users, scorer.signals().members.size);
   run(threads, [&](auto& workers) {
     scorer.write_examples(query, retrieval, answers, seed, examples, workers);
   });

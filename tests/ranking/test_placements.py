@@ -107,6 +107,18 @@ def test_scores_are_shares_that_no_filter_changes(options):
         assert lists.score[lists.item == "milk"].mean() == pytest.approx(0.2, abs=0.05)
 
 
+def test_a_score_counts_each_repeat_as_an_event():
+    rng = np.random.default_rng(0)
+    staples = rng.random(30_000) < 0.6  # one of a user's three, or else anything
+    users = rng.integers(150, size=len(staples))
+    own = users + 50 * rng.integers(3, size=len(users))
+    items = np.where(staples, own, rng.integers(300, size=len(users)))
+    rows = {"user": users, "item": items, "timestamp": START + np.arange(len(users)) * 900}
+    lists = xdcf.Ranker().fit(rows).recommend(range(150), 3, exclude_seen=False)
+    # Of the distinct items in a held-out period, the staples are under 0.3.
+    assert lists.score.sum() / 150 == pytest.approx(0.6, rel=0.25)
+
+
 @given(
     st.lists(
         st.tuples(st.sampled_from(["u1", "u2", "new"]), st.sampled_from([*ITEMS[:9], "x", "y"])),

@@ -178,7 +178,7 @@ void Scorer::top(const Query& query, const Retrieval& retrieval, const Ranking& 
   });
 }
 
-void Scorer::write_examples(const Query& query, const Retrieval& retrieval, Sparse answers,
+void Scorer::write_examples(const Query& query, const Retrieval& retrieval, Weighted answers,
                             std::uint64_t seed, const Examples& examples,
                             const Workers& workers) const {
   const std::vector<Code> allowed = most_popular(query, by_popularity_.size());
@@ -201,11 +201,11 @@ void Scorer::write_examples(const Query& query, const Retrieval& retrieval, Spar
     Random random(seed, user);
     const Code pool_size = workspace.pool_size();
     std::vector<Code> rest;
-    for (const Code item : answers[user]) {
-      const Code slot = workspace.slot_for(item);
+    for (Offset at = answers.pattern.starts[user]; at < answers.pattern.starts[user + 1]; ++at) {
+      const Code slot = workspace.slot_for(answers.pattern.columns[at]);
       const Offset row = std::find(candidates.begin(), candidates.end(), slot) - candidates.begin();
       if (row < Offset(candidates.size())) {
-        labels[row] = 1;
+        labels[row] = answers.value(at);
       } else {
         rest.push_back(slot);
       }

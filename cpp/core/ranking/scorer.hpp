@@ -50,7 +50,8 @@ class Scorer {
   void top(const Query& query, const Retrieval& retrieval, const Ranking& ranking,
            const Lists& lists, const Workers& workers) const;
 
-  void write_examples(const Query& query, const Retrieval& retrieval, Sparse answers,
+  // A candidate that is an answer has that answer's value for its label.
+  void write_examples(const Query& query, const Retrieval& retrieval, Weighted answers,
                       std::uint64_t seed, const Examples& examples, const Workers& workers) const;
 
  private:

@@ -98,7 +98,7 @@ def _fit_blend(
     network = trained(summed, examples, signals, schedule, rng, threads)
 
     outputs = examples.outputs(network.weights, None, threads)
-    network = replace(tempered(network, examples, outputs, validation), cases=len(examples))
+    network = replace(tempered(network, examples, outputs), cases=len(examples))
     most_users = max(each.item_users.max() for each, _ in validation)
     network.limits[1, signals.features.index(LOG_USERS)] = np.log1p(_USUAL_GROWTH * most_users)
     if len(signals.members) <= DEPTH // 2:  # every item is a candidate

@@ -13,22 +13,21 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Doubles, Floats
 from xdcf.ranking.scorer import Blend, Signals
-from xdcf.ranking.training.cases import ALL_ITEMS, Cases, Validation, case_count, sampled
+from xdcf.ranking.training.cases import ALL_ITEMS, Cases, case_count, sampled
 from xdcf.ranking.training.examples import Examples, ExampleWriter
 
-_LEADING: Final = 30
+_LEADING: Final = 10
 _POWERS: Final = np.geomspace(0.4, 2, 5)  # of the probabilities; the best is interpolated
 _PRIOR_HITS: Final = 3  # as the blend has them
 _CASES: Final = 500
 _RIDGE: Final = 0.5
 
 
-def tempered(blend: Blend, examples: Examples, outputs: Floats, validation: Validation) -> Blend:
-    """``outputs`` are the blend's for the ``examples`` of these cases."""
-    answers = np.concatenate([cases.answers.counts() for _, cases in validation])
+def tempered(blend: Blend, examples: Examples, outputs: Floats) -> Blend:
+    """``outputs`` are the blend's for the ``examples``."""
     weights, outputs = examples.sample_weights, outputs - outputs.max(axis=1, keepdims=True)
     leads = (outputs > np.partition(outputs, -_LEADING)[:, -_LEADING, None]) & (weights == 1)
-    found = (((examples.labels > 0) & leads).sum(axis=1) / answers).sum()
+    found = (leads[:, : -_core.SAMPLED_ROWS] * examples.shares).sum()
     masses = (np.exp(np.float32(power) * outputs.clip(-30)) * weights for power in _POWERS)
     expected = [((x * leads).sum(axis=1) / x.sum(axis=1)).sum() for x in masses]
     trust = found / (found + _PRIOR_HITS) * (expected[-1] > 1.1 * expected[0])

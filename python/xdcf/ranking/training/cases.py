@@ -3,6 +3,7 @@
 from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 
 from xdcf.arrays import Array, Mask, owners
 from xdcf.data.histories import Histories
@@ -50,7 +51,7 @@ class Cases(NamedTuple):
         return Cases(self.query.take(rows), self.answers.rows(rows), self.scope)
 
     def answerable(self, allowed: Mask, exclude_seen: bool, now: float) -> "Cases":
-        """Under these filters: the cases with an answer that could be listed, and only such."""
+        """Under these filters: the answers that could be listed, with their shares of events."""
         query = self.query.changed(allowed=allowed, exclude_seen=exclude_seen, now=now)
         row, item = owners(self.answers.starts), self.answers.columns
         possible = allowed[item]
@@ -58,7 +59,9 @@ class Cases(NamedTuple):
             possible &= ~query.deny.holds(row, item)
         if exclude_seen:
             possible &= ~self.histories.seen(len(allowed)).holds(query.users[row], item)
-        answers = Sparse.of_pairs(row[possible], item[possible], len(self.answers), len(allowed))
+        row, item, shape = row[possible], item[possible], (len(self.answers), len(allowed))
+        shares = scipy.sparse.coo_array((1 / np.bincount(row)[row], (row, item)), shape)
+        answers = Sparse.from_scipy(shares)
         return Cases(query, answers, self.scope).take(np.flatnonzero(answers.counts()))
 
 

@@ -25,6 +25,7 @@ class Examples:
     sample_weights: Floats
     labels: Floats
     anchors: Floats
+    shares: Floats | None = None  # by candidate, of the list's held-out events
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -75,5 +76,7 @@ class ExampleWriter:
             first_stage, seed = (retrievals[signals], depth, seen_depth), (self.seed + end) % 2**63
             signals.native.write_examples(query, *first_stage, answers, seed, out, self.threads)
             anchors[start:end] = _ANCHOR if scope == ALL_ITEMS else 0
+        shares = labels[:, : -_core.SAMPLED_ROWS].copy()
+        labels[:, : -_core.SAMPLED_ROWS] = shares > 0  # as in NDCG, a repeat adds nothing
         labels *= np.maximum(labels.sum(axis=1, keepdims=True), 1) ** -_ANSWER_POWER
-        return Examples(features, sample_weights, labels, anchors)
+        return Examples(features, sample_weights, labels, anchors, shares)
