@@ -250,3 +250,17 @@ def test_a_small_shop_gives_strangers_its_best_seller_at_its_share(seed):
 def test_each_domain_may_number_its_own_orders():
     other = ORDERS.assign(user="other " + ORDERS.user, domain="b")
     assert xdcf.read_events(pd.concat([ORDERS.assign(domain="a"), other]), shared="none").order
+
+
+def test_signals_that_are_counted_in_blocks_do_not_depend_on_their_size(monkeypatch):
+    def signals():
+        names = ["history", "together", "repurchase"]
+        return xdcf.Ranker(signals=names).fit(ORDERS).ranking.scorers[0].signals
+
+    whole = signals()
+    monkeypatch.setattr("xdcf.ranking.shards._BLOCK", 10)  # less than a history, so some are empty
+    parts = signals()
+    for name in ("together.log_pairs", "repurchase.log_interval"):
+        np.testing.assert_allclose(parts.columns[name], whole.columns[name], atol=1e-5)
+    tables = [x.links["together.order"].table.to_scipy().toarray() for x in (parts, whole)]
+    np.testing.assert_allclose(*tables, atol=1e-5)

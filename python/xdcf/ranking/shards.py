@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import pairwise
 from typing import Any, Final, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -129,6 +130,14 @@ class Shard:
         """Only the events of these items."""
         guests = self.guests and self.guests.take(items[self.guests.item])
         return replace(self.keeping(items[self.histories.item]), guests=guests)
+
+    def blocks(self) -> Iterator[tuple[Histories, slice]]:
+        """The histories of a few users at a time, and the places of their events."""
+        starts = self.histories.starts
+        cuts = starts.searchsorted(np.arange(_BLOCK, starts[-1], _BLOCK))
+        for first, last in pairwise([0, *cuts, len(starts) - 1]):
+            block = slice(starts[first], starts[last])
+            yield self.histories.at(starts[first : last + 1] - block.start, block), block
 
     def sums(self, weigh: Weigh, rows: int, most: int = _LATEST_COUNTED) -> Doubles:
         """Sums by item: for users and then for guests, ``rows`` of them and the number of events.

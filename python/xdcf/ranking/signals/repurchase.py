@@ -26,17 +26,15 @@ def fit(data: SignalData) -> Signal | None:
 
 def _intervals(shard: Shard, least: float, span: float) -> Doubles:
     """By item: how many intervals lie between a user's latest purchases, and their logarithms."""
-    events = shard.histories.take(shard.counted & shard.histories.having(WANTED))
-    time = np.zeros(len(events)) if events.time is None else events.time
-    places = _core.sort_pairs(owners(events.starts), events.item, events.user_count, shard.threads)[
-        1
-    ]
-    user, item, time = owners(events.starts)[places], events.item[places], time[places]
-    intervals = np.diff(time)
-    again = (
-        (np.diff(user) == 0) & (np.diff(item) == 0) & (intervals > least) & (time[:-1] > UNDATED)
-    )
-    logs = np.log(intervals[again] / span)
-    return np.array(
-        [np.bincount(item[1:][again], x, shard.item_count) for x in (None, logs)], float
-    )
+    sums = np.zeros((2, shard.item_count))
+    for events, block in shard.blocks():
+        events = events.take(shard.counted[block] & events.having(WANTED))
+        user, time = owners(events.starts), events.time
+        _, places = _core.sort_pairs(user, events.item, events.user_count, shard.threads)
+        item, time = events.item[places], np.zeros(len(user)) if time is None else time[places]
+        intervals = np.diff(time)
+        again = (np.diff(user) == 0) & (np.diff(item) == 0) & (intervals > least)
+        again &= time[:-1] > UNDATED
+        logs = np.log(intervals[again] / span)
+        sums += [np.bincount(item[1:][again], x, shard.item_count) for x in (None, logs)]
+    return sums

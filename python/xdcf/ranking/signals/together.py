@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 import numpy as np
+import scipy
 
-from xdcf.arrays import Doubles, owners, starts_of
+from xdcf.arrays import Doubles, owners
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.parts import Links, Signal, Weighting
@@ -33,7 +34,7 @@ _UNPROVEN: Final = 0.01  # the most for a pair below that, which is all that a t
 
 
 class _Orders(NamedTuple):
-    items: Sparse  # of each order
+    items: Sparse  # of each order that has two or more
     sources: Sparse  # each item's orders, with their weights
 
 
@@ -64,19 +65,21 @@ def fit(data: SignalData) -> Signal | None:
 
 
 def _orders(shard: Shard, stats: EventStats, now: float) -> _Orders:
-    is_line = shard.histories.having(WANTED)
-    events, counted = shard.histories.take(is_line), shard.latest(_MOST_REPEATS)[is_line]
-    orders = order_numbers(events, stats.visit_gap)
-    items = Sparse.of_pairs(orders, events.item, orders.max(initial=-1) + 1, shard.item_count)
-    weights = ((items.counts() + 2) ** -_ORDER_POWER).astype(np.float32)[orders]
-    weights *= (np.float32(1) + shard.later[is_line]) ** -_HABIT_POWER
-    if stats.has_dates and events.time is not None:
-        weights *= np.exp(((events.time - now) / stats.span).clip(-1.5, 0) / _FADING)
-    by_line = Sparse(starts_of(counted), events.item[counted], shard.item_count, weights[counted])
-    sources = by_line.transposed(shard.threads)
-    return _Orders(
-        items, replace(sources, columns=orders[sources.columns], column_count=len(items))
-    )
+    counted, parts = shard.latest(_MOST_REPEATS), []
+    for events, block in shard.blocks():
+        is_line = events.having(WANTED)
+        events, later = events.take(is_line), shard.later[block][is_line]
+        weights = counted[block][is_line] * (np.float32(1) + later) ** -_HABIT_POWER
+        if stats.has_dates and events.time is not None:
+            weights *= np.exp(((events.time - now) / stats.span).clip(-1.5, 0) / _FADING)
+        cells = order_numbers(events, stats.visit_gap), events.item
+        part = scipy.sparse.csr_array((weights, cells), (len(events), shard.item_count))
+        parts.append(part[np.diff(part.indptr) > 1])
+    lines = Sparse.from_scipy(scipy.sparse.vstack(parts))
+    del parts
+    weights, sizes = lines.arrays[2], lines.counts()
+    weights *= ((sizes + 2) ** -_ORDER_POWER).astype(np.float32).repeat(sizes)
+    return _Orders(replace(lines, values=None), lines.take(weights > 0).transposed(shard.threads))
 
 
 def _pairs(orders: _Orders, pruning: Pruning, threads: int) -> Sparse:
@@ -85,10 +88,6 @@ def _pairs(orders: _Orders, pruning: Pruning, threads: int) -> Sparse:
 
 def _margins(orders: _Orders) -> Doubles:
     """By item: the weights of the pairs that lead from it, their squares, and those to it."""
-    (items, sources), sizes = orders, orders.items.counts()
-    weights, others = sources.arrays[2], sizes[sources.columns] - 1
-    leaving = [
-        np.bincount(owners(sources.starts), others * x, len(sources)) for x in (weights, weights**2)
-    ]
-    by_order = np.bincount(sources.columns, weights, len(items)) * (1 - 1 / sizes)
-    return np.array([*leaving, np.bincount(items.columns, by_order.repeat(sizes), len(sources))])
+    sources, sizes = orders.sources.to_scipy(), orders.items.counts()
+    arriving = (sources.sum(axis=0) * (1 - 1 / sizes)) @ orders.items.to_scipy()
+    return np.array([sources @ (sizes - 1), sources.power(2) @ (sizes - 1), arriving])
