@@ -69,7 +69,7 @@ def _orders(shard: Shard, stats: EventStats, now: float) -> _Orders:
     for events, block in shard.blocks():
         is_line = events.having(WANTED)
         events, later = events.take(is_line), shard.later[block][is_line]
-        weights = counted[block][is_line] * (np.float32(1) + later) ** -_HABIT_POWER
+        weights = np.where(counted[block][is_line], (np.float32(1) + later) ** -_HABIT_POWER, 0)
         if stats.has_dates and events.time is not None:
             weights *= np.exp(((events.time - now) / stats.span).clip(-1.5, 0) / _FADING)
         cells = order_numbers(events, stats.visit_gap), events.item
