@@ -1,13 +1,15 @@
-"""The one sparse matrix."""
+"""The one sparse matrix, and the largest entries of its products."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Final, Self
 
 import numpy as np
 import scipy
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Floats, Mask, Offsets, owners, runs
+from xdcf.arrays import Array, Codes, Domains, Floats, Mask, Offsets, owners, runs
+
+UNLIMITED: Final = 2**40
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,35 @@ class Sparse:
         """The product with a dense matrix, whose width must be a multiple of 8."""
         return _core.sum_rows(self.starts, self.columns, dense, threads, self.values)
 
+    def heaviest(self, column_weights: Array, most: Array | int, threads: int) -> "Sparse":
+        """The ``most`` entries of each row that are largest when weighted, largest first."""
+        weights, counts = column_weights.astype(np.float32), np.full(len(self), most, np.int32)
+        return TopEntries(weights, counts, square=False).of_matrix(self, threads)
+
     def _pick(self, starts: Offsets, entries: Array) -> Self:
         values = None if self.values is None else self.values[entries]
         return type(self)(starts, self.columns[entries], self.column_count, values)
+
+
+@dataclass(frozen=True)
+class TopEntries:
+    """Which entries of each row to keep: the ``Pruning`` of links.hpp."""
+
+    column_weights: Array  # of float32
+    most: Codes
+    budget: int = UNLIMITED
+    domains: Domains | None = None
+    square: bool = True
+
+    def of_product(self, left: Sparse, right: Sparse, threads: int) -> Sparse:
+        """The strongest entries in each row of ``left @ right``."""
+        return self.table(_core.top_products(left, right, self, threads))
+
+    def of_matrix(self, matrix: Sparse, threads: int) -> Sparse:
+        rows = np.arange(len(matrix) + 1)
+        identity = Sparse(rows, rows[:-1].astype(np.int32), len(matrix))
+        return self.of_product(identity, matrix, threads)
+
+    def table(self, arrays: tuple[Array, Array, Array]) -> Sparse:
+        starts, columns, values = arrays
+        return Sparse(starts, columns, len(self.column_weights), values)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import scipy
 from numpy.typing import NDArray
 
+from xdcf import _core, arrays
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, places_within, starts_of, unit_rows
 from xdcf.data.catalogue.column import Column, Encoded
 from xdcf.data.catalogue.kinds import kind_of
@@ -29,6 +30,8 @@ _MOST_REVIEWS: Final = 20
 _LONGEST_REVIEW: Final = 1000
 # All numbers together count half as much as a category: items are less alike by price than by kind.
 _NUMBERS_SHARE: Final = 0.5
+_LANDMARKS: Final = 1024
+_NEAREST_LANDMARKS: Final = 8
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,23 @@ class Catalogue:
     def embedding(self) -> Floats:
         """``vectors`` with rows of unit length, for cosines."""
         return unit_rows(self.vectors)
+
+    def landmarks(self, seed: int, threads: int) -> Sparse:
+        """Each embedding as terms: its nearest few among some rows picked as landmarks."""
+        vectors = self.embedding
+        picked = np.random.default_rng([seed, 5]).permutation(np.flatnonzero(vectors.any(axis=1)))
+        picked = picked[:_LANDMARKS]
+        landmarks = arrays.zero_padded(
+            vectors[picked].T, vectors.shape[1], arrays.padded(len(picked))
+        )
+        nearest = [
+            _core.top_k(_core.product(block, landmarks, threads), _NEAREST_LANDMARKS, threads)
+            for block in np.array_split(vectors, len(vectors) // 8192 + 1)
+        ]
+        columns, cosines = (np.concatenate(parts) for parts in zip(*nearest, strict=True))
+        weights = unit_rows(cosines.clip(0) ** 2)
+        near = weights > 0
+        return Sparse(starts_of(near.sum(axis=1)), columns[near], landmarks.shape[1], weights[near])
 
     @cached_property
     def described(self) -> Mask:

@@ -22,7 +22,7 @@ _NEARLY_ALL: Final = 0.9
 _LONGEST_LABEL: Final = 40
 _SHARED_LABELS: Final = 0.5
 # Whole numbers under such a name are labels, not amounts.
-_LABEL_NAME: Final = re.compile(
+LABEL_NAME: Final = re.compile(
     r"(?i:(^|[\W_])(id|code|sku|isbn|ean|upc|zip|zipcode|postcode|"
     r"author|artist|brand|category|categorie|genre|series|seller|tag)s?$)|[a-z]I[dD]s?$"
 )
@@ -40,7 +40,7 @@ def kind_of(name: str, values: pa.Array, is_categorical: bool) -> Kind:
     """What a column holds, judged by its type, its name and a sample of its values."""
     kind, values = values.type, values.drop_null()
     sample = values.take(np.linspace(0, len(values) - 1, min(len(values), _SAMPLE)).astype(int))
-    is_label = is_categorical or _LABEL_NAME.search(name) is not None
+    is_label = is_categorical or LABEL_NAME.search(name) is not None
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "date"
     if is_numeric(kind):

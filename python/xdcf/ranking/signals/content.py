@@ -9,7 +9,7 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Floats, Mask, padded, starts_of, unit_rows, zero_padded
+from xdcf.arrays import Floats, Mask, padded, zero_padded
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.parts import Embeddings, Links, Signal, Weighting
@@ -26,11 +26,7 @@ _RIDGE_STEPS: Final = 8
 _MOST_TRAINED: Final = 25_000  # the regression is trained on the items with most users
 # All rows of a table together take about this many additions, but one row may take the second.
 _BUDGET: Final = (100_000_000, 600)
-
-# An embedding becomes terms: its nearest few among some items picked as landmarks.
-_LANDMARKS: Final = 1024
-_NEAREST_LANDMARKS: Final = 8
-_LANDMARK_SHARE: Final = 0.3  # beside other terms
+_LANDMARK_SHARE: Final = 0.3  # of an embedding's terms, beside the others
 
 
 def fit(data: SignalData) -> Signal | None:
@@ -38,9 +34,7 @@ def fit(data: SignalData) -> Signal | None:
     if catalogue is None or not catalogue.described[data.members].any():
         return None
     terms = _terms(catalogue, data.seed, threads)
-    followed = _heaviest(
-        terms, np.ones(terms.column_count), _TERMS_FOLLOWED * data.members, threads
-    )
+    followed = terms.heaviest(np.ones(terms.column_count), _TERMS_FOLLOWED * data.members, threads)
     weightings = {"all": Weighting(0.2)}
     if data.stats.has_order:
         weightings["recent"] = Weighting(0.1, per_event=0.3)
@@ -67,27 +61,10 @@ def _terms(catalogue: Catalogue, seed: int, threads: int) -> Sparse:
         return catalogue.terms
     from scipy.sparse import hstack
 
-    vectors = catalogue.embedding
-    picked = np.random.default_rng([seed, 5]).permutation(np.flatnonzero(vectors.any(axis=1)))
-    picked = picked[:_LANDMARKS]
-    landmarks = zero_padded(vectors[picked].T, vectors.shape[1], padded(len(picked)))
-    nearest = [
-        _core.top_k(_core.product(block, landmarks, threads), _NEAREST_LANDMARKS, threads)
-        for block in np.array_split(vectors, len(vectors) // 8192 + 1)
-    ]
-    columns, cosines = (np.concatenate(parts) for parts in zip(*nearest, strict=True))
-    weights = unit_rows(cosines.clip(0) ** 2)
-    near = weights > 0
-    marks = Sparse(starts_of(near.sum(axis=1)), columns[near], landmarks.shape[1], weights[near])
+    marks = catalogue.landmarks(seed, threads)
     share = _LANDMARK_SHARE if len(catalogue.terms.columns) else 1e3
     both = hstack([catalogue.terms.to_scipy(), share * marks.to_scipy()])
     return Sparse.from_scipy(both / np.hypot(1, share))
-
-
-def _heaviest(matrix: Sparse, column_weights: Array, most: Array, threads: int) -> Sparse:
-    """The ``most`` entries of each row that are largest when weighted."""
-    pruning = Pruning(column_weights.astype(np.float32), most.astype(np.int32), square=False)
-    return pruning.of_matrix(matrix, threads)
 
 
 def _nearest(terms: Sparse, users: Floats, targets: Mask, most: int, threads: int) -> Sparse:
@@ -96,7 +73,7 @@ def _nearest(terms: Sparse, users: Floats, targets: Mask, most: int, threads: in
     items_a_term = min(additions // max(len(terms.columns), 1), len(terms))
     by_term = terms.take(np.repeat(targets, terms.counts())).transposed(threads)
     tie_breaks = 1 + 0.002 * np.log1p(users)
-    by_term = _heaviest(by_term, tie_breaks, np.full(len(by_term), items_a_term), threads)
+    by_term = by_term.heaviest(tie_breaks, items_a_term, threads)
     pruning = Pruning(np.ones_like(users), np.full(len(terms), most, np.int32))
     links = pruning.of_product(terms, by_term, threads)
     return replace(links, values=_LINK_UNIT * links.arrays[2] ** np.float32(_LINK_POWER))

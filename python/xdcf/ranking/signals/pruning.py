@@ -1,41 +1,23 @@
 """Keeping only each item's strongest links, from products of sparse matrices and over shards."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
 import numpy as np
 import scipy
 
-from xdcf import _core
-from xdcf.arrays import Array, Codes, Domains, starts_of
-from xdcf.data.sparse import Sparse
+from xdcf.arrays import Array, starts_of
+from xdcf.data.sparse import UNLIMITED, Sparse, TopEntries
 from xdcf.ranking.shards import Shards
 
 # A shard keeps this many times the links that will be kept, since their sums may change the order.
 _SHARD_SURPLUS: Final = 3
-_UNLIMITED: Final = 2**40
 
 
-@dataclass(frozen=True)
-class Pruning:
-    """As in links.hpp."""
-
-    column_weights: Array  # of float32
-    most: Codes
-    budget: int = _UNLIMITED
-    domains: Domains | None = None
-    square: bool = True
-
-    def of_product(self, left: Sparse, right: Sparse, threads: int) -> Sparse:
-        """The strongest entries in each row of ``left @ right``."""
-        return self.table(_core.top_products(left, right, self, threads))
-
-    def of_matrix(self, matrix: Sparse, threads: int) -> Sparse:
-        rows = np.arange(len(matrix) + 1)
-        identity = Sparse(rows, rows[:-1].astype(np.int32), len(matrix))
-        return self.of_product(identity, matrix, threads)
+class Pruning(TopEntries):
+    """Also for tables that come in parts."""
 
     def of_sum(self, *tables: Sparse, threads: int) -> Sparse:
         """The strongest entries of the sum of tables whose columns have been weighted already."""
@@ -48,7 +30,7 @@ class Pruning:
         # Row r of this matrix picks row r of every table.
         picks = np.arange(len(stacked), dtype=np.int32).reshape(len(tables), -1).T.ravel()
         adder = Sparse(np.arange(len(self.most) + 1) * len(tables), picks, len(stacked))
-        plain = replace(self, column_weights=np.ones_like(self.column_weights), budget=_UNLIMITED)
+        plain = replace(self, column_weights=np.ones_like(self.column_weights), budget=UNLIMITED)
         return plain.of_product(adder, stacked, threads)
 
     def over_shards(
@@ -60,10 +42,6 @@ class Pruning:
         wide = replace(self, most=self.most * np.int32(_SHARD_SURPLUS))
         total = shards.total(find, wide, *extra, add=partial(wide.of_sum, threads=threads))
         return self.of_sum(total, threads=threads)
-
-    def table(self, arrays: tuple[Array, Array, Array]) -> Sparse:
-        starts, columns, values = arrays
-        return Sparse(starts, columns, len(self.column_weights), values)
 
 
 def strongest_links(similarities: Any, most: int = 100) -> Sparse:
