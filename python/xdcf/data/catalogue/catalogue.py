@@ -180,8 +180,8 @@ class Catalogue:
     ) -> Self:
         columns = tuple(column for column, _ in parts)
         number_weight = (_NUMBERS_SHARE / max(sum(len(x.knots) > 0 for x in columns), 1)) ** 0.5
-        blocks = [_scaled(p.terms, number_weight if len(c.knots) else c.weight) for c, p in parts]
-        terms = Sparse.from_scipy(_scaled(scipy.sparse.hstack(blocks, format="csr"), 1))
+        blocks = [scaled(p.terms, number_weight if len(c.knots) else c.weight) for c, p in parts]
+        terms = Sparse.from_scipy(scaled(scipy.sparse.hstack(blocks, format="csr"), 1))
         nothing = np.zeros((len(terms), 0), np.float32)
         dense = np.hstack([nothing, *(p.numbers for c, p in parts if not c.is_embedding)])
         vectors = np.hstack([nothing, *(p.numbers for c, p in parts if c.is_embedding)])
@@ -235,7 +235,7 @@ def _joined_reviews(codes: Codes, texts: pa.Array, row_count: int) -> pa.Array:
     return pc.binary_join(lists, pa.scalar(" | ", texts.type))
 
 
-def _scaled(matrix: Any, length: float) -> Any:
+def scaled(matrix: Any, length: float) -> Any:
     """A SciPy matrix whose rows have this length, unless they are empty."""
     lengths = np.sqrt(matrix.power(2).sum(axis=1))
     matrix.data *= np.repeat(length / np.maximum(lengths, 1e-30), np.diff(matrix.indptr))

@@ -1,0 +1,75 @@
+"""The columns of a catalogue that tell which product an item is: its codes and its words."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xdcf.arrays import Domains
+from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.data.catalogue.kinds import LABEL_NAME
+from xdcf.data.catalogue.values import as_text
+
+_TITLES: Final = ("title", "^(item|product)?.?name$", "name", "^product$|description")
+_CODE: Final = r"(?i)gtin|isbn|bar.?code|part.?n[uo]|(?<![a-z])(ean|upc|mpn|asin|isrc)(?![a-z])"
+# Too short to be unique, a filler, or a barcode that a shop made for its own shelves.
+_NO_CODE: Final = r"^(?:\D*|\d{0,5}|.{0,3}|9+|2\d0000\d{7})$"
+_MOST_SHARING: Final = 3  # a code on more items of one shop is a placeholder
+
+
+def title_columns(names: Iterable[str]) -> list[str]:
+    """Those that are named like a title, the likeliest first."""
+    return [x for pattern in _TITLES for x in names if re.search(pattern, str(x), re.I)]
+
+
+def wordings(catalogue: Catalogue, homes: Domains) -> list[pa.Array]:
+    """Each item's title, and its title with its other texts if it has any.
+
+    Labels, numbers and links are left out: shops have them in common by chance.
+    """
+    texts, titles = {}, title_columns(catalogue.table.column_names)
+    for name, values in _texts(catalogue, "text", "tags", "category"):
+        cells = pd.DataFrame({"home": homes, "text": values.to_pandas()}).dropna()
+        is_varied = cells.duplicated().mean() < (0.9 if name in titles else 0.5)
+        has_words = name in titles or cells["text"].str.contains("[^!-~]").mean() > 0.5
+        if is_varied and has_words and not LABEL_NAME.search(name.removesuffix("_name")):
+            texts[name] = values
+    if not (columns := [texts[x] for x in dict.fromkeys([*titles, *texts]) if x in texts]):
+        return []
+    first, space = pc.coalesce(*columns), pa.scalar(" ", pa.large_string())
+    whole = pc.binary_join_element_wise(*(x.fill_null("") for x in columns), space)
+    return [first, whole][: 1 + (sum(len(x) - x.null_count for x in columns) > len(first))]
+
+
+def shared_codes(catalogue: Catalogue, homes: Domains) -> "pd.Series[str]":
+    """By item, its codes from columns whose name or check digits show that all shops use them."""
+    found = [pd.Series([], dtype=str)]
+    for name, values in _texts(catalogue, "text", "tags", "category", "number"):
+        sample = values.drop_null()[:200].to_pylist()
+        if re.search(_CODE, name) or 2 * sum(map(_is_gtin, sample)) > max(len(sample), 3):
+            codes = values.to_pandas().dropna().str.upper()
+            codes = codes.str.replace(r"\.0+$|[^0-9A-Z]", "", regex=True)
+            codes = codes[~codes.str.contains(_NO_CODE)]
+            # Both forms of an ISBN hold the same nine digits, and spreadsheets drop leading zeros.
+            short = r"|^(\d{5,9})[\dX]$" if "isbn" in name.lower() else "|^($)"
+            codes = codes.str.replace(r"^0?978(\d{9})\d$" + short, r"\1\2", regex=True)
+            codes = codes.str.lstrip("0")
+            sharing = codes.groupby([homes[codes.index], codes]).transform("size")
+            found.append(codes[(sharing <= _MOST_SHARING) & (codes != "")])
+    return pd.concat(found)
+
+
+def _texts(catalogue: Catalogue, *kinds: str) -> Iterator[tuple[str, pa.Array]]:
+    for column in catalogue.columns:
+        if column.kind in kinds and column.name in catalogue.table.column_names:
+            values = as_text(catalogue.column(column.name))
+            yield column.name, pc.if_else(pc.equal(values, ""), None, values)
+
+
+def _is_gtin(text: str) -> bool:
+    digits = re.sub("[ -]", "", text)[::-1]
+    weighted = digits + digits[1::2] * 2  # every second digit counts three times
+    return bool(re.fullmatch(r"\d{8,14}", digits)) and sum(map(int, weighted)) % 10 == 0
