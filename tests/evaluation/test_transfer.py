@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import xdcf
 from tests.evaluation.own_models import BestSellers, Predicting, UserMean
-from tests.evaluation.shop import orders, pairs
+from tests.evaluation.shop import orders, pairs, two_shops
 from tests.simulate import simulate
 from xdcf.evaluation.transfer.arms import Auxiliary, unlinked
-from xdcf.evaluation.transfer.thinning import thinned
+from xdcf.evaluation.transfer.thinning import group_shares, thinned
 
 RELATED = simulate(150, 50, 0.5, domains=["books", "music"])
 BOOKS, MUSIC = (RELATED[RELATED.domain == name] for name in ("books", "music"))
@@ -44,7 +44,10 @@ def test_related_domains_help_cold_start_users_and_the_control_does_not(by_defau
     assert row.control_high < row.low
     assert row.percent == pytest.approx(100 * row.gain / row.alone)
     assert list(found.answers.of) == ["lists", "ratings"]
-    assert re.search("Predicted ratings: adding books helps. .* Fit together.$", found.summary)
+    assert re.search("Predicted ratings: adding books helps. .* Fit together.\n", found.summary)
+    assert found.summary.endswith(
+        'fit BayesCF on music and books, with shared="users". Ask it for domain="music".'
+    )
     assert f"{row.percent:.0f}% more accurate for users with no music ratings" in found.summary
     assert str(found).startswith("Verdict: helps")
 
@@ -68,6 +71,7 @@ def test_a_domain_that_misleads_the_model_hurts_and_with_one_that_helps_is_mixed
     )
     assert (effects(found)["0"], effects(found, source="films")["0"]) == ("helps", "hurts")
     assert "Lists were not scored" in found.summary
+    assert "Next: fit UserMean on music and books," in found.summary
 
 
 def test_a_gain_that_the_control_shares_is_not_credited_to_the_link():
@@ -136,6 +140,66 @@ def test_shared_items_carry_over_too():
     assert found.overlap.iloc[0].to_list() == ["books", len(BOOKS), 0, 150]
     assert (found.table.query("metric == 'rmse'").eval("together < control")).all()
     assert found.verdict == "helps"
+
+
+def test_strangers_are_scored_by_the_list_of_an_unknown_user():
+    shop = orders(60, 6).drop(columns="timestamp")
+    found, data = report(shop, xdcf.Popular(), folds=2), xdcf.read_events(shop)
+    everyone, scores = Auxiliary("books", np.ones(60, bool), 0), []
+    for split in thinned(data, "music", everyone, 0)[:2]:
+        model, test = xdcf.Popular().fit(split.train.select(["music"])), split.test.to_pandas()
+        best = model.recommend(["nobody"], unknown="ignore").item
+        discounts = 1 / np.log2(np.arange(2, 12))
+        for _, wanted in test.groupby("user").item:
+            scores.append(discounts @ best.isin(wanted) / discounts[: wanted.nunique()].sum())
+    row = found.table.iloc[0]
+    assert (found.strangers, row.group, row.alone) == (
+        *["strangers"] * 2,
+        pytest.approx(np.mean(scores)),
+    )
+
+
+def test_the_real_mix_of_users_counts_each_choice_in_the_group_that_made_it():
+    users, items = ["a"] * 8 + ["b", "b", None], [0, 1, 2, 3, 4, 5, 5, 6, 0, 1, 2]
+    rows = pd.DataFrame({"user": users, "item": items, "domain": "music"})
+    members = np.array([True, False])
+    shares = group_shares(xdcf.read_events(rows), "music", members, "strangers")
+    assert (shares * 11).to_dict() == pytest.approx({"strangers": 2, "0": 1, "1-5": 6, "6-20": 2})
+    dated = xdcf.read_events(rows.assign(timestamp=1_700_000_000 + np.roll(range(11), -3) * 9000))
+    shares = group_shares(dated, "music", members, "strangers")
+    assert (shares * 3).to_dict() == pytest.approx({"1-5": 1, "6-20": 2})
+
+
+def test_the_control_of_shops_moves_only_the_titles_of_the_source():
+    (rows, catalogue), fits = two_shops(), []
+
+    class Spy(BestSellers):
+        def fit(self, events, item_features):
+            super().fit(events[events.domain == "small"])
+            fits.append((events, item_features.set_index(["domain", "item"]).title))
+
+    shops = xdcf.read_events(rows, shared="none")
+    found = report(shops, Spy(), target="small", item_features=catalogue, folds=2)
+    (_, alone), (events, together), (same, control) = fits[::2]
+    pd.testing.assert_frame_equal(events, same)
+    assert list(alone) == list(together["small"]) == list(control["small"])
+    assert sorted(together["large"]) == sorted(control["large"])
+    assert (together["large"] == control["large"]).sum() < 6
+    assert found.overlap.matched_items.item() == rows[rows.domain == "small"].item.nunique()
+    assert (found.strangers, found.table.group[0]) == ("0", "0")
+    assert "strangers" in str(found)
+    assert "item_features" not in found.summary
+    bare = report(shops, BestSellers(), target="small", folds=2)
+    assert re.search(r"None of small's \d+ items have a match. Give item_features=", bare.summary)
+
+
+def test_of_many_markets_only_the_largest_are_tested_singly():
+    markets = [orders(20 + size, 4, domains=[f"m{size}"]) for size in range(9)]
+    found = report(
+        xdcf.read_events(pd.concat(markets), shared="items"), BestSellers(), target="m0", folds=2
+    )
+    assert len(found.overlap) == 9
+    assert list(found.table.source.unique()) == ["m8", "m7", "m6", "m5", "m4", "all"]
 
 
 def test_a_source_that_shares_nothing_goes_to_the_model():

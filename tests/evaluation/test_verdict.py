@@ -10,6 +10,7 @@ from xdcf.evaluation.harness import Outcome
 from xdcf.evaluation.transfer.verdict import judged, verdict_of
 
 KNOWN = np.array([0, 3, 10, 50])
+SHARES = pd.Series({"0": 0.1, "1-5": 0.2, "6-20": 0.3, "21+": 0.4})
 
 
 def judge(gains, users, noise, seed=0, luck=0.0):
@@ -24,14 +25,15 @@ def judge(gains, users, noise, seed=0, luck=0.0):
             total = errors * (factor + rng.normal(0, np.broadcast_to(noise, 4)[own % 4])) ** 2
             rows = {"user": own, "domain": 0, "known": KNOWN[own % 4], "count": 1, "rmse": total}
             outcomes.append(Outcome(pd.DataFrame(rows)))
-    return judged({"books": arms}, {"books": np.ones(users, bool)}, 0)
+    return judged({"books": arms}, {"books": np.ones(users, bool)}, SHARES, 0)
 
 
 @pytest.mark.parametrize(
     ("gains", "finding", "action"),
     [
         ([3, 2, 0, -0.4], "helps", "fit together"),
-        ([3, 2, 0, -2], "mixed", "fit both"),
+        ([3, 2, 0, -1], "mixed", "fit together"),
+        ([3, 2, 0, -2], "mixed", "fit apart"),  # though the tested users gain on average
         ([0, 0, -2, 0.4], "hurts", "fit apart"),
         ([0.4, 0.4, 0.4, 0.4], "no gain worth having", "fit apart"),
     ],
@@ -41,6 +43,7 @@ def test_a_clear_but_trivial_difference_decides_nothing(gains, finding, action):
     assert ((table.low > 0) | (table.high < 0))[np.abs(gains) == 0.4].all()
     np.testing.assert_allclose(table.percent, gains, atol=0.15)
     assert (answers.finding.item(), answers.action.item()) == (finding, action)
+    assert answers.expected_percent.item() == pytest.approx(SHARES @ gains, abs=0.1)
 
 
 def test_the_data_asked_for_settles_the_question():
@@ -61,7 +64,7 @@ def test_one_groups_possible_gain_is_not_lost_in_the_mean():
 def test_one_heavy_user_does_not_speak_for_the_group():
     rows = {"user": [0, 1], "domain": 0, "known": 0, "count": [10, 1000], "rmse": [10.0, 4000.0]}
     arms = dict.fromkeys(["alone", "together", "control"], (Outcome(pd.DataFrame(rows)),))
-    table, _ = judged({"books": arms}, {"books": np.ones(2, bool)}, 0)
+    table, _ = judged({"books": arms}, {"books": np.ones(2, bool)}, SHARES, 0)
     assert table.alone.item() ** 2 == pytest.approx((10 * 1 + 20 * 4) / 30)
 
 

@@ -60,6 +60,9 @@ def transfer(
     \b
     Examples:
       xdcf transfer orders.csv --target music --html report.html
+      xdcf transfer uk=uk.csv de=de.csv --shared items --target de
+      xdcf transfer old=old.csv new=new.csv --shared none --target new \\
+        --item-features old=old_products.csv --item-features new=new_products.csv
       xdcf transfer books.csv --source movies.csv
     """
     output.check(data)

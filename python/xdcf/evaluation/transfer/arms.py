@@ -8,12 +8,16 @@ import numpy as np
 
 from xdcf import models
 from xdcf.arrays import Array, Codes, Mask
+from xdcf.data.catalogue.matches import match_items
 from xdcf.data.events import Events
 from xdcf.data.ids import Entities
 from xdcf.data.index import UNNAMED
+from xdcf.data.reading.inputs import Inputs
 from xdcf.data.reading.side_tables import FeatureTable
+from xdcf.data.table import take_columns
 from xdcf.evaluation.models_compared import Compared
 from xdcf.evaluation.side_data import Side
+from xdcf.runtime import thread_count
 from xdcf.split import shuffled_places
 
 ALL: Final = "all"
@@ -64,6 +68,19 @@ def sources_within(data: Events, interactions: Events | None, target: str) -> li
     return [*(source(name, (name,)) for name in others), every]
 
 
+def matched_items(data: Events, side: Side, target: str, sources: list[Auxiliary]) -> list[int]:
+    """For each source, how many of the items that the target has sold are in its catalogue."""
+    if side["item_features"] is None:
+        return [0] * len(sources)
+    inputs = Inputs.of(data, side["item_features"], None, None)
+    index, item = inputs.events.index, inputs.events.item
+    assert inputs.items is not None
+    homes, sold = index.items.home, np.bincount(item, minlength=len(index.items))
+    product = match_items(inputs.items, homes, sold, thread_count(None)).product
+    own = product[(homes == index.domain_code(target)) & (sold > 0)]
+    return [np.isin(own, product[np.isin(index.domains, x.domains)[homes]]).sum() for x in sources]
+
+
 def arm_of(
     arm: Arm, source: Auxiliary, target: str, model: Compared, train: Events, side: Side, seed: int
 ) -> tuple[Compared, Events, Side]:
@@ -75,10 +92,11 @@ def arm_of(
         model = _with_outside(model, source.outside, arm, seed)
     elif arm == Arm.CONTROL:
         train = unlinked(train, _in_domains(train, source.domains), seed)
-        if more := side.get("interactions"):
-            side["interactions"] = unlinked(
-                more, _in_domains(more, source.domains or domains), seed
-            )
+        for name, part in side.items():
+            if isinstance(part, Events):
+                side[name] = unlinked(part, _in_domains(part, source.domains or domains), seed)
+            elif part is not None and train.index.shared == "none":
+                side[name] = _shuffled_features(part, source.domains, seed)
     elif arm == Arm.ALONE and not source.domains:  # the interactions are the source
         side["interactions"] = None
     return model, train, side
@@ -87,8 +105,8 @@ def arm_of(
 def unlinked(data: Events, rows: Mask, seed: int) -> Events:
     """The same data, with whatever ties these rows to the rest broken.
 
-    Shared users, or items, swap IDs among themselves. With nothing shared, only the pattern of
-    the ratings can carry over, so the ratings swap places within each domain.
+    Shared users, or items, swap IDs among themselves. With nothing shared, the ratings and the
+    reviews swap places within each domain, and the features must be shuffled too.
     """
     rng, index = np.random.default_rng([seed, 3]), data.index
     if index.shared == "none":
@@ -102,7 +120,8 @@ def unlinked(data: Events, rows: Mask, seed: int) -> Events:
             codes[moved] = rng.permutation(distinct)[place]
         return codes
 
-    return replace(data, user=swapped(data.user, index.users), item=swapped(data.item, index.items))
+    data = replace(data, user=swapped(data.user, index.users), item=swapped(data.item, index.items))
+    return data.take(np.arange(len(data)))  # which finds each ID's new home
 
 
 def _in_domains(events: Events, domains: tuple[str, ...]) -> Mask:
@@ -125,15 +144,23 @@ def _within(part: Events | FeatureTable, domains: tuple[str, ...]) -> Events | F
     return kept if len(rows) else None
 
 
+def _shuffled_features(features: FeatureTable, domains: tuple[str, ...], seed: int) -> FeatureTable:
+    """Each ID of these domains gets another's row, so as many items match, but the wrong ones."""
+    if features.domain is None:
+        return features
+    rng, rows = np.random.default_rng([seed, 5]), np.arange(len(features.ids))
+    places = features.domain.places_in(domains, np.int16)
+    for place in range(len(domains)):
+        rows[places == place] = rng.permutation(rows[places == place])
+    return features._replace(columns=features.columns.take(rows))
+
+
 def _shuffled_ratings(data: Events, rows: Mask, seed: int) -> Events:
-    if data.rating is None:
-        return data
-    places = np.flatnonzero(rows)
-    domain, rating = data.domain[places], data.rating.copy()
-    in_order = np.lexsort((data.item[places], data.user[places], domain))
-    at_random = np.lexsort((shuffled_places(data, places, seed), domain))
-    rating[places[in_order]] = rating[places[at_random]]
-    return replace(data, rating=rating)
+    places, moved = np.flatnonzero(rows), np.arange(len(data))
+    in_order = np.lexsort((data.item[places], data.user[places], data.domain[places]))
+    at_random = np.lexsort((shuffled_places(data, places, seed), data.domain[places]))
+    moved[places[in_order]] = places[at_random]
+    return replace(data, **take_columns(data, ("rating", "review"), moved))
 
 
 def _with_outside(model: Compared, outside: Events, arm: Arm, seed: int) -> Compared:

@@ -14,12 +14,15 @@ from xdcf.evaluation.transfer import verdict as rule
 from xdcf.evaluation.transfer.arms import ALL, INTERACTIONS, OUTSIDE
 from xdcf.evaluation.transfer.thinning import MOST_FOLDS
 from xdcf.evaluation.transfer.verdict import HELPS, HURTS, MEASURES, MIXED, NO_GAIN, TOO_LITTLE
-from xdcf.messages import Message, Option, joined
+from xdcf.messages import ByInterface, Message, Option, joined
 from xdcf.report.page import Displayable, Page, format_intervals, format_p
 
 _COUNTS: Final = {"0": "no", "1-5": "1 to 5", "6-20": "6 to 20", "21+": "more than 20"}
 _NAMES: Final = {ALL: "all the other domains", OUTSIDE: "the source", INTERACTIONS: "interactions"}
 _CHANGES: Final = {"lists": ("better", "worse"), "ratings": ("more accurate", "less accurate")}
+# With a smaller share of the target's items matched, a better catalogue is the first thing to try.
+_FEW_MATCHES: Final = 0.2
+_CATALOGUES: Final = " for both, with titles or a shared code such as a GTIN, and ask again."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,14 +33,17 @@ class TransferReport(Displayable):
 
     Attributes:
         answers: A row for each source, ``of`` lists and of ratings: the ``finding``, the
-            ``action``, the gain over all tested users in ``percent`` with its interval, and
-            ``more_data``, how many times as many tested users would settle an open question.
+            ``action``, the gain over all tested users in ``percent`` with its interval,
+            ``expected_percent``, the groups' gains weighted by their ``share``, and ``more_data``,
+            how many times as many tested users would settle an open question.
         table: A row for each source, group of users and metric. ``alone``, ``together`` and
             ``control`` are the three arms' values. ``gain`` is how much better ``together`` is
             than ``alone``, from ``low`` to ``high``, and also in ``percent``. ``p`` asks that the
-            change be more than trivial, and that a gain beat the control too.
+            change be more than trivial, and that a gain beat the control too. ``share`` is
+            the group's part of the target's real choices.
         examples: A few users' ``history``, and their lists ``alone`` and ``together``.
-        overlap: What each source shares with the target.
+        overlap: What each source shares with the target; for shops, its ``matched_items`` too.
+        strangers: The group of users whom no domain knows: ``"strangers"``, or else ``"0"``.
         correlation: Between the domains, if the model learns it.
     """
 
@@ -53,6 +59,9 @@ class TransferReport(Displayable):
     correlation: pd.DataFrame | None
     calibration: pd.DataFrame  # model ("alone" or "together"), level, predicted, observed, count
     losses: pd.DataFrame  # model, step, loss
+    strangers: str
+    items: int = 0  # of the target
+    options: tuple[Option, ...] = ()  # those that a fit together takes
     files: tuple[str, ...] = ()
     date: datetime.date = field(default_factory=datetime.date.today)
 
@@ -63,7 +72,7 @@ class TransferReport(Displayable):
 
     @property
     def summary(self) -> str:
-        """The answer for lists and for ratings, a line each; then single domains' effects."""
+        """The answer for lists and for ratings, single domains' effects, and what to do."""
         return joined("\n", self._summary_lines())
 
     def _summary_lines(self) -> list[str]:
@@ -73,7 +82,39 @@ class TransferReport(Displayable):
         lines = [self._answer(row) for row in shown.itertuples()]
         if "lists" not in set(answers["of"]):
             lines.append("Lists were not scored, for want of a recommend method or of any like.")
-        return lines
+        fits = {of: self._best_fit(of) for of in answers["of"]}
+        if len(set(fits.values())) == 1:
+            return [*lines, Message("Next: ", fits.popitem()[1]), *self._better_link()]
+        return [*lines, *(Message(f"For {of}: ", fits[of]) for of in fits), *self._better_link()]
+
+    def _best_fit(self, of: str) -> str:
+        """With all the sources, unless one is clearly better. An open question gets a best bet."""
+        answers, whole = self.answers[self.answers["of"] == of], self.overlap["source"].iloc[-1]
+        is_whole, action = answers["source"] == whole, answers["action"]
+        trivial = next(measure.trivial for measure in MEASURES.values() if measure.of == of)
+        likely = is_whole & (action == rule.MORE_DATA) & (answers["expected_percent"] > trivial)
+        merits = answers["percent"].where(is_whole, answers["percent_low"]).fillna(np.inf)
+        merits = merits.set_axis(answers["source"]).loc[list(likely | (action == rule.TOGETHER))]
+        fit = ByInterface(f"fit {self.model} on ", f"run xdcf fit --model {self.model} on ")
+        target, options = self.target or "the target", joined(" and ", map(Message, self.options))
+        if merits.empty:
+            return Message(fit, f"the rows of {target} alone.")
+        if self.options[0].name != "shared":
+            return Message(fit, f"{target}, with ", options, ".")
+        data = f"{target} and {self._source(str(merits.idxmax()))}, with "
+        return Message(fit, data, options, ". Ask it for ", Option("domain", target), ".")
+
+    def _better_link(self) -> list[str]:
+        """What else shops that share no ID can try."""
+        whole, give = self.overlap.iloc[-1], Message("Give ", Option("item_features"), _CATALOGUES)
+        if (matched := whole.get("matched_items", np.inf)) < _FEW_MATCHES * self.items:
+            count = f"Only {matched:,}" if matched else "None"
+            return [
+                Message(f"{count} of {self.target}'s {self.items:,} items have a match. ", give)
+            ]
+        if whole["source"] != OUTSIDE or self.verdict == HELPS:
+            return []
+        return [Message("Or read the two as domains, with ", Option("shared", "none"), ". ", give)]
 
     def page(self) -> Page:
         target = self.target or "the target"
@@ -87,8 +128,8 @@ class TransferReport(Displayable):
             [
                 sections.examples(self.examples, target, other, self._users),
                 sections.method(self.overlap, target, self.model, self.folds, self.tested_from),
-                sections.gains(self.table, target, self.k, self._source),
-                sections.statistics(self.table),
+                sections.gains(self._named, target, self.k, self._source),
+                sections.statistics(self._named),
                 sections.correlation(self.correlation if explains else None, self.target),
                 *diagnostic_sections(self.calibration, self.losses),
             ],
@@ -98,17 +139,23 @@ class TransferReport(Displayable):
         )
 
     def __repr__(self) -> str:
-        table = self.table
+        table = self._named
         shown = table[["source", "group", "metric", "users", "alone", "together", "control"]].copy()
         shown["percent_gain"] = format_intervals(table, "percent", "+.1f")
         shown["p"], shown["effect"] = table["p"].map(format_p), table["effect"]
         figures = shown.to_string(index=False, float_format="{:.4f}".format)
         return Message(f"Verdict: {self.verdict} ({self.model}).\n", self.summary, f"\n\n{figures}")
 
+    @property
+    def _named(self) -> pd.DataFrame:
+        return self.table.replace({"group": {self.strangers: rule.STRANGERS}})
+
     def _source(self, name: str) -> str:
         return name if name == ALL and len(self.overlap) == 1 else _NAMES.get(name, name)
 
     def _users(self, group: str) -> str:
+        if group == self.strangers:
+            return rule.STRANGERS
         if "ratings" in self.overlap:
             return f"users with {_COUNTS[group]} {self.target or 'target'} ratings"
         return f"users with {_COUNTS[group]} items in {self.target or 'the target'}"
@@ -131,14 +178,15 @@ class TransferReport(Displayable):
         finding, advice = f"adding {source} {answer.finding}", f"{answer.action.capitalize()}."
         if answer.finding == MIXED:
             finding = f"adding {source} helps some users and hurts others"
-            advice = "Fit together for the users who gain, and apart for those who lose."
+            expected = answer._replace(percent=answer.expected_percent)
+            facts += f" For your real mix of users, expect them to be {_change(expected, of)}."
         elif answer.finding == NO_GAIN:
             finding = f"{NO_GAIN} from adding {source}"
             if answer.percent_high < (worth := MEASURES[metric].worth_having):
                 facts += f" It would take a gain of {worth:g}% to be worth the trouble."
         elif answer.finding == TOO_LITTLE:
             finding, facts = f"{TOO_LITTLE} whether adding {source} helps", f"They seem {overall}."
-            advice = Message("Bring more data: ", self._more_data(answer))
+            advice = self._more_data(answer)
         some_gain = (groups["percent_low"] > MEASURES[metric].trivial).any()
         if some_gain and answer.finding in (NO_GAIN, TOO_LITTLE):
             facts += " The gain is not clearly more than shuffled data (other people's) would give."
@@ -147,11 +195,12 @@ class TransferReport(Displayable):
     def _more_data(self, answer: Any) -> str:
         needed, tested = answer.more_data * self.folds / MOST_FOLDS, f"{answer.users:,} were tested"
         if not np.isfinite(needed):
-            return f"some hundreds of users ({tested})."
+            return f"Ask again with some hundreds of users ({tested})."
         if needed <= 1 and self.folds < MOST_FOLDS:
-            return Message(Option("folds", MOST_FOLDS), " tests more, and may be enough.")
+            return Message("Ask again with ", Option("folds", MOST_FOLDS), ", which may be enough.")
         step = 10 ** math.floor(math.log10(max(needed, 2)))  # round up to one significant figure
-        return f"about {math.ceil(max(needed, 2) / step) * step:,} times as many users ({tested})."
+        times = math.ceil(max(needed, 2) / step) * step
+        return f"Ask again with about {times:,} times as many users ({tested})."
 
 
 def _change(row: Any, of: str) -> str:

@@ -5,12 +5,10 @@ from typing import Final
 
 import pandas as pd
 
-from xdcf.evaluation.transfer.verdict import MEASURES, NO_EFFECT
+from xdcf.evaluation.transfer.verdict import MEASURES
 from xdcf.report import plots
 from xdcf.report.page import Section, format_intervals
 
-# Past this many sources, the plots show those with most clear effects.
-_MOST_PANELS: Final = 6
 SUBJECTS: Final = {"ndcg": "Lists", "rmse": "Predicted ratings"}
 
 
@@ -23,6 +21,7 @@ def key(subjects: Collection[str], target: str, k: int) -> str:
     if "lists" in subjects:
         terms.append(
             f"A list of {k} is better if it has more of what the user really chose, nearer the top."
+            " A stranger is a visitor of whom nothing is known."
         )
     if "ratings" in subjects:
         terms.append("A predicted rating is more accurate if it is nearer the one that was given.")
@@ -56,18 +55,18 @@ def method(overlap: pd.DataFrame, target: str, model: str, folds: int, moment: s
         "How it was tested",
         f"Part of some users' history in {target} was hidden, to make newcomers of them. The model "
         f"({model}) was trained with and without the other data, and tested on {test}. As a "
-        "control, it was also trained with that data shuffled, so that it says nothing about "
-        f"these users. All this was done {folds} times, hiding different rows. The table shows "
-        f"how many users and items each source of other data shares with {target}.",
+        "control, it was also trained with that data's users, items or descriptions shuffled, "
+        f"which breaks its link to {target}. All this was done {folds} times, hiding different "
+        f"rows. The table shows the users and items that each source shares with {target}; between "
+        "shops, items are matched by their descriptions. Only the largest are also tested singly.",
         table=overlap,
     )
 
 
 def gains(table: pd.DataFrame, target: str, k: int, name_of: Callable[[str], str]) -> Section:
-    clear = (table["effect"] != NO_EFFECT).groupby(table["source"], sort=False).sum()
-    *single, whole = clear.index
+    *single, whole = table["source"].unique()
     drawn = []
-    for source in [whole, *sorted(single, key=lambda name: -clear[name])][:_MOST_PANELS]:
+    for source in [whole, *single]:
         for metric, measure in MEASURES.items():
             rows = table[(table["source"] == source) & (table["metric"] == metric)]
             if len(rows := rows[rows["alone"] > 0]):
@@ -92,14 +91,14 @@ def gains(table: pd.DataFrame, target: str, k: int, name_of: Callable[[str], str
 
 
 def statistics(table: pd.DataFrame) -> Section:
-    figures = ["users", "alone", "together", "control", "gain"]
+    figures = ["users", "share", "alone", "together", "control", "gain"]
     shown = table[["source", "group", "metric", "effect", *figures]]
     return Section(
         "Statistics",
         "The same in figures: each measure fitted alone, together and with the control, and the "
-        "gain. p is how often chance would give such a result if the true change were trivial or, "
-        "for a gain, no more than the control's; under 0.05 counts as clear. The ranges and p are "
-        "corrected for the number of rows.",
+        "gain. A group's share is its part of your users' real choices. p is how often chance "
+        "would give such a result if the true change were trivial or, for a gain, no more than the "
+        "control's; under 0.05 counts as clear. The ranges and p allow for the number of rows.",
         table=shown.assign(percent_gain=format_intervals(table, "percent", "+.1f"), p=table["p"]),
     )
 

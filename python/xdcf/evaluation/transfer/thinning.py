@@ -4,13 +4,16 @@ from dataclasses import replace
 from typing import Final
 
 import numpy as np
+import pandas as pd
 
 from xdcf.arrays import Mask, lookup
 from xdcf.data.events import Events
+from xdcf.data.matching import pair_keys
 from xdcf.errors import DataError
 from xdcf.evaluation.scoring import in_domain
 from xdcf.evaluation.splitting import are_dated_events, moment_of
 from xdcf.evaluation.transfer.arms import Auxiliary
+from xdcf.evaluation.uncertainty import group_of
 from xdcf.messages import Option
 from xdcf.split import Split, at_time, holding, shuffled_histories
 
@@ -31,11 +34,11 @@ def thinned(data: Events, target: str, source: Auxiliary, seed: int) -> list[Spl
         who = "shared users" if source.domains and data.index.shared == "users" else "users"
         raise DataError(
             f"Too few {who} to test transfer: the target has {count or 'none'}, and it takes "
-            f"{MOST_FOLDS}. For domains that share nothing, pass the other one as ",
-            Option("source"),
-            ", or read them with ",
+            f"{MOST_FOLDS}. Read markets that sell the same items with ",
+            Option("shared", "items"),
+            ", and shops that share no ID with ",
             Option("shared", "none"),
-            ".",
+            " and their catalogues.",
         )
     eligible = in_domain(data, target) & lookup(source.members, data.user)
     if not are_dated_events(data, target):
@@ -45,6 +48,21 @@ def thinned(data: Events, target: str, source: Auxiliary, seed: int) -> list[Spl
         raise DataError(f"No shared user has an event in {target!r} from {moment_of(whole)} on.")
     hidden = _hidden(data, eligible & whole.in_train, False, seed)
     return [replace(whole, in_train=whole.in_train & ~rows, in_test=in_test) for rows in hidden]
+
+
+def group_shares(data: Events, target: str, members: Mask, strangers: str) -> "pd.Series[float]":
+    """The target's real mix of users: the share of its choices that each group made.
+
+    A user's third item was chosen when they had two. Of dated events, only the last fifth counts.
+    """
+    rows = np.flatnonzero(in_domain(data, target))
+    if is_dated := data.timestamp is not None and are_dated_events(data, target):
+        rows = rows[np.nan_to_num(data.timestamp[rows], nan=-np.inf).argsort(kind="stable")]
+    is_new = ~pd.Index(pair_keys(data.pairs.take(rows))).duplicated()
+    user = data.user[rows]
+    had = np.where(user < 0, 0, pd.Series(is_new).groupby(user).cumsum() - is_new)
+    groups = pd.Series(np.where((had == 0) & ~lookup(members, user), strangers, group_of(had)))
+    return groups.iloc[len(rows) * 4 // 5 * is_dated :].value_counts(normalize=True)
 
 
 def _hidden(data: Events, eligible: Mask, of_everyone: bool, seed: int) -> list[Mask]:

@@ -18,7 +18,11 @@ MIXED: Final = "mixed"
 NO_EFFECT: Final = "no clear effect"
 NO_GAIN: Final = "no gain worth having"
 TOO_LITTLE: Final = "too little data to tell"
+TOGETHER: Final = "fit together"
+APART: Final = "fit apart"
+MORE_DATA: Final = "bring more data"
 EVERYONE: Final = "all"
+STRANGERS: Final = "strangers"
 # The report is about users, so one who hides a thousand ratings must not speak for the group.
 _MOST_WEIGHT: Final = 20
 # Fewer cannot rule a gain out, even if none of them gains: 3 in 100 others still might.
@@ -44,7 +48,7 @@ MEASURES: Final = {"ndcg": Measure("lists", 2, 5), "rmse": Measure("ratings", 0.
 
 
 def judged(
-    arms: Mapping[str, Arms], members: Mapping[str, Mask], seed: int
+    arms: Mapping[str, Arms], members: Mapping[str, Mask], shares: "pd.Series[float]", seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A ``TransferReport``'s table and answers, from each source's three arms."""
     parts = [
@@ -57,6 +61,7 @@ def judged(
         raise DataError("No list can be scored: no tested user has a like or an event to find.")
     count = len(parts)
     claims = pd.DataFrame(keys | _claim(sums, keys["metric"], count, seed) for keys, sums in parts)
+    claims["share"] = claims["group"].map(shares).fillna(0)
     # Backwards, so that all sources together come first, and lists before ratings.
     answers = [_answer(rows) for _, rows in claims.groupby(["source", "metric"], sort=False)][::-1]
     table = claims[claims["group"] != EVERYONE].drop(columns=["ceiling", "error"])
@@ -79,7 +84,9 @@ def _groups(sums: pd.DataFrame, members: Mask) -> list[tuple[Any, pd.DataFrame]]
     sums = sums[members[sums["user"]]].copy()
     weights, totals = sums["count"].clip(upper=_MOST_WEIGHT), list(map(int, Arm))
     sums[totals], sums["count"] = sums[totals].mul(weights / sums["count"], axis=0), weights
-    return [*sums.groupby("group", observed=True), (EVERYONE, sums)] if len(sums) else []
+    own = sums.dropna(subset="group")  # the other rows score the strangers' list
+    groups = [(STRANGERS, sums.drop(index=own.index)), *own.groupby("group", observed=True)]
+    return [(name, rows) for name, rows in [*groups, (EVERYONE, own)] if len(rows)]
 
 
 def _claim(sums: pd.DataFrame, metric: str, claims: int, seed: int) -> dict[str, Any]:
@@ -122,14 +129,17 @@ def _answer(claims: pd.DataFrame) -> dict[str, Any]:
     if finding == NO_EFFECT:
         more_data = _data_needed(claims, measure)
         finding, more_data = (NO_GAIN, np.nan) if more_data == 0 else (TOO_LITTLE, more_data)
-    actions = {HELPS: "fit together", MIXED: "fit both", TOO_LITTLE: "bring more data"}
+    shares = claims["share"][claims["percent"].notna()]
+    expected = (shares * claims["percent"]).sum() / shares.sum() if shares.any() else np.nan
+    actions = {HELPS: TOGETHER, MIXED: TOGETHER if expected > 0 else APART, TOO_LITTLE: MORE_DATA}
     return {
         "source": overall["source"],
         "of": measure.of,
         "finding": finding,
-        "action": actions.get(finding, "fit apart"),
+        "action": actions.get(finding, APART),
         **overall[["percent", "percent_low", "percent_high", "users", "alone", "together"]],
         "more_data": more_data,
+        "expected_percent": expected,
     }
 
 
