@@ -34,17 +34,41 @@ bool has_distinct_rows(Sparse table, Offset columns) {
   return !repeats;
 }
 
-Links links_of(const std::string& name, const py::object& part, Offset items, float span) {
+Markets markets_of(const py::object& part, Offset items) {
+  Markets markets;
+  markets.listings = weighted_field(part.attr("listings"), -1, items).pattern;
+  require(has_distinct_rows(markets.listings, items), "a market lists an item twice");
+  const Offset listings = markets.listings.columns.size;
+  const Offset rows = listings + markets.listings.rows() + 1;
+  for (const py::handle name : part.attr("names"))
+    markets.column_names.push_back(name.cast<std::string>());
+  markets.columns = matrix_field<float>(part, "columns", rows, markets.column_names.size());
+  markets.lifts = span_field<float>(part, "lifts", rows);
+  markets.is_closed = part.attr("is_closed").cast<bool>();
+  if (part.attr("products").is_none()) return markets;
+  markets.products = span_field<Code>(part, "products", items);
+  markets.own_items = span_field<Code>(part, "own_items", listings);
+  require_within(markets.products, 0, items);
+  require_within(markets.own_items, 0, items);
+  return markets;
+}
+
+Links links_of(const std::string& name, const py::object& part, const Signals& signals) {
   const bool from_profile = part.attr("from_profile").cast<bool>();
-  Links links{
-      weighted_field(part.attr("table"), from_profile ? -1 : items, items), {}, from_profile};
+  const bool from_listings = part.attr("from_listings").cast<bool>();
+  require(!from_listings || signals.markets.columns.rows > 0, "links of listings need markets");
+  const Offset items = signals.members.size;
+  const Offset rows = from_profile    ? -1
+                      : from_listings ? signals.markets.listings.columns.size
+                                      : items;
+  Links links{weighted_field(part.attr("table"), rows, items), {}, from_profile, from_listings};
   require(links.table.values.size == links.table.pattern.columns.size, "links need weights");
   require(has_distinct_rows(links.table.pattern, items), "a row of links has an item twice");
   for_each_part(part, "weightings", [&](const std::string& label, const py::object& each) {
     const std::string of = each.attr("of").cast<std::string>();
     require(of == "all" || of == "current" || of == "evidence", "a weighting is of unknown events");
     links.weightings.push_back({name + "." + label, each.attr("per_event").cast<float>(),
-                                float(each.attr("per_span").cast<double>() / span),
+                                float(each.attr("per_span").cast<double>() / signals.span),
                                 each.attr("by_rating").cast<bool>(), of == "current",
                                 of == "evidence"});
   });
@@ -97,8 +121,9 @@ Signals signals_of(const py::object& owner) {
   signals.mean_date = column("popularity.mean_date");
   signals.date_spread = column("popularity.date_spread");
 
+  if (!owner.attr("markets").is_none()) signals.markets = markets_of(owner.attr("markets"), items);
   for_each_part(owner, "links", [&](const std::string& name, const py::object& part) {
-    signals.links.push_back(links_of(name, part, items, signals.span));
+    signals.links.push_back(links_of(name, part, signals));
   });
   for_each_part(owner, "embeddings", [&](const std::string& name, const py::object& part) {
     signals.embeddings.push_back(embeddings_of(name, part, items, signals.embeddings));
@@ -164,6 +189,10 @@ Query query_of(const py::object& owner, const Signals& signals) {
   Offset terms = INT32_MAX;
   for (const Links& links : signals.links)
     terms = links.from_profile ? std::min(terms, links.table.pattern.rows()) : terms;
+  if (signals.markets.columns.rows > 0 && !owner.attr("markets").is_none()) {
+    query.markets = span_field<Domain>(owner, "markets", query.histories.size());
+    require_within(query.markets, -1, signals.markets.listings.rows());
+  }
   query.now = owner.attr("now").cast<double>();
   query.profiles = by_user("profiles", terms);
   query.allow = by_user("allow", items).pattern;
@@ -179,7 +208,9 @@ Query query_of(const py::object& owner, const Signals& signals) {
 Retrieval retrieval_of(const py::object& owner, const Scorer& scorer, Code depth, Code seen_depth) {
   require(depth >= 1 && seen_depth >= 0, "the depth is out of range");
   return {span_field<float>(owner, "weights", scorer.layout().width()),
-          span_field<float>(owner, "biases", scorer.signals().members.size), depth, seen_depth};
+          span_field<float>(owner, "biases", scorer.signals().members.size),
+          span_field<float>(owner, "market_biases", scorer.signals().markets.columns.rows), depth,
+          seen_depth};
 }
 
 Examples examples_of(const py::object& owner, Offset lists = -1, Offset width = -1) {

@@ -72,13 +72,13 @@ void Workspace::add_nearest(int embeddings) {
   for (Code left = cells; left > 0 && wanted > 0 && budget > 0; --left) {
     const Span<const Code> items = span_of(index.cell_items[pop_highest(scores)]);
     budget -= items.size;
-    if (query_->allowed.size == 0) {
+    if (query_->allowed.size == 0 && !is_closed_) {
       add_to_pool(items);
       wanted -= items.size;
       continue;
     }
     for (const Code item : items) {
-      if (query_->allowed[item]) slot_for(item), --wanted;
+      if (is_offered(item) && allows(item)) slot_for(item), --wanted;
     }
   }
 }
@@ -146,6 +146,10 @@ void Workspace::score_pool() {
                       of_date * std::abs(date_gap(item));
     scores[slot] = facts[item].is_member ? sum : kRuledOut;
   }
+  for (Code slot = 0; slot < count && !listings_.empty(); ++slot) {
+    const float bias = retrieval_->market_biases[market_row(items[slot])];
+    scores[slot] = is_offered(items[slot]) ? scores[slot] + bias : kRuledOut;
+  }
 
   for (const Entry& entry : signals_.uses_own_history ? span_of(entries_) : Span<Entry>{}) {
     float own[kOwnFeatures];
@@ -166,7 +170,7 @@ void Workspace::choose_head() {
   std::vector<float>& scores = spare_scores_;
   scores.assign(retrieval_scores.size(), 0);
   for (Code slot = 0; slot < pool_size_ && !query_->is_again; ++slot) {
-    std::uint64_t links = slot < kSharedPopular;
+    std::uint64_t links = slot < unfiltered_count_;
     for (int at = 0; at < layout_.link_scores; at += 8) {
       for (int pair = 0; pair < 8; pair += 2)
         links |= load<std::uint64_t>(link_scores(slot) + at + pair);
@@ -187,11 +191,12 @@ void Workspace::choose_candidates(Offset row) {
   const Query& query = *query_;
   const Offset depth = retrieval_->depth;
   const Span<const Code> allow = row_of(query.allow, row), deny = row_of(query.deny, row);
-  for (const Code item : allow) slot_for(item);
+  const Markets& markets = signals_.markets;
+  for (const Code item : allow) slot_for(markets.product_of(item));
   // If the user rules out many of the popular items, the next most popular fill the list.
   const Offset needed = depth + entries_.size() + seen_.size() + deny.size;
   if (allowed_popular_ >= depth && allowed_popular_ < needed) {
-    for (const Code item : scorer_.most_popular(query, needed)) slot_for(item);
+    for (const Code item : most_popular(needed, true)) slot_for(item);
   }
   make_probes();
   for (std::size_t at = 0; at < probes_.size() && query.allow.rows() <= 0; ++at) add_nearest(at);
@@ -200,14 +205,18 @@ void Workspace::choose_candidates(Offset row) {
   choose_head();
 
   for (Code slot = 0; slot < pool_size_ && query.allowed.size > 0; ++slot)
-    retrieval_scores[slot] *= query.allowed[items_[slot]] != 0;
+    retrieval_scores[slot] *= allows(items_[slot]);
   if (query.allow.rows() > 0) {
     spare_scores_.assign(retrieval_scores.size(), 0);
-    for (const Code item : allow) spare_scores_[slots_[item]] = retrieval_scores[slots_[item]];
+    for (const Code item : allow) {
+      const Code product = markets.product_of(item), slot = slots_[product];
+      if (own_item(product) == item) spare_scores_[slot] = retrieval_scores[slot];
+    }
     retrieval_scores.swap(spare_scores_);
   }
   for (const Code item : deny) {
-    if (slots_[item] >= 0) retrieval_scores[slots_[item]] = 0;
+    const Code product = markets.product_of(item), slot = slots_[product];
+    if (slot >= 0 && own_item(product) == item) retrieval_scores[slot] = 0;
   }
   if (query.exclude_seen) {
     for (const Code slot : seen_) retrieval_scores[slot] = 0;

@@ -63,6 +63,9 @@ void Workspace::write_features(Code slot, float* row) {
       cosine += vectors.value(at) * user[vectors.pattern.columns[at]];
     row[layout_.sparse_embeddings + place] = std::sqrt(std::max(cosine, 0.0f));
   }
+
+  if (const Matrix<const float> columns = signals_.markets.columns; columns.rows > 0)
+    std::copy_n(columns[market_row(item)], columns.cols, row + layout_.market_columns);
 }
 
 void Workspace::write_own_features(const Entry& entry, float* features) const {

@@ -63,6 +63,9 @@ Layout::Layout(const Signals& signals) {
 
   sparse_embeddings = width();
   for (const SparseEmbeddings& each : signals.sparse_embeddings) add(each.name + ".cosine", false);
+
+  market_columns = width();
+  for (const std::string& name : signals.markets.column_names) add(name, true);
 }
 
 }  // namespace xdcf::ranking

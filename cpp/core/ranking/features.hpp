@@ -67,7 +67,7 @@ struct Layout {
   int link_logs, link_shares, link_scores = 0;
   std::vector<int> first_link_score;  // by table
   std::vector<int> embeddings;
-  int sparse_embeddings;
+  int sparse_embeddings, market_columns;
 
  private:
   void add(const std::string& name, bool cheap);

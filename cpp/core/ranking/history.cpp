@@ -53,16 +53,7 @@ Workspace::Workspace(const Scorer& scorer)
     row->resize(stride_);
   for (const SparseEmbeddings& each : signals_.sparse_embeddings)
     sparse_users_.emplace_back(each.width);
-}
-
-void Workspace::begin(const Query& query, const Retrieval& retrieval, Span<const Code> popular) {
-  query_ = &query;
-  retrieval_ = &retrieval;
-  const std::vector<Code>& all = scorer_.by_popularity_;
-  add_to_pool({all.data(), std::min<Offset>(all.size(), kSharedPopular)});
-  reserve_slots(popular.size);
-  for (const Code item : popular) slot_for(item);
-  popular_count_ = pool_size_, allowed_popular_ = popular.size;
+  if (signals_.markets.columns.rows > 0) listings_.assign(slots_.size(), -1);
 }
 
 void Workspace::load_user(Offset row) {
@@ -147,7 +138,8 @@ void Workspace::read_history(History history, Span<const Code> basket) {
   };
 
   // A cart's items all count as the latest event, so that their order changes nothing.
-  for (const Code item : basket) {
+  for (const Code own : basket) {
+    const Code item = signals_.markets.product_of(own);
     if (!signals_.members[item]) continue;
     entry_for(item, now, true).weight = 1;
     domain_use_[signals_.domains[item]].recent_share += 1.0f / basket.size;
@@ -158,7 +150,7 @@ void Workspace::read_history(History history, Span<const Code> basket) {
   bool is_current = query_->is_visit;
   double later = 0;
   for (Offset at = history.items.size - 1; at >= 0; --at) {
-    const Code item = history.items[at];
+    const Code item = signals_.markets.product_of(history.items[at]);
     if (!signals_.members[item]) continue;
     const int flags = history.flags ? history.flags[at] : kInterest | kWanted;
     if ((flags & (kHasSeen | kWanted)) == kHasSeen) seen_.push_back(slot_for(item));
@@ -245,7 +237,8 @@ void Workspace::weigh_sources() {
 void Workspace::find_sources(int table, std::vector<Code>& active) const {
   const Links& links = signals_.links[table];
   active.clear();
-  for (std::size_t at = 0; at < sources_.size() && !links.from_profile; ++at) {
+  for (std::size_t at = 0; at < sources_.size(); ++at) {
+    if (row_in(links, sources_[at]) < 0) continue;
     const float* weights = &source_weights_[at * stride_ + layout_.first_link_score[table]];
     if (*std::max_element(weights, weights + links.weightings.size()) > kNegligibleWeight)
       active.push_back(at);
@@ -254,9 +247,10 @@ void Workspace::find_sources(int table, std::vector<Code>& active) const {
 
 // Each source adds its links to the scores of the items that they lead to.
 void Workspace::add_links(int place, Offset row) {
-  const Weighted& table = signals_.links[place].table;
+  const Links& part = signals_.links[place];
+  const Weighted& table = part.table;
   const int first_score = layout_.first_link_score[place];
-  const int weightings = signals_.links[place].weightings.size();
+  const int weightings = part.weightings.size();
   Four used{}, highest{};
   for (int at = 0; at < weightings; ++at) used[at] = 1;
   const auto add = [&](Code source, Four weights, Offset most) {
@@ -281,7 +275,7 @@ void Workspace::add_links(int place, Offset row) {
     highest = top;
   };
   const Weighted& profiles = query_->profiles;
-  if (signals_.links[place].from_profile && profiles.pattern.rows() > 0) {
+  if (part.from_profile && profiles.pattern.rows() > 0) {
     for (Offset at = profiles.pattern.starts[row]; at < profiles.pattern.starts[row + 1]; ++at)
       add(profiles.pattern.columns[at], used * profiles.value(at), kLinkBudget);
   }
@@ -289,11 +283,11 @@ void Workspace::add_links(int place, Offset row) {
   find_sources(place, active);
   for (std::size_t at = 0; at < active.size(); ++at) {
     const Offset ahead =
-        table.pattern.starts[sources_[active[std::min(at + 2, active.size() - 1)]]];
+        table.pattern.starts[row_in(part, sources_[active[std::min(at + 2, active.size() - 1)]])];
     __builtin_prefetch(table.pattern.columns.data + ahead);
     __builtin_prefetch(table.values.data + ahead);
     const Four weights = load<Four>(&source_weights_[active[at] * stride_ + first_score]);
-    add(sources_[active[at]], used * weights, kLinkBudget / active.size());
+    add(row_in(part, sources_[active[at]]), used * weights, kLinkBudget / active.size());
   }
   for (int at = 0; at < weightings; ++at)
     inverse_best_[first_score + at] = 1 / (highest[at] + kScoreFloor);

@@ -17,6 +17,7 @@ struct History {
 
 struct Query {
   std::vector<History> histories;
+  Span<const Domain> markets;  // by history, or none; -1 is no market
   double now;
   Weighted profiles;                 // a row for each history, or none
   Span<const std::uint8_t> allowed;  // by item; empty allows all
@@ -25,7 +26,7 @@ struct Query {
   bool is_visit;  // each history ends in a visit that is still under way
   bool is_again;  // scores are shares of what the user buys again
 
-  bool allows(Code item) const { return allowed.size == 0 || allowed[item]; }
+  Domain market_of(Offset row) const { return markets.size ? markets[row] : -1; }
 };
 
 enum Reason : std::uint8_t { kPopular, kSimilar, kBoughtBefore, kViewedBefore, kTaste, kTogether };

@@ -22,22 +22,22 @@ constexpr float kSoleLift = 3;
 constexpr Offset kLinksTraced = 2500;
 constexpr Offset kRecentTraced = 16;
 
+}  // namespace
+
 // Whether one item is among the `most` strongest links of another.
-bool links_to(const Links& links, Code from, Code to, Offset most) {
-  if (links.from_profile) return false;
-  const Span<const Code> row = links.table.pattern[from];
+bool Workspace::links_to(const Links& links, Code from, Code to, Offset most) const {
+  if (row_in(links, from) < 0) return false;
+  const Span<const Code> row = links.table.pattern[row_in(links, from)];
   const Code* const end = row.data + std::min(row.size, most);
   return std::find(row.data, end, to) != end;
 }
 
 // Links that follow a cart are those of shared orders.
-bool share_orders(const Signals& signals, Code from, Code to) {
-  return std::any_of(signals.links.begin(), signals.links.end(), [&](const Links& links) {
+bool Workspace::share_orders(Code from, Code to) const {
+  return std::any_of(signals_.links.begin(), signals_.links.end(), [&](const Links& links) {
     return links.weightings[0].current_only && links_to(links, from, to, INT32_MAX);
   });
 }
-
-}  // namespace
 
 void Workspace::explain(const Blend& blend, Span<const Code> rows, const float* scores,
                         std::uint8_t* reasons, Code* because) {
@@ -56,10 +56,11 @@ void Workspace::explain(const Blend& blend, Span<const Code> rows, const float* 
     const Code slot = candidates[rows[place]];
     if (entry_of_[slot] >= 0) {
       reasons[place] = is_owned(slot) ? kBoughtBefore : kViewedBefore;
-      because[place] = items_[slot];
+      because[place] = own_item(items_[slot]);
       continue;
     }
-    const float share = signals_.popularity[items_[slot]] / scorer_.total_popularity_;
+    float share = signals_.popularity[items_[slot]] / scorer_.total_popularity_;
+    if (market_ >= 0) share *= std::exp(signals_.markets.lifts[market_row(items_[slot])]);
     reasons[place] = sources > 0 && scores[place] > kLeastLifts[is_best_seller(slot)] * share
                          ? kTaste
                          : kPopular;
@@ -73,9 +74,9 @@ void Workspace::explain(const Blend& blend, Span<const Code> rows, const float* 
       if (!is_sole_cause && !(credit > best && are_related(sources_[source], slot))) continue;
       best = credit;
       const bool is_together =
-          source < basket_size_ && share_orders(signals_, sources_[source], items_[slot]);
+          source < basket_size_ && share_orders(sources_[source], items_[slot]);
       reasons[place] = is_together ? kTogether : kSimilar;
-      because[place] = sources_[source];
+      because[place] = own_item(sources_[source]);
     }
   }
 }
@@ -123,8 +124,9 @@ void Workspace::credit_links(const Credits& credits) {
     const Offset links_each = kLinksTraced / (active.size() + 1);
     for (const Code source : active) {
       const float* weights = &source_weights_[source * stride_];
-      const Span<const Code> links = table.pattern[sources_[source]];
-      const float* strengths = table.values.data + table.pattern.starts[sources_[source]];
+      const Code row = row_in(signals_.links[number], sources_[source]);
+      const Span<const Code> links = table.pattern[row];
+      const float* strengths = table.values.data + table.pattern.starts[row];
       for (Offset link = 0; link < std::min(links.size, links_each); ++link) {
         const Code slot = slots_[links[link]], place = slot < 0 ? -1 : place_of[slot];
         for (int at = first; at < end && place >= 0; ++at) {

@@ -86,25 +86,34 @@ Scorer::Scorer(Signals signals) : signals_(std::move(signals)), layout_(signals_
   for (const auto& [negated, item] : order) total_popularity_ -= negated;
   std::sort(order.begin(), order.end());
   for (const auto& [negated, item] : order) by_popularity_.push_back(item);
+
+  const Markets& markets = signals_.markets;
+  for (Offset market = 0; market < markets.listings.rows(); ++market) {
+    order.clear();
+    for (Offset at = markets.listings.starts[market]; at < markets.listings.starts[market + 1];
+         ++at) {
+      const Code item = markets.listings.columns[at];
+      const float share = signals_.popularity[item] * std::exp(markets.lifts[at]);
+      if (signals_.members[item]) order.push_back({-std::max(0.0f, share), item});
+    }
+    std::sort(order.begin(), order.end());
+    by_market_.emplace_back();
+    for (const auto& [negated, item] : order) by_market_.back().push_back(item);
+  }
 }
 
 Scorer::~Scorer() = default;
 
-std::vector<Code> Scorer::most_popular(const Query& query, Offset most) const {
-  std::vector<Code> items;
-  for (std::size_t at = 0; at < by_popularity_.size() && Offset(items.size()) < most; ++at) {
-    if (query.allows(by_popularity_[at])) items.push_back(by_popularity_[at]);
-  }
-  return items;
-}
-
 template <class Work>
 void Scorer::for_each_user(const Query& query, const Retrieval& retrieval, const Workers& workers,
                            Work work) const {
-  const bool has_cells = std::any_of(indexes_.begin(), indexes_.end(),
-                                     [](const auto& index) { return !index.centroids.empty(); });
-  const Offset share = query.allow.rows() > 0 ? 0 : has_cells ? kPopularShare : kPopularShareAlone;
-  const std::vector<Code> popular = most_popular(query, share * retrieval.depth);
+  // Entering a market takes a pass over its listings, so its users are served together.
+  std::vector<Code> order(query.histories.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (query.markets.size > 1) {
+    std::stable_sort(order.begin(), order.end(),
+                     [&](Code a, Code b) { return query.markets[a] < query.markets[b]; });
+  }
   std::vector<std::unique_ptr<Workspace>> busy(workers.threads());
   const Offset grain = std::clamp<Offset>(2048 / retrieval.depth, 1, 8);
   workers.parallel_for(query.histories.size(), grain, [&](Offset begin, Offset end, int worker) {
@@ -115,9 +124,12 @@ void Scorer::for_each_user(const Query& query, const Retrieval& retrieval, const
         idle_.pop_back();
       }
       if (!workspace) workspace = std::make_unique<Workspace>(*this);
-      workspace->begin(query, retrieval, span_of(popular));
+      workspace->begin(query, retrieval, query.market_of(order[begin]));
     }
-    for (Offset row = begin; row < end; ++row) {
+    for (Offset at = begin; at < end; ++at) {
+      const Code row = order[at];
+      if (query.market_of(row) != workspace->market())
+        workspace->begin(query, retrieval, query.market_of(row));
       workspace->load_user(row);
       workspace->choose_candidates(row);
       work(*workspace, row);
@@ -166,7 +178,7 @@ void Scorer::top(const Query& query, const Retrieval& retrieval, const Ranking& 
     });
     for (Offset place = 0; place < lists.items.cols; ++place) {
       const bool filled = place < length;
-      lists.items[user][place] = filled ? item_in(rows[place]) : -1;
+      lists.items[user][place] = filled ? workspace.own_item(item_in(rows[place])) : -1;
       lists.scores[user][place] =
           filled ? score_of(outputs[rows[place]] - log_total, weights.size > 0) : 0;
     }
@@ -181,7 +193,10 @@ void Scorer::top(const Query& query, const Retrieval& retrieval, const Ranking& 
 void Scorer::write_examples(const Query& query, const Retrieval& retrieval, Weighted answers,
                             std::uint64_t seed, const Examples& examples,
                             const Workers& workers) const {
-  const std::vector<Code> allowed = most_popular(query, by_popularity_.size());
+  std::vector<Code> allowed;
+  for (const Code item : by_popularity_) {
+    if (query.allowed.size == 0 || query.allowed[item]) allowed.push_back(item);
+  }
   const Offset rows = examples.labels.cols;
   for_each_user(query, retrieval, workers, [&](Workspace& workspace, Offset user) {
     float *sample_weights = examples.sample_weights[user], *labels = examples.labels[user];
@@ -223,10 +238,11 @@ void Scorer::write_examples(const Query& query, const Retrieval& retrieval, Weig
       labels[examples.candidates + at] = each * (rest[at] < pool_size ? 1 : kOutsideAnswer);
     }
     sample_pool(scores, random, rest, sample_weights + examples.candidates);
-    for (int draw = 0; draw < kOutsideRows && !allowed.empty(); ++draw) {
-      const Code item = allowed[random.below(allowed.size())];
-      if (workspace.slot_of(item) >= 0) continue;
-      sample_weights[examples.candidates + rest.size()] = float(allowed.size()) / kOutsideRows;
+    const std::vector<Code>& all = workspace.is_closed() ? by_market_[workspace.market()] : allowed;
+    for (int draw = 0; draw < kOutsideRows && !all.empty(); ++draw) {
+      const Code item = all[random.below(all.size())];
+      if (workspace.slot_of(item) >= 0 || !workspace.allows(item)) continue;
+      sample_weights[examples.candidates + rest.size()] = float(all.size()) / kOutsideRows;
       rest.push_back(workspace.slot_for(item));
     }
     write(rest, examples.candidates, rows);

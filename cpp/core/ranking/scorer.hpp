@@ -16,9 +16,10 @@ class Workspace;
 
 // The first stage.
 struct Retrieval {
-  Span<const float> weights;  // by feature
-  Span<const float> biases;   // by item: the part of the sum that is the same for every user
-  Offset depth, seen_depth;   // how many candidates are new to the user, and how many seen
+  Span<const float> weights;        // by feature
+  Span<const float> biases;         // by item: the part of the sum that is the same for every user
+  Span<const float> market_biases;  // and the part of each row of the markets' columns
+  Offset depth, seen_depth;         // how many candidates are new to the user, and how many seen
 };
 
 constexpr int kHeadRows = 16;
@@ -57,9 +58,6 @@ class Scorer {
  private:
   friend class Workspace;
 
-  // The first `most` allowed items.
-  std::vector<Code> most_popular(const Query& query, Offset most) const;
-
   template <class Work>
   void for_each_user(const Query& query, const Retrieval& retrieval, const Workers& workers,
                      Work work) const;
@@ -67,6 +65,7 @@ class Scorer {
   const Signals signals_;
   const Layout layout_;
   std::vector<Code> by_popularity_;
+  std::vector<std::vector<Code>> by_market_;  // each one's listed items, in the same order
   double total_popularity_ = 1e-9;
   std::vector<EmbeddingIndex> indexes_;  // by embeddings
   // What the first stage needs of an item, together in memory.

@@ -26,7 +26,8 @@ struct Weighting {
 struct Links {
   Weighted table;
   std::vector<Weighting> weightings;
-  bool from_profile;  // the rows are the terms of users' profiles, and not items
+  bool from_profile;   // the rows are the terms of users' profiles, and not items
+  bool from_listings;  // or the listings of markets
 };
 
 struct Embeddings {
@@ -45,6 +46,21 @@ struct SparseEmbeddings {
   Offset width;
 };
 
+// Domains that sell the same products. A listing is a product in one market.
+struct Markets {
+  Sparse listings;  // by market, its products; no rows where there are no markets
+  std::vector<std::string> column_names;
+  // A row for each listing; then one for each market's other products, and one for no market.
+  Matrix<const float> columns;
+  Span<const float> lifts;  // by the same rows: the log of a product's share there over everywhere
+  bool is_closed = false;   // a market lists nothing but its listings
+  // Where each market has its own code for a product, the signals know one of those codes alone.
+  Span<const Code> products;   // by item, that code; empty where the codes are shared
+  Span<const Code> own_items;  // by listing, the market's code
+
+  Code product_of(Code item) const { return products.size ? products[item] : item; }
+};
+
 struct Signals {
   Span<const std::uint8_t> members;  // by item: whether this ranker lists it and learns from it
   Span<const Domain> domains;        // by item
@@ -53,6 +69,7 @@ struct Signals {
   std::vector<Links> links;
   std::vector<Embeddings> embeddings;
   std::vector<SparseEmbeddings> sparse_embeddings;
+  Markets markets;
   // By item: the columns that the search and the features of the context need.
   Span<const float> popularity, log_users, mean_date, date_spread;
   Span<const float> kind_weights;  // what an event of each kind weighs, if it is not wanted

@@ -31,10 +31,23 @@ class Workspace {
  public:
   explicit Workspace(const Scorer& scorer);
 
-  // history.cpp: everything that does not depend on the candidate.
-  void begin(const Query& query, const Retrieval& retrieval, Span<const Code> popular);
-  void load_user(Offset row);
+  // markets.cpp: what all users of one market share.
+  void begin(const Query& query, const Retrieval& retrieval, Domain market);
   void end() { shrink_pool(0); }
+  Domain market() const { return market_; }
+  bool is_closed() const { return is_closed_; }
+  // The market's own code for a product.
+  Code own_item(Code item) const {
+    const Span<const Code> own = signals_.markets.own_items;
+    return own.size && listings_[item] >= 0 ? own[listings_[item]] : item;
+  }
+  bool is_offered(Code item) const { return !is_closed_ || listings_[item] >= 0; }
+  bool allows(Code item) const {
+    return query_->allowed.size == 0 || query_->allowed[own_item(item)];
+  }
+
+  // history.cpp: everything that does not depend on the candidate.
+  void load_user(Offset row);
   Code slot_for(Code item);
 
   // candidates.cpp: fills `candidates` and `retrieval_scores`.
@@ -89,6 +102,14 @@ class Workspace {
     Matrix<float> by_source;        // place, source
   };
 
+  // The first `most` items that the market offers and, if `filters`, that the query allows.
+  std::vector<Code> most_popular(Offset most, bool filters) const;
+  Code market_row(Code item) const { return listings_[item] >= 0 ? listings_[item] : other_row_; }
+  // An item's row of a table, or -1.
+  Code row_in(const Links& links, Code item) const {
+    return links.from_profile ? -1 : links.from_listings ? listings_[item] : item;
+  }
+
   void shrink_pool(Code size);
   void reserve_slots(Offset more);
   template <int kCount>
@@ -114,6 +135,8 @@ class Workspace {
   float date_gap(Code item) const;
 
   bool is_best_seller(Code slot) const;
+  bool links_to(const Links& links, Code from, Code to, Offset most) const;
+  bool share_orders(Code from, Code to) const;
   bool are_related(Code source, Code slot) const;
   void credit_links(const Credits& credits);
   void credit_space(const Credits& credits, int space) const;
@@ -136,8 +159,13 @@ class Workspace {
 
   const Query* query_ = nullptr;
   const Retrieval* retrieval_ = nullptr;
-  Code popular_count_ = 0;  // the first slots, which all users of a query share
+  Code popular_count_ = 0;     // the first slots, which all users of a query and a market share
+  Code unfiltered_count_ = 0;  // those of them that no filter changes
   Offset allowed_popular_ = 0;
+  Domain market_ = -1;
+  bool is_closed_ = false;
+  Code other_row_ = 0;          // of the market's columns, for an item that has no listing
+  std::vector<Code> listings_;  // by item, its listing in the market or -1; empty without markets
 
   std::vector<Code> slots_;             // by item, or -1
   std::vector<Code> items_, entry_of_;  // by slot

@@ -1,6 +1,7 @@
 """Each user's events, oldest first."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Annotated, Any, Final, Self
 
 import numpy as np
@@ -139,6 +140,13 @@ class Histories:
         shaped(self, **dict.fromkeys(self.columns, len(self)))
         within(self, domain=(0, sizes.domains - 1))
         require(self.flags is None, "the events have been flagged")
+
+
+def listings_of(users: Histories, guests: Histories | None, domains: int, items: int) -> Sparse:
+    """Each domain's items that have events there, for so many domains and items."""
+    parts = [users, *filter(None, [guests])]
+    tables = (Sparse.of_pairs(x.domain.astype(np.int32), x.item, domains, items) for x in parts)
+    return reduce(Sparse.union, tables)
 
 
 def clock_sample(

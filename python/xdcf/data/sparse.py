@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Final, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import scipy
 
 from xdcf import _core
@@ -53,9 +55,22 @@ class Sparse:
 
     def holds(self, rows: Array, columns: Array) -> Mask:
         """Whether each of these cells is an entry. A row's columns may be in any order."""
-        keys = np.sort(owners(self.starts).astype(np.int64) << 32 | self.columns)
-        asked = rows.astype(np.int64) << 32 | columns
-        return (np.append(keys, -1)[np.searchsorted(keys, asked)] == asked) & (asked >= 0)
+        return self.places(rows, columns) >= 0
+
+    def places(self, rows: Array, columns: Array) -> Codes:
+        """Which entry each of these cells is, or -1."""
+        keys = owners(self.starts).astype(np.int64) << 32 | self.columns
+        return (
+            pc.index_in(rows.astype(np.int64) << 32 | columns, pa.array(keys))
+            .fill_null(-1)
+            .to_numpy()
+        )
+
+    def union(self, other: Self) -> Self:
+        """The cells that are in either, as ``sorted`` gives them."""
+        rows = np.append(owners(self.starts), owners(other.starts))
+        width = max(self.column_count, other.column_count)
+        return self.of_pairs(rows, np.append(self.columns, other.columns), len(self), width)
 
     def sorted(self) -> Self:
         """Each row's distinct columns, in rising order and without values."""

@@ -123,7 +123,7 @@ class Model(Settings, ABC, Generic[L]):
         # The other parts wait until they are needed: a program that only predicts never needs them.
         if self.ranking_type is not Ranking:  # which alone takes reviews as descriptions
             events = replace(events, review=None)
-        log = later(EventLog.of, events, roles, inputs.items, inputs.users)
+        log = later(EventLog.of, events, roles, inputs.items, inputs.users, inputs.offers)
         link = ranking = ABSENT
         if isinstance(learned, Predictor) and learned.needs_link:
             link = later(settings._fit_link, index, log, learned)

@@ -15,7 +15,7 @@ from xdcf.data.log.batches import fingerprint, new_rows
 from xdcf.data.log.event_log import histories_of
 from xdcf.data.new_ids import NewIds, append_ids, old_codes
 from xdcf.data.reading.api import read_table
-from xdcf.data.reading.inputs import described, feature_rows
+from xdcf.data.reading.inputs import described, feature_rows, offers_of
 from xdcf.data.reading.side_tables import FeatureTable
 from xdcf.data.table import COLUMNS, Table, take_columns
 from xdcf.errors import DataError, UnsupportedError
@@ -168,4 +168,6 @@ def _with_features(
     items = items or log.items  # which may be of reviews alone
     if items is not None and events.review is not None:
         items = items.extended(None, np.full(len(items), -1), (events.item, events.review))
+    if (offers := offers_of(index, features.get("item"))) is not None:
+        log = replace(log, offers=offers.union(log.offers or offers))
     return replace(fitted, log=ready(replace(log, users=users, items=items)), learned=learned)

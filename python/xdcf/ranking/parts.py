@@ -1,11 +1,12 @@
 """What a fitted signal is: named columns, links and embeddings of the items. It is only data."""
 
 from dataclasses import astuple, dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
-from xdcf.arrays import Codes, Floats, Levels, padded, zero_padded
+from xdcf.arrays import Codes, Domains, Floats, Levels, Mask, lookup, padded, zero_padded
 from xdcf.data.sparse import Sparse
 from xdcf.storage.shapes import require
 
@@ -34,6 +35,7 @@ class Links:
     weightings: dict[str, Weighting] = field(default_factory=lambda: {"all": Weighting()})
     from_profile: bool = False  # the rows are the terms of users' profiles instead
     similarity_weight: float = 0.0  # in ``similar_items``
+    from_listings: bool = False  # the rows are the listings of ``Markets`` instead
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,35 @@ class Embeddings:
 
 
 @dataclass(frozen=True, eq=False)
+class Markets:
+    """What differs between domains that sell the same products, as in signals.hpp."""
+
+    listings: Sparse  # by domain, the products that it has sold or offers
+    labels: tuple[str, ...]
+    # A row for each listing; then one for each market's other products, and one for no market.
+    columns: Annotated[Floats, (-50, 50)]
+    is_closed: bool  # a market that has listings lists nothing else
+    products: Codes | None = None
+    own_items: Codes | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [f"markets.{label}" for label in self.labels]
+
+    @cached_property
+    def lifts(self) -> Floats:
+        return self.column("lift").copy()
+
+    def column(self, label: str) -> Floats:
+        return self.columns[:, self.labels.index(label)]
+
+    def offer(self, markets: Domains, items: Codes) -> Mask:
+        """Whether each of these markets may list its item."""
+        is_open = (lookup(self.listings.counts(), markets) == 0) | (not self.is_closed)
+        return is_open | self.listings.holds(markets, items)
+
+
+@dataclass(frozen=True, eq=False)
 class Signal:
     """Any number of parts, each with a row for each item. Features are named after them."""
 
@@ -81,6 +112,7 @@ class Signal:
     embeddings: dict[str, Embeddings] = field(default_factory=dict)
     sparse_embeddings: dict[str, Sparse] = field(default_factory=dict)  # rows of unit length
     own_history: bool = False  # the features of the user's own events with an item
+    markets: Markets | None = None
 
     def __post_init__(self) -> None:
         columns = {name: np.ascontiguousarray(x, np.float32) for name, x in self.columns.items()}
@@ -95,7 +127,7 @@ class Signal:
         for name, links in self.links.items():
             is_table = isinstance(links, Links) and isinstance(links.table, Sparse)
             require(is_table, f"the links {name!r} must be Links(strongest_links(matrix))")
-            rows = item_count if links.from_profile else len(links.table)
+            rows = item_count if links.from_profile or links.from_listings else len(links.table)
             is_square = rows == links.table.column_count == item_count
             require(is_square, f"the links {name!r} need a row and a column for each item")
             values = links.table.arrays[2]

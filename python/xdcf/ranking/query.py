@@ -7,7 +7,7 @@ from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias, get_args
 import numpy as np
 import pyarrow as pa
 
-from xdcf.arrays import Array, Codes, Mask
+from xdcf.arrays import Array, Codes, Domains, Mask
 from xdcf.constraints import Constraint
 from xdcf.data.histories import Histories
 from xdcf.data.ids import IdColumn
@@ -65,6 +65,7 @@ class Query:
     # What a ranking is told of the users. ``model.lists`` fills these in.
     histories: Histories | None = None  # by user code, as in ``EventLog.prepared``
     profiles: Sparse | None = None  # a row of the terms of their features for each of ``users``
+    markets: Domains | None = None  # the domain where each of ``users`` shops, or -1
     now: float = 0.0  # the present, on the clock of ``histories``
 
     def __post_init__(self) -> None:
@@ -100,8 +101,9 @@ class Query:
         by_user = {x: getattr(self, x) for x in ("allow", "deny", "baskets", "given", "profiles")}
         taken = {name: table.rows(rows) for name, table in by_user.items() if table is not None}
         ids = None if self.ids is None else self.ids.take(rows)
-        under_way = None if self.under_way is None else self.under_way[rows]
-        return self.changed(users=self.users[rows], ids=ids, under_way=under_way, **taken)
+        arrays = {x: getattr(self, x) for x in ("users", "under_way", "markets")}
+        taken |= {name: array[rows] for name, array in arrays.items() if array is not None}
+        return self.changed(ids=ids, **taken)
 
     def chunks(self, entries: int = 1 << 18) -> Iterator[Self]:
         """This query in one part or more, each with about so many ``entries`` in its lists."""

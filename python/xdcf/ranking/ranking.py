@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Domains, Doubles, Floats, Mask, lookup, owners
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, lookup, owners
+from xdcf.data.catalogue.matches import Matches
+from xdcf.data.ids import NO_DOMAIN
+from xdcf.data.index import Index
 from xdcf.data.roles import INTEREST
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import NEW, NEW_AND_SIMILAR, Lists
@@ -15,12 +18,19 @@ from xdcf.ranking.query import Query
 from xdcf.ranking.scorer import Scorer
 from xdcf.ranking.similarity import Similarity
 from xdcf.storage.packing import Stored
-from xdcf.storage.shapes import ByItem, Sizes, require
+from xdcf.storage.shapes import ByDomain, ByItem, Sizes, require, within
 
 # Items are compared in blocks of about this many cells, never as one items × items matrix.
 _BLOCK_CELLS: Final = 1 << 18
 # Pseudo-counts that smooth a user's shares of unrelated domains toward everyone's.
 _SHARE_PRIOR: Final = 2
+
+
+class _Part(NamedTuple):
+    scorer: Scorer
+    market: int
+    items: Array
+    users: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +41,9 @@ class Ranking(Stored):
     holdout: str  # what the first one's blend was trained on; "none" if it is fixed
     event_count: int = 0  # at the fit
     added: ByItem[Doubles | None] = None  # when an update brought it, or ``UNDATED``
+    scorer_of: ByDomain[Domains | None] = None  # where the domains are markets
+    matches: Matches | None = None  # where they are shops that share no ID
+    shares_items: bool = False  # between the domains; each scorer then has them all
 
     @property
     def signals(self) -> tuple[str, ...]:
@@ -48,33 +61,45 @@ class Ranking(Stored):
         """
         if query.similar:
             return self._similar(query, k, threads)
-        if len(self.scorers) == 1:
-            lists = self.scorers[0].top(query, k, threads)
-        else:
+        if (scorer := self._scorer_for(query)) is None:
             lists = self._merged(query, k, threads)
+        else:
+            lists = scorer.top(query, k, threads)
         if lists.reasons is not None and lists.because is not None and "content" in self.signals:
             is_new = (self._item_users[lists.items] == 0) & (lists.because != lists.items)
             lists.reasons[is_new] = np.where(lists.because[is_new] < 0, NEW, NEW_AND_SIMILAR)
         return lists
 
-    def members(self, domains: Domains) -> list[Mask]:
-        """Each scorer's items, given the ``domains`` of its own and of any new ones after them."""
-        # A new item goes where its domain is, and a new domain with the largest.
-        scorer_of = np.zeros(domains.max() + 1, np.int16)
+    def scorer_by_domain(self, index: Index) -> Domains:
+        """A domain that had no items goes with the largest."""
+        if self.scorer_of is not None:
+            return self.scorer_of
+        scorer_of = np.zeros(len(index.domains), np.int16)
         for place, scorer in enumerate(self.scorers):
-            scorer_of[domains[: self.item_count][scorer.signals.members]] = place
-        return [scorer_of[domains] == place for place in range(len(self.scorers))]
+            scorer_of[index.items.home[: self.item_count][scorer.signals.members]] = place
+        return scorer_of
 
     def check_shapes(self, sizes: Sizes) -> None:
         require(self.scorers, "the ranker has no scorer")
         owned = np.sum([scorer.signals.members for scorer in self.scorers], axis=0)
-        require((owned == 1).all(), "each item needs one scorer")
+        require(
+            (owned[self._products] == 1).all() or self.shares_items, "each item needs one scorer"
+        )
+        if self.scorer_of is not None:
+            within(self, scorer_of=(0, len(self.scorers) - 1))
+
+    def _scorer_for(self, query: Query) -> Scorer | None:
+        """None if its lists draw on several scorers, or shops. All its users are in one market."""
+        if self.scorer_of is not None and query.markets is not None and query.markets[0] >= 0:
+            return self.scorers[self.scorer_of[query.markets[0]]]
+        return self.scorers[0] if self.shares_items or len(self._parts) == 1 else None
 
     def _similar(self, query: Query, k: int, threads: int) -> Lists:
         """An unknown item gets no list, nor does one with no events and no description."""
         lists = Lists.blank(query, k)
-        for each in self._similarities:
-            members = each.signals.members
+        own, products = self._scorer_for(query), self._products
+        for scorer, each in zip(self.scorers, self._similarities, strict=True):
+            members = each.signals.members[products] & (own in (None, scorer))
             score = each.complements if query.placement == "together" else each.alternatives
             rows = np.flatnonzero(lookup(members, query.users))
             barred = ~members if query.allowed is None else ~(members & query.allowed)
@@ -83,7 +108,8 @@ class Ranking(Stored):
             for start in range(0, len(rows), step):
                 block = rows[start : start + step]
                 items = query.users[block]
-                cells = score(items, threads)
+                cells = score(products[items], threads)
+                cells = cells if self.matches is None else cells.take(products, axis=1)
                 cells[~cells.any(axis=1)] = -np.inf
                 cells[np.arange(len(items)), items] = cells[:, barred] = -np.inf
                 lists.put(block, Lists(*_core.top_k(cells, k, threads)))
@@ -94,16 +120,15 @@ class Ranking(Stored):
         assert query.histories is not None
         events = query.histories.of_users(query.users)
         items = Sparse(events.starts, events.item, 0).take(events.having(INTEREST))
-        parts, total = [], max(self._item_users.sum(), 1)
-        for scorer in self.scorers:
-            is_own = scorer.signals.members[items.columns]
-            own = np.bincount(owners(items.starts), is_own, len(items))
-            usual = (scorer.signals.item_users.sum() + 1) / total
-            lists = scorer.top(query, k, threads)
-            shares = (own + _SHARE_PRIOR * usual) / (items.counts() + _SHARE_PRIOR)
+        parts, total = [], max(sum(part.users for part in self._parts), 1)
+        for scorer, market, members, users in self._parts:
+            own = np.bincount(owners(items.starts), np.isin(items.columns, members), len(items))
+            markets = np.full(len(items), market, np.int16)
+            lists = scorer.top(query.changed(markets=markets), k, threads)
+            shares = (own + _SHARE_PRIOR * (users + 1) / total) / (items.counts() + _SHARE_PRIOR)
             if (baskets := query.baskets) is not None:  # a cart goes by its own items
                 own = np.bincount(
-                    owners(baskets.starts), scorer.signals.members[baskets.columns], len(items)
+                    owners(baskets.starts), np.isin(baskets.columns, members), len(items)
                 )
                 shares = (own + 0.1 * shares) / (baskets.counts() + 0.1)
             lists.scores *= shares[:, None]
@@ -114,7 +139,34 @@ class Ranking(Stored):
 
     @cached_property
     def _item_users(self) -> Floats:
-        return np.sum([scorer.signals.item_users for scorer in self.scorers], axis=0)
+        users = np.sum([scorer.signals.item_users for scorer in self.scorers], axis=0)
+        return users[self._products]
+
+    @cached_property
+    def _products(self) -> Codes:
+        """By item, the one that the signals know for it."""
+        return (
+            np.arange(self.item_count, dtype=np.int32)
+            if self.matches is None
+            else self.matches.product
+        )
+
+    @cached_property
+    def _parts(self) -> list[_Part]:
+        """What has items of its own: each scorer, or each of its shops."""
+        parts = []
+        for scorer in self.scorers:
+            signals, shops = scorer.signals, scorer.signals.markets
+            users = signals.item_users.sum()
+            if shops is None or shops.own_items is None:
+                parts.append(_Part(scorer, NO_DOMAIN, np.flatnonzero(signals.members), users))
+                continue
+            by_shop = np.split(shops.own_items, shops.listings.starts[1:-1])
+            shares = shops.column("own_part")[len(shops.own_items) :]
+            parts += [
+                _Part(scorer, at, x, users * shares[at]) for at, x in enumerate(by_shop) if len(x)
+            ]
+        return parts
 
     @cached_property
     def _similarities(self) -> list[Similarity]:

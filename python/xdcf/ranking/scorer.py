@@ -12,7 +12,7 @@ from xdcf.arrays import Domains, Floats, Mask, lookup, padded, zero_padded
 from xdcf.data.roles import SEEN
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import Lists
-from xdcf.ranking.parts import Embeddings, Links, Signal
+from xdcf.ranking.parts import Embeddings, Links, Markets, Signal
 from xdcf.ranking.placements import STAND_INS, served_by
 from xdcf.ranking.query import Query
 from xdcf.ranking.stats import LEAST_REPEATS, EventStats
@@ -67,6 +67,7 @@ class Retrieval(NamedTuple):
 
     weights: Floats
     biases: Floats
+    market_biases: Floats
 
 
 class _SecondStage(NamedTuple):
@@ -105,6 +106,10 @@ class Signals(Stored):
         return self._parts("sparse_embeddings")
 
     @property
+    def markets(self) -> Markets | None:
+        return self.fitted["markets"].markets if "markets" in self.fitted else None
+
+    @property
     def uses_own_history(self) -> bool:
         return any(signal.own_history for signal in self.fitted.values())
 
@@ -130,8 +135,13 @@ class Signals(Stored):
 
     def retrieval(self, weights: Floats) -> Retrieval:
         """With the columns' part of the sum worked out."""
-        count = len(self.columns)
-        return Retrieval(weights, np.einsum("ij,j", self.column_matrix[:, :count], weights[:count]))
+        count, by_listing = len(self.columns), weights[:0]
+        if self.markets is not None:  # their columns come last
+            by_listing = np.einsum(
+                "ij,j", self.markets.columns, weights[-len(self.markets.names) :]
+            )
+        by_item = np.einsum("ij,j", self.column_matrix[:, :count], weights[:count])
+        return Retrieval(weights, by_item, by_listing)
 
     def check_shapes(self, sizes: Sizes) -> None:
         for signal in self.fitted.values():
@@ -211,10 +221,10 @@ class Scorer(Stored):
     def _stages_of(self, name: str) -> tuple[Retrieval, _SecondStage]:
         signals, blend = self.signals, self.blends[name].over(self.signals.features)
         on_sale = np.ones((2, 1), "f4") if self.on_sale is None else self.on_sale.clip(1e-9)
-        weights, biases = signals.retrieval(blend.retrieval_weights)
+        first = signals.retrieval(blend.retrieval_weights)
         most = blend.limits[1, signals.features.index(LOG_USERS)]
         offsets = _HIT_POWER * (signals.columns[LOG_USERS] - most).clip(0) + np.log(on_sale)
         # Where nobody buys again, no case showed the blend an item that the user has.
         owned = np.log(LEAST_REPEATS) if name == "cart" and not signals.stats.repeats else 0
         second = _SecondStage(blend.weights, blend.limits, offsets, owned, blend.total_weights)
-        return Retrieval(weights, biases + np.log(on_sale[0])), second
+        return first._replace(biases=first.biases + np.log(on_sale[0])), second

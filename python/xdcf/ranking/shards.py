@@ -10,9 +10,20 @@ from typing import Any, Final, Generic, Self, TypeAlias, TypeVar
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Doubles, Levels, Mask, Offsets, counts_of, owners
+from xdcf.arrays import (
+    Array,
+    Codes,
+    Domains,
+    Doubles,
+    Levels,
+    Mask,
+    Offsets,
+    counts_of,
+    lookup,
+    owners,
+)
 from xdcf.data.clock import UNDATED
-from xdcf.data.histories import Histories
+from xdcf.data.histories import Histories, listings_of
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.roles import INTEREST
 from xdcf.data.sparse import Sparse
@@ -126,10 +137,38 @@ class Shard:
     def keeping(self, events: Mask) -> Self:
         return replace(self, histories=self.histories.take(events))
 
-    def among(self, items: Mask) -> Self:
-        """Only the events of these items."""
-        guests = self.guests and self.guests.take(items[self.guests.item])
-        return replace(self.keeping(items[self.histories.item]), guests=guests)
+    def among(self, domains: Mask) -> Self:
+        """Only the events in these domains."""
+        guests = self.guests and self.guests.take(domains[self.guests.domain])
+        return replace(self.keeping(domains[self.histories.domain]), guests=guests)
+
+    def recoded(self, codes: Codes | Sparse) -> Self:
+        """With other codes for the items: by their old ones, or their places among listings."""
+
+        def recode(events: Histories) -> Histories:
+            if isinstance(codes, Sparse):
+                return replace(events, item=codes.places(events.domain, events.item))
+            return replace(events, item=codes[events.item])
+
+        count = len(codes.columns) if isinstance(codes, Sparse) else self.item_count
+        guests = self.guests and recode(self.guests)
+        return replace(self, histories=recode(self.histories), guests=guests, item_count=count)
+
+    def listings(self, domain_count: int) -> Sparse:
+        """Each domain's items."""
+        return listings_of(self.histories, self.guests, domain_count, self.item_count)
+
+    @cached_property
+    def markets(self) -> Domains:
+        """The domain of each user's last event."""
+        return lookup(self.histories.domain, self.histories.starts[1:] - 1)
+
+    def shuffled(self, users: Array, rng: np.random.Generator, by_market: bool) -> Array:
+        """In a random order, in which the markets may take turns, however small some are."""
+        if not by_market:
+            return rng.permutation(users)
+        sizes = np.bincount(markets := self.markets[users])[markets]
+        return users[(rng.random(len(users)) * sizes).argsort()]
 
     def blocks(self) -> Iterator[tuple[Histories, slice]]:
         """The histories of a few users at a time, and the places of their events."""

@@ -39,6 +39,7 @@ class EventStats:
     follows_trends: bool = False  # the lists are for the time just after the last event
     has_orders: bool = False  # some events name theirs
     has_carts: bool = False  # items are bought in one order, or close in time
+    has_markets: bool = False
     users_return: bool = True  # or else each has one visit, as when users are sessions
 
     @property

@@ -16,10 +16,11 @@ from xdcf.data.index import Index, Pairs
 from xdcf.data.log.tombstones import Tombstones
 from xdcf.data.roles import RATING_KIND, ROLES, Roles
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
+from xdcf.data.sparse import Sparse
 from xdcf.data.table import OTHER_KIND, Table
 from xdcf.errors import DataError
 from xdcf.messages import listed
-from xdcf.storage.shapes import Sizes, require, within
+from xdcf.storage.shapes import Sizes, compressed, require, within
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,8 @@ class EventLog:
     items_only: bool = False  # the users' events were too many to keep, so there are no users
     left_out: int = 0  # how many events those were
     forgotten: Tombstones | None = None
+    # Of shared items: those that the catalogue offers in each domain, and last those in all.
+    offers: Sparse | None = None
 
     @classmethod
     def of(
@@ -50,6 +53,7 @@ class EventLog:
         roles: Roles,
         items: Catalogue | None,
         users: Catalogue | None,
+        offers: Sparse | None,
         threads: int,
     ) -> Self:
         """Reviews describe the items here, unless a catalogue holds them already."""
@@ -58,7 +62,7 @@ class EventLog:
             items = Catalogue.of("item", None, no_rows, (events.item, events.review))
         histories = histories_of(events, len(events.index.users), threads)
         usual = usual_kind(events, roles)
-        log = cls(histories, None, events.kinds, usual, roles, None, items, users)
+        log = cls(histories, None, events.kinds, usual, roles, None, items, users, offers=offers)
         return log.with_guests(events, threads).with_clock()
 
     def with_guests(self, events: Events, threads: int) -> Self:
@@ -160,6 +164,8 @@ class EventLog:
             if events is not None and events.kind is not None:
                 require(self.kinds, "the kinds have no names")
                 within(events, kind=(0, last_kind))
+        if self.offers is not None:
+            compressed(self.offers.starts, sizes.domains + 1, self.offers.columns, sizes.items)
         for role, catalogue in [("item", self.items), ("user", self.users)]:
             require(catalogue is None or catalogue.role == role, "a catalogue is misplaced")
 
@@ -173,7 +179,7 @@ def clock_of(events: Events) -> Clock | None:
     sampled[:: len(events) // CLOCK_SAMPLE + 1] = sampled[[times.argmin(), times.argmax()]] = True
     rows = np.flatnonzero(sampled)
     some = Events(events.index, *events.pairs.take(rows), timestamp=events.timestamp[rows])
-    return EventLog.of(some, Roles(), None, None, 1).clock
+    return EventLog.of(some, Roles(), None, None, None, 1).clock
 
 
 def histories_of(events: Events, user_count: int, threads: int) -> Histories:

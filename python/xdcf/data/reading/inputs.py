@@ -17,6 +17,7 @@ from xdcf.data.reading.side_tables import FeatureTable, read_features
 from xdcf.data.reading.source import as_sources
 from xdcf.data.readings import Reading, distinct
 from xdcf.data.roles import RATING_KIND
+from xdcf.data.sparse import Sparse
 from xdcf.data.table import Table
 from xdcf.errors import DataError
 from xdcf.messages import Option
@@ -30,6 +31,7 @@ class Inputs:
     events: Events  # those and the interactions
     items: Catalogue | None
     users: Catalogue | None
+    offers: Sparse | None  # as in ``EventLog``
     notes: tuple[str, ...]
 
     @classmethod
@@ -51,7 +53,8 @@ class Inputs:
         for role, catalogue in catalogues.items():
             count, columns = int(catalogue.described.sum()), "; ".join(catalogue.summary())
             notes.append(f"Features of {count:,} {role}s. {columns}.")
-        return cls(given, events, catalogues.get("item"), catalogues.get("user"), tuple(notes))
+        offers = offers_of(events.index, features.get("item"))
+        return cls(given, events, *map(catalogues.get, ("item", "user")), offers, tuple(notes))
 
 
 def read_all_features(
@@ -81,6 +84,15 @@ def feature_rows(index: Index, role: Role, features: FeatureTable) -> Array:
     row_of = np.full(len(entities), -1)
     row_of[codes] = rows
     return row_of
+
+
+def offers_of(index: Index, items: FeatureTable | None) -> Sparse | None:
+    """``EventLog.offers``, from these rows of a catalogue."""
+    if items is None or not index.items.shared or len(index.domains) == 1:
+        return None
+    rows, codes = index.items.find_everywhere(items.ids)
+    domain, count = index.domain_codes(items.domain, len(items.ids))[rows], len(index.domains) + 1
+    return Sparse.of_pairs(domain.astype(np.int32) % count, codes, count, len(index.items))
 
 
 def _interactions(given: Events, sources: Any, readings: list[Reading]) -> list[Table]:

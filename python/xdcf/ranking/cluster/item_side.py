@@ -34,7 +34,9 @@ def item_side(
     events, index = inputs.events, inputs.events.index
     # The roles, the usual kind and the homes depend on how many events each row stands for.
     roles = Roles.of(events, settings, rows)
-    log = EventLog.of(events, roles, inputs.items, None, 1).of_users(np.zeros(0, np.int32))
+    log = EventLog.of(events, roles, inputs.items, None, inputs.offers, 1).of_users(
+        np.zeros(0, np.int32)
+    )
     log = replace(log, usual_kind=usual_kind(events, roles, rows), left_out=int(rows.sum()))
     if index.items.shared:  # an item's home is its busiest domain, if it has events
         from scipy.sparse import csr_array

@@ -1,5 +1,6 @@
 """What the rules know of a model's items: their domains, and the columns of the catalogue."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xdcf.arrays import Codes, Domains, Mask
+from xdcf.arrays import Array, Codes, Domains, Mask, lookup, owners
+from xdcf.data.histories import listings_of
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
@@ -31,13 +33,45 @@ class Inventory:
         return catalogue.column(name)
 
     def items_of(self, domain: int) -> Mask:
-        """The items that appear in a domain."""
-        if ("domain", domain) not in self.cache:
-            present, events = self.index.items.home == domain, self.log.histories
-            if self.index.items.shared:
-                present[events.item[events.domain == domain]] = True
-            self.cache["domain", domain] = present
-        return self.cache["domain", domain]
+        """The items that appear in a domain: by their events, or in its part of the catalogue."""
+        index, log, cache = self.index, self.log, self.cache
+        if ("domain", domain) not in cache:
+            present = index.items.home == domain
+            if index.items.shared:
+                if "listings" not in cache:
+                    sizes = len(index.domains) + 1, len(index.items)
+                    listings = listings_of(log.histories, log.guests, *sizes)
+                    cache["listings"] = listings.union(log.offers or listings)
+                present[cache["listings"].rows(np.array([domain, len(index.domains)])).columns] = (
+                    True
+                )
+                present |= not present.any()  # a market that is yet to open
+            cache["domain", domain] = present
+        return cache["domain", domain]
+
+    def by_market(self, query: Query) -> Iterator[tuple[Array | slice, Query]]:
+        """The query's rows, and a query for them, in each market. A list is of its market alone.
+
+        That is the one domain asked for, or else the user's own.
+        """
+        index, asked, count = self.index, query.domains, len(query.users)
+        if index.shared == "users" or len(index.domains) == 1:
+            yield slice(None), query
+            return
+        owner = index.items if query.similar else index.users
+        markets = lookup(owner.home, query.users, NO_DOMAIN)
+        if len(asked) == 1 or (query.similar and (asked or owner.shared)):
+            markets[:] = asked[0] if len(asked) == 1 else NO_DOMAIN
+        elif query.baskets is not None and not index.items.shared:  # a cart is in its items' shop
+            markets[owners(query.baskets.starts)] = index.items.home[query.baskets.columns]
+        if len(asked) > 1:
+            markets[~np.isin(markets, asked)] = NO_DOMAIN
+        query = query.changed(markets=markets)
+        for market in set(markets.tolist()) or {NO_DOMAIN}:
+            rows = np.flatnonzero(markets == market)
+            some = query if len(rows) == count else query.take(rows)
+            is_bound = market != NO_DOMAIN and index.shared != "both"
+            yield rows, some.changed(domains=(market,)) if is_bound else some
 
     def in_domains(self, query: Query) -> Query:
         """The query, with only the items of its domains allowed."""

@@ -8,8 +8,7 @@ from typing import Final, TypeAlias
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Floats, Mask, lookup, owners
-from xdcf.data.ids import NO_DOMAIN
+from xdcf.arrays import Array, Codes, Floats, Mask, owners
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import BOUGHT_BEFORE, SEEN_BEFORE, Lists
@@ -41,22 +40,17 @@ class DeadlineError(Exception):
 def answer(
     query: Query, inventory: Inventory, rank: Rank, weigh: Weigh | None, threads: int
 ) -> Lists:
-    """The lists from the query's domains. Where those share nothing, from each user's own."""
-    index, item_count = inventory.index, len(inventory.index.items)
+    """The lists from the query's domains. Where those are markets, from each user's own."""
+    item_count = len(inventory.index.items)
     if query.placement == "again":
         query = query.changed(allow=_bought(query, item_count))
-    if query.similar or index.shared != "none" or 1 in (len(query.domains), len(index.domains)):
-        lists = select(inventory.in_domains(query), item_count, rank, weigh, threads)
-    else:
-        lists = Lists.blank(query, min(query.k, item_count))
-        homes = lookup(index.users.home, query.users, NO_DOMAIN)
-        if query.baskets is not None:  # a cart is in the shop of its items
-            homes[owners(query.baskets.starts)] = index.items.home[query.baskets.columns]
-        for home in np.unique(homes).tolist():
-            rows = np.flatnonzero(homes == home)
-            is_asked = home in query.domains or (home != NO_DOMAIN and not query.domains)
-            some = query.take(rows).changed(domains=(home,) if is_asked else query.domains)
-            lists.put(rows, select(inventory.in_domains(some), item_count, rank, weigh, threads))
+    parts = [
+        (rows, select(inventory.in_domains(some), item_count, rank, weigh, threads))
+        for rows, some in inventory.by_market(query)
+    ]
+    lists = parts[0][1] if len(parts) == 1 else Lists.blank(query, min(query.k, item_count))
+    for rows, part in parts if len(parts) > 1 else ():
+        lists.put(rows, part)
     if lists.reasons is not None and (
         query.under_way is not None or inventory.log.roles.pools_kinds
     ):

@@ -14,6 +14,7 @@ from xdcf.ranking.signals import (
     content,
     ease,
     history,
+    markets,
     neighbours,
     popularity,
     profile,
@@ -51,6 +52,7 @@ _BUILT_IN: Final[dict[str, FitSignal]] = {
     "together": together.fit,
     "content": content.fit,
     "profile": profile.fit,
+    "markets": markets.fit,
 }
 # Signals are fitted in this order.
 SIGNALS: Final = _BUILT_IN.copy()

@@ -8,6 +8,7 @@ import numpy as np
 from xdcf.arrays import Array, Domains, Floats, Mask
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.ids import Entities
+from xdcf.data.sparse import Sparse
 from xdcf.ranking.parts import Signal
 from xdcf.ranking.shards import Shard, Shards
 from xdcf.ranking.stats import EventStats
@@ -27,6 +28,8 @@ class SignalData:
     now: float
     seed: int
     threads: int
+    offers: Sparse | None = None  # where domains are markets: what the catalogue offers in each
+    is_closed: bool = False  # as in ``Markets``
     fitted: dict[str, Signal] = field(default_factory=dict)  # the signals before this one
     previous: dict[str, Signal] = field(default_factory=dict)  # an earlier fit, to start from
     is_required: bool = False  # an earlier fold or fit had this signal, or it is the only one

@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from xdcf.arrays import Array, Codes
+from xdcf.arrays import Array, Codes, Doubles
 from xdcf.data.histories import Histories
 from xdcf.ranking.parts import Signal
 from xdcf.ranking.shards import Shard, add_guests, first_times
@@ -20,14 +20,18 @@ def fit(data: SignalData) -> Signal | None:
     if not data.stats.has_dates:
         return None
     now, span = data.now, data.stats.span
-    sums = data.shards.total(Shard.sums, partial(_weights, now, span), len(_FADING), 1)
-    counts = add_guests(sums)[:-1]
     ages = ((now - first_times(data.shards)) / span).clip(0, 1.5)
     # As shares of an average item's count, so that a busy or quiet last day changes nothing.
     active = max(int(np.count_nonzero(data.item_users)), 1)
-    shares = counts * active / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
-    columns = dict(zip(_FADING, np.log(shares + 0.1), strict=True))
+    shares = {name: x * active / max(x.sum(), 1e-9) for name, x in faded_counts(data).items()}
+    columns = {name: np.log(x + 0.1) for name, x in shares.items()}
     return Signal(columns | {"age": np.log(ages + 0.002)})
+
+
+def faded_counts(data: SignalData) -> dict[str, Doubles]:
+    weigh = partial(_weights, data.now, data.stats.span)
+    sums = data.shards.total(Shard.sums, weigh, len(_FADING), 1)
+    return dict(zip(_FADING, add_guests(sums), strict=False))
 
 
 def _weights(now: float, span: float, events: Histories) -> Iterator[tuple[Codes, Array]]:

@@ -23,6 +23,7 @@ from xdcf.ranking.training.examples import Examples, ExampleWriter
 # Chosen by their NDCG on validation rows (bench/README.md).
 _INITIAL_WEIGHTS: Final = {
     "popularity.log_share": 0.9,
+    "markets.lift": 0.9,
     "history.relative_score": 5,
     "constant": -10,
 }

@@ -31,7 +31,9 @@ def cases_under_way(
     """``known`` marks the events that the signals may see, and ``answers`` those to be found."""
     events, most = shard.histories, _CASES // shards + 1
     users = np.unique(events.starts.searchsorted(np.flatnonzero(answers), "right") - 1)
-    starts, places = runs(events.starts, users := np.sort(rng.permutation(users)[: 4 * most]))
+    starts, places = runs(
+        events.starts, users := np.sort(shard.shuffled(users, rng, stats.has_markets)[: 4 * most])
+    )
     profiles = None if shard.profiles is None else shard.profiles.rows(users)
     some = replace(shard, histories=events.at(starts, places), profiles=profiles)
     draw = _Draw(some, known[places], answers[places], stats.visit_gap, most, rng)
@@ -72,6 +74,7 @@ class _Draw:
         )
         cases = Cases.of(self.shard, "cart", users, past, items.take(is_answer))
         # Lines that the signals have seen are neither right nor wrong.
+        cases = cases.asking(markets=events.domain[places[drawn.starts[:-1]]])
         return cases.asking(baskets=items.take(in_basket), deny=items.take(in_basket | ~is_answer))
 
     def visits(self) -> Cases:
@@ -92,7 +95,9 @@ class _Draw:
             past.flags[is_bare & past.having(INTEREST)] = ROLES["target"]
         past = past.take(self.known[own] | is_current)
         wanted = Sparse(np.arange(len(places) + 1), events.item[places], self.shard.item_count)
-        return Cases.of(self.shard, "visit", users, past, wanted)
+        return Cases.of(self.shard, "visit", users, past, wanted).asking(
+            markets=events.domain[places]
+        )
 
     def _users_at(self, places: Array) -> Array:
         """Whose events these are. Some become strangers, with the code -1."""

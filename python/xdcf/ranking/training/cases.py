@@ -35,9 +35,8 @@ class Cases(NamedTuple):
         """For these users of the shard, with a history and a row of ``answers`` each."""
         profiles = None if shard.profiles is None else shard.profiles.rows(users)
         codes = np.arange(len(users), dtype=np.int32)
-        return cls(
-            Query(codes, placement=placement, histories=past, profiles=profiles), answers, scope
-        )
+        query = Query(codes, placement=placement, histories=past, profiles=profiles)
+        return cls(query.changed(markets=shard.markets[users]), answers, scope)
 
     def asking(self, **fields: Any) -> "Cases":
         return self._replace(query=self.query.changed(**fields))
@@ -50,11 +49,14 @@ class Cases(NamedTuple):
     def take(self, rows: Array) -> "Cases":
         return Cases(self.query.take(rows), self.answers.rows(rows), self.scope)
 
-    def answerable(self, allowed: Mask, exclude_seen: bool, now: float) -> "Cases":
+    def answerable(self, signals: Signals, allowed: Mask, now: float) -> "Cases":
         """Under these filters: the answers that could be listed, with their shares of events."""
+        exclude_seen = not signals.stats.repeats
         query = self.query.changed(allowed=allowed, exclude_seen=exclude_seen, now=now)
         row, item = owners(self.answers.starts), self.answers.columns
         possible = allowed[item]
+        if signals.markets is not None and query.markets is not None:
+            possible &= signals.markets.offer(query.markets[row], item)
         if query.deny is not None:
             possible &= ~query.deny.holds(row, item)
         if exclude_seen:

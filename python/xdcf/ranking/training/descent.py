@@ -96,7 +96,8 @@ def _standardisation(
     sample = examples.features[rows[examples.sample_weights.ravel()[rows] > 0]]
     least, greatest = sample.min(axis=0), sample.max(axis=0)
     ranges = greatest - least
-    is_column = np.arange(len(ranges)) < len(signals.columns)
+    columns = [*signals.columns, *(signals.markets.names if signals.markets else ())]
+    is_column = np.isin(signals.features, columns)
     spreads = np.max(
         [sample.std(axis=0), ranges / 25, np.where(is_column, *_LEAST_SPREADS)], axis=0
     )

@@ -10,9 +10,8 @@ from typing import Final, cast, get_args
 
 import numpy as np
 
-from xdcf.arrays import Domains, Doubles, Mask, Offsets
+from xdcf.arrays import Doubles, Mask
 from xdcf.data.clock import LEAST_DATE, UNDATED
-from xdcf.data.ids import Entities
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.errors import MemoryLimitError, SettingError
@@ -26,11 +25,10 @@ from xdcf.ranking.stats import event_stats
 from xdcf.ranking.training.blend import fit_blends, single_blend
 from xdcf.ranking.training.calibration import normalised
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count, of_placement
+from xdcf.ranking.training.domain_sets import DomainSets
 from xdcf.ranking.training.examples import ExampleWriter
 from xdcf.ranking.training.holdout import MANY_EVENTS, Holdout, Method
 from xdcf.ranking.training.inverted_index import indexed
-from xdcf.ranking.training.on_sale import with_on_sale
-from xdcf.ranking.training.related import related_items
 from xdcf.runtime import progress, serial_blas
 from xdcf.storage.shapes import MisfitError, require
 
@@ -89,29 +87,26 @@ class RankerSettings:
             sizes = len(log.histories), len(index.items), len(index.users)
             needed = int(np.dot(sizes, (_BYTES_AN_EVENT, _BYTES_AN_ITEM, _BYTES_A_USER)))
             require_memory(needed, "Fitting the ranker", "Use fewer events, or fit on a cluster.")
-        item_events = shards.total(attrgetter("item_events"))
-        domains, scorers, methods = _ranked_domains(index.items, item_events), [], []
+        names, scorers, methods = self._names, [], []
+        has_markets = len(index.domains) > 1 and index.shared != "users" and "markets" in names
         with serial_blas():
-            for members in related_items(shards, domains, item_events, self.seed):
-                own = _among(shards, members)
-                stats, times = event_stats(own, log.now, domains)
+            sets = DomainSets.of(index, log, shards, has_markets, self.seed, threads)
+            for fields in sets.each():
+                own, common = (
+                    fields["shards"],
+                    {"now": log.now, "seed": self.seed, "threads": threads},
+                )
+                item_events = own.total(attrgetter("item_events"))
+                stats, times = event_stats(own, log.now, fields["domains"])
+                stats = replace(stats, has_markets="offers" in fields)
                 data = SignalData(
-                    shards=own,
-                    items=index.items,
-                    catalogue=log.items,
-                    members=members,
-                    domains=domains,
-                    stats=stats,
-                    event_count=int(item_events[members].sum()),
-                    now=log.now,
-                    seed=self.seed,
-                    threads=threads,
+                    **fields, **common, stats=stats, event_count=int(item_events.sum())
                 )
                 method = _method(cut if self.holdout == "auto" else self.holdout, data, times)
-                scorers.append(self._fit_scorer(data, method, times, item_events > 0))
-                methods.append(method if len(self._names) > 1 else "none")
-        ranking = Ranking(tuple(scorers), methods[0], int(item_events.sum()), added)
-        return with_on_sale(ranking, shards, _homes(index.items), log)
+                scorer = self._fit_scorer(data, method, times, item_events > 0)
+                scorers.append(sets.finished(scorer, own, added) if len(names) > 1 else scorer)
+                methods.append(method if len(names) > 1 else "none")
+        return sets.ranking(scorers, methods[0], int(sets.item_events.sum()), added)
 
     def update(self, ranking: Ranking, index: Index, log: EventLog, threads: int) -> Ranking:
         """The same blend over signals that know all of ``log``, until that blend is stale."""
@@ -128,32 +123,20 @@ class RankerSettings:
             with suppress(MemoryLimitError):
                 return self.fit(index, log, ranking.holdout, threads, added=added)
 
-        domains, scorers = _ranked_domains(index.items, shard.item_events), []
-        for scorer, members in zip(ranking.scorers, ranking.members(domains), strict=True):
-            old = scorer.signals
-            data = SignalData(
-                shards=_among(shards, members),
-                items=index.items,
-                catalogue=log.items,
-                members=members,
-                domains=domains,
-                stats=old.stats,
-                event_count=count,
-                now=log.now,
-                seed=self.seed,
-                threads=threads,
-                previous=old.fitted,
-                is_required=True,
-                is_update=True,
-            )
-            with serial_blas():
-                scorers.append(
-                    replace(scorer, signals=_fit_signals(data, list(old.fitted)), on_sale=None)
-                )
+        has_markets, scorer_of = ranking.scorer_of is not None, ranking.scorer_by_domain(index)
+        common, scorers = {"now": log.now, "seed": self.seed, "threads": threads}, []
+        with serial_blas():
+            sets = DomainSets.of(index, log, shards, has_markets, self.seed, threads, scorer_of)
+            for scorer, fields in zip(ranking.scorers, sets.each(), strict=True):
+                old = scorer.signals
+                data = SignalData(**fields, **common, stats=old.stats, event_count=count)
+                data = replace(data, previous=old.fitted, is_required=True, is_update=True)
+                scorer = replace(scorer, signals=_fit_signals(data, list(old.fitted)))
+                is_blended = ranking.holdout != "none"
+                scorers.append(sets.finished(scorer, data.shards, added) if is_blended else scorer)
         if not all(scorer.has_all_features for scorer in scorers):  # a signal's code has changed
             return self.fit(index, log, ranking.holdout, threads, added=added)
-        ranking = replace(ranking, scorers=tuple(scorers), added=added)
-        return with_on_sale(ranking, shards, _homes(index.items), log)
+        return sets.ranking(scorers, ranking.holdout, ranking.event_count, added)
 
     @property
     def _names(self) -> list[str]:
@@ -205,10 +188,8 @@ def _fold(
     all_cases = split.total(itemgetter(1))
     allowed = {x.scope: known & (data.domains == x.scope) for x in all_cases}
     allowed |= {ALL_ITEMS: known, NEW_ITEMS: holdout.new_items}
-    only_new = not data.stats.repeats
-    return signals, [
-        (signals, x.answerable(allowed[x.scope], only_new, holdout.now)) for x in all_cases
-    ]
+    cases = (x.answerable(signals, allowed[x.scope], holdout.now) for x in all_cases)
+    return signals, [(signals, x) for x in cases]
 
 
 def _fold_count(method: Method, cases: int, events: int) -> int:
@@ -262,19 +243,3 @@ def _alone(data: SignalData, name: str) -> Scorer:
             "features of users."
         )
     return Scorer(signals, {"home": single_blend(signals, name)})
-
-
-def _among(shards: Shards[Shard], members: Mask) -> Shards[Shard]:
-    return shards if members.all() else shards.map(Shard.among, members)
-
-
-def _homes(items: Entities) -> Domains:
-    """Each item's domain. Items that the domains share are ranked as one domain."""
-    return np.zeros(len(items), np.int16) if items.shared else items.home
-
-
-def _ranked_domains(items: Entities, item_events: Offsets) -> Domains:
-    """The items of a domain that has no events yet are ranked as if they were in the largest."""
-    homes = _homes(items)
-    events = np.bincount(homes, item_events)
-    return np.where(events[homes] > 0, homes, events.argmax()).astype(np.int16)

@@ -13,6 +13,7 @@ import numpy as np
 
 from xdcf.arrays import Array, Codes, Domains, Doubles, Mask, owners, starts_of
 from xdcf.data.histories import Histories
+from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.roles import INTEREST, WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard
@@ -41,6 +42,7 @@ MANY_EVENTS: Final = 250_000
 _LONGEST: Final = 0.15  # of the span, or the signals would be too stale
 _NEWCOMER_SHARES: Final = {"time": 0.1, "last": 0.1, "random": 0.25}  # of users in several domains
 _NEWCOMER_LENGTHS: Final = (0, 0, 0, 2, 8)  # the events that they keep in their new domain
+_NO_MARKET_SHARE: Final = 0.05  # of the cases, which stand for a market that has no events
 _NEW_ITEMS: Final = 500
 _NEW_ITEM_SHARES: Final = (0.08, 0.17)
 _MOST_NEXT_EVENTS: Final = 3  # for each user, where users are few
@@ -93,6 +95,9 @@ class Holdout:
             of_new_items = [x.asking(placement="next") for x in found if x.scope == NEW_ITEMS]
             kept, more, *_ = replace(self, method="last", is_second=True)._split(kept, rng)
             found += more + of_new_items
+        for cases in found if self.stats.has_markets else ():
+            assert cases.query.markets is not None
+            cases.query.markets[rng.random(len(cases.answers)) < _NO_MARKET_SHARE] = NO_DOMAIN
         return kept, found
 
     def _split(
@@ -120,7 +125,8 @@ class Holdout:
             return Cases.of(shard, placement, users, histories, answers.rows(users), scope)
 
         def some_users(is_answer: Mask, most: int) -> Array:
-            return np.sort(rng.permutation(np.unique(user[is_answer]))[: most // self.shards + 1])
+            users = shard.shuffled(np.unique(user[is_answer]), rng, self.stats.has_markets)
+            return np.sort(users[: most // self.shards + 1])
 
         usual = held & wanted & (new_domain < 0)[user]
         users = some_users(usual, _CASES)
@@ -155,7 +161,8 @@ class Holdout:
         if self.method == "time":
             return np.zeros(len(events), bool) if events.time is None else events.time >= self.now
         wanted_counts = np.bincount(user[wanted], minlength=events.user_count)
-        eligible = rng.permutation(np.flatnonzero((wanted_counts > 0) & (events.counts() > 1)))
+        eligible = np.flatnonzero((wanted_counts > 0) & (events.counts() > 1))
+        eligible = shard.shuffled(eligible, rng, self.stats.has_markets)
         most = _CASES // self.shards + 1
 
         if self.method == "random":

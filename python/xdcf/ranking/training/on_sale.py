@@ -4,19 +4,18 @@ The blend learns how a product sells if it sells at all, and this multiplies tha
 """
 
 import re
-from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
 
-from xdcf.arrays import Domains, Doubles, Offsets, counts_of
+from xdcf.arrays import Domains, Doubles, Floats, Offsets, counts_of
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.catalogue.values import as_days
 from xdcf.data.clock import DAY, UNDATED
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.reading.column_names import plain
 from xdcf.data.roles import DISLIKE, INTEREST, RETURN
-from xdcf.ranking.ranking import Ranking
+from xdcf.ranking.scorer import Scorer, Signals
 from xdcf.ranking.shards import Shard, Shards, backed_by_users, first_times
 
 # Names of a catalogue's launch date, the likeliest first.
@@ -35,36 +34,35 @@ _PRIOR_PRODUCTS: Final = 2
 _LEAST_PROBABILITY: Final = 1e-6
 
 
-def with_on_sale(
-    ranking: Ranking, shards: Shards[Shard], domains: Domains, log: EventLog
-) -> Ranking:
-    """``domains`` has each item's, as the catalogue gave it."""
+def on_sale_of(
+    scorer: Scorer, shards: Shards[Shard], domains: Domains, log: EventLog, added: Doubles | None
+) -> Floats | None:
+    """``domains`` has each item's, as the catalogue gave it. ``added`` is ``Ranking``'s."""
     of_users, of_guests, objections = shards.total(_sales_and_objections)
     sales, backed = of_users + of_guests, backed_by_users(of_users, of_guests)
-    for each in (each for each in ranking.scorers if not each.blend.knows_rare_items):
+    if not scorer.blend.knows_rare_items:
         # The blend would only guess at one user's item, and a robot could fill every list.
-        sales[np.rint(each.signals.item_users) == 1] = 0
-    if ranking.holdout == "none" or ((sales >= objections.clip(1)).all() and backed.min() == 1):
-        return ranking
+        sales[np.rint(scorer.signals.item_users) == 1] = 0
+    if (sales >= objections.clip(1))[scorer.signals.members].all() and backed.min() == 1:
+        return None
     unsold: Any = _LEAST_PROBABILITY
     if log.items is not None:
-        rates = _start_rates(ranking, shards, sales, log.items, log)
+        rates = _start_rates(scorer.signals, shards, sales, log, added)
         # A whole domain with no events is about to open.
         rates[(np.bincount(domains, sales) == 0)[domains]] = 1
         unsold = np.where(log.items.described, rates, unsold)
     # What is mostly returned or disliked has few sales left, but is no newcomer.
     on_sale = np.where(sales > 0, 1, unsold) * np.minimum((sales + 1) / (objections + 1), 1) ** 2
-    on_sale = np.array([on_sale, on_sale * backed**3], np.float32)
-    scorers = (replace(each, on_sale=on_sale) for each in ranking.scorers)
-    return replace(ranking, scorers=tuple(scorers))
+    return np.array([on_sale, on_sale * backed**3], np.float32)
 
 
 def _start_rates(
-    ranking: Ranking, shards: Shards[Shard], sales: Offsets, items: Catalogue, log: EventLog
+    signals: Signals, shards: Shards[Shard], sales: Offsets, log: EventLog, added: Doubles | None
 ) -> Doubles:
     """For each item: of the unsold products of its age, the share that began to sell of late."""
-    clock, now, stats = log.clock, log.now, ranking.scorers[0].signals.stats
-    launch = np.full(len(sales), UNDATED) if ranking.added is None else ranking.added
+    clock, now, stats, items = log.clock, log.now, signals.stats, log.items
+    assert items is not None
+    launch = np.full(len(sales), UNDATED) if added is None else added
     if clock is not None and stats.has_dates:
         horizon, first, listed = _HORIZON * stats.span, first_times(shards), _launch_dates(items)
         started = (first >= now - horizon) & (first < np.inf) & (sales > 0)
@@ -74,7 +72,7 @@ def _start_rates(
     ages = np.where(launch > UNDATED, (now - launch) / horizon, np.inf)
     groups, earlier = np.digitize(ages, _AGES), np.digitize(ages - 1, _AGES)
     starts, waiting = (
-        np.bincount(earlier, x * items.described, len(_PRIOR_RATES))
+        np.bincount(earlier, x * items.described * signals.members, len(_PRIOR_RATES))
         for x in (started, started + (sales == 0))
     )
     return ((starts + _PRIOR_PRODUCTS * _PRIOR_RATES) / (waiting + _PRIOR_PRODUCTS))[groups]

@@ -10,7 +10,8 @@ from typing import Final
 
 import numpy as np
 
-from xdcf.arrays import Array, Domains, Doubles, Mask, owners
+from xdcf.arrays import Array, Domains, Doubles, owners
+from xdcf.data.roles import INTEREST
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard, Shards, add_each
 from xdcf.ranking.signals.pruning import Pruning
@@ -30,38 +31,47 @@ _LEAST_SHARED: Final = 30
 _RELATED: Final = 3.5
 
 
-def related_items(
-    shards: Shards[Shard], domains: Domains, item_events: Array, seed: int
-) -> list[Mask]:
-    """The items of each set of related domains, the largest domain's first."""
-    if not np.ptp(domains):
-        return [np.ones(len(domains), bool)]
-    events, items = (np.bincount(domains, x) for x in (item_events, item_events > 0))
-    by_size = np.argsort(-events, kind="stable")[:_MOST_TESTED]
+def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int) -> Domains:
+    """The number of each domain's set, the largest domain's being 0.
+
+    The domains are compared by their shared users, or else ``by_items``.
+    """
+    events = shards.total(_domain_events, count)
+    items = shards.total(Shard.listings, count, add=Sparse.union).counts()
+    by_size, sets = np.argsort(-events, kind="stable")[:_MOST_TESTED], np.zeros(count, np.int16)
     tested = by_size[(events[by_size] >= _LEAST_EVENTS) & (items[by_size] >= _LEAST_ITEMS)]
     if len(tested) < 2:
-        return [np.ones(len(domains), bool)]
-    scores, shared = shards.total(_compare_tastes, domains, tested, seed, add=add_each)
+        return sets
+    scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
     related = (scores / np.sqrt(len(shards)) > _RELATED) | ((shared > 0) & (shared < _LEAST_SHARED))
-    sets = np.zeros(len(events), np.int16)
     sets[tested] = np.arange(len(tested))
     for first, second in tested[np.argwhere(related)]:
         lower, higher = sorted(sets[[first, second]])
         sets[sets == higher] = lower
-    return [(sets == each)[domains] for each in np.unique(sets)]
+    return np.unique(sets, return_inverse=True)[1].astype(np.int16)
+
+
+def _domain_events(shard: Shard, count: int) -> Array:
+    return np.bincount(shard.histories.domain[shard.histories.having(INTEREST)], minlength=count)
 
 
 def _compare_tastes(
-    shard: Shard, domains: Domains, tested: Array, seed: int
+    shard: Shard, count: int, tested: Array, by_items: bool, seed: int
 ) -> tuple[Doubles, Doubles]:
-    """For each two domains: how far alike users agree beyond chance, and the users they share."""
-    entered = np.zeros((domains.max() + 1, len(shard.by_user)), bool)
-    entered[domains[shard.by_user.columns], owners(shard.by_user.starts)] = True
-    entered = entered[tested]
+    """For each two domains: how far alike users agree beyond chance, and the users they share.
+
+    With ``by_items``, users and items swap places.
+    """
+    events = shard.histories
+    sides = [(owners(events.starts), events.user_count), (events.item, shard.item_count)]
+    (row, rows), (column, columns) = sides[::-1] if by_items else sides
+    inside = (np.flatnonzero(shard.counted & (events.domain == x)) for x in tested)
+    tables = [Sparse.of_pairs(row[x], column[x], rows, columns) for x in inside]
+    entered = np.array([table.counts() > 0 for table in tables])
     entered &= entered.sum(axis=0) > 1
     sampled = np.flatnonzero((entered & (entered.cumsum(axis=1) <= _USERS_SAMPLED)).any(axis=0))
-    rows, entered = shard.by_user.rows(sampled), entered[:, sampled]
-    alike = [_alike_users(rows.take(domains[rows.columns] == x), shard.threads) for x in tested]
+    entered = entered[:, sampled]
+    alike = [_alike_users(table.rows(sampled), shard.threads) for table in tables]
     scores, shared = np.zeros((2, len(tested), len(tested)))
     for first, second in combinations(range(len(tested)), 2):
         both = np.flatnonzero(entered[first] & entered[second])

@@ -1,0 +1,47 @@
+// A workspace's market: its listings, and the best sellers that begin every user's pool.
+#include <algorithm>
+
+#include "core/ranking/workspace.hpp"
+
+namespace xdcf::ranking {
+
+void Workspace::begin(const Query& query, const Retrieval& retrieval, Domain market) {
+  query_ = &query;
+  retrieval_ = &retrieval;
+  const Sparse listings = signals_.markets.listings;
+  if (market != market_) {
+    for (const Code item : market_ < 0 ? Span<const Code>{} : listings[market_])
+      listings_[item] = -1;
+    for (Offset at = 0; market >= 0 && at < listings[market].size; ++at)
+      listings_[listings[market][at]] = listings.starts[market] + at;
+  }
+  market_ = market;
+  other_row_ = market < 0 ? signals_.markets.columns.rows - 1 : listings.columns.size + market;
+  is_closed_ = market >= 0 && signals_.markets.is_closed && listings[market].size > 0;
+
+  const std::vector<EmbeddingIndex>& indexes = scorer_.indexes_;
+  const bool has_cells = std::any_of(indexes.begin(), indexes.end(),
+                                     [](const auto& index) { return !index.centroids.empty(); });
+  const Offset share = query.allow.rows() > 0 ? 0 : has_cells ? kPopularShare : kPopularShareAlone;
+  shrink_pool(0);
+  for (const Code item : most_popular(kSharedPopular, false)) slot_for(item);
+  unfiltered_count_ = pool_size_;
+  const std::vector<Code> popular = most_popular(share * retrieval.depth, true);
+  for (const Code item : popular) slot_for(item);
+  popular_count_ = pool_size_, allowed_popular_ = popular.size();
+}
+
+std::vector<Code> Workspace::most_popular(Offset most, bool filters) const {
+  std::vector<Code> items;
+  const auto add = [&](const std::vector<Code>& order, auto is_new) {
+    for (std::size_t at = 0; at < order.size() && Offset(items.size()) < most; ++at) {
+      if (is_new(order[at]) && (!filters || allows(order[at]))) items.push_back(order[at]);
+    }
+  };
+  if (market_ >= 0) add(scorer_.by_market_[market_], [](Code) { return true; });
+  if (!is_closed_)
+    add(scorer_.by_popularity_, [&](Code item) { return market_ < 0 || listings_[item] < 0; });
+  return items;
+}
+
+}  // namespace xdcf::ranking
