@@ -4,7 +4,7 @@ from collections import defaultdict
 import pytest
 import typer
 
-from tests.cli.shop import FRAME, orders
+from tests.cli.shop import orders
 from xdcf.cli import app
 
 COMMANDS = typer.main.get_command(app).commands
@@ -47,23 +47,9 @@ def test_an_option_has_one_spelling_in_every_command_s_help(run):
     assert {flag: each for flag, each in entries.items() if len(each) > 1} == {}
 
 
-@pytest.mark.parametrize(
-    ("command", "old", "new"),
-    [
-        ("describe odd.csv {} who --item-column what --rating-column how", "user", "user-column"),
-        ("describe odd.csv --user who {}=what --rating-column how", "item", "item-column"),
-        ("predict shop.xdcf odd.csv --user who --item what {} how", "rating", "rating-column"),
-        ("recommend shop.xdcf -u u1 -k 99 {}", "no-exclude-seen", "include-seen"),
-        ("fit orders.csv -m Ranker:signals=trend {} view", "target", "target-event"),
-    ],
-)
-def test_a_released_spelling_still_works(run, command, old, new):
-    FRAME.set_axis(["who", "what", "how", "domain"], axis=1).to_csv("odd.csv", index=False)
+def test_target_names_the_kind_of_event_where_it_names_no_domain(run):
     orders().to_csv("orders.csv", index=False)
-    assert run(command.format(f"--{old}")) == run(command.format(f"--{new}"))
-
-
-def test_an_old_spelling_is_only_that_of_an_option_which_the_command_has(run):
-    assert "needs a catalogue" in run("similar shop.xdcf -i b1 --column title", 1).err
-    assert "more than once" in run("reproduce tlmpm --data d --out a --output b", 2).err
-    assert "No such option" in run("similar shop.xdcf -i b1 --user u1", 2).err
+    command = "fit orders.csv -m Ranker:signals=trend {} view"
+    assert run(command.format("--target")) == run(command.format("--target-event"))
+    assert "more than once" in run(command.format("--target buy --target-event"), 2).err
+    assert "No such option" in run("similar shop.xdcf -i b1 --target view", 2).err

@@ -1,22 +1,13 @@
-"""What the commands add to Typer: groups of options, one value for an option, old spellings."""
+"""What the commands add to Typer: groups of options, and one value for an option."""
 
 import inspect
 from collections.abc import Callable
 from functools import wraps
 from types import SimpleNamespace
-from typing import Any, Final
+from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
-
-# Spellings that were released, and still work where they are free. Help shows none of them.
-_OLD_SPELLINGS: Final = {
-    "column": "columns",
-    "out": "output",
-    "no-exclude-seen": "include-seen",
-    "target": "target-event",
-}
-_SHORT_COLUMNS: Final = {role: f"{role}-column" for role in ("user", "item", "rating")}
 
 
 def flag(metavar: str, help: str, *names: str, default: Any = None, **more: Any) -> Any:
@@ -88,10 +79,9 @@ class StrictCommand(TyperCommand):
                 each.help = f"{each.help}  [may repeat]"
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        own = {name.lstrip("-") for x in self.params for name in [*x.opts, *x.secondary_opts]}
-        spellings = _OLD_SPELLINGS | ({} if own & {"user", "item"} else _SHORT_COLUMNS)
-        renamed = {old: new for old, new in spellings.items() if new in own and old not in own}
-        ctx.token_normalize_func = lambda name: renamed.get(name, name)
+        own = {name for each in self.params for name in each.opts}
+        if "--target-event" in own and "--target" not in own:  # its name in xdcf 0.2
+            ctx.token_normalize_func = lambda name: "target-event" if name == "target" else name
 
         _, _, typed = self.make_parser(ctx).parse_args(list(args))
         for each in typed:
