@@ -4,7 +4,7 @@ import hmac
 import ipaddress
 import re
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Any, Final
 
 from starlette.datastructures import Headers
 from starlette.middleware import Middleware
@@ -45,14 +45,8 @@ class Access:
         hosts = [*_LOOPBACK_NAMES, *self.hosts]
         layers = [Middleware(_HostCheck, allowed_hosts=hosts, www_redirect=False)]
         if self.origins:
-            layers.append(
-                Middleware(
-                    CORSMiddleware,
-                    allow_origins=self.origins,
-                    allow_methods=["GET", "POST"],
-                    allow_headers=["Authorization"],
-                )
-            )
+            allowed: Any = {"allow_methods": ["GET", "POST"], "allow_headers": ["Authorization"]}
+            layers.append(Middleware(CORSMiddleware, allow_origins=self.origins, **allowed))
         return [*layers, Middleware(_Gate, self)]
 
     def admits(self, scope: Scope) -> bool:
@@ -83,10 +77,8 @@ class _Gate:
     access: Access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self.app
-        if scope["type"] == "http" and not (
-            self.access.admits(scope) or own_path(scope) in _OPEN_PATHS
-        ):
+        app, is_http = self.app, scope["type"] == "http"
+        if is_http and not (self.access.admits(scope) or own_path(scope) in _OPEN_PATHS):
             detail = "This address needs the service's token, as Authorization: Bearer TOKEN."
             app = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
         await app(scope, receive, send)

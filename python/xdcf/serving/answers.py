@@ -30,13 +30,9 @@ def recommend(snapshot: Snapshot, request: schemas.UsersBody) -> Answer:
     lists = _lists(snapshot, request, query)
     assert query.ids is not None
     strangers = query.ids.ids(lists.fallback).to_pylist() if lists.fallback.any() else []
-    return {
-        "items": lists.to_arrow().to_pylist(),
-        "fallback": bool(strangers),
-        "fallback_users": strangers,
-        "unknown": lists.unknown,
-        "notes": query.notes,
-    }
+    fallback = {"fallback": bool(strangers), "fallback_users": strangers}
+    items = lists.to_arrow().to_pylist()
+    return {"items": items, **fallback, "unknown": lists.unknown, "notes": query.notes}
 
 
 def rerank(snapshot: Snapshot, request: schemas.RerankBody) -> Answer:

@@ -6,16 +6,13 @@ prometheus-client's own way to share them needs files, and the service writes no
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing.sharedctypes import RawArray
 from typing import Any, Final
 
 import numpy as np
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -84,16 +81,12 @@ class Metrics(Collector):
             buckets = list(zip(bounds, counts, strict=True))
             times.add_metric([path], buckets, totals["seconds"][place])
         yield times
-        yield CounterMetricFamily(
-            "xdcf_fallback_lists", "Lists for users of whom nothing is known.", totals["fallbacks"]
-        )
+        about = "Lists for users of whom nothing is known."
+        yield CounterMetricFamily("xdcf_fallback_lists", about, totals["fallbacks"])
 
-        stale = GaugeMetricFamily(
-            "xdcf_file_stale", "1 if a new file was refused.", labels=["file"]
-        )
-        written = GaugeMetricFamily(
-            "xdcf_file_modified_seconds", "When the version in use was written.", labels=["file"]
-        )
+        per_file = partial(GaugeMetricFamily, labels=["file"])
+        stale = per_file("xdcf_file_stale", "1 if a new file was refused.")
+        written = per_file("xdcf_file_modified_seconds", "When the version in use was written.")
         for name, file in self._current().files.items():
             stale.add_metric([name], file.error is not None)
             written.add_metric([name], file.modified.timestamp())

@@ -8,18 +8,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Final, Literal, TypeAlias
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    StrictInt,
-    Tag,
-    ValidationError,
-    WrapValidator,
-)
-from pydantic_core import PydanticCustomError
+from pydantic import BaseModel, BeforeValidator, Discriminator, Field, StrictInt, Tag, WrapValidator
+from pydantic_core import PydanticCustomError, ValidationError
 
 from xdcf.data.unknown import Unknown
 from xdcf.json_values import unquote_big_integer
@@ -86,14 +76,10 @@ _IdsOrTable: TypeAlias = Annotated[
 ]
 
 
-class Body(BaseModel):
+class Body(BaseModel, extra="forbid", allow_inf_nan=False):
     """Refuses a name that it lacks, since a misspelt filter would otherwise do nothing."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    unknown: Unknown = Field(
-        default="warn", description='Only "raise" differs: it refuses unknown IDs.'
-    )
+    unknown: Unknown = Field("warn", description='Only "raise" differs: it refuses unknown IDs.')
 
 
 class _Options(Body):
@@ -132,7 +118,7 @@ class ItemsBody(Body):
 class RecommendBody(ListsBody, UsersBody):
     """The arguments of `recommend`. If they name nobody, the list is for a stranger."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["ann"], "k": 3}]})
+    model_config = {"json_schema_extra": {"examples": [{"users": ["ann"], "k": 3}]}}
 
     by: Order = "relevance"
     like: float | None = None
@@ -178,10 +164,8 @@ _SentId: TypeAlias = Annotated[
 ]
 
 
-class Item(BaseModel):
+class Item(BaseModel, extra="allow"):
     """An item, with the columns of the catalogue and whatever else the request asks for."""
-
-    model_config = ConfigDict(extra="allow")
 
     item: _SentId
     domain: str | None = None
