@@ -110,7 +110,7 @@ def fetch(
     dataset = info(name)
     folder = Path(cache or os.environ.get("XDCF_CACHE") or pooch.os_cache("xdcf")).expanduser()
     place = Path(name).parent / dataset.url.rpartition("/")[2]
-    mirror = mirror or os.environ.get("XDCF_MIRROR")
+    path, mirror = folder / place, mirror or os.environ.get("XDCF_MIRROR")
     url = f"{mirror.rstrip('/')}/{place.as_posix()}" if mirror else dataset.url
 
     def download(url: str, file: str, owner: Any) -> None:
@@ -124,16 +124,13 @@ def fetch(
         os.chmod(file, Path(file).parent.stat().st_mode & 0o644)
 
     try:
-        return Path(
-            pooch.retrieve(
-                url, dataset.checksum, place.name, folder / place.parent, downloader=download
-            )
-        )
+        found = pooch.retrieve(url, dataset.checksum, path.name, path.parent, downloader=download)
     except (OSError, ValueError) as error:
         raise DataError(
             f"Cannot fetch {name} from {url}: {error}. Check the name and the connection, or get "
-            f"the file another way and save it as {folder / place}."
+            f"the file another way and save it as {path}."
         ) from error
+    return Path(found)
 
 
 def load(
@@ -150,8 +147,5 @@ def load(
         **options: Those of ``read``.
     """
     # Amazon's reviews have a few zeros, which no customer can give.
-    usual: dict[str, Any] = {
-        "scale": info(name).scale,
-        "missing": 0 if name.startswith("amazon") else None,
-    }
+    usual: Any = {"scale": info(name).scale, "missing": 0 if name.startswith("amazon") else None}
     return read(fetch(name, cache=cache, mirror=mirror), **usual | options)

@@ -68,10 +68,8 @@ class Description(Displayable):
         sizes = self._shown_table.to_string(index=False, na_rep="", float_format="{:.3g}".format)
         parts, named = [self.summary, sizes], "domain" in self._shown_table
         levels = None if self.levels is None else self.levels.rename(columns="{:g}".format)
-        for title, frame in [
-            ("Ratings at each level", levels),
-            ("Events of each kind", self.kinds),
-        ]:
+        frames = {"Ratings at each level": levels, "Events of each kind": self.kinds}
+        for title, frame in frames.items():
             if frame is not None:
                 counts = frame.to_string(index=named, na_rep="", float_format="{:.0f}".format)
                 parts.append(f"{title}:\n{counts}")
@@ -163,12 +161,9 @@ def _rating_figures(
         for scale, counts in zip(scales, cells, strict=True)
     ]
     with np.errstate(invalid="ignore"):  # a domain may have no ratings
-        figures = {
-            "ratings": rated.astype(np.int64),
-            "scale": np.array([str(scale or "") for scale in scales]),
-            "mean": sums / rated,
-            "likes": likes / rated,
-        }
+        means = {"mean": sums / rated, "likes": likes / rated}
+    names = np.array([str(scale or "") for scale in scales])
+    figures = {"ratings": rated.astype(np.int64), "scale": names, **means}
     return figures, pd.DataFrame(by_level, list(index.domains), index.levels)
 
 
@@ -181,9 +176,8 @@ def _overlap(entities: Entities, codes: Codes, domain: Domains, count: int) -> t
     away = np.flatnonzero(entities.are_away(codes, domain))
     alone = np.bincount(np.delete(entities.home, codes[away]), minlength=count)
     cells = np.append(np.arange(len(entities)), codes[away]), np.append(entities.home, domain[away])
-    present = scipy.sparse.csr_array(
-        (np.ones(len(cells[0]), bool), cells), (len(entities), count)
-    ).astype(int)
+    shape = len(entities), count
+    present = scipy.sparse.csr_array((np.ones(len(cells[0]), bool), cells), shape).astype(int)
     return (present.T @ present).toarray(), alone
 
 

@@ -202,7 +202,7 @@ class Entities:
         self, column: IdColumn, domain: Domains, role: str, advice: str = "Add a domain column."
     ) -> Codes:
         """Each row's code, or ``UNKNOWN``. A row needs a domain only if its ID appears in two."""
-        name = self._places(column.names)[column.codes]
+        name = self.find_names(column.names)[column.codes]
         if len(self.names) == len(self):
             codes = self._codes_at(name)
             if self.shared:
@@ -234,16 +234,16 @@ class Entities:
 
     def has(self, column: IdColumn) -> Mask:
         """Whether each row's ID appears in any domain."""
-        return (self._places(column.names) >= 0)[column.codes]
+        return (self.find_names(column.names) >= 0)[column.codes]
 
     def respelt(self, column: IdColumn) -> IdColumn:
         """The column with 196 for 196.0, or the reverse, where only that spelling is known."""
         names = column.names
         for pattern, spelling in [(WHOLE_FLOAT, r"\1"), (r"^(-?\d+)$", r"\1.0")]:
-            if not (unknown := self._places(names) < 0).any():
+            if not (unknown := self.find_names(names) < 0).any():
                 break
             others = pc.replace_substring_regex(names, pattern, spelling)
-            names = pc.if_else(unknown & (self._places(others) >= 0), others, names)
+            names = pc.if_else(unknown & (self.find_names(others) >= 0), others, names)
         is_same = names.equals(column.names)
         return column if is_same else replace(column.renamed(names), id_type="text")
 
@@ -251,14 +251,15 @@ class Entities:
         self, column: IdColumn, domain: Domains | None = None
     ) -> tuple[Codes, Codes]:
         """The rows whose ID is known, and their codes. A row with no domain has one in each."""
-        starts, places = runs(self._first, self._places(column.names)[column.codes])
+        starts, places = runs(self._first, self.find_names(column.names)[column.codes])
         rows, codes = owners(starts), self._codes_at(places)
         if domain is None or self.shared:
             return rows, codes
         fits = (domain[rows] == NO_DOMAIN) | (domain[rows] == self.home[codes])
         return rows[fits], codes[fits]
 
-    def _places(self, names: pa.LargeStringArray) -> Codes:
+    def find_names(self, names: pa.LargeStringArray) -> Codes:
+        """The place of each of these IDs in ``self.names``, or ``UNKNOWN``."""
         # Hashing is quicker for each ID, but must first go through all the known ones.
         if len(names) > max(len(self.names) // 8, 16):
             return pc.index_in(names, self.names).fill_null(UNKNOWN).to_numpy()

@@ -124,20 +124,17 @@ class Index:
         ids = pd.Index(entities.values(), name=role)
         if entities.shared or len(self.domains) == 1:
             return ids
-        return pd.MultiIndex.from_arrays(
-            [pd.Index(self.domains, name="domain")[entities.home], ids]
-        )
+        domains = pd.Index(self.domains, name="domain")
+        return pd.MultiIndex.from_arrays([domains[entities.home], ids])
 
     def domain_code(self, name: Any) -> int:
-        if isinstance(name, float) and name.is_integer():  # as a float column's IDs are read
-            name = int(name)
-        if str(name) in self.domains:
-            return self.domains.index(str(name))
+        is_whole = isinstance(name, float) and name.is_integer()  # as a float column's IDs are read
+        name = str(int(name) if is_whole else name)
+        if name in self.domains:
+            return self.domains.index(name)
         if not self.has_domains:
-            raise DataError(f"There is no domain {str(name)!r}: this data names no domains.")
-        raise DataError(
-            f"There is no domain {str(name)!r}. The domains are {listed(self.domains)}."
-        )
+            raise DataError(f"There is no domain {name!r}: this data names no domains.")
+        raise DataError(f"There is no domain {name!r}. The domains are {listed(self.domains)}.")
 
     def domain_codes(self, column: IdColumn | None, rows: int) -> Domains:
         """Each row's domain, or ``NO_DOMAIN`` if the rows give none."""

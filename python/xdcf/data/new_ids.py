@@ -33,10 +33,8 @@ class NewIds:
             placed = [codes >= 0 for side, codes in sides if not side.shared]
             if not placed or np.any(placed, axis=0).all():
                 domain = IdColumn.of(index.domains, pairs.domain)
-        return [
-            cls("user", table.user, domain, argument),
-            cls("item", table.item, domain, argument),
-        ]
+        ids: dict[Role, IdColumn] = {"user": table.user, "item": table.item}
+        return [cls(role, column, domain, argument) for role, column in ids.items()]
 
 
 def merge_ids(index: Index, added: list[NewIds]) -> tuple[Index, Codes, Codes, Domains]:
@@ -106,9 +104,8 @@ def _merged(
             )
         columns.append(each.ids.take(new))
         homes.append(np.where(unplaced, old.largest_domain, domain)[new])
-    merged, codes = Entities.encode(
-        concatenate(columns), np.concatenate(homes), len(index.domains), old.shared
-    )
+    ids, home = concatenate(columns), np.concatenate(homes)
+    merged, codes = Entities.encode(ids, home, len(index.domains), old.shared)
     # A text file's 7 is the 7 of a model whose IDs are integers, and comes back as one.
     id_type = old.id_type if have_type(merged.names, old.id_type) else merged.id_type
     return replace(merged, id_type=id_type), codes[: len(old)]

@@ -1,7 +1,6 @@
 """Whether the domains really share the users, or the items, that they are said to."""
 
 import numpy as np
-import pyarrow.compute as pc
 
 from xdcf.data.index import Index, Pairs
 from xdcf.errors import DataError, warn
@@ -43,7 +42,7 @@ def _swap_hint(index: Index, role: str) -> str:
     users, items = index.users, index.items
     other, name = (items, "items") if role == "user" else (users, "users")
     twice = len(other) - len(other.names)
-    as_item = pc.index_in(users.names, items.names).fill_null(-1).to_numpy()[users.name]
+    as_item = items.find_names(users.names)[users.name]
     item_home = items.home[np.searchsorted(items.name, as_item)]
     crossed = np.count_nonzero((as_item >= 0) & (item_home != users.home))
     if twice >= max(0.05 * len(other.names), 1):

@@ -1,9 +1,10 @@
 """A domain's rating scale, and the common axis on which models see every scale."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Final
+from typing import Final, TypeAlias
 
 import numpy as np
 
@@ -75,3 +76,8 @@ class Scale:
                 Option("like", like), f" must lie on the scale {self}, above its lowest level."
             )
         return like - 1e-6 * (self.high - self.low)
+
+
+OneScale: TypeAlias = Scale | tuple[float, float] | tuple[float, float, float | None]
+Scales: TypeAlias = OneScale | Mapping[str, OneScale] | None
+Likes: TypeAlias = float | Mapping[str, float] | None

@@ -25,11 +25,7 @@ _OUTCOMES: Final = {
 
 def _unknown_rows(given: GivenIds) -> dict[str, IdColumn]:
     """The rows whose ID is unknown, for each role that has any."""
-    return {
-        role: column.take(codes < 0)
-        for role, (column, codes) in given.items()
-        if codes.min(initial=0) < 0
-    }
+    return {role: ids.take(codes < 0) for role, (ids, codes) in given.items() if (codes < 0).any()}
 
 
 def unknown_ids(given: GivenIds) -> dict[str, list[Any]]:

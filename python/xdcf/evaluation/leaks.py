@@ -6,7 +6,6 @@ Each rule gives the rows that are left to score, and a warning, which is empty i
 from typing import Any, Final
 
 import numpy as np
-import pyarrow.compute as pc
 
 from xdcf.arrays import Mask
 from xdcf.data.events import Events
@@ -135,7 +134,6 @@ def _require_unseen(source: RatingModel[Any], test: Events) -> None:
 
 def _by_name(pairs: Pairs, index: Index, known: Index) -> Pairs:
     """Each row's two IDs as places among those of ``known``, whatever their domain."""
-    user = pc.index_in(index.users.names, known.users.names).fill_null(-1).to_numpy()
-    item = pc.index_in(index.items.names, known.items.names).fill_null(-1).to_numpy()
-    user_name, item_name = index.users.name[pairs.user], index.items.name[pairs.item]
-    return Pairs(user[user_name], item[item_name], pairs.domain)
+    user = known.users.find_names(index.users.names)[index.users.name[pairs.user]]
+    item = known.items.find_names(index.items.names)[index.items.name[pairs.item]]
+    return Pairs(user, item, pairs.domain)

@@ -65,16 +65,11 @@ def list_metrics(owner: Array, rank: Doubles, k: int) -> pd.DataFrame:
     dcg = np.bincount(owner, is_hit / np.log2(rank + 2))
     ideal_dcg = np.bincount(owner, (ideal_rank < k) / np.log2(ideal_rank + 2))
     precision_at_hit = is_hit * (ideal_rank + 1) / (rank + 1)
-    return pd.DataFrame(
-        {
-            "recall": hits / relevant,
-            "precision": hits / k,
-            "ndcg": dcg / ideal_dcg,
-            "map": np.bincount(owner, precision_at_hit) / relevant,
-            "hit_rate": (hits > 0).astype(float),
-            "mrr": np.bincount(owner, precision_at_hit * (ideal_rank == 0)),
-        }
-    )
+    scores: Any = {"recall": hits / relevant, "precision": hits / k, "ndcg": dcg / ideal_dcg}
+    scores["map"] = np.bincount(owner, precision_at_hit) / relevant
+    scores["hit_rate"] = (hits > 0).astype(float)
+    scores["mrr"] = np.bincount(owner, precision_at_hit * (ideal_rank == 0))
+    return pd.DataFrame(scores)
 
 
 def sampled_metrics(

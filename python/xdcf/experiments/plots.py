@@ -12,12 +12,7 @@ _MARKERS = "osD^vPX*<>"
 
 @rc_context({"text.parse_math": False})
 def lines(
-    table: pd.DataFrame,
-    x: str,
-    y: str,
-    line: str,
-    panel: str | None = None,
-    log_x: bool = False,
+    table: pd.DataFrame, x: str, y: str, line: str, panel: str | None = None, log_x: bool = False
 ) -> Figure:
     """``y`` against ``x``: one line for each value of ``line``, one panel for each of ``panel``.
 

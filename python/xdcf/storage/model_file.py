@@ -29,12 +29,8 @@ def write_model_file(
     from safetensors.numpy import save_file
 
     text = json.dumps(description)
-    metadata = {
-        "format": "xdcf",
-        "format_version": str(FORMAT_VERSION),
-        "description": text,
-        "checksum": _checksum(text, arrays),
-    }
+    metadata = {"format": "xdcf", "format_version": str(FORMAT_VERSION), "description": text}
+    metadata["checksum"] = _checksum(text, arrays)
     try:
         with locked(path, kind), draft_of(path, kind, force=force) as draft:
             save_file(arrays, draft, metadata)

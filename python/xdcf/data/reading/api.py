@@ -14,11 +14,11 @@ from xdcf.data.ids import IdColumn
 from xdcf.data.index import Index, Role, Sharing
 from xdcf.data.reading.batch import Batch, Holds
 from xdcf.data.reading.prepare import Duplicates, Policy, prepare
-from xdcf.data.reading.rating_checks import Likes, Scales
 from xdcf.data.reading.rows import read_batch
 from xdcf.data.reading.side_tables import read_features
 from xdcf.data.reading.source import Source, as_sources
 from xdcf.data.readings import Reading
+from xdcf.data.scale import Likes, Scales
 from xdcf.data.table import Table
 from xdcf.errors import SettingError
 from xdcf.messages import Option

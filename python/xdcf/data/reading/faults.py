@@ -123,10 +123,8 @@ class Faults:
             count = f" ({len(rows):,} bad rows in all)"
             usual = Message("Fix such rows, or pass ", DROP, " to leave them out.")
             if nearly_all:
-                count, usual = (
-                    f" ({len(rows):,} of the {keep.sum():,} rows)",
-                    self.blame(fault.role),
-                )
+                count = f" ({len(rows):,} of the {keep.sum():,} rows)"
+                usual = self.blame(fault.role)
             raise DataError(f"{example}{count if len(rows) > 1 else ''}. ", fault.advice or usual)
         first = f" The first: {example}."
         self.skip(rows, counting_note("Left out ", len(rows), " invalid row(s).", first))

@@ -10,16 +10,11 @@ from xdcf.data.matching import find_repeats
 from xdcf.data.overlap import check_overlap
 from xdcf.data.reading.batch import Batch, Holds, Survey, require_few_domains
 from xdcf.data.reading.faults import Faults
-from xdcf.data.reading.rating_checks import (
-    Likes,
-    Scales,
-    declared_scales,
-    find_off_scale,
-    with_likes,
-)
+from xdcf.data.reading.rating_checks import declared_scales, find_off_scale, with_likes
 from xdcf.data.reading.rows import read_batch
 from xdcf.data.reading.scale_inference import infer_scales
 from xdcf.data.reading.source import Source
+from xdcf.data.scale import Likes, Scales
 from xdcf.data.table import COLUMNS, Table, take_columns
 from xdcf.errors import DataError, warn
 from xdcf.messages import Option, joined

@@ -3,27 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from xdcf.arrays import Array, Doubles
 from xdcf.data.reading.faults import DROP, NEARLY_ALL, Faults
-from xdcf.data.reading.scale_inference import (
-    Histogram,
-    find_step,
-    find_strays,
-    has_zero_spike,
-    on_scale,
-)
-from xdcf.data.scale import Scale
+from xdcf.data.reading.scale_inference import Histogram, find_step, find_strays, on_scale
+from xdcf.data.scale import Likes, Scale, Scales
 from xdcf.data.table import Table
 from xdcf.errors import DataError, SettingError
 from xdcf.messages import Message, Option
-
-OneScale: TypeAlias = Scale | tuple[float, float] | tuple[float, float, float | None]
-Scales: TypeAlias = OneScale | Mapping[str, OneScale] | None
-Likes: TypeAlias = float | Mapping[str, float] | None
 
 
 def declared_scales(given: Scales, histograms: Mapping[str, Histogram]) -> dict[str, Scale]:
@@ -72,7 +62,7 @@ def find_off_scale(
         rest = histogram.where(~off)
         if off.any() and len(rows := rows_of(name, values[off])):
             faults.add(rows, *_off_scale(ratings[rows[0]], scale, histogram, rest))
-        is_spike = rest.rows and not scale and has_zero_spike(rest)
+        is_spike = rest.rows and not scale and rest.has_zero_spike()
         if is_spike and len(zeros := rows_of(name, rest.values[:1])):
             raise DataError(
                 f'{faults.place(zeros[0])}: the rating 0 may mean "not rated". There are '

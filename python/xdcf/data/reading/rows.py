@@ -170,9 +170,8 @@ def _check_events(batch: Batch) -> None:
         columns["rating"] = np.where(np.isin(columns["rating"], codes), np.nan, columns["rating"])
     if "kind" in columns:
         kinds = pc.utf8_trim_whitespace(columns["kind"].names)
-        columns["kind"] = columns["kind"].renamed(
-            pc.if_else(pc.equal(kinds, ""), OTHER_KIND, kinds)
-        )
+        kinds = pc.if_else(pc.equal(kinds, ""), OTHER_KIND, kinds)
+        columns["kind"] = columns["kind"].renamed(kinds)
     if order := columns.get("order"):
         blank = are_blank(order.names) | np.asarray(pc.match_substring_regex(order.names, _NO_ID))
         columns["order"] = order.renamed(pc.if_else(blank, "", order.names))

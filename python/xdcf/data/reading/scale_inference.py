@@ -64,6 +64,21 @@ class Histogram:
     def between(self, low: float, high: float) -> int:
         return int(self.counts[(self.values >= low) & (self.values <= high)].sum())
 
+    def has_zero_spike(self) -> bool:
+        """Whether zeros tower over the lowest ratings, as they do where 0 means "not rated"."""
+        values, zeros = self.values, int(self.counts[0])
+        if values[0] != 0 or len(values) < 3:
+            return False
+        high = values[-1]
+        step = find_step(values, 0, high) or high / 10
+        # From 0 to 4 is five stars counted from zero, where one star often outnumbers two.
+        if high / step < 4.5:
+            return False
+        width = max(step, high / 10) * (1 + _SLACK)
+        lowest, rest = self.between(0, width) - zeros, self.rows - zeros
+        falling = lowest > 1.5 * rest * width / high  # zero is then just the commonest level
+        return not falling and zeros > 1.5 * lowest + 2 * math.sqrt(zeros + lowest)
+
 
 def count_ratings(table: Table, keep: Mask | None) -> dict[str, Histogram]:
     """The histogram of each domain that has ratings in the rows to ``keep``."""
@@ -110,9 +125,8 @@ def infer_scales(
     for name in sorted(histograms.keys() - declared.keys(), key=rank.__getitem__):
         own = histograms[name]
         usual = [scale for scale in _USUAL if scale.high == own.values[-1]]
-        fitting = (
-            each for each in [*islice(known, _MOST_CANDIDATES), *usual] if _may_be_on(own, each)
-        )
+        candidates = [*islice(known, _MOST_CANDIDATES), *usual]
+        fitting = (each for each in candidates if _may_be_on(own, each))
         scales[name] = next(fitting, None) or _observed_scale(own)
         known[scales[name]] = None
     given = set(declared.values())
@@ -139,22 +153,6 @@ def find_strays(histogram: Histogram) -> Mask:
         if sum(signs) >= 2 and near <= min(max(_FEW_OF_ALL * rows, 1), _FEW_OF_TOP * at_top):
             return ~on
     return np.zeros(len(values), bool)
-
-
-def has_zero_spike(histogram: Histogram) -> bool:
-    """Whether zeros tower over the lowest ratings, as they do where 0 means "not rated"."""
-    values, zeros = histogram.values, int(histogram.counts[0])
-    if values[0] != 0 or len(values) < 3:
-        return False
-    high = values[-1]
-    step = find_step(values, 0, high) or high / 10
-    # From 0 to 4 is five stars counted from zero, where one star often outnumbers two.
-    if high / step < 4.5:
-        return False
-    width = max(step, high / 10) * (1 + _SLACK)
-    lowest, rest = histogram.between(0, width) - zeros, histogram.rows - zeros
-    falling = lowest > 1.5 * rest * width / high  # zero is then just the commonest level
-    return not falling and zeros > 1.5 * lowest + 2 * math.sqrt(zeros + lowest)
 
 
 def _joined(continuous: dict[str, Scale]) -> dict[str, Scale]:

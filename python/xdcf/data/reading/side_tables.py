@@ -80,11 +80,8 @@ def is_table(source: Any) -> bool:
     if isinstance(source, list | tuple) and source:
         return isinstance(source[0], list | tuple) or is_table(source[0])
     tables = Source, Events, Table, IdTable, Mapping, os.PathLike
-    return (
-        isinstance(source, tables)
-        or len(getattr(source, "shape", ())) > 1
-        or any(hasattr(source, name) for name in ("read", "collect_schema"))
-    )
+    is_readable = hasattr(source, "read") or hasattr(source, "collect_schema")
+    return isinstance(source, tables) or len(getattr(source, "shape", ())) > 1 or is_readable
 
 
 def read_id_table(source: Any, role: str) -> IdTable:
@@ -190,9 +187,8 @@ def _with_id_column(data: Any, wanted: WantedColumns) -> Any:
     role = wanted.required[0]
     if is_sparse(data):
         rows = data.tocsr()
-        weights = pa.MapArray.from_arrays(
-            rows.indptr.astype(np.int32), rows.indices.astype(np.int32), rows.data.astype(float)
-        )
+        starts, columns = rows.indptr.astype(np.int32), rows.indices.astype(np.int32)
+        weights = pa.MapArray.from_arrays(starts, columns, rows.data.astype(float))
         return pa.table({role: np.arange(rows.shape[0]), "features": weights})
     if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind in "biuf":
         return pd.DataFrame(data).rename_axis(role)

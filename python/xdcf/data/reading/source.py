@@ -113,14 +113,10 @@ def as_sources(data: Any, **options: Any) -> list[Source]:
     for name in options.keys() - Source.__dataclass_fields__.keys():
         raise SettingError("There is no option ", Option(name), " for reading.")
     several = isinstance(data, list | tuple) and any(map(_is_whole_table, data[:100]))
-    sources = []
+    sources, given = [], {name: value for name, value in options.items() if value is not None}
     for part in data if several else [data]:
         source = part if isinstance(part, Source) else Source(part)
-        unset = {
-            name: value
-            for name, value in options.items()
-            if value is not None and (getattr(source, name) is None or name == "invalid")
-        }
+        unset = {x: given[x] for x in given if getattr(source, x) is None or x == "invalid"}
         sources.append(replace(source, **unset) if unset else source)
     return sources
 

@@ -214,11 +214,8 @@ def _from_numbers(numbers: Doubles) -> Doubles:
     """Seconds, from seconds, milliseconds, microseconds or nanoseconds."""
     if numbers.min(initial=0) > -_LATEST and numbers.max(initial=0) < _LATEST:
         return numbers
-    size = np.abs(numbers)
-    units = np.select(
-        [size < _LATEST * unit for unit in _PER_SECOND.values()], [1, 1e3, 1e6, 1e9], np.nan
-    )
-    return numbers / units
+    size, units = np.abs(numbers), list(_PER_SECOND.values())
+    return numbers / np.select([size < _LATEST * unit for unit in units], units, np.nan)
 
 
 def _unread(seconds: Doubles, text: pa.Array) -> Mask:

@@ -45,13 +45,9 @@ class Psychometric(RatingModel[LearnedCFMPM]):
     """What CFMPM and TLMPM share: everything but where the thresholds come from."""
 
     dimensions: int = setting(16, int, low=1, high=256, search=(4, 64))
-    estimate: Literal["expectation", "mode"] = setting(
-        "expectation", choices=("expectation", "mode")
-    )
-    combine: Literal["sum", "max", "min"] = setting("sum", choices=("sum", "max", "min"))
-    algorithm: Literal["adaptive", "published"] = setting(
-        "adaptive", choices=("adaptive", "published")
-    )
+    estimate: str = setting("expectation", choices=("expectation", "mode"))
+    combine: str = setting("sum", choices=("sum", "max", "min"))
+    algorithm: str = setting("adaptive", choices=("adaptive", "published"))
     epochs: int | None = setting(None, int, low=1, high=10_000)
     learning_rate: float = setting(1.0, high=1000, search=(0.2, 3))
     weight_rate: float = setting(1.0, high=1000, search=(0.2, 3))

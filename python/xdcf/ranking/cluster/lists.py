@@ -1,18 +1,17 @@
 """Lists that the workers make and write, each its own Parquet files."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
 from itertools import chain
 from pathlib import Path
-from typing import Any, Final, Protocol
+from typing import Any, Final
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from xdcf.atomic_write import beside, draft_folder, replacing, temporary
-from xdcf.data.index import Index
 from xdcf.data.reading.side_tables import read_id_table
 from xdcf.data.reading.source import as_sources
 from xdcf.data.table import Table
@@ -27,22 +26,8 @@ from xdcf.storage.locking import locked
 _USERS_A_FILE: Final = 1_000_000
 
 
-class ListMaker(Protocol):
-    """What the workers need of a model."""
-
-    threads: int | None
-
-    @property
-    def index(self) -> Index: ...
-
-    @property
-    def query(self) -> Callable[..., Query]: ...
-
-    def lists(self, query: Query) -> Any: ...
-
-
 def write_lists(
-    model: ListMaker, folder: Path, client: Any, history: Any, options: dict[str, Any]
+    model: Any, folder: Path, client: Any, history: Any, options: dict[str, Any]
 ) -> int:
     """As ``Ranker.write_lists``."""
     workers = Workers.of(client)
@@ -64,20 +49,20 @@ def write_lists(
         return workers.spread(range(count)).total(_write_users, count, model, query, draft)
 
 
-def _write_users(number: int, count: int, model: ListMaker, query: Query, folder: Path) -> int:
+def _write_users(number: int, count: int, model: Any, query: Query, folder: Path) -> int:
     rows = np.array_split(np.arange(len(query.users)), count)[number]
     return _write(model, query.take(rows), folder, number)
 
 
 def _write_histories(
-    numbered: tuple[int, Table], model: ListMaker, options: dict[str, Any], folder: Path
+    numbered: tuple[int, Table], model: Any, options: dict[str, Any], folder: Path
 ) -> int:
     number, table = numbered
     table = table.take(~table.user.is_guest())
     return _write(model, model.query(history=table, **options), folder, number) if len(table) else 0
 
 
-def _write(model: ListMaker, query: Query, folder: Path, number: int) -> int:
+def _write(model: Any, query: Query, folder: Path, number: int) -> int:
     """A task that runs again writes the same file again."""
     tables = (model.lists(chunk).to_arrow() for chunk in query.chunks())
     first, path = next(tables), folder / f"part-{number:05}.parquet"

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Self, TypeAlias
@@ -87,6 +88,12 @@ def option_for_file(option: Option, file: str) -> ByInterface:
 
 def numbered(width: int) -> tuple[str, ...]:
     return tuple(map(str, range(width)))
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """The commonest number of cells in a row, and of equally common ones the largest."""
+    widths = Counter(len(row) for row in rows if row)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
 def is_number(cell: str) -> bool:

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Mask
 from xdcf.data.ids import buffers
-from xdcf.data.reading.formats.block import Block, Origin
-from xdcf.data.reading.formats.header import HeaderScorer, usual_width
+from xdcf.data.reading.formats.block import Block, Origin, usual_width
+from xdcf.data.reading.formats.header import HeaderScorer
 from xdcf.data.reading.formats.sniffing import sniff
 from xdcf.data.reading.formats.splitting import SplitRows, split_all
 from xdcf.data.reading.formats.text import MAX_LINE_CHARACTERS, TextPiece
@@ -102,9 +102,8 @@ def _require_no_swallowed_rows(
     texts = pc.split_pattern(pa.array([piece.text], pa.large_binary()), b"\n").flatten()
     is_row = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
     inner = rows.inner_lines
-    firsts = np.append(
-        rows.lines, [rows.unfinished.first_line] if rows.unfinished else inner[-1:] + 1
-    )
+    after = [rows.unfinished.first_line] if rows.unfinished else inner[-1:] + 1
+    firsts = np.append(rows.lines, after)
     begins = firsts[np.searchsorted(firsts, inner) - 1].astype(int)
     swallowed = is_row[inner - piece.first_line] & is_row[begins - piece.first_line]
     if swallowed.any():

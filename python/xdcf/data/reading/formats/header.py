@@ -1,11 +1,10 @@
 """Where the table begins among the first rows of a file, and whether it has a header."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final, Protocol
 
-from xdcf.data.reading.formats.block import Row, is_number, numbered
+from xdcf.data.reading.formats.block import Row, is_number, numbered, usual_width
 
 _MOST_TITLE_ROWS: Final = 30
 # Usual names of columns that are as likely to be IDs or cells.
@@ -74,12 +73,6 @@ def unknown_layout(rows: Sequence[Row], wanted: HeaderScorer) -> TableLayout:
     if counted or (first and _is_header(first, rest, wanted)):
         return TableLayout(first, at + 1, titles)
     return TableLayout(numbered(width), at, titles)
-
-
-def usual_width(rows: Sequence[Row]) -> int:
-    """The commonest number of cells in a row, and of equally common ones the largest."""
-    widths = Counter(len(row) for row in rows if row)
-    return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
 def _is_header(first: Row, rest: Sequence[Row], wanted: HeaderScorer) -> bool:

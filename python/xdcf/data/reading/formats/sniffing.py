@@ -4,14 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
-from xdcf.data.reading.formats.block import SAMPLE_ROWS, Row, is_number
-from xdcf.data.reading.formats.header import (
-    HeaderScorer,
-    TableLayout,
-    known_layout,
-    unknown_layout,
-    usual_width,
-)
+from xdcf.data.reading.formats.block import SAMPLE_ROWS, Row, is_number, usual_width
+from xdcf.data.reading.formats.header import HeaderScorer, TableLayout, known_layout, unknown_layout
 from xdcf.data.reading.formats.splitting import UNIT, Dialect, split
 from xdcf.data.reading.formats.text import TextPiece
 from xdcf.errors import DataError
@@ -64,9 +58,8 @@ def sniff(
                 raise DataError(f"{name} has over {MAX_COLUMNS:,} columns, the limit.")
             padded = all(line.partition(separator)[2].startswith(" ") for line in having[-5:])
             width = min(max(line.count(separator) for line in having) + 1, MAX_COLUMNS)
-            samples.append(
-                _sample(head, Dialect(separator, quoted and separator != "::", padded), width)
-            )
+            dialect = Dialect(separator, quoted and separator != "::", padded)
+            samples.append(_sample(head, dialect, width))
     samples.sort(key=lambda sample: min(sample.width, 3), reverse=True)
     samples = [sample for sample in samples if sample.width > 1] or [
         _sample(head, Dialect(UNIT, quoted), 1),  # whole lines
@@ -92,6 +85,5 @@ def _field_pattern(cells: set[str], separator: str) -> str:
 def _sample(head: TextPiece, dialect: Dialect, width: int) -> SplitSample:
     rows = split(head, dialect, width)
     cells = zip(*(column.to_pylist() for column in rows.columns), strict=True)
-    return SplitSample(
-        dialect, [row[: rows.widths.get(at)] for at, row in enumerate(cells)], list(rows.lines)
-    )
+    trimmed: list[Row] = [row[: rows.widths.get(at)] for at, row in enumerate(cells)]
+    return SplitSample(dialect, trimmed, list(rows.lines))

@@ -11,7 +11,7 @@ from typing import Any, Final
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow import csv
 
 from xdcf.arrays import Array, Mask
 from xdcf.data.reading.formats.block import numbered
@@ -120,9 +120,7 @@ def split(piece: TextPiece, dialect: Dialect, width: int) -> SplitRows:
         mended, widths = _mended(odd, dialect, width)
         order = np.argsort(np.argsort(is_odd, kind="stable"))
         table = pa.concat_tables([table, mended]).take(order)
-    return SplitRows(
-        [to_arrow(column) for column in table.columns], lines, widths, inner, unfinished
-    )
+    return SplitRows(list(map(to_arrow, table.columns)), lines, widths, inner, unfinished)
 
 
 def _first_lines(table: pa.Table, odd: list[Any], is_odd: Mask, line_count: int) -> Array:
@@ -157,23 +155,12 @@ def _parse(text: bytes, dialect: Dialect, width: int) -> tuple[pa.Table, list[An
         odd.append(row)
         return "skip" if len(odd) < min(_MOST_ODD_ROWS, _MOST_FILLED_CELLS // width) else "error"
 
-    names = numbered(width)
+    types = dict.fromkeys(numbered(width), pa.large_string())
+    reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=[*types])
+    parsing = csv.ParseOptions(newlines_in_values=True, invalid_row_handler=set_aside)
+    parsing.delimiter, parsing.quote_char = dialect.character, '"' if dialect.quoted else False
+    converting = csv.ConvertOptions(check_utf8=False, column_types=types)
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(text),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(text) + 1, column_names=names
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=dialect.character,
-                quote_char='"' if dialect.quoted else False,
-                newlines_in_values=True,
-                invalid_row_handler=set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-            ),
-        )
+        return csv.read_csv(pa.BufferReader(text), reading, parsing, converting), odd
     except pa.ArrowInvalid:
         raise ValueError(f"{len(odd):,} rows, the limit, do not have its {width} fields") from None
-    return table, odd
