@@ -1,8 +1,5 @@
-import numpy as np
-from numpy.typing import NDArray
-
 from xdcf._core.psychometric import BlockGrid
-from xdcf.arrays import Codes, Doubles, Floats, Offsets
+from xdcf.arrays import Codes, Domains, Doubles, Floats, Offsets
 
 _Valued = tuple[Offsets, Codes, Floats]
 _Smoothed = tuple[_Valued, Codes, Codes, Floats, float]
@@ -35,7 +32,7 @@ def nearest_centres(rows: _Valued, centres: Floats, threads: int, /) -> Codes: .
 def nearest_codes(rows: _Valued, group: Codes, codebook: Floats, threads: int, /) -> Codes: ...
 def rasch_step(
     stars: _Valued,
-    domains: NDArray[np.int16],
+    domains: Domains,
     intercepts: Doubles,
     level_counts: Codes,
     column_measures: Floats,
@@ -45,12 +42,7 @@ def rasch_step(
     /,
 ) -> Doubles: ...
 def rasch_probabilities(
-    measures: Floats,
-    domains: NDArray[np.int16],
-    intercepts: Doubles,
-    level_counts: Codes,
-    threads: int,
-    /,
+    measures: Floats, domains: Domains, intercepts: Doubles, level_counts: Codes, threads: int, /
 ) -> Floats: ...
 def factorisation_epoch(
     users: _Factors,

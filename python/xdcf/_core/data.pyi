@@ -3,17 +3,15 @@ from numpy.typing import NDArray
 
 from xdcf.arrays import Codes, Floats, Offsets
 
+_Bytes = NDArray[np.uint8]
+
 def sort_pairs(
     major: Codes, minor: Codes, major_count: int, threads: int, /
 ) -> tuple[Offsets, NDArray[np.uint32]]: ...
 def count_codes(codes: Codes, size: int, /) -> Offsets: ...
 def renumber(codes: Codes, new_codes: Codes, /) -> Codes: ...
 def find_texts(
-    starts: Offsets,
-    utf8: NDArray[np.uint8],
-    wanted_starts: Offsets,
-    wanted_utf8: NDArray[np.uint8],
-    /,
+    starts: Offsets, utf8: _Bytes, wanted_starts: Offsets, wanted_utf8: _Bytes, /
 ) -> Codes: ...
 def fit_offsets(
     starts: Offsets,

@@ -51,9 +51,7 @@ class FileOptions(Options):
     def source_of(self, file: str, main: bool = False, domain: str | None = None) -> "xdcf.Source":
         """One file, folder or glob. A column's bare number is meant for the ``main`` files."""
         columns = {role: self._value(f"{role}_column", file, numbers=main) for role in _ROLES}
-        options: dict[str, Any] = {
-            role: False if column == "none" else column for role, column in columns.items()
-        }
+        options: Any = {role: False if name == "none" else name for role, name in columns.items()}
         source = xdcf.Source(
             sys.stdin.buffer if file == "-" else file,
             in_domain=domain,

@@ -1,6 +1,7 @@
 """The types that IDs may have. Every ID is kept as text, and given back in its own type."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Final
 from uuid import UUID
@@ -35,9 +36,7 @@ def have_type(names: pa.LargeStringArray, id_type: str) -> bool:
     if id_type in OBJECT_TYPES:
         form = f"^(?:{OBJECT_TYPES[id_type][1]})$"
         return bool(pc.match_substring_regex(names, form).false_count == 0)
-    try:
-        return id_type == "text" or (
-            id_type == "integer" and bool(names.cast(pa.int64()).cast(names.type).equals(names))
-        )
-    except pa.ArrowInvalid:
-        return False
+    with suppress(pa.ArrowInvalid):
+        if id_type == "integer":
+            return bool(names.cast(pa.int64()).cast(names.type).equals(names))
+    return id_type == "text"

@@ -29,6 +29,9 @@ class Run(NamedTuple):
     split: tuple[Any, ...]  # which the protocol makes, or looks up, from this key
     seed: int = 0
 
+    def with_settings(self, **settings: Any) -> "Run":
+        return self._replace(model=self.model.clone().set_params(**settings))
+
 
 @dataclass
 class Study:

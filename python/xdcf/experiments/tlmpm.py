@@ -106,9 +106,7 @@ def _table_1(study: Study, data: dict[str, Ratings], name: str) -> pd.DataFrame:
 
     rows, kept = [], [each for each in tuned if each.name in ("CFMPM", "TLMPM")]
     for size in [1, 8] if study.quick else [1, 2, 4, 8, 16, 32]:
-        runs = [
-            each._replace(model=each.model.clone().set_params(dimensions=size)) for each in kept
-        ]
+        runs = [each.with_settings(dimensions=size) for each in kept]
         table = comparison_of(study.resume("table-1", partial(_measure, data), runs)).table
         rows.append(_mae(table.sort_values("model"), data=name, dimensions=size))
     return pd.concat(rows)
@@ -157,14 +155,10 @@ def _tuned(study: Study, data: dict[str, Ratings], names: list[str], splits: Any
         "CBT": models.CBT(source=data[_SOURCE]),
         "CBT (random codebook)": models.CBT(codebook="random"),
     }
-    runs = [
-        Run(x, special.get(x) or getattr(models, x)(), key) for x, key in product(names, splits)
-    ]
+    runs = [Run(x, special.get(x) or getattr(models, x)(), key) for x in names for key in splits]
     arms = study.resume("tuning", partial(_tune, data, 1 if study.quick else 12), runs)
-    return [
-        each._replace(model=each.model.clone().set_params(**outcome.details))
-        for each, outcome in zip(runs, chain(*arms.values()), strict=True)
-    ]
+    outcomes = chain(*arms.values())
+    return [each.with_settings(**best.details) for each, best in zip(runs, outcomes, strict=True)]
 
 
 def _tune(data: dict[str, Ratings], trials: int, run: Run, threads: int) -> Outcome:

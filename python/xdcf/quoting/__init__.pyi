@@ -1,3 +1,1 @@
-from .api import quotes
-
-__all__ = ["quotes"]
+from .api import quotes as quotes

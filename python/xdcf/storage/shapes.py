@@ -63,9 +63,8 @@ def shaped(part: Any, **shapes: int | tuple[int, ...]) -> None:
     """Require these arrays of ``part`` to have these shapes, or lengths."""
     for name, shape in shapes.items():
         found, wanted = getattr(part, name).shape, shape if isinstance(shape, tuple) else (shape,)
-        require(
-            found == wanted, f"{type(part).__name__}.{name} has the shape {found}, not {wanted}"
-        )
+        fault = f"{type(part).__name__}.{name} has the shape {found}, not {wanted}"
+        require(found == wanted, fault)
 
 
 def within(part: Any, **ranges: tuple[float, float]) -> None:

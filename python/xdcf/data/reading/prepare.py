@@ -76,9 +76,8 @@ def settle(batch: Batch, survey: Survey, holds: Holds, policy: Policy) -> bool:
     levels = {float(value) for each in histograms.values() for value in each.values[:2]}
     has_scale = bool(declared) or len(levels) > 1
     if holds == "events" and not has_scale:
-        batch.faults.notes += [
-            f"Every rating is {x:g}, so the ratings are ignored." for x in levels
-        ]
+        for level in levels:
+            batch.faults.notes.append(f"Every rating is {level:g}, so the ratings are ignored.")
         batch.columns.pop("rating", None)
         histograms = {}
     scales = infer_scales(histograms, {x: declared[x] for x in declared.keys() & histograms})

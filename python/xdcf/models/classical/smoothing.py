@@ -205,6 +205,5 @@ class CBT(RatingModel[LearnedCBT]):
         popularity = np.bincount(group, deviations.item_counts, len(codebook))
         fill = (codebook - np.average(codebook, 0, popularity)).astype(np.float32)
         matrix = SmoothedMatrix(deviations, cluster, group, fill, self.smoothing)
-        return LearnedCBT(
-            centring, matrix, *matrix.neighbours(self.neighbours, 1, threads), codebook
-        )
+        neighbours = matrix.neighbours(self.neighbours, 1, threads)
+        return LearnedCBT(centring, matrix, *neighbours, codebook)

@@ -51,11 +51,9 @@ class DescentRates:
         penalty = _PLAIN_PENALTY * strength
         per_level = (STAR_SPAN / (level_count - 1)) ** 2
         rate = _PLAIN_ROW_RATE * (dimensions if sums else 1) / 16 * per_level
-        weight = _PLAIN_WEIGHT_RATE * min(16 / dimensions, 2)
+        rates = (rate, rate, _PLAIN_WEIGHT_RATE * min(16 / dimensions, 2), _PLAIN_THRESHOLD_RATE)
         penalties = (penalty / per_level, penalty / per_level, penalty, penalty)
-        return cls(
-            rate, rate, weight, _PLAIN_THRESHOLD_RATE, *penalties, 0.0, 1, _PLAIN_START, 0.0, None
-        )
+        return cls(*rates, *penalties, 0.0, 1, _PLAIN_START, 0.0, None)
 
     @classmethod
     def adaptive(

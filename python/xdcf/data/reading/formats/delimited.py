@@ -63,9 +63,8 @@ def _filled_rows(
     """The header's columns without the empty rows, their lines, and the malformed rows."""
     keep = np.ones(len(rows.lines), bool)
     keep[: bisect_right(rows.lines, last_title_line)] = False
-    widths = {
-        at: count for at, count in rows.widths.items() if not width <= count <= len(rows.columns)
-    }
+    usable = range(width, len(rows.columns) + 1)
+    widths = {at: count for at, count in rows.widths.items() if count not in usable}
     for at, column in enumerate(rows.columns[width:], width + 1):
         widths |= dict.fromkeys(np.flatnonzero(~_are_blank(column)).tolist(), at)
     blank = np.flatnonzero(_are_blank(rows.columns[0]))

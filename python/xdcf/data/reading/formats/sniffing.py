@@ -61,10 +61,8 @@ def sniff(
             dialect = Dialect(separator, quoted and separator != "::", padded)
             samples.append(_sample(head, dialect, width))
     samples.sort(key=lambda sample: min(sample.width, 3), reverse=True)
-    samples = [sample for sample in samples if sample.width > 1] or [
-        _sample(head, Dialect(UNIT, quoted), 1),  # whole lines
-        *samples,
-    ]
+    splitting = [sample for sample in samples if sample.width > 1]
+    samples = splitting or [_sample(head, Dialect(UNIT, quoted), 1), *samples]  # or whole lines
     for sample in samples:
         if layout := known_layout(sample.rows, wanted):
             return sample, layout

@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any, Final
 
 import numpy as np
+import scipy
 import torch
 from torch import Tensor, nn
 
@@ -165,12 +166,10 @@ class ContentTask(Task):
 
 def _item_words(corpus: Corpus, item: Codes, items: int) -> Any:
     """Each item's tf-idf over the words of highest total, scaled to a length of 1."""
-    from scipy.sparse import csr_array
-
     words = corpus.codes > 1  # not the markers
     places = (item[owners(corpus.starts)][words], corpus.codes[words])
     size = (items, corpus.codes.max(initial=0) + 1)
-    bags = csr_array((np.ones(words.sum(), np.float32), places), size)
+    bags = scipy.sparse.csr_array((np.ones(words.sum(), np.float32), places), size)
     bags.sum_duplicates()  # SciPy 1.13.0 leaves them apart
     spread = np.bincount(bags.indices, minlength=size[1])
     bags.data = np.log1p(bags.data) * np.log((1 + items) / (0.5 + spread[bags.indices]))
