@@ -202,8 +202,12 @@ class Model(Settings, ABC, Generic[L]):
         train = Training.of(inputs.given, self._threads, abilities.reads_reviews)
         if abilities.predicts_from_features:
             train = replace(train, user_features=inputs.users, item_features=inputs.items)
+            train = train.with_products(self._threads)
+        by_user, by_item = train.counts()
+        if train.products is not None:  # an item is then learned from its matches' ratings too
+            by_item = np.bincount(train.products, by_item, len(by_item))[train.products]
         with self._within_memory(self._memory_needed(train)):
-            return self._fit(train), ParameterRows.of(*train.counts())
+            return self._fit(train), ParameterRows.of(by_user, by_item)
 
     def _fit_link(self, index: Index, log: Deferred[EventLog], learned: Any, threads: int) -> Link:
         """On held-out ratings, which a second fit scores."""

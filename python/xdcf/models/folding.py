@@ -161,9 +161,11 @@ def _with_features(
         changed[role] = np.flatnonzero(row_of >= 0).astype(np.int32)
     users, items = catalogues.values()
     if features and isinstance(learned, Folding):
-        # What has ratings keeps what they taught.
+        # What has ratings keeps what they taught, also through a match in another shop.
+        assert fitted.parameter_rows is not None
+        fresh = changed["item"][fitted.parameter_rows.items[changed["item"]] < 0]
         rated = RatingRows.latest(log.histories, index, 1).pairs()
-        new = np.setdiff1d(changed["user"], rated.user), np.setdiff1d(changed["item"], rated.item)
+        new = np.setdiff1d(changed["user"], rated.user), np.setdiff1d(fresh, rated.item)
         learned = learned.with_features(index, users, items, *new)
     items = items or log.items  # which may be of reviews alone
     if items is not None and events.review is not None:

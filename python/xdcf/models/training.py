@@ -7,9 +7,10 @@ from typing import Final, Self
 import numpy as np
 import pyarrow as pa
 
-from xdcf import _core
+from xdcf import _core, arrays
 from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners
 from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.data.catalogue.matches import match_items
 from xdcf.data.events import Events, Ratings
 from xdcf.data.histories import Histories
 from xdcf.data.index import Index, Pairs
@@ -22,6 +23,9 @@ _MEAN_PRIOR: Final = 5
 # A domain is large from this share of the ratings and this many. Chosen on the benchmarks' data.
 _LARGE_SHARE: Final = 0.2
 _LARGE_COUNT: Final = 10_000
+# Matches must cover this share of some domain's items. From so many pairs, their mean ratings must
+# also correlate by two standard errors: wrong matches cost a thin domain 2% in RMSE.
+_MATCHED_SHARE, _TESTABLE = 0.1, 100
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,7 @@ class Training:
     review: pa.LargeStringArray | None = None
     user_features: Catalogue | None = None  # only for a model that predicts from features
     item_features: Catalogue | None = None
+    products: Codes | None = None  # as in ``Matches``, where separate shops sell the same things
 
     @classmethod
     def of(cls, events: Events, threads: int, reviews: bool = False) -> Self:
@@ -153,6 +158,30 @@ class Training:
             rows=self.rows.take(keep),
             review=None if self.review is None else self.review.filter(pa.array(keep)),
         )
+
+    def with_products(self, threads: int) -> Self:
+        """With the catalogue's matches, if they are many and the ratings do not belie them."""
+        catalogue, homes, rows = self.item_features, self.index.items.home, self.rows
+        if catalogue is None or self.index.shared != "none" or self.domain_count == 1:
+            return self
+        products = match_items(catalogue, homes, self.counts()[1], threads).product
+        matched = products != np.arange(len(homes))
+        is_common = (np.bincount(homes, matched) > _MATCHED_SHARE * np.bincount(homes)).any()
+        residuals = rows.stars - self.domain_means()[rows.domain]
+        means = arrays.group_means(rows.item, residuals, len(homes), _MEAN_PRIOR)
+        both = np.array([means, means[products]])[:, matched & (means * means[products] != 0)]
+        agree = len(both.T) < _TESTABLE or np.corrcoef(both)[0, 1] * len(both.T) ** 0.5 > 2
+        return replace(self, products=products) if is_common and agree else self
+
+    def pooled(self, threads: int) -> Self:
+        """As if the domains shared their items, each product under one code."""
+        if self.products is None:
+            return self
+        index = replace(self.index, items=replace(self.index.items, shared=True))
+        rows, item = self.rows, self.products[self.rows.item]
+        order = _core.sort_pairs(owners(rows.starts), item, self.user_count, threads)[1]
+        rows = RatingRows(rows.starts, item[order], rows.domain[order], rows.stars[order])
+        return replace(self, index=index, rows=rows)
 
     def hold_out(self, seed: int, share: float = 0.1, most: int = 100_000) -> tuple[Self, Self]:
         """Split the rows at random, into those to fit and at least one to validate on."""

@@ -43,8 +43,9 @@ def by_words(texts: pa.Array, homes: Domains, threads: int) -> Space:
     sets = [[*each] for size in (1, 2, 3) for each in combinations(range(_RAREST), size)]
     has = rarest.counts()[:, None] > [each[-1] for each in sets]
     key = pd.factorize(np.column_stack([hashes[:, each].sum(axis=1) for each in sets])[has])[0]
-    counts, ones = np.bincount(key).astype(np.float32), np.ones(len(homes), np.float32)
-    keys = Sparse(starts_of(has.sum(axis=1)), key.astype(np.int32), len(counts), 1 / counts[key])
+    counts, ones = np.bincount(key), np.ones(len(homes), np.float32)
+    rarity = np.reciprocal(counts, dtype=np.float32)
+    keys = Sparse(starts_of(has.sum(axis=1)), key.astype(np.int32), len(counts), rarity[key])
     keys = keys.take(counts[key] > 1)
 
     def candidates(among: Mask) -> Array:

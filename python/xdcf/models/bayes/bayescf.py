@@ -102,7 +102,9 @@ class BayesCF(RatingModel[Posterior]):
             habits = learned_from(self.source, fresh, "BayesCF").habits
         with serial_blas():
             rows, users, duplicates = merge_duplicates(train, int(self.seed), self._threads)
-            model = self._sample(replace(train, rows=rows), habits)
+            model = self._sample(replace(train, rows=rows).pooled(self._threads), habits)
+        if train.products is not None:
+            model = model.unpooled(train.index, train.products)
         if duplicates is None:
             return model
         return replace(model.take(train.index, users, duplicates.products), copies=duplicates)

@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Annotated, Final, Self
 
 import numpy as np
+import pandas as pd
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Doubles, Floats, Levels, lookup, owners, padded
+from xdcf.arrays import Array, Codes, Doubles, Floats, Levels, lookup, owners, padded, starts_of
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index, Pairs
 from xdcf.models.bayes.bins import Bins, level_shares, level_stars
@@ -112,6 +113,18 @@ class Posterior(Folding):
             user_rows = replace(user_rows, prior=replace(user_rows.prior, profiles=profiles))
             item_rows = self.items.take(items, index.items.home)
         return replace(self, users=user_rows, items=item_rows, hedge=hedge, copies=copies)
+
+    def unpooled(self, index: Index, products: Codes) -> Self:
+        """Each item with its product's row, and only the deviation of its own domain."""
+        slots, count = self.items.slots, len(index.domains)
+        assert slots is not None
+        keys = pd.MultiIndex.from_arrays([owners(slots.starts), slots.domains])
+        places = keys.get_indexer(pd.MultiIndex.from_arrays([products, index.items.home]))
+        at, starts = places[places >= 0], starts_of(np.pad(places >= 0, (0, count)))
+        own = type(slots)(starts, slots.domains[at], slots.deviations[at], slots.variances[at])
+        model = replace(self, items=replace(self.items, slots=None))
+        model = model.take(index, np.arange(len(index.users), dtype=np.int32), products)
+        return replace(model, items=replace(model.items, slots=own))
 
     def refit(self, groups: Groups, threads: int) -> Self:
         """Run the chain on these rows alone, against their partners' posterior means."""
