@@ -57,6 +57,7 @@ def test_a_description_that_one_shop_lacks_does_not_hide_a_title():
         ({"gtin": EANS}, {"upc": [int(x) for x in EANS]}),
         ({"EAN": [f"{x[:3]}-{x[3:]}" for x in EANS]}, {"barcode": [float(x) for x in EANS]}),
         ({"ref": EANS}, {"number": ["0" + x for x in EANS]}),  # known by their check digits
+        ({"sku": [x[::-1] for x in EANS]}, {"code": [x[::-1] for x in EANS]}),  # too far apart
         (
             {"mpn": ["ab-100", "AB 101", "x9/77", "k2k2"]},
             {"mpn": ["AB100", "ab101", "X977", "K2K2"]},
@@ -79,6 +80,7 @@ def test_a_shared_code_wins_over_words(first, second):
     [
         {"sku": [f"SKU-{x:05}" for x in range(40)]},
         {"code": list(range(10_000_000, 10_000_040))},
+        {"maker_name": [f"Maker no. {x % 8}" for x in range(40)]},
         {"barcode": list(range(40))},
         {"gtin": [EANS[0], "n/a", "0000000000000", None] * 10},
         {"price": np.arange(40) + 0.99},

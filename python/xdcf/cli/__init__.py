@@ -57,7 +57,7 @@ def _options(
 for command in (
     *(fit.describe, evaluate.transfer, fit.fit, serve),
     *(recommend.recommend, recommend.rerank, recommend.similar, recommend.bought_together),
-    *(recommend.audience, predict.quotes),
+    *(recommend.audience, recommend.matches, predict.quotes),
     *(predict.predict, predict.generate, update.update, update.forget),
     *(evaluate.evaluate, evaluate.compare, fit.tune, evaluate.reproduce, doctor, demo),
 ):

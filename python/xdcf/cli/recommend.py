@@ -171,3 +171,15 @@ def audience(asked: ItemOptions, output: ListOutput, k: int | None = options.K) 
       xdcf audience shop.xdcf --item b1 -k 1000 -o buyers.csv
     """
     output.write_lists("similar_query", asked.given() | given(k=k, placement="audience"), asked)
+
+
+def matches(output: Output, model: Path = options.MODEL_FILE) -> None:
+    """List the items of separate shops that a model takes for one product.
+
+    \b
+    Example:
+      xdcf matches shop.xdcf -o matches.csv
+    """
+    output.check(model)
+    loaded: Any = xdcf.load(model)
+    output.write([loaded.matches])

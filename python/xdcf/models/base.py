@@ -44,7 +44,7 @@ _NO_TEXT: Final = "has no model of text; DHCD, CFGCN, WordLSTM and CharLSTM have
 _MISSING_METHODS: Final = {
     **dict.fromkeys(["predict", "predict_proba", "predict_interval", "levels"], _NO_RATINGS),
     **dict.fromkeys(["recommend", "query", "lists", "similar_items", "fold_in"], _NO_LISTS),
-    **dict.fromkeys(["bought_together", "rerank", "audience"], _NO_LISTS),
+    **dict.fromkeys(["bought_together", "rerank", "audience", "matches"], _NO_LISTS),
     **dict.fromkeys(["generate", "perplexity"], _NO_TEXT),
 }
 _TOO_LARGE: Final = "Use smaller settings, such as fewer factors, or less data."

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Codes, Mask, lookup
+from xdcf.data.catalogue.matches import NO_MATCHES
 from xdcf.data.histories import Histories
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
@@ -282,6 +283,12 @@ class Recommender(Model[L]):
     def ranking(self) -> Any:
         """What scores its lists: a ``Ranking``, whose scorers name their signals and features."""
         return self._fitted.ranking.get(self._threads)
+
+    @property
+    def matches(self) -> pd.DataFrame:
+        """The items of shops that share no ID that its lists take for one product, and why."""
+        found = self.ranking.matches if isinstance(self.ranking, Ranking) else None
+        return (found or NO_MATCHES).table(self.index, self.event_log.items)
 
     @property
     def event_log(self) -> EventLog:

@@ -1,8 +1,8 @@
 """The columns of a catalogue that tell which product an item is: its codes and its words."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Final
+from collections.abc import Iterator
+from typing import Any, Final
 
 import pandas as pd
 import pyarrow as pa
@@ -15,12 +15,13 @@ from xdcf.data.catalogue.values import as_text
 
 _TITLES: Final = ("title", "^(item|product)?.?name$", "name", "^product$|description")
 _CODE: Final = r"(?i)gtin|isbn|bar.?code|part.?n[uo]|(?<![a-z])(ean|upc|mpn|asin|isrc)(?![a-z])"
+_MAYBE_CODE: Final = r"(?i)(product|item|article)?.?(code|sku|id|ref|number)$"
 # Too short to be unique, a filler, or a barcode that a shop made for its own shelves.
 _NO_CODE: Final = r"^(?:\D*|\d{0,5}|.{0,3}|9+|2\d0000\d{7})$"
 _MOST_SHARING: Final = 3  # a code on more items of one shop is a placeholder
 
 
-def title_columns(names: Iterable[str]) -> list[str]:
+def title_columns(names: list[Any]) -> list[str]:
     """Those that are named like a title, the likeliest first."""
     return [x for pattern in _TITLES for x in names if re.search(pattern, str(x), re.I)]
 
@@ -33,8 +34,9 @@ def wordings(catalogue: Catalogue, homes: Domains) -> list[pa.Array]:
     texts, titles = {}, title_columns(catalogue.table.column_names)
     for name, values in _texts(catalogue, "text", "tags", "category"):
         cells = pd.DataFrame({"home": homes, "text": values.to_pandas()}).dropna()
-        is_varied = cells.duplicated().mean() < (0.9 if name in titles else 0.5)
-        has_words = name in titles or cells["text"].str.contains("[^!-~]").mean() > 0.5
+        is_title = re.search("|".join(_TITLES[:2]), name, re.I)  # which variants may share
+        is_varied = cells.duplicated().mean() < (0.9 if is_title else 0.5)
+        has_words = is_title or cells["text"].str.contains("[^!-~]").mean() > 0.5
         if is_varied and has_words and not LABEL_NAME.search(name.removesuffix("_name")):
             texts[name] = values
     if not (columns := [texts[x] for x in dict.fromkeys([*titles, *texts]) if x in texts]):
@@ -45,11 +47,14 @@ def wordings(catalogue: Catalogue, homes: Domains) -> list[pa.Array]:
 
 
 def shared_codes(catalogue: Catalogue, homes: Domains) -> "pd.Series[str]":
-    """By item, its codes from columns whose name or check digits show that all shops use them."""
+    """By item, its codes from columns whose name or digits show that all shops use them."""
     found = [pd.Series([], dtype=str)]
     for name, values in _texts(catalogue, "text", "tags", "category", "number"):
         sample = values.drop_null()[:200].to_pylist()
-        if re.search(_CODE, name) or 2 * sum(map(_is_gtin, sample)) > max(len(sample), 3):
+        # A shop's running numbers differ only in their last digits, and so collide with another's.
+        scattered = {re.sub(r"\D", "", x)[:-6] for x in sample if re.match(_MAYBE_CODE, name)}
+        enough = max(len(set(sample)) / 2, len(sample) / 10, 2)
+        if re.search(_CODE, name) or max(len(scattered), sum(map(_is_gtin, {*sample}))) > enough:
             codes = values.to_pandas().dropna().str.upper()
             codes = codes.str.replace(r"\.0+$|[^0-9A-Z]", "", regex=True)
             codes = codes[~codes.str.contains(_NO_CODE)]

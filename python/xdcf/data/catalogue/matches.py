@@ -5,11 +5,14 @@ from typing import Annotated, Final
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Domains, Floats, Levels, owners
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.catalogue.identity import shared_codes, wordings
 from xdcf.data.catalogue.nearest import by_embedding, by_words, dots
+from xdcf.data.ids import as_column
+from xdcf.data.index import Index
 from xdcf.data.sparse import Sparse
 from xdcf.storage.packing import Stored
 from xdcf.storage.shapes import ByItem, Sizes, require, within
@@ -29,9 +32,25 @@ class Matches(Stored):
     similarity: Annotated[Floats, "items", (0, 1)]
     basis: Annotated[Levels, "items", (0, len(BASES) - 1)]  # a place in ``BASES``
 
+    def table(self, index: Index, catalogue: Catalogue | None) -> pd.DataFrame:
+        """Each matched item beside the one that stands for its product, the most similar first."""
+        items = np.flatnonzero(self.product != np.arange(len(self.product)))
+        similarity, homes = self.similarity.astype(float).round(4), index.items.home
+        items = items[np.argsort(-similarity[items], kind="stable")]
+        titles, columns = wordings(catalogue, homes)[:1] if catalogue else [], {}
+        for prefix, codes in [("", items), ("matched_", self.product[items].astype(np.intp))]:
+            columns[f"{prefix}item"] = index.items.values(codes)
+            columns[f"{prefix}domain"] = as_column(index.domain_names.take(homes[codes]))
+            columns |= {f"{prefix}title": as_column(each.take(codes)) for each in titles}
+        by = as_column(pa.array(BASES).take(self.basis[items]))
+        return pd.DataFrame(columns | {"similarity": similarity[items], "by": by})
+
     def check_shapes(self, sizes: Sizes) -> None:
         within(self, product=(0, sizes.items - 1))
         require((self.product[self.product] == self.product).all(), "a product stands for another")
+
+
+NO_MATCHES: Final = Matches(np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.uint8))
 
 
 def match_items(catalogue: Catalogue, homes: Domains, item_events: Array, threads: int) -> Matches:

@@ -12,6 +12,7 @@ from xdcf.arrays import Array, Codes, Domains, Floats, Mask, owners, places_with
 from xdcf.data.catalogue.catalogue import scaled
 from xdcf.data.catalogue.counting import count_terms
 from xdcf.data.sparse import Sparse, TopEntries
+from xdcf.runtime import serial_blas
 
 _IDF_POWER: Final = 0.5  # low, since a shop may drop even a title's rarest word
 _RAREST, _ITEMS_A_KEY, _CANDIDATES = 4, 32, 6
@@ -65,6 +66,7 @@ def by_embedding(vectors: Floats, homes: Domains) -> Space:
     # About the cosine of the nearest among this many random directions.
     chance = min(np.sqrt(1 - len(vectors) ** (-2 / max(width - 1, 1))), 0.99)
 
+    @serial_blas()
     def candidates(among: Mask) -> Array:
         items = np.flatnonzero(among & vectors.any(axis=1)).astype(np.int32)
         found, known = [np.zeros((2, 0), np.int32)], vectors[items]

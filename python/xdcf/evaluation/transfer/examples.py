@@ -1,12 +1,12 @@
 """A few users' lists with and without the other data, for the report's page."""
 
-import re
 from typing import Final
 
 import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Array, Codes, Mask
+from xdcf.data.catalogue.identity import title_columns
 from xdcf.data.ids import IdColumn
 from xdcf.data.matching import among
 from xdcf.data.table import Table
@@ -20,8 +20,6 @@ _USERS: Final = 3
 _DRAWN: Final = 100  # of each group, among whom the examples are chosen
 _ITEMS: Final = 5
 _PAST_ITEMS: Final = 3  # in the target, and as many elsewhere
-# The catalogue's column of titles is the first whose name matches, by the first pattern that can.
-_TITLES: Final = ("title", "^(item|product)?.?name$", "name", "^product$|description")
 _LONGEST_TITLE: Final = 90
 
 
@@ -90,7 +88,7 @@ def _titles(shown: pd.DataFrame, harness: Harness) -> list[str]:
     features = harness.side.get("item_features")
     catalogue = pd.DataFrame() if features is None else side_frame("item", features)
     keys, titles = ["item", "domain"] if "domain" in catalogue else ["item"], {}
-    if names := [x for pattern in _TITLES for x in catalogue if re.search(pattern, str(x), re.I)]:
+    if names := title_columns(list(catalogue)):
         catalogue = catalogue.dropna(subset=names[:1])
         ids = map(tuple, catalogue[keys].astype(str).values)
         titles = dict(zip(ids, catalogue[names[0]], strict=True))
