@@ -43,6 +43,7 @@ class Ranking(Stored):
     added: ByItem[Doubles | None] = None  # when an update brought it, or ``UNDATED``
     scorer_of: ByDomain[Domains | None] = None  # where the domains are markets
     matches: Matches | None = None  # where they are shops that share no ID
+    products: ByItem[Codes | None] = None  # the matched item that its scorer knows it as
     shares_items: bool = False  # between the domains; each scorer then has them all
 
     @property
@@ -109,7 +110,7 @@ class Ranking(Stored):
                 block = rows[start : start + step]
                 items = query.users[block]
                 cells = score(products[items], threads)
-                cells = cells if self.matches is None else cells.take(products, axis=1)
+                cells = cells if self.products is None else cells.take(products, axis=1)
                 cells[~cells.any(axis=1)] = -np.inf
                 cells[np.arange(len(items)), items] = cells[:, barred] = -np.inf
                 lists.put(block, Lists(*_core.top_k(cells, k, threads)))
@@ -144,11 +145,8 @@ class Ranking(Stored):
 
     @cached_property
     def _products(self) -> Codes:
-        """By item, the one that the signals know for it."""
         return (
-            np.arange(self.item_count, dtype=np.int32)
-            if self.matches is None
-            else self.matches.product
+            np.arange(self.item_count, dtype=np.int32) if self.products is None else self.products
         )
 
     @cached_property

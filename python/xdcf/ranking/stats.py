@@ -57,14 +57,12 @@ class _Totals(NamedTuple):
     repeats: int
     unwanted: Array  # by kind: the events that are not wanted
     converted: Array  # and those of them whose user and item also have a wanted one
-    times: list[Doubles]
     first_times: list[Doubles]
 
 
-def event_stats(shards: Shards[Shard], now: float, domains: Domains) -> tuple[EventStats, Doubles]:
-    """Also gives a sorted sample of the wanted events' times."""
+def event_stats(shards: Shards[Shard], now: float, domains: Domains) -> EventStats:
     totals = _Totals(*shards.total(_totals, add=add_each))
-    times = np.minimum(np.sort(np.concatenate(totals.times)), now)
+    times = sampled_times(shards, now)
     has_order, starts = len(times) > 0, np.concatenate(totals.first_times)
     all_start_together = len(starts) >= 10 and (starts == starts.min()).mean() > 0.9
     are_positions = all_start_together and now < LEAST_DATE
@@ -82,9 +80,21 @@ def event_stats(shards: Shards[Shard], now: float, domains: Domains) -> tuple[Ev
     users, returning, named, second_lines = shards.total(_habits, stats).tolist()
     has_carts = second_lines > 0 and (named > 0 or stats.has_dates)
     users_return = returning > _LEAST_RETURNING * users or not stats.has_dates
-    return replace(
-        stats, has_orders=named > 0, has_carts=has_carts, users_return=users_return
-    ), times
+    return replace(stats, has_orders=named > 0, has_carts=has_carts, users_return=users_return)
+
+
+def sampled_times(shards: Shards[Shard], now: float) -> Doubles:
+    """A sorted sample of the wanted events' times."""
+    return np.minimum(np.sort(np.concatenate(shards.total(_times))), now)
+
+
+def _times(shard: Shard) -> list[Doubles]:
+    if (events := shard.histories).time is None:
+        return [np.zeros(0)]
+    places = events.sampled(len(events) // _TIMES_SAMPLED + 1)
+    places = places[(events.time[places] > UNDATED) & shard.counted[places]]
+    wanted = events.having(WANTED)[places]
+    return [events.time[places[wanted] if wanted.any() else places]]
 
 
 def _habits(shard: Shard, stats: EventStats) -> Offsets:
@@ -105,12 +115,8 @@ def _first_users(shard: Shard) -> Histories:
 
 
 def _totals(shard: Shard) -> _Totals:
-    events, times, firsts = shard.histories, np.zeros(0), np.zeros(0)
-    if events.time is not None and len(events):
-        places = events.sampled(len(events) // _TIMES_SAMPLED + 1)
-        places = places[(events.time[places] > UNDATED) & shard.counted[places]]
-        wanted = events.having(WANTED)[places]
-        times = events.time[places[wanted] if wanted.any() else places]
+    events, firsts = shard.histories, np.zeros(0)
+    if events.time is not None:
         firsts = events.time[events.starts[:-1][events.counts() > 0][:_TIMES_SAMPLED]]
 
     some = _first_users(shard)
@@ -125,6 +131,5 @@ def _totals(shard: Shard) -> _Totals:
         repeats=int(wanted.sum()) - len(reached.columns),
         unwanted=np.bincount(kinds, minlength=_KINDS),
         converted=np.bincount(kinds, is_converted, _KINDS),
-        times=[times],
         first_times=[firsts],
     )

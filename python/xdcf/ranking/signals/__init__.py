@@ -13,6 +13,7 @@ from xdcf.ranking.signals import (
     als,
     content,
     ease,
+    elsewhere,
     history,
     markets,
     neighbours,
@@ -53,6 +54,7 @@ _BUILT_IN: Final[dict[str, FitSignal]] = {
     "content": content.fit,
     "profile": profile.fit,
     "markets": markets.fit,
+    "elsewhere": elsewhere.fit,
 }
 # Signals are fitted in this order.
 SIGNALS: Final = _BUILT_IN.copy()

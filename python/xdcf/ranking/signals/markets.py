@@ -12,7 +12,7 @@ from xdcf.arrays import Codes, Doubles, owners
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.parts import Links, Markets, Signal
 from xdcf.ranking.shards import Shard, add_guests
-from xdcf.ranking.signals import neighbours, together, transitions, trend
+from xdcf.ranking.signals import neighbours, transitions, trend
 from xdcf.ranking.signals.inputs import SignalData
 
 _LINKED: Final = {

@@ -4,22 +4,24 @@ Domains that share only their users are the parts of one catalogue. Any others a
 share products: by their IDs, or as far as their rows of the catalogue match.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
-from xdcf.arrays import Codes, Domains, Doubles, Offsets
+from xdcf.arrays import Codes, Domains, Doubles, Mask, Offsets
 from xdcf.data.catalogue.matches import Matches, match_items
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.ranking import Ranking
-from xdcf.ranking.scorer import Scorer
+from xdcf.ranking.scorer import Scorer, Signals
 from xdcf.ranking.shards import Shard, Shards
+from xdcf.ranking.signals import SignalData
+from xdcf.ranking.signals.elsewhere import borrowed
+from xdcf.ranking.stats import event_stats
 from xdcf.ranking.training.on_sale import on_sale_of
 from xdcf.ranking.training.related import related_domains
 
@@ -29,99 +31,138 @@ class DomainSets:
     index: Index
     log: EventLog
     shards: Shards[Shard]
+    seed: int
+    threads: int
     has_markets: bool
-    scorer_of: Domains  # by domain
-    matches: Matches | None = None
-
-    @classmethod
-    def of(
-        cls,
-        index: Index,
-        log: EventLog,
-        shards: Shards[Shard],
-        has_markets: bool,
-        seed: int,
-        threads: int,
-        scorer_of: Domains | None = None,
-    ) -> "DomainSets":
-        """An update gives the ``scorer_of`` that it keeps."""
-        homes, count, matches = index.items.home, len(index.domains), None
-        if has_markets and index.shared == "none" and (catalogue := log.features[1]):
-            matches = match_items(
-                catalogue, homes, shards.total(attrgetter("item_events")), threads
-            )
-        if scorer_of is None:
-            scorer_of = np.zeros(count, np.int16)
-            if count > 1 and (not index.items.shared or (has_markets and not index.users.shared)):
-                scorer_of = related_domains(_pooled(shards, matches), count, has_markets, seed)
-        if matches is not None:
-            apart = scorer_of[homes] != scorer_of[homes[matches.product]]
-            product = np.where(apart, np.arange(len(homes), dtype=np.int32), matches.product)
-            matches = replace(matches, product=product, similarity=matches.similarity * ~apart)
-        return cls(index, log, _pooled(shards, matches), has_markets, scorer_of, matches)
+    earlier: Ranking | None = None  # an update keeps its sets
 
     @cached_property
     def item_events(self) -> Offsets:
         return self.shards.total(attrgetter("item_events"))
 
-    def each(self) -> Iterator[dict[str, Any]]:
-        """For each scorer, its fields of ``SignalData``."""
-        index, offers, count = self.index, self._offers(), len(self.index.domains)
-        homes = 0 * self._homes if self.has_markets else self._homes
+    @cached_property
+    def matches(self) -> Matches | None:
+        catalogue, homes = self.log.features[1], self.index.items.home
+        if not self.has_markets or self.index.shared != "none" or catalogue is None:
+            return None
+        return match_items(catalogue, homes, self.item_events, self.threads)
+
+    @cached_property
+    def scorer_of(self) -> Domains:
+        """By domain."""
+        index, count = self.index, len(self.index.domains)
+        if self.earlier is not None:
+            return self.earlier.scorer_by_domain(index)
+        if count == 1 or (index.items.shared and (index.users.shared or not self.has_markets)):
+            return np.zeros(count, np.int16)
+        pooled = _pooled(self.shards, self.matches and self.matches.product)
+        return related_domains(pooled, count, self.has_markets, self.seed)
+
+    @cached_property
+    def products(self) -> Codes:
+        """By item, the one that stands for its product among its own scorer's items."""
+        items = np.arange(len(self.index.items), dtype=np.int32)
+        if self.matches is None:
+            return items
+        keys = self.scorer_of[self._homes].astype(np.int64) << 32 | self.matches.product
+        order = np.argsort(self.matches.product != items, kind="stable").astype(np.int32)
+        distinct, firsts = np.unique(keys[order], return_index=True)
+        return order[firsts][distinct.searchsorted(keys)]
+
+    def ranking(
+        self, fit: Callable[[int, SignalData], Scorer], is_blended: bool, added: Doubles | None
+    ) -> Ranking:
+        """Of the scorers that ``fit`` gives for their places. ``added`` is ``Ranking``'s."""
+        scorers: list[Scorer] = []
+        pooled = _pooled(self.shards, self.matches and self.products)
+        for place in range(self.scorer_of.max() + 1):
+            inside = self.scorer_of == place
+            data = self._data(pooled if inside.all() else pooled.map(Shard.among, inside), inside)
+            if self.has_markets and place:
+                data = self._borrowing(data, scorers[0].signals, inside)
+            scorer = fit(place, data)
+            on_sale = on_sale_of(scorer, data, self._homes, self.log, added) if is_blended else None
+            scorers.append(self._with_own_items(replace(scorer, on_sale=on_sale)))
+        scorer_of = self.scorer_of if self.has_markets else None
+        ranking = Ranking(
+            tuple(scorers),
+            "none",
+            int(self.item_events.sum()),
+            added,
+            scorer_of=scorer_of,
+            matches=self.matches,
+        )
+        return replace(
+            ranking, products=self.matches and self.products, shares_items=self.index.items.shared
+        )
+
+    def _data(self, shards: Shards[Shard], inside: Mask) -> SignalData:
+        index, log, homes = self.index, self.log, self._homes * (not self.has_markets)
         # The items of a domain that has no events yet are ranked as if they were in the largest.
         events = np.bincount(homes, self.item_events)
         domains = np.where(events[homes] > 0, homes, events.argmax()).astype(np.int16)
-        for place in range(self.scorer_of.max() + 1):
-            inside = self.scorer_of == place
-            members = inside[index.items.home] & (self._products == np.arange(len(homes)))
-            fields = {"members": members | index.items.shared, "domains": domains}
-            if self.has_markets and inside.sum() > 1:
-                fields["offers"] = offers.rows(np.where(inside, np.arange(count), -1))
-                fields["is_closed"] = not (index.users.shared or offers.counts()[-1])
-            shards = self.shards if inside.all() else self.shards.map(Shard.among, inside)
-            yield fields | {"shards": shards, "items": index.items, "catalogue": self.log.items}
+        members = (inside[self._homes] | index.items.shared) & (
+            self.products == np.arange(len(homes))
+        )
+        if self.earlier is None:
+            stats = replace(
+                event_stats(shards, log.now, domains),
+                has_markets=bool(self.has_markets and inside.sum() > 1),
+            )
+        else:
+            stats = self.earlier.scorers[self.scorer_of[inside.argmax()]].signals.stats
+        count = int(shards.total(attrgetter("item_events")).sum())
+        data = SignalData(
+            shards,
+            index.items,
+            log.items,
+            members,
+            domains,
+            stats,
+            count,
+            log.now,
+            self.seed,
+            self.threads,
+        )
+        if not stats.has_markets:
+            return data
+        offers = self._offers.rows(np.where(inside, np.arange(len(inside)), -1))
+        return replace(
+            data, offers=offers, is_closed=not (index.users.shared or self._offers.counts()[-1])
+        )
 
-    def finished(self, scorer: Scorer, shards: Shards[Shard], added: Doubles | None) -> Scorer:
-        """With what is on sale, and in the shops' own codes. ``shards`` are the scorer's."""
+    def _borrowing(self, data: SignalData, lender: Signals, inside: Mask) -> SignalData:
+        theirs = self.products if self.matches is None else self.matches.product
+        vouched = np.zeros(len(theirs), bool)
+        vouched[self._offers.rows(np.flatnonzero([*inside, True])).columns] = True
+        vouched &= lender.item_users[theirs] > 0
+        return replace(data, borrowed=borrowed(lender, theirs, data.members), vouched=vouched)
+
+    def _with_own_items(self, scorer: Scorer) -> Scorer:
         signals, markets = scorer.signals, scorer.signals.markets
-        scorer = replace(scorer, on_sale=on_sale_of(scorer, shards, self._homes, self.log, added))
         if markets is None or self.index.items.shared:
             return scorer
-        places = markets.listings.places(self._homes, self._products)
+        places = markets.listings.places(self._homes, self.products)
         own_items = markets.listings.columns.copy()
         own_items[places[places >= 0]] = np.flatnonzero(places >= 0)
-        markets = replace(markets, products=self._products, own_items=own_items)
+        markets = replace(markets, products=self.products, own_items=own_items)
         fitted = signals.fitted | {"markets": replace(signals.fitted["markets"], markets=markets)}
         return replace(scorer, signals=replace(signals, fitted=fitted))
-
-    def ranking(self, scorers: list[Scorer], *fields: Any) -> Ranking:
-        scorer_of = self.scorer_of if self.has_markets else None
-        return Ranking(
-            tuple(scorers),
-            *fields,
-            scorer_of=scorer_of,
-            matches=self.matches,
-            shares_items=self.index.items.shared,
-        )
 
     @property
     def _homes(self) -> Domains:
         """Each item's domain. Items that the domains share are ranked as one domain."""
-        return 0 * self.index.items.home if self.index.items.shared else self.index.items.home
+        return self.index.items.home * (not self.index.items.shared)
 
-    @property
-    def _products(self) -> Codes:
-        count = len(self.index.items)
-        return np.arange(count, dtype=np.int32) if self.matches is None else self.matches.product
-
+    @cached_property
     def _offers(self) -> Sparse:
         """As ``EventLog.offers``, also for shops."""
         items, catalogue = self.index.items, self.log.features[1]
         listed = np.flatnonzero(catalogue.described if catalogue and not items.shared else [])
-        cells = items.home[listed].astype(np.int32), self._products[listed]
+        cells = items.home[listed].astype(np.int32), self.products[listed]
         return self.log.offers or Sparse.of_pairs(*cells, len(self.index.domains) + 1, len(items))
 
 
-def _pooled(shards: Shards[Shard], matches: Matches | None) -> Shards[Shard]:
+def _pooled(shards: Shards[Shard], products: Codes | None) -> Shards[Shard]:
     """With each matched item as its product."""
-    return shards if matches is None else shards.map(Shard.recoded, matches.product)
+    return shards if products is None else shards.map(Shard.recoded, products)

@@ -21,7 +21,7 @@ from xdcf.ranking.ranking import Ranking
 from xdcf.ranking.scorer import Scorer, Signals
 from xdcf.ranking.shards import Shard, Shards
 from xdcf.ranking.signals import SIGNALS, Signal, SignalData
-from xdcf.ranking.stats import event_stats
+from xdcf.ranking.stats import sampled_times
 from xdcf.ranking.training.blend import fit_blends, single_blend
 from xdcf.ranking.training.calibration import normalised
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count, of_placement
@@ -87,26 +87,20 @@ class RankerSettings:
             sizes = len(log.histories), len(index.items), len(index.users)
             needed = int(np.dot(sizes, (_BYTES_AN_EVENT, _BYTES_AN_ITEM, _BYTES_A_USER)))
             require_memory(needed, "Fitting the ranker", "Use fewer events, or fit on a cluster.")
-        names, scorers, methods = self._names, [], []
+        names, methods = self._names, list[str]()
+
+        def fitted(place: int, data: SignalData) -> Scorer:
+            times = sampled_times(data.shards, data.now)
+            methods.append(
+                method := _method(cut if self.holdout == "auto" else self.holdout, data, times)
+            )
+            return self._fit_scorer(data, method, times)
+
         has_markets = len(index.domains) > 1 and index.shared != "users" and "markets" in names
+        sets = DomainSets(index, log, shards, self.seed, threads, has_markets)
         with serial_blas():
-            sets = DomainSets.of(index, log, shards, has_markets, self.seed, threads)
-            for fields in sets.each():
-                own, common = (
-                    fields["shards"],
-                    {"now": log.now, "seed": self.seed, "threads": threads},
-                )
-                item_events = own.total(attrgetter("item_events"))
-                stats, times = event_stats(own, log.now, fields["domains"])
-                stats = replace(stats, has_markets="offers" in fields)
-                data = SignalData(
-                    **fields, **common, stats=stats, event_count=int(item_events.sum())
-                )
-                method = _method(cut if self.holdout == "auto" else self.holdout, data, times)
-                scorer = self._fit_scorer(data, method, times, item_events > 0)
-                scorers.append(sets.finished(scorer, own, added) if len(names) > 1 else scorer)
-                methods.append(method if len(names) > 1 else "none")
-        return sets.ranking(scorers, methods[0], int(sets.item_events.sum()), added)
+            ranking = sets.ranking(fitted, len(names) > 1, added)
+        return replace(ranking, holdout=methods[0]) if len(names) > 1 else ranking
 
     def update(self, ranking: Ranking, index: Index, log: EventLog, threads: int) -> Ranking:
         """The same blend over signals that know all of ``log``, until that blend is stale."""
@@ -123,27 +117,28 @@ class RankerSettings:
             with suppress(MemoryLimitError):
                 return self.fit(index, log, ranking.holdout, threads, added=added)
 
-        has_markets, scorer_of = ranking.scorer_of is not None, ranking.scorer_by_domain(index)
-        common, scorers = {"now": log.now, "seed": self.seed, "threads": threads}, []
+        def updated(place: int, data: SignalData) -> Scorer:
+            old = ranking.scorers[place].signals.fitted
+            data = replace(data, previous=old, is_required=True, is_update=True)
+            return replace(ranking.scorers[place], signals=_fit_signals(data, list(old)))
+
+        sets = DomainSets(
+            index, log, shards, self.seed, threads, ranking.scorer_of is not None, ranking
+        )
         with serial_blas():
-            sets = DomainSets.of(index, log, shards, has_markets, self.seed, threads, scorer_of)
-            for scorer, fields in zip(ranking.scorers, sets.each(), strict=True):
-                old = scorer.signals
-                data = SignalData(**fields, **common, stats=old.stats, event_count=count)
-                data = replace(data, previous=old.fitted, is_required=True, is_update=True)
-                scorer = replace(scorer, signals=_fit_signals(data, list(old.fitted)))
-                is_blended = ranking.holdout != "none"
-                scorers.append(sets.finished(scorer, data.shards, added) if is_blended else scorer)
-        if not all(scorer.has_all_features for scorer in scorers):  # a signal's code has changed
+            new = sets.ranking(updated, ranking.holdout != "none", added)
+        if not all(
+            scorer.has_all_features for scorer in new.scorers
+        ):  # a signal's code has changed
             return self.fit(index, log, ranking.holdout, threads, added=added)
-        return sets.ranking(scorers, ranking.holdout, ranking.event_count, added)
+        return replace(new, holdout=ranking.holdout, event_count=ranking.event_count)
 
     @property
     def _names(self) -> list[str]:
         return list(dict.fromkeys(SIGNALS if self.signals is None else self.signals))
 
-    def _fit_scorer(self, data: SignalData, method: Method, times: Doubles, sold: Mask) -> Scorer:
-        names = self._names
+    def _fit_scorer(self, data: SignalData, method: Method, times: Doubles) -> Scorer:
+        names, sold = self._names, data.shards.total(attrgetter("item_events")) > 0
         follows_trends = method == "time" and data.stats.has_dates and names != ["popularity"]
         data = replace(data, stats=replace(data.stats, follows_trends=follows_trends))
         if len(names) == 1:
@@ -152,7 +147,7 @@ class RankerSettings:
         # The blend learns about new items that do sell. on_sale.py has the probability of that.
         described = np.zeros_like(sold)
         if data.catalogue is not None and "content" in names:
-            described = data.catalogue.described & data.members & sold
+            described = data.catalogue.described & data.members & sold & ~data.vouched
         holdout = Holdout.of(data, method, times, described, 0)
         first, validation = _fold(data, names, holdout, described)
         data, names = replace(data, is_required=True), list(first.fitted)
@@ -184,7 +179,7 @@ def _fold(
     kept = replace(data, shards=split.map(itemgetter(0)), now=holdout.now)
     signals = _fit_signals(kept, names)
     # An item that only held-out events name would give them away by being there at all.
-    known = (kept.item_users > 0) | described
+    known = (kept.item_users > 0) | described | data.vouched
     all_cases = split.total(itemgetter(1))
     allowed = {x.scope: known & (data.domains == x.scope) for x in all_cases}
     allowed |= {ALL_ITEMS: known, NEW_ITEMS: holdout.new_items}

@@ -15,8 +15,9 @@ from xdcf.data.clock import DAY, UNDATED
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.reading.column_names import plain
 from xdcf.data.roles import DISLIKE, INTEREST, RETURN
-from xdcf.ranking.scorer import Scorer, Signals
-from xdcf.ranking.shards import Shard, Shards, backed_by_users, first_times
+from xdcf.ranking.scorer import Scorer
+from xdcf.ranking.shards import Shard, backed_by_users, first_times
+from xdcf.ranking.signals import SignalData
 
 # Names of a catalogue's launch date, the likeliest first.
 _LAUNCH_NAMES: Final = (
@@ -35,10 +36,10 @@ _LEAST_PROBABILITY: Final = 1e-6
 
 
 def on_sale_of(
-    scorer: Scorer, shards: Shards[Shard], domains: Domains, log: EventLog, added: Doubles | None
+    scorer: Scorer, data: SignalData, domains: Domains, log: EventLog, added: Doubles | None
 ) -> Floats | None:
     """``domains`` has each item's, as the catalogue gave it. ``added`` is ``Ranking``'s."""
-    of_users, of_guests, objections = shards.total(_sales_and_objections)
+    of_users, of_guests, objections = data.shards.total(_sales_and_objections)
     sales, backed = of_users + of_guests, backed_by_users(of_users, of_guests)
     if not scorer.blend.knows_rare_items:
         # The blend would only guess at one user's item, and a robot could fill every list.
@@ -47,24 +48,29 @@ def on_sale_of(
         return None
     unsold: Any = _LEAST_PROBABILITY
     if log.items is not None:
-        rates = _start_rates(scorer.signals, shards, sales, log, added)
+        rates = _start_rates(data, sales, log, added)
         # A whole domain with no events is about to open.
         rates[(np.bincount(domains, sales) == 0)[domains]] = 1
         unsold = np.where(log.items.described, rates, unsold)
     # What is mostly returned or disliked has few sales left, but is no newcomer.
-    on_sale = np.where(sales > 0, 1, unsold) * np.minimum((sales + 1) / (objections + 1), 1) ** 2
+    on_sale = (
+        np.where((sales > 0) | data.vouched, 1, unsold)
+        * np.minimum((sales + 1) / (objections + 1), 1) ** 2
+    )
     return np.array([on_sale, on_sale * backed**3], np.float32)
 
 
-def _start_rates(
-    signals: Signals, shards: Shards[Shard], sales: Offsets, log: EventLog, added: Doubles | None
-) -> Doubles:
+def _start_rates(data: SignalData, sales: Offsets, log: EventLog, added: Doubles | None) -> Doubles:
     """For each item: of the unsold products of its age, the share that began to sell of late."""
-    clock, now, stats, items = log.clock, log.now, signals.stats, log.items
+    clock, now, stats, items = log.clock, log.now, data.stats, log.items
     assert items is not None
     launch = np.full(len(sales), UNDATED) if added is None else added
     if clock is not None and stats.has_dates:
-        horizon, first, listed = _HORIZON * stats.span, first_times(shards), _launch_dates(items)
+        horizon, first, listed = (
+            _HORIZON * stats.span,
+            first_times(data.shards),
+            _launch_dates(items),
+        )
         started = (first >= now - horizon) & (first < np.inf) & (sales > 0)
         launch = np.where(np.isnan(listed), launch, clock.read(listed))
     else:  # had the events come in any order, so many would have had their only sale just now
@@ -72,7 +78,9 @@ def _start_rates(
     ages = np.where(launch > UNDATED, (now - launch) / horizon, np.inf)
     groups, earlier = np.digitize(ages, _AGES), np.digitize(ages - 1, _AGES)
     starts, waiting = (
-        np.bincount(earlier, x * items.described * signals.members, len(_PRIOR_RATES))
+        np.bincount(
+            earlier, x * items.described * data.members * ~data.vouched, len(_PRIOR_RATES)
+        )
         for x in (started, started + (sales == 0))
     )
     return ((starts + _PRIOR_PRODUCTS * _PRIOR_RATES) / (waiting + _PRIOR_PRODUCTS))[groups]

@@ -20,6 +20,9 @@ from xdcf.ranking.signals.pruning import Pruning
 _MOST_TESTED: Final = 6
 _LEAST_EVENTS: Final = 500
 _LEAST_ITEMS: Final = 20
+# Markets with this share of the largest's events, and so few in all, would have no say in its blend.
+_THIN_SHARE: Final = 0.2
+_THIN_EVENTS: Final = 20_000
 _USERS_SAMPLED: Final = 3000  # of each domain, in each shard
 _NEIGHBOURS: Final = 30
 _BUDGET: Final = 5000  # additions to find one user's neighbours
@@ -40,14 +43,18 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
     items = shards.total(Shard.listings, count, add=Sparse.union).counts()
     by_size, sets = np.argsort(-events, kind="stable")[:_MOST_TESTED], np.zeros(count, np.int16)
     tested = by_size[(events[by_size] >= _LEAST_EVENTS) & (items[by_size] >= _LEAST_ITEMS)]
-    if len(tested) < 2:
-        return sets
-    scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
-    related = (scores / np.sqrt(len(shards)) > _RELATED) | ((shared > 0) & (shared < _LEAST_SHARED))
-    sets[tested] = np.arange(len(tested))
-    for first, second in tested[np.argwhere(related)]:
-        lower, higher = sorted(sets[[first, second]])
-        sets[sets == higher] = lower
+    if len(tested) > 1:
+        scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
+        is_untested = (shared > 0) & (shared < _LEAST_SHARED) & (not by_items)
+        sets[tested] = np.arange(len(tested))
+        for first, second in tested[
+            np.argwhere((scores / np.sqrt(len(shards)) > _RELATED) | is_untested)
+        ]:
+            lower, higher = sorted(sets[[first, second]])
+            sets[sets == higher] = lower
+    is_thin = (sets == 0) & (events > 0) & (events < _THIN_SHARE * events.max())
+    if by_items and _LEAST_EVENTS <= events[is_thin].sum() < _THIN_EVENTS:
+        sets[is_thin] = _MOST_TESTED
     return np.unique(sets, return_inverse=True)[1].astype(np.int16)
 
 
