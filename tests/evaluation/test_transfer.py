@@ -193,6 +193,21 @@ def test_the_control_of_shops_moves_only_the_titles_of_the_source():
     assert re.search(r"None of small's \d+ items have a match. Give item_features=", bare.summary)
 
 
+@pytest.mark.parametrize("related", [True, False])
+def test_a_shop_that_shares_no_id_helps_only_if_its_customers_choose_alike(related):
+    rows, catalogue = two_shops(related=related)
+    shops, model = (
+        xdcf.read_events(rows, shared="none"),
+        xdcf.Ranker(signals=["neighbours", "markets"]),
+    )
+    found = report(shops, model, target="small", item_features=catalogue, folds=3)
+    row = found.table.set_index("group").loc["1-5"]
+    assert (found.verdict == "helps") == related
+    # The rest of a user's genre, at the top of their list, would score about 0.7.
+    assert (row.together > 0.6, row.alone < 0.55, row.control < 0.55) == (related, True, True)
+    assert not related or 'large, with shared="none" and item_features=.' in found.summary
+
+
 def test_of_many_markets_only_the_largest_are_tested_singly():
     markets = [orders(20 + size, 4, domains=[f"m{size}"]) for size in range(9)]
     found = report(

@@ -196,8 +196,9 @@ class TransferReport(Displayable):
         needed, tested = answer.more_data * self.folds / MOST_FOLDS, f"{answer.users:,} were tested"
         if not np.isfinite(needed):
             return f"Ask again with some hundreds of users ({tested})."
-        if needed <= 1 and self.folds < MOST_FOLDS:
-            return Message("Ask again with ", Option("folds", MOST_FOLDS), ", which may be enough.")
+        if self.folds < MOST_FOLDS:  # few folds also overstate the need for users
+            hope = "may be enough." if needed <= 1 else "tests more users."
+            return Message("Ask again with ", Option("folds", MOST_FOLDS), f", which {hope}")
         step = 10 ** math.floor(math.log10(max(needed, 2)))  # round up to one significant figure
         times = math.ceil(max(needed, 2) / step) * step
         return f"Ask again with about {times:,} times as many users ({tested})."

@@ -57,8 +57,8 @@ def method(overlap: pd.DataFrame, target: str, model: str, folds: int, moment: s
         f"({model}) was trained with and without the other data, and tested on {test}. As a "
         "control, it was also trained with that data's users, items or descriptions shuffled, "
         f"which breaks its link to {target}. All this was done {folds} times, hiding different "
-        f"rows. The table shows the users and items that each source shares with {target}; between "
-        "shops, items are matched by their descriptions. Only the largest are also tested singly.",
+        f"rows. The table shows what each source of other data has in common with {target}. Of "
+        "many sources, only the largest are tested singly.",
         table=overlap,
     )
 
@@ -91,14 +91,14 @@ def gains(table: pd.DataFrame, target: str, k: int, name_of: Callable[[str], str
 
 
 def statistics(table: pd.DataFrame) -> Section:
-    figures = ["users", "share", "alone", "together", "control", "gain"]
+    figures = ["users", "alone", "together", "control", "gain"]
     shown = table[["source", "group", "metric", "effect", *figures]]
     return Section(
         "Statistics",
         "The same in figures: each measure fitted alone, together and with the control, and the "
-        "gain. A group's share is its part of your users' real choices. p is how often chance "
-        "would give such a result if the true change were trivial or, for a gain, no more than the "
-        "control's; under 0.05 counts as clear. The ranges and p allow for the number of rows.",
+        "gain. p is how often chance would give such a result if the true change were trivial or, "
+        "for a gain, no more than the control's; under 0.05 counts as clear. The ranges and p are "
+        "corrected for the number of rows.",
         table=shown.assign(percent_gain=format_intervals(table, "percent", "+.1f"), p=table["p"]),
     )
 
