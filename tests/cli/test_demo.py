@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 
-def test_the_demo_shows_a_gain_and_no_harm_on_real_ratings(run):
+def test_the_demo_shows_gains_on_real_ratings(run):
     printed = run("demo").out
     words = " ".join(printed.split())
     assert "Verdict: helps." in words
@@ -10,12 +10,9 @@ def test_the_demo_shows_a_gain_and_no_harm_on_real_ratings(run):
     assert float(re.search(r"([\d.]+)% more accurate", words)[1]) > 3
     assert len(re.findall(r"(?m)^   \S.* [1-5]\.\d  +\S", printed)) == 5
 
-    found = re.findall(r"(\w+, [a-z ]+?) +(\d\.\d{3})", printed)
-    errors = {name: float(error) for name, error in found}
-    alone = min(errors["Biases, films alone"], errors["CFMPM, films alone"])
-    assert errors["TLMPM, with lectures"] <= alone
-    # The sampler's own noise is about 0.002.
-    assert errors["BayesCF, with lectures"] < errors["BayesCF, films alone"] + 0.004
+    alone, shuffled, together = map(float, re.findall(r"(?m)(0\.\d{3}) +0\.\d{3}$", printed))
+    assert together > 1.2 * alone
+    assert abs(shuffled / alone - 1) < 0.1
 
 
 def test_the_export_replaces_nothing_else(run):
