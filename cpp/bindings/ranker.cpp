@@ -84,6 +84,7 @@ Embeddings embeddings_of(const std::string& name, const py::object& part, Offset
   Embeddings embeddings{name, padded(matrix_field<float>(part, "items", items)), {}, place, {}};
   if (!part.attr("solver").is_none()) embeddings.solver = als_of(part);
   if (!part.attr("cells").is_none()) embeddings.cells = span_field<Code>(part, "cells", items);
+  embeddings.blocks = part.attr("blocks").cast<int>();
   require_within(embeddings.cells, -1, items);
   if (part.attr("space").is_none()) return embeddings;
   const auto found = std::find_if(earlier.begin(), earlier.end(), [&](const Embeddings& each) {

@@ -97,6 +97,7 @@ bool Workspace::are_related(Code source, Code slot) const {
   if (!has_best_seller && leads(source, item) && leads(item, source)) return true;
   for (std::size_t at = 0; at < signals_.embeddings.size(); ++at) {
     const Embeddings& each = signals_.embeddings[at];
+    if (each.blocks > 1) continue;  // each has its own dimension of popularity
     const float *left = signals_.embeddings[each.space].items[source], *right = each.items[item];
     const int rank = each.items.cols;
     // A solver's strongest dimension is popularity.

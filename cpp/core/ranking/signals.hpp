@@ -38,6 +38,7 @@ struct Embeddings {
   // The place of the embeddings whose user vector these use: their own, or an earlier one's.
   int space;
   Span<const Code> cells;  // by item, its cell of the inverted index or -1; may be empty
+  int blocks = 0;          // so many domains take turns at the dimensions
 };
 
 struct SparseEmbeddings {

@@ -62,6 +62,7 @@ class Embeddings:
     # where an item has no events.
     space: str | None = None
     cells: Codes | None = None  # of the inverted index, which the fit adds
+    blocks: Annotated[int, (0, 8)] = 0  # so many domains take turns at the dimensions, if any do
 
     @classmethod
     def of(cls, vectors: Any) -> Self:

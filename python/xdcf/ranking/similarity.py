@@ -88,7 +88,7 @@ class Similarity:
         stand_in_share = (_HALFWAY_USERS / (_HALFWAY_USERS + signals.item_users))[:, None]
         spaces: dict[str, Array] = {}
         for name, each in signals.embeddings.items():
-            if each.space is None:
+            if each.space is None and not each.blocks:
                 spaces[name] = each.items
             elif each.space in spaces:
                 spaces[each.space] = spaces[each.space] + stand_in_share * each.items

@@ -21,6 +21,11 @@ _EVENTS_SAMPLED: Final = 1_000_000
 # With a smaller share of repeats than this, buying again is taken for an accident.
 LEAST_REPEATS: Final = 0.005
 _LEAST_RETURNING: Final = 0.05  # of the users
+LEAST_EVENTS: Final = 500  # for a domain to stand alone
+_DOMINANT_SHARE: Final = (
+    0.8  # with this share of the events, the joint signals are as good as its own
+)
+_FEW_DOMAINS: Final = 4  # own signals for more would slow the fit too much
 _VISIT_GAP: Final = 1800  # seconds, as in web analytics; less where all events span a few days
 
 
@@ -40,6 +45,7 @@ class EventStats:
     has_orders: bool = False  # some events name theirs
     has_carts: bool = False  # items are bought in one order, or close in time
     has_markets: bool = False
+    own_domains: tuple[int, ...] = ()  # those that also get the signals which they would have alone
     users_return: bool = True  # or else each has one visit, as when users are sessions
 
     @property
@@ -67,12 +73,18 @@ def event_stats(shards: Shards[Shard], now: float, domains: Domains) -> EventSta
     all_start_together = len(starts) >= 10 and (starts == starts.min()).mean() > 0.9
     are_positions = all_start_together and now < LEAST_DATE
     conversion_rates = (totals.converted + 1) / (totals.unwanted + 4)
+    by_domain = np.bincount(domains, totals.item_events)
+    large = np.flatnonzero(by_domain >= LEAST_EVENTS)
+    own = large[
+        (by_domain[large] < _DOMINANT_SHARE * by_domain.sum()) & (len(large) <= _FEW_DOMAINS)
+    ]
     stats = EventStats(
         np.sqrt(conversion_rates).clip(0.3, 1).astype(np.float32),
         has_order,
         has_dates=bool(has_order and times[-1] > times[0] and not are_positions),
         has_stars=totals.ratings > 0,
         has_domains=len(np.unique(domains[totals.item_events > 0])) > 1,
+        own_domains=tuple(own.tolist()),
         has_evidence_kinds=bool(totals.unwanted.any()),
         repeats=totals.repeats > LEAST_REPEATS * totals.pairs,
         span=float(max(now - times[len(times) // 100], 1e-3)) if has_order else 1.0,

@@ -9,13 +9,14 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Floats, Levels, owners, padded, zero_padded
+from xdcf.arrays import Floats, Levels, Mask, owners, padded, zero_padded
 from xdcf.ranking.parts import Embeddings, Signal, Solver
 from xdcf.ranking.shards import Shard, add_each
 from xdcf.ranking.signals.inputs import SignalData
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _RANKS: Final = (32, 64, 128)
+_OWN_RANKS: Final = (64, 32)  # the most for a domain by itself: among two, and among more
 _MANY_EVENTS: Final = 300_000  # fewer gain nothing from the highest rank
 # Each user and item costs the square of the rank. Their sum is bounded, by event and in all.
 _WORK: Final = (4500, 4.5e8)
@@ -26,6 +27,7 @@ _RIDGE_SHARE: Final = 1.0  # of the strength that chance alone would give a fact
 _RIDGE_POWER: Final = 0.55  # of the confidence
 _ROUNDS: Final = 5
 _LATER_ROUNDS: Final = 2  # from an earlier fit's factors
+_OWN_ROUNDS: Final = 2  # from the joint factors
 _ITEM_STEPS: Final = 2  # of conjugate gradients in each round
 
 # A domain with this share of the events has a group of its own. So there are at most four groups.
@@ -52,9 +54,39 @@ def fit(data: SignalData) -> Signal:
         rounds = 1 if data.is_update else _LATER_ROUNDS
     else:
         als, rounds = _start(data), _ROUNDS
+    als = _improved(data, als, rounds)
+    own = {"own_factors": _of_each_domain(data, als.items)} if data.stats.own_domains else {}
+    return Signal(embeddings={"factors": als, **own})
+
+
+def _of_each_domain(data: SignalData, joint: Floats) -> Embeddings:
+    """The factors that each domain would have alone, in dimensions of its own, which take turns."""
+    count, confidence = len(data.stats.own_domains), 0.0
+    rank = min(joint.shape[1], _OWN_RANKS[count > 2])
+    items, grams = (np.zeros((x, count * rank), "f4") for x in (len(joint), count * rank))
+    for place, domain in enumerate(data.stats.own_domains):
+        inside, turn = data.domains == domain, slice(place, None, count)
+        shards = data.shards.map(_within, inside)
+        own = replace(data, shards=shards, domains=0 * data.domains[inside])
+        als = _improved(own, _start(own, joint[inside, :rank]), _OWN_ROUNDS)
+        items[inside, turn], grams[turn, turn] = als.items, _solver(als).grams[1].reshape(rank, -1)
+        confidence += _solver(als).confidence / count
+    groups, grams = np.zeros(len(items), np.uint8), np.array([grams.ravel()] * 2)
+    return Embeddings(items, Solver(groups, grams, confidence, 0), blocks=count)
+
+
+def _within(shard: Shard, items: Mask) -> Shard:
+    """Only these items and their users, both numbered afresh."""
+    events = shard.histories.take(shard.counted & items[shard.histories.item])
+    codes = np.cumsum(items, dtype=np.int32) - 1
+    events = replace(events, starts=np.unique(events.starts), item=codes[events.item])
+    return Shard(events, int(items.sum()), shard.threads)
+
+
+def _improved(data: SignalData, als: Embeddings, rounds: int) -> Embeddings:
     for _ in range(rounds):
         als = _rotated(_improved_items(data, als), _solver(als), data.threads)
-    return Signal(embeddings={"factors": als})
+    return als
 
 
 def _solver(als: Embeddings) -> Solver:
@@ -69,7 +101,8 @@ def _extended(als: Embeddings, item_count: int) -> Embeddings:
     return Embeddings(items, replace(_solver(als), groups=groups))
 
 
-def _start(data: SignalData) -> Embeddings:
+def _start(data: SignalData, factors: Floats | None = None) -> Embeddings:
+    """From these ``factors``, or else from noise."""
     users, user_count = data.item_users, max(data.shards.total(_active_users), 1)
     pairs, items = max(float(users.sum()), 1), max(int(np.count_nonzero(users)), 1)
     history = max(pairs / user_count, 1)
@@ -83,9 +116,10 @@ def _start(data: SignalData) -> Embeddings:
     is_large = np.bincount(data.domains, users) >= _GROUP_SHARE * pairs
     large_domain = np.where(is_large[data.domains], data.domains, -1)  # the others share a group
     groups = np.unique(large_domain, return_inverse=True)[1].astype(np.uint8)
-    noise = np.random.default_rng([data.seed, 3]).random((len(users), rank), np.float32) - 0.5
-    noise *= np.sqrt(12 * ridge * users / pairs, dtype=np.float32)[:, None]
-    return _rotated(noise, Solver(groups, noise[:0], confidence, ridge), data.threads)
+    if factors is None:
+        factors = np.random.default_rng([data.seed, 3]).random((len(users), rank), np.float32) - 0.5
+        factors *= np.sqrt(12 * ridge * users / pairs, dtype=np.float32)[:, None]
+    return _rotated(factors, Solver(groups, factors[:0], confidence, ridge), data.threads)
 
 
 def _rotated(items: Floats, solver: Solver, threads: int) -> Embeddings:

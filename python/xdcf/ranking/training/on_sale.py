@@ -78,9 +78,7 @@ def _start_rates(data: SignalData, sales: Offsets, log: EventLog, added: Doubles
     ages = np.where(launch > UNDATED, (now - launch) / horizon, np.inf)
     groups, earlier = np.digitize(ages, _AGES), np.digitize(ages - 1, _AGES)
     starts, waiting = (
-        np.bincount(
-            earlier, x * items.described * data.members * ~data.vouched, len(_PRIOR_RATES)
-        )
+        np.bincount(earlier, x * items.described * data.members * ~data.vouched, len(_PRIOR_RATES))
         for x in (started, started + (sales == 0))
     )
     return ((starts + _PRIOR_PRODUCTS * _PRIOR_RATES) / (waiting + _PRIOR_PRODUCTS))[groups]

@@ -15,10 +15,10 @@ from xdcf.data.roles import INTEREST
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard, Shards, add_each
 from xdcf.ranking.signals.pruning import Pruning
+from xdcf.ranking.stats import LEAST_EVENTS
 
 # The largest few domains are tested, if they could stand alone. The others go with the largest.
 _MOST_TESTED: Final = 6
-_LEAST_EVENTS: Final = 500
 _LEAST_ITEMS: Final = 20
 # Markets with this share of the largest's events, and so few in all, would have no say in its blend.
 _THIN_SHARE: Final = 0.2
@@ -42,7 +42,7 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
     events = shards.total(_domain_events, count)
     items = shards.total(Shard.listings, count, add=Sparse.union).counts()
     by_size, sets = np.argsort(-events, kind="stable")[:_MOST_TESTED], np.zeros(count, np.int16)
-    tested = by_size[(events[by_size] >= _LEAST_EVENTS) & (items[by_size] >= _LEAST_ITEMS)]
+    tested = by_size[(events[by_size] >= LEAST_EVENTS) & (items[by_size] >= _LEAST_ITEMS)]
     if len(tested) > 1:
         scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
         is_untested = (shared > 0) & (shared < _LEAST_SHARED) & (not by_items)
@@ -53,7 +53,7 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
             lower, higher = sorted(sets[[first, second]])
             sets[sets == higher] = lower
     is_thin = (sets == 0) & (events > 0) & (events < _THIN_SHARE * events.max())
-    if by_items and _LEAST_EVENTS <= events[is_thin].sum() < _THIN_EVENTS:
+    if by_items and LEAST_EVENTS <= events[is_thin].sum() < _THIN_EVENTS:
         sets[is_thin] = _MOST_TESTED
     return np.unique(sets, return_inverse=True)[1].astype(np.int16)
 
