@@ -126,15 +126,10 @@ def comparison_of(arms: Arms, domains: Sequence[str] = (), seed: int = 0) -> Com
     table = table.merge(against_best[["model", "p_users"]], how="left", on="model")
     table["fit_seconds"] = table["model"].map(runs.groupby("model")["fit_seconds"].mean())
     figures = {"metric": str, "value": float, "low": float, "high": float, "users": int}
-    return Comparison(
-        table,
-        pd.concat(tests, ignore_index=True),
-        pd.DataFrame(by_domain, columns=["model", "domain", *figures]).astype(figures),
-        pd.DataFrame(by_activity, columns=["model", "group", *figures]).astype(figures),
-        runs,
-        *diagnostics_of(arms),
-        metrics,
-    )
+    of_domains = pd.DataFrame(by_domain, columns=["model", "domain", *figures]).astype(figures)
+    of_groups = pd.DataFrame(by_activity, columns=["model", "group", *figures]).astype(figures)
+    paired = pd.concat(tests, ignore_index=True)
+    return Comparison(table, paired, of_domains, of_groups, runs, *diagnostics_of(arms), metrics)
 
 
 def diagnostics_of(arms: Arms) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -43,10 +43,8 @@ def unseen_ratings(split: Split, rated: Mask) -> tuple[Mask, str]:
             "The model was fitted on all of these ratings, so its errors here are training errors, "
             "and flatter it. Test it on rows that were held out."
         )
-    return rated & ~seen, (
-        f"The model was fitted on {seen.sum():,} of the {rated.sum():,} test ratings, so it is "
-        "measured on the rest."
-    )
+    share = f"{seen.sum():,} of the {rated.sum():,} test ratings"
+    return rated & ~seen, f"The model was fitted on {share}, so it is measured on the rest."
 
 
 def unseen_relevant(
@@ -125,11 +123,9 @@ def _require_unseen(source: RatingModel[Any], test: Events) -> None:
     stars = test.index.to_stars(test.rating[ours], test.domain[ours])
     same = np.isclose(source.rated.stars[theirs], stars).sum()
     if same >= max(_SAME_DATA_SHARE * len(ours), min(_SAME_DATA_ROWS, len(test))):
-        raise DataError(
-            f"The source model was fitted on {same:,} of the test ratings. Pass its ratings as ",
-            Option("source"),
-            " instead, and the test rows will be kept out of them.",
-        )
+        cause = f"The source model was fitted on {same:,} of the test ratings."
+        then = " instead, and the test rows will be kept out of them."
+        raise DataError(cause, " Pass its ratings as ", Option("source"), then)
 
 
 def _by_name(pairs: Pairs, index: Index, known: Index) -> Pairs:

@@ -40,11 +40,9 @@ def probability_scores(
     cell, size = (probabilities * _BINS).astype(np.intp), len(levels) * _BINS
     np.minimum(cell, _BINS - 1, out=cell)
     cell += np.arange(len(levels)) * _BINS
-    sums = {
-        "rows": np.bincount(cell.ravel(), minlength=size),
-        "predicted": np.bincount(cell.ravel(), probabilities.ravel(), size),
-        "observed": np.bincount(cell[rows, given], minlength=size),
-    }
+    sums = {"rows": np.bincount(cell.ravel(), minlength=size)}
+    sums["predicted"] = np.bincount(cell.ravel(), probabilities.ravel(), size)
+    sums["observed"] = np.bincount(cell[rows, given], minlength=size)
     return log_losses, pd.DataFrame(sums, pd.Index(levels.repeat(_BINS), name="level"))
 
 

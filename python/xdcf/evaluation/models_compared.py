@@ -54,10 +54,8 @@ def named(models: Any) -> dict[str, Compared]:
         ]
     if not models:
         raise SettingError("There are no models to compare.")
-    names = [
-        name if names.count(name) == 1 else f"{name} #{names[: at + 1].count(name)}"
-        for at, name in enumerate(names)
-    ]
+    numbered = [f"{name} #{names[: at + 1].count(name)}" for at, name in enumerate(names)]
+    names = [name if names.count(name) == 1 else numbered[at] for at, name in enumerate(names)]
     return dict(zip(names, map(checked, models), strict=True))
 
 
@@ -83,10 +81,8 @@ def with_baselines(models: dict[str, Any], data: Events, placement: str | None) 
         raise DataError("Recent best sellers need times, and these rows have none that differ.")
     popular = xdcf_models.Popular(half_life=float(_RECENT * span) or None, **settings)
     name, signal = _COUNTING.get(placement or "", ("own history", "history"))
-    baselines = {
-        "recent best sellers" if span else "best sellers": popular,
-        name: xdcf_models.Ranker(signals=[signal], **settings),
-    }
+    counting = xdcf_models.Ranker(signals=[signal], **settings)
+    baselines = {"recent best sellers" if span else "best sellers": popular, name: counting}
     if placement == "audience":
         baselines = {"busiest customers": popular}
     return models | {name: model for name, model in baselines.items() if name not in models}

@@ -26,10 +26,9 @@ class OwnModel:
         self.model, self.name = model, type(model).__name__
         self.abilities = Abilities(predicts=self._has("predict"), recommends=self._has("recommend"))
         if not self._has("fit") or self.abilities == Abilities():
-            raise SettingError(
-                f"A {self.name} is not a model: it needs fit(ratings), and predict(pairs) or "
-                "recommend(users, k), which take and give DataFrames."
-            )
+            needs = "fit(ratings), and predict(pairs) or recommend(users, k)"
+            problem = f"A {self.name} is not a model: it needs {needs}"
+            raise SettingError(f"{problem}, which take and give DataFrames.")
 
     def get_params(self) -> dict[str, Any]:
         """Its settings: as scikit-learn's protocol gives them, or else its attributes."""
@@ -75,9 +74,8 @@ class OwnModel:
         try:
             predicted = np.asarray(answer, np.float64).reshape(len(pairs))
         except (TypeError, ValueError):
-            raise DataError(
-                f"{self.name}.predict must give one number for each of its {len(pairs):,} pairs."
-            ) from None
+            wanted = f"one number for each of its {len(pairs):,} pairs"
+            raise DataError(f"{self.name}.predict must give {wanted}.") from None
         if missing := np.count_nonzero(~np.isfinite(predicted)):
             raise DataError(
                 f"{self.name}.predict gave no number for {missing:,} pairs. Every test row is "
@@ -98,9 +96,8 @@ class OwnModel:
         users = pd.unique(index.users.values(query.users)).tolist()
         answer = _call(self.model.recommend, users, k=query.k, **options)
         if not (isinstance(answer, pd.DataFrame) and {"user", "item"} <= set(answer)):
-            raise DataError(
-                f"{self.name}.recommend must give a DataFrame of user and item, best first."
-            )
+            wanted = "a DataFrame of user and item, best first"
+            raise DataError(f"{self.name}.recommend must give {wanted}.")
         answer = answer.filter(["user", "item", "domain"]).drop_duplicates(ignore_index=True)
         if "domain" in options and "domain" not in answer:
             answer["domain"] = options["domain"]

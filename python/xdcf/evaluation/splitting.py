@@ -55,9 +55,8 @@ def usual_split(data: Events, placement: str | None, on_future: bool) -> str:
 def splits_by(way: Any, data: Events, scoring: Scoring, seed: int, folds: int = 5) -> list[Split]:
     """The splits that a ``Splitter`` makes, with test rows in the scored domain alone."""
     if isinstance(way, Split):
-        raise SettingError(
-            "For a split that is already made, pass its parts: train, and test=test."
-        )
+        advice = "pass its parts: train, and test=test."
+        raise SettingError(f"For a split that is already made, {advice}")
     if getattr(way, "__module__", "") == split.__name__:
         way = way.__name__
     if callable(way):

@@ -46,10 +46,8 @@ class Tuning:
         if not self.best_params:
             return f"{best}. The model has nothing to tune."
         start = self.table.set_index("trial")[self.metric][0]
-        settings = ", ".join(
-            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
-            for name, value in self.best_params.items()
-        )
+        shown = (f"{x:.4g}" if isinstance(x, float) else repr(x) for x in self.best_params.values())
+        settings = ", ".join(map("{}={}".format, self.best_params, shown))
         return f"{best}, against {start:.4f} at the start, with {settings}."
 
     def __repr__(self) -> str:
@@ -102,10 +100,9 @@ def tune(
     model, data = checked(model), read_ratings_or_events(ratings)
     if not (ranges := _ranges(model, space)):
         if isinstance(model, OwnModel) or any(x.search for x in model.constraints().values()):
-            raise SettingError(
-                f"{name_of(model)} has no setting left to search. ",
-                ByInterface("Name some with space=.", "Only those at their defaults are searched."),
-            )
+            advice = "Name some with space=.", "Only those at their defaults are searched."
+            problem = f"{name_of(model)} has no setting left to search. "
+            raise SettingError(problem, ByInterface(*advice))
         trials = 1  # the model tunes itself
     if metric is None:
         metric = "rmse" if holds_ratings(data, domain) and model.abilities.predicts else "ndcg"
@@ -206,7 +203,6 @@ def _score(model: Compared, validation: Harness, task: tuple[int, Any], threads:
         return math.nan  # a setting in range may still make a fit diverge
     (score,) = outcome.values().values()
     if number == 0 and math.isnan(score):
-        raise DataError(
-            "No validation row is a like or an event new to its user: no list to score."
-        )
+        cause = "No validation row is a like or an event new to its user"
+        raise DataError(f"{cause}: no list to score.")
     return score

@@ -29,12 +29,8 @@ def audiences(
     items, rows = np.unique(query.users, return_inverse=True)
     allowed, k = np.zeros(len(index.items), bool), min(query.k, len(activity))
     allowed[items[items >= 0]] = True
-    everyone = Query(
-        np.arange(len(activity), dtype=np.int32),
-        max(len(items), 1),
-        allowed=allowed,
-        placement="home",
-    )
+    codes = np.arange(len(activity), dtype=np.int32)
+    everyone = Query(codes, max(len(items), 1), allowed=allowed, placement="home")
     users, scores = np.zeros((len(items), 0), np.int32), np.zeros((len(items), 0), np.float32)
     totals = np.full((len(items), 1), 1e-38)
     for some in everyone.chunks(max(1 << 18, k * len(items))):
@@ -45,10 +41,8 @@ def audiences(
         totals += cells.clip(0).sum(axis=1, keepdims=True, dtype=float)
         users = np.hstack([users, np.broadcast_to(some.users, cells.shape)])
         best, scores = _core.top_k(np.hstack([scores, cells]), k, threads)
-        users, scores[best < 0] = (
-            np.where(best < 0, -1, np.take_along_axis(users, best, 1)),
-            -np.inf,
-        )
+        users = np.where(best < 0, -1, np.take_along_axis(users, best, 1))
+        scores[best < 0] = -np.inf
     found = Lists(users[rows], (scores / totals)[rows])
     found.domains = lookup(index.users.home, found.items)
     return found

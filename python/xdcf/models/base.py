@@ -280,9 +280,8 @@ def learned_from(source: Any, fresh: Model[L], taker: str) -> L:
     if not isinstance(source, Model):
         return fresh.fit(source)._fitted.learned
     if source.learned_type is not fresh.learned_type:
-        raise SettingError(
-            f"{taker}'s source must be ratings or a fitted {type(fresh).__name__}, not {source!r}."
-        )
+        wanted = f"ratings or a fitted {type(fresh).__name__}"
+        raise SettingError(f"{taker}'s source must be {wanted}, not {source!r}.")
     try:
         return source._fitted.learned
     except NotFittedError:

@@ -35,10 +35,8 @@ def fold_in(
     """``fitted`` must have all its parts built."""
     log, before = fitted.log.get(), fitted.index
     if log.items_only:
-        raise UnsupportedError(
-            "This model holds the items' side alone, and an update needs the earlier events too. "
-            "Fit it again."
-        )
+        cause = "This model holds the items' side alone, and an update needs the earlier events too"
+        raise UnsupportedError(f"{cause}. Fit it again.")
     batch = table = _NO_EVENTS if source is None else read_new(fitted, source)
     pairs = before.encode(batch)
     events = log.encoded(batch, pairs, before, takes_ratings(fitted)[pairs.domain], "fold_in")

@@ -43,19 +43,16 @@ def load(path: str | os.PathLike[str], kind: type[Model[Any]] = Model) -> Model[
     except (ImportError, MemoryError, ModelFileError):
         raise
     except Exception as error:
-        cause = str(error) if isinstance(error, MisfitError) else repr(error)
-        raise ModelFileError(
-            f"{path} is damaged: its parts do not fit ({cause[:300]}). Use another copy."
-        ) from error
+        cause = (str(error) if isinstance(error, MisfitError) else repr(error))[:300]
+        problem = f"{path} is damaged: its parts do not fit ({cause})."
+        raise ModelFileError(f"{problem} Use another copy.") from error
 
 
 def _class_of(name: str, wanted: type[Model[Any]], path: Path) -> type[Model[Any]]:
     found = wanted if wanted.__name__ == name else model_class(name)
     if found is None:
-        raise ModelFileError(
-            f"{path} holds a {name!r}, which this xdcf lacks. If that is a class of your own, "
-            "import it first. Otherwise upgrade xdcf."
-        )
+        advice = "If that is a class of your own, import it first. Otherwise upgrade xdcf."
+        raise ModelFileError(f"{path} holds a {name!r}, which this xdcf lacks. {advice}")
     if not issubclass(found, wanted):
         raise ModelFileError(f"{path} holds a {name}, not a {wanted.__name__}.")
     return found

@@ -40,10 +40,9 @@ class RatingModel(Recommender[P]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         learned = cls.learned_type if issubclass(cls.learned_type, Predictor) else Predictor
-        cls.abilities |= Abilities(
-            folds_ratings=issubclass(learned, Folding),
-            own_distribution=learned.distribution is not Predictor.distribution,
-        )
+        has_own = learned.distribution is not Predictor.distribution
+        folds = issubclass(learned, Folding)
+        cls.abilities |= Abilities(folds_ratings=folds, own_distribution=has_own)
 
     @property
     def levels(self) -> Doubles:
@@ -158,12 +157,9 @@ class RatingModel(Recommender[P]):
             report_unknown(unknown, asked)
             return self, codes, table.labels
         if not self.abilities.folds_ratings:
-            raise UnsupportedError(
-                f"{type(self).__name__} has no ",
-                Option("history"),
-                " for predictions: it cannot take new ratings without a refit. "
-                "BayesCF, CFMPM and TLMPM can.",
-            )
+            lack = f"{type(self).__name__} has no ", Option("history"), " for predictions: "
+            cause = "it cannot take new ratings without a refit. BayesCF, CFMPM and TLMPM can."
+            raise UnsupportedError(*lack, cause)
         ratings = read_table(history, "ratings", index)
         past = History.of(self._fitted, ratings, None, NO_DOMAIN, self._threads)
         domain = codes.domain

@@ -142,9 +142,8 @@ class Recommender(Model[L]):
                 the ``items`` of ``rerank``.
         """
         if options.get("like") is not None and not self.abilities.predicts:
-            raise UnsupportedError(
-                f"{self!r} predicts no ratings, so it has no ", Option("like"), "."
-            )
+            cause = f"{self!r} predicts no ratings"
+            raise UnsupportedError(cause, ", so it has no ", Option("like"), ".")
         options |= {"domain": domain, "history": history, "ratings": self.abilities.predicts}
         return queries.of_users(self._fitted, users, k, self._threads, **options)
 

@@ -39,9 +39,8 @@ def save_fitted(fitted: Fitted[Any], path: Path, force: bool, threads: int) -> N
     require_writable(path, "model", force=force)  # before the parts, which take long
     kind = type(fitted.settings)
     if kind.__name__ in _LISTED and model_class(kind.__name__) is not kind:
-        raise ModelFileError(
-            f"Cannot write {path}: it would open as xdcf's {kind.__name__}. Rename your class."
-        )
+        cause = f"it would open as xdcf's {kind.__name__}"
+        raise ModelFileError(f"Cannot write {path}: {cause}. Rename your class.")
     arrays: dict[str, Array] = {}
     description = {
         "model": kind.__name__,

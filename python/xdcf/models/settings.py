@@ -27,9 +27,8 @@ class Settings:
         """Change these ``settings`` for the next ``fit``, and return the model."""
         known = self.get_params()
         for name in settings.keys() - known.keys():
-            raise SettingError(
-                f"{type(self).__name__} has no setting {name!r}. It has: {', '.join(known)}."
-            )
+            problem = f"{type(self).__name__} has no setting {name!r}."
+            raise SettingError(f"{problem} It has: {', '.join(known)}.")
         vars(self).update(settings)
         return self
 

@@ -98,9 +98,8 @@ class Training:
         index, rating, review = events.index, events.rating, events.review
         assert rating is not None
         rated = None if isinstance(events, Ratings) else ~np.isnan(rating) & (events.user >= 0)
-        starts, order = _sorted(
-            events.pairs, rated, events.timestamp, len(index.users), index, threads
-        )
+        pairs, times = events.pairs, events.timestamp
+        starts, order = _sorted(pairs, rated, times, len(index.users), index, threads)
         item, domain = np.empty(len(order), np.int32), np.empty(len(order), np.int16)
         stars = np.empty(len(order), np.float32)
         # In blocks, since the temporary arrays would outweigh the result.
@@ -109,11 +108,8 @@ class Training:
             places = order[block].astype(np.intp)
             item[block], domain[block] = events.item[places], events.domain[places]
             stars[block] = index.to_stars(rating[places], domain[block])
-        return cls(
-            index,
-            RatingRows(starts, item, domain, stars),
-            review.take(order) if reviews and review is not None else None,
-        )
+        review = review.take(order) if reviews and review is not None else None
+        return cls(index, RatingRows(starts, item, domain, stars), review)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -153,11 +149,8 @@ class Training:
 
     def take(self, keep: Mask) -> Self:
         """Some of the rows, under the same codes."""
-        return replace(
-            self,
-            rows=self.rows.take(keep),
-            review=None if self.review is None else self.review.filter(pa.array(keep)),
-        )
+        review = None if self.review is None else self.review.filter(pa.array(keep))
+        return replace(self, rows=self.rows.take(keep), review=review)
 
     def with_products(self, threads: int) -> Self:
         """With the catalogue's matches, if they are many and the ratings do not belie them."""
@@ -192,25 +185,20 @@ class Training:
 
 
 def _sorted(
-    pairs: Pairs,
-    rated: Mask | None,
-    timestamp: Doubles | None,
-    user_count: int,
-    index: Index,
-    threads: int,
+    pairs: Pairs, rated: Mask | None, times: Doubles | None, users: int, index: Index, threads: int
 ) -> tuple[Offsets, Array]:
-    """Each user's start, and the rows by user, item and domain.
+    """The start of each of so many ``users``, and the rows by user, item and domain.
 
     Of the ``rated`` rows, only each pair's latest is kept. None keeps all rows.
     """
     if rated is None and index.shared != "both":
-        return _core.sort_pairs(pairs.user, pairs.item, user_count, threads)
+        return _core.sort_pairs(pairs.user, pairs.item, users, threads)
     rows = np.arange(len(pairs.user)) if rated is None else np.flatnonzero(rated)
     if rated is not None and (repeats := find_repeats(pairs.take(rows))).count:
-        rows = rows[repeats.kept(len(rows), None if timestamp is None else timestamp[rows])]
+        rows = rows[repeats.kept(len(rows), None if times is None else times[rows])]
     if index.shared == "both":  # a user may then rate an item once in each domain
         rows = rows[pairs.domain[rows].argsort(kind="stable")]
-    starts, order = _core.sort_pairs(pairs.user[rows], pairs.item[rows], user_count, threads)
+    starts, order = _core.sort_pairs(pairs.user[rows], pairs.item[rows], users, threads)
     return starts, rows[order]
 
 

@@ -215,13 +215,10 @@ def _file_names(*given: Any) -> Iterator[str]:
 
 def _target(data: Events, target: str | None, has_more: bool) -> str:
     if len(data.domains) == 1 and not has_more:
-        raise DataError(
-            "The data has one domain, so there is no other data to test. ",
-            ByInterface("Join domains with xdcf.combine", "Give a file for each domain"),
-            ", or pass ratings that share nothing as ",
-            Option("source"),
-            ".",
-        )
+        cause = "The data has one domain, so there is no other data to test. "
+        join = ByInterface("Join domains with xdcf.combine", "Give a file for each domain")
+        otherwise = ", or pass ratings that share nothing as ", Option("source"), "."
+        raise DataError(cause, join, *otherwise)
     if len(data.domains) == 1 and (target is None or not data.index.has_domains):
         return data.domains[0]
     if target is None:

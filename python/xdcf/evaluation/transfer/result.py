@@ -109,9 +109,8 @@ class TransferReport(Displayable):
         whole, give = self.overlap.iloc[-1], Message("Give ", Option("item_features"), _CATALOGUES)
         if (matched := whole.get("matched_items", np.inf)) < _FEW_MATCHES * self.items:
             count = f"Only {matched:,}" if matched else "None"
-            return [
-                Message(f"{count} of {self.target}'s {self.items:,} items have a match. ", give)
-            ]
+            facts = f"{count} of {self.target}'s {self.items:,} items have a match. "
+            return [Message(facts, give)]
         if whole["source"] != OUTSIDE or self.verdict == HELPS:
             return []
         return [Message("Or read the two as domains, with ", Option("shared", "none"), ". ", give)]
@@ -122,21 +121,18 @@ class TransferReport(Displayable):
         # Under any other finding, a high correlation would seem to contradict it.
         explains = ((self.answers["of"] == "ratings") & (self.answers["finding"] == HELPS)).any()
         files = f" from {', '.join(self.files)}" if self.files else ""
-        return Page(
-            f"Does the other data help {target}?",
-            self._summary_lines(),
-            [
-                sections.examples(self.examples, target, other, self._users),
-                sections.method(self.overlap, target, self.model, self.folds, self.tested_from),
-                sections.gains(self._named, target, self.k, self._source),
-                sections.statistics(self._named),
-                sections.correlation(self.correlation if explains else None, self.target),
-                *diagnostic_sections(self.calibration, self.losses),
-            ],
-            self.verdict,
-            f"Made on {self.date:%Y-%m-%d}{files}.",
-            sections.key(set(self.answers["of"]), target, self.k),
-        )
+        parts = [
+            sections.examples(self.examples, target, other, self._users),
+            sections.method(self.overlap, target, self.model, self.folds, self.tested_from),
+            sections.gains(self._named, target, self.k, self._source),
+            sections.statistics(self._named),
+            sections.correlation(self.correlation if explains else None, self.target),
+            *diagnostic_sections(self.calibration, self.losses),
+        ]
+        title = f"Does the other data help {target}?"
+        byline = f"Made on {self.date:%Y-%m-%d}{files}."
+        key = sections.key(set(self.answers["of"]), target, self.k)
+        return Page(title, self._summary_lines(), parts, self.verdict, byline, key)
 
     def __repr__(self) -> str:
         table = self._named
@@ -166,10 +162,8 @@ class TransferReport(Displayable):
         metric = next(name for name, measure in MEASURES.items() if measure.of == of)
         groups = table[(table["source"] == answer.source) & (table["metric"] == metric)]
         overall = f"{_change(answer, of)} over all the users tested{_range(answer)}"
-        clear = [
-            f"{_change(row, of)} for {self._users(str(row.group))}"
-            for row in groups[groups["effect"] != rule.NO_EFFECT].itertuples()
-        ]
+        changed = groups[groups["effect"] != rule.NO_EFFECT].itertuples()
+        clear = [f"{_change(row, of)} for {self._users(str(row.group))}" for row in changed]
         if answer.percent_low > 0 or answer.percent_high < 0 or not clear:
             facts = f"They are {'; '.join([*clear, overall])}."
         else:

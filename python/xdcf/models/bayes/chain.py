@@ -46,9 +46,8 @@ class DomainTerms:
 
     def with_coefficients(self, coefficients: Array) -> Self:
         location, user, item, scale = np.ascontiguousarray(coefficients.T, np.float32)
-        return replace(
-            self, locations=location, user_loadings=user, item_loadings=item, factor_scales=scale
-        )
+        moved = replace(self, locations=location, factor_scales=scale)
+        return replace(moved, user_loadings=user, item_loadings=item)
 
     def log_gaps(self) -> Doubles:
         """Zero past the end of a scale."""

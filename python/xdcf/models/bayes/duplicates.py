@@ -46,9 +46,7 @@ _Marks = tuple[Offsets, Codes, Array]  # a compressed-row matrix
 class Duplicates:
     """The ratings that are likely to appear again, under another variant."""
 
-    products: ByItem[
-        Codes
-    ]  # a number that an item's variants share; -1 if it is newer than the fit
+    products: ByItem[Codes]  # a number that an item's variants share; -1 if newer than the fit
     has_variants: ByItem[Mask]
     known: Sparse  # by user and product: the stars
     agreement: Annotated[float, (0, 1)]  # the probability that the rating there is the same

@@ -54,10 +54,8 @@ class Population:
         traits = aligned_zeros(len(first), width)
         traits[:, : first.shape[1]] = first
         deviations, expected = np.zeros((2, len(slots.domains)), np.float32)
-        means, precision = self._priors_of_rows(width)
-        self.state = RowState(
-            traits, deviations, expected, means, precision, precisions, prior_of_row
-        )
+        row_priors = self._priors_of_rows(width)  # their means and precision
+        self.state = RowState(traits, deviations, expected, *row_priors, precisions, prior_of_row)
         self.reset_means()
 
     def reset_means(self) -> None:

@@ -98,11 +98,9 @@ class Posterior(Folding):
         new_users: Codes,
         new_items: Codes,
     ) -> Self:
-        return replace(
-            self,
-            users=self.users.with_features(users, new_users, index.users.home),
-            items=self.items.with_features(items, new_items, index.items.home),
-        )
+        user_rows = self.users.with_features(users, new_users, index.users.home)
+        item_rows = self.items.with_features(items, new_items, index.items.home)
+        return replace(self, users=user_rows, items=item_rows)
 
     def take(self, index: Index, users: Codes, items: Codes | None) -> Self:
         hedge = self.hedge and replace(self.hedge, offsets=self.hedge.offsets.take(users, items))
@@ -140,15 +138,13 @@ class Posterior(Folding):
             rated, items = (groups.starts, np.arange(count, dtype=np.int32)), count
         else:
             rated, items = (np.arange(count + 1), owners(groups.starts)), len(groups.codes)
-        observations = _core.Observations(
-            *rated, groups.domain, groups.levels, items, level_counts, threads
-        )
+        ratings = *rated, groups.domain, groups.levels
+        observations = _core.Observations(*ratings, items, level_counts, threads)
 
         slots = Slots(observations, of_users, len(level_counts), threads)
         moving = own.first_state(groups, slots)
-        traits, biases = _core.gather_rows(
-            other, self.factors, groups.other, groups.domain, len(level_counts)
-        )
+        partners = groups.other, groups.domain
+        traits, biases = _core.gather_rows(other, self.factors, *partners, len(level_counts))
         fixed = RowState(traits, biases, biases, traits, other.prior.precision, biases[:0])
         sides = (moving, fixed) if of_users else (fixed, moving)
         chain, tally = Chain(observations, self.domains, *sides), Tally(moving)

@@ -46,11 +46,8 @@ class RatingHabits:
 
     def users_for(self, domains: DomainTerms) -> Doubles:
         """The users' covariance with the styles of these domains, each like its nearest own one."""
-        own = len(self.users) - 2
-        places = [
-            np.arange(1, count - 1) / (count - 1)
-            for count in domains.level_counts[domains.style_owners()]
-        ]
+        own, counts = len(self.users) - 2, domains.level_counts[domains.style_owners()]
+        places = [np.arange(1, count - 1) / (count - 1) for count in counts]
         if own == 0:
             usual = np.diag(np.full(2 + sum(map(len, places)), _TRAIT**2))
             usual[:2, :2] = self.users

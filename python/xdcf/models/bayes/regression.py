@@ -114,22 +114,15 @@ class TermRegression:
         """``residuals`` are the traits less their prior means, and zero for unrated rows."""
         # Whitened traits are independent, and the first is still the bias.
         root, width = np.linalg.cholesky(covariance), padded(self.size)
-        whiten, restore = (
-            zero_padded(each.T, width, width) for each in (np.linalg.inv(root), root)
-        )
+        whiten = zero_padded(np.linalg.inv(root).T, width, width)
+        restore = zero_padded(root.T, width, width)
         kinds = np.minimum(np.arange(width), 1)
         drawn = _core.product(self.coefficients, whiten, self.threads)
-        means = _core.draw_terms(
-            *self.by_term.arrays,
-            self.columns,
-            np.ascontiguousarray(1 / self.variances[:, kinds], np.float32),
-            drawn,
-            _core.product(residuals, whiten, self.threads),
-            int(rng.integers(2**63)),
-        )
-        self.coefficients, self.means = (
-            _core.product(each, restore, self.threads) for each in (drawn, means)
-        )
+        ridges = np.ascontiguousarray(1 / self.variances[:, kinds], np.float32)
+        whitened, seed = _core.product(residuals, whiten, self.threads), int(rng.integers(2**63))
+        means = _core.draw_terms(*self.by_term.arrays, self.columns, ridges, drawn, whitened, seed)
+        self.coefficients = _core.product(drawn, restore, self.threads)
+        self.means = _core.product(means, restore, self.threads)
         effects = self.terms.times(self.coefficients, self.threads)
         self.effects = effects - self.described[:, None] * self.typical(self.coefficients)
 
@@ -149,10 +142,9 @@ class TermRegression:
         return (totals / max(self.described.sum(), 1)).astype(np.float32) @ coefficients
 
     def rotate(self, turn: Floats) -> None:
-        self.coefficients, self.means, self.effects = (
-            _core.product(each, turn, self.threads)
-            for each in (self.coefficients, self.means, self.effects)
-        )
+        self.coefficients = _core.product(self.coefficients, turn, self.threads)
+        self.means = _core.product(self.means, turn, self.threads)
+        self.effects = _core.product(self.effects, turn, self.threads)
 
 
 def _wishart_root(scatter: Doubles, freedom: float, rng: np.random.Generator) -> Doubles:

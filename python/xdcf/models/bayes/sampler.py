@@ -35,9 +35,8 @@ class Sampler:
         priors, histograms, plan = start.priors, start.histograms, start.plan
         self.rng, self.threads = np.random.default_rng(seed), threads
         self.shares = histograms.sum(axis=1) / histograms.sum()  # of the ratings, by domain
-        observations = _core.Observations(
-            rows.starts, rows.item, rows.domain, levels, train.item_count, counts, threads
-        )
+        ratings = rows.starts, rows.item, rows.domain, levels
+        observations = _core.Observations(*ratings, train.item_count, counts, threads)
         self.users = Population(Slots(observations, True, len(counts), threads), train, start)
         self.items = Population(Slots(observations, False, len(counts), threads), train, start)
         self.chain = Chain(observations, priors.domains, self.users.state, self.items.state)
@@ -85,9 +84,8 @@ class Sampler:
         for population in populations:
             _core.draw_rows(chain, sweep, population.of_users, population.tally, self.threads)
             if population.deviates:
-                population.count_slopes = self.steps.draw_deviation_terms(
-                    population.of_users, population.covariates, population.count_slopes
-                )
+                terms = population.of_users, population.covariates, population.count_slopes
+                population.count_slopes = self.steps.draw_deviation_terms(*terms)
             if moves_priors and kept < 0:
                 population.draw_priors(self.rng, _RELAXATION * (sweep.number > _SETTLING + 1))
         if kept < 0:

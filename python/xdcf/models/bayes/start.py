@@ -105,10 +105,8 @@ def singular_vectors(
     × its column's count) ** power, and are themselves divided by their own count ** power.
     """
     by_column = by_row.transposed(threads)
-    left, right = (
-        (np.maximum(each.counts(), 1) ** -power).astype(np.float32)[:, None]
-        for each in (by_row, by_column)
-    )
+    sizes = (np.maximum(each.counts(), 1) for each in (by_row, by_column))
+    left, right = ((size**-power).astype(np.float32)[:, None] for size in sizes)
     rows = np.random.default_rng(seed).random((len(by_row), padded(rank)), np.float32) - 0.5
     for _ in range(iterations):
         columns = by_column.times(rows * left, threads)

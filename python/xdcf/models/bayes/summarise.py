@@ -36,9 +36,7 @@ def _summary(sampler: Sampler, side: Population, domains: DomainTerms) -> tuple[
     tally, design, slots, homes = side.tally, side.design, side.slots, side.homes
     count, width, threads = len(design.unknown), tally.traits.shape[1], sampler.threads
     learned = np.stack([prior.kept["coefficients"] for prior in side.priors])
-    coefficients = np.stack(
-        [zero_padded(each, design.features.shape[1], width) for each in learned]
-    )
+    coefficients = np.stack([zero_padded(x, design.features.shape[1], width) for x in learned])
     unknown = np.einsum("df,dft->dt", design.unknown, coefficients[side.prior_of_domain])
 
     covariance, factors = side.pooled("covariance"), slice(1, sampler.sweep.factors + 1)
@@ -70,16 +68,11 @@ def _summary(sampler: Sampler, side: Population, domains: DomainTerms) -> tuple[
         unrated = np.flatnonzero(~side.rated)
         traits[unrated] = unknown[homes[unrated]] + effects[unrated]
         bases = np.concatenate([bases[homes] + effects, bases])
-    prior = RowPrior(
-        bases=bases,
-        profiles=design.profiles_to_traits(learned[0], width, threads) if side.of_users else None,
-        precision=zero_padded(np.linalg.inv(covariance), width, width),
-        count_slopes=slopes.astype(np.float32),
-        count_centres=side.count_centres,
-        other_means=tally.other_means,
-        other_variances=tally.other_variances,
-        features=feature_map,
-    )
+    profiles = design.profiles_to_traits(learned[0], width, threads) if side.of_users else None
+    precision = zero_padded(np.linalg.inv(covariance), width, width)
+    count_terms = slopes.astype(np.float32), side.count_centres
+    other_moments = tally.other_means, tally.other_variances
+    prior = RowPrior(bases, profiles, precision, *count_terms, *other_moments, feature_map)
     variances = np.pad(variances, (0, count), constant_values=prior_variance).astype(np.float32)
     return Summary(traits, variances, deviations, absent.astype(np.float32), prior), shift
 

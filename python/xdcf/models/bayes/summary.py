@@ -80,9 +80,8 @@ class Summary:
         if len(prior.bases) > domains:
             prior = replace(prior, bases=prior.bases[rows])
         slots = self.slots and self.slots.take(rows)
-        return replace(
-            self, traits=self.traits[rows], variances=self.variances[rows], slots=slots, prior=prior
-        )
+        traits, variances = self.traits[rows], self.variances[rows]
+        return replace(self, traits=traits, variances=variances, slots=slots, prior=prior)
 
     def first_state(self, groups: Groups, slots: Slots) -> RowState:
         """These rows at their prior means, for a chain of their own."""
@@ -107,12 +106,10 @@ class Summary:
         if old is None:
             return replace(self, traits=traits, variances=variances)
         starts, places = replace_runs(old.starts, codes, slots.starts)
-        deviations = DomainDeviations(
-            starts,
-            np.append(old.domains, slots.domains)[places],
-            np.append(old.deviations, tally.mean(tally.deviations))[places],
-            np.append(old.variances, tally.mean(tally.slot_spreads))[places],
-        )
+        domains = np.append(old.domains, slots.domains)[places]
+        means = np.append(old.deviations, tally.mean(tally.deviations))[places]
+        spreads = np.append(old.variances, tally.mean(tally.slot_spreads))[places]
+        deviations = DomainDeviations(starts, domains, means, spreads)
         return replace(self, traits=traits, variances=variances, slots=deviations)
 
     def with_features(self, catalogue: Catalogue | None, rows: Codes, homes: Domains) -> Self:

@@ -39,8 +39,9 @@ class LearnedRasch(UserArrays, Predictor):
             variance = max(float(rows.residuals(offsets.score).var()), 0.1)
             user_penalty = variance * offsets.user_shrink
             item_penalty = variance * offsets.item_shrink
-        by_user, by_item = train.matrix().arrays, train.matrix().transposed(threads).arrays
+        by_user = train.matrix().arrays, rows.domain
         domain_by_item = rows.domain[rows.item.argsort(kind="stable")]
+        by_item = train.matrix().transposed(threads).arrays, domain_by_item
         interest = np.zeros(train.user_count, np.float32)
         easiness = np.zeros(train.item_count, np.float32)
 
@@ -48,12 +49,8 @@ class LearnedRasch(UserArrays, Predictor):
         intercepts = np.log(shares)
         for _ in range(rounds):
             scales = intercepts, level_counts
-            _core.rasch_step(
-                by_item, domain_by_item, *scales, interest, item_penalty, easiness, threads
-            )
-            counts = _core.rasch_step(
-                by_user, rows.domain, *scales, easiness, user_penalty, interest, threads
-            )
+            _core.rasch_step(*by_item, *scales, interest, item_penalty, easiness, threads)
+            counts = _core.rasch_step(*by_user, *scales, easiness, user_penalty, interest, threads)
             totals = counts.sum(axis=1, keepdims=True)
             # The expected counts are from before the users' step, so a full step would overshoot.
             ratios = np.divide(shares * totals, counts, np.ones_like(counts), where=counts > 0)

@@ -42,10 +42,8 @@ class ShrunkOffsets(UserArrays):
         rows, means = train.rows, train.domain_means()
         values = rows.stars - (means[rows.domain] if len(means) > 1 else means)
         user, item = self.user.copy(), self.item.copy()
-        shrinks = self.user_shrink, self.item_shrink
-        used = _core.fit_offsets(
-            rows.starts, rows.item, values, *shrinks, rounds, user, item, threads
-        )
+        ratings, shrinks = (rows.starts, rows.item, values), (self.user_shrink, self.item_shrink)
+        used = _core.fit_offsets(*ratings, *shrinks, rounds, user, item, threads)
         return type(self)(means, user, item, *used)
 
     def take(self, users: Codes, items: Codes | None) -> Self:

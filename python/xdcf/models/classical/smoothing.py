@@ -58,9 +58,8 @@ class LearnedCBS(UserArrays, Predictor):
         known = np.flatnonzero((pairs.user >= 0) & rated)
         user, item = pairs.user[known], pairs.item[known]
         means = np.full(len(pairs.user), np.nan, np.float32)
-        means[known] = _core.smoothed_means(
-            self.matrix.arrays, self.neighbours, self.similarities, user, item, threads
-        )
+        nearest = self.neighbours, self.similarities
+        means[known] = _core.smoothed_means(self.matrix.arrays, *nearest, user, item, threads)
         return self.centring.score(pairs, means)
 
     def keep_users(self, users: Codes) -> Self:

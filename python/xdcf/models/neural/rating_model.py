@@ -48,9 +48,8 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
     def _check_settings(self) -> None:
         super()._check_settings()
         if not isinstance(self.layers, tuple | list) or len(self.layers) > 32:
-            raise SettingError(
-                f"layers must be up to 32 sizes, such as (64, 32), not {self.layers!r}."
-            )
+            wanted = "up to 32 sizes, such as (64, 32)"
+            raise SettingError(f"layers must be {wanted}, not {self.layers!r}.")
         for size in self.layers:
             Constraint(int, low=1, high=4096).check("Each of layers", size)
 

@@ -174,9 +174,8 @@ class Psychometric(RatingModel[LearnedCFMPM]):
             losses=np.zeros(0, np.float32),
             seed=int(self.seed),
         )
-        grid = _core.BlockGrid(
-            rows.starts, rows.item, targets, train.item_count, published, threads
-        )
+        ratings = rows.starts, rows.item, targets
+        grid = _core.BlockGrid(*ratings, train.item_count, published, threads)
         return blank.descend(grid, train.counts(), threads)
 
     @property
@@ -225,10 +224,8 @@ class CFMPM(Psychometric):
             return np.zeros(level_count, np.float32)
         values = pd.to_numeric(np.ravel(given), errors="coerce").astype(np.float32)
         if len(values) != level_count or values[0] != 0 or not (np.abs(values) <= 50).all():
-            raise SettingError(
-                f'freeze_thresholds must be "zero", or {level_count} numbers from -50 to 50, one '
-                f"for each level and the first 0; not {given!r}."
-            )
+            numbers = f"{level_count} numbers from -50 to 50, one for each level and the first 0"
+            raise SettingError(f'freeze_thresholds must be "zero", or {numbers}; not {given!r}.')
         return values
 
 
@@ -247,9 +244,7 @@ class TLMPM(Psychometric):
 
     def _frozen_thresholds(self, level_count: int) -> Floats:
         if self.source is None:
-            raise SettingError(
-                "TLMPM needs source=, the ratings of another domain or a CFMPM fitted on them. "
-                "Without one, use CFMPM."
-            )
+            wanted = "the ratings of another domain or a CFMPM fitted on them"
+            raise SettingError(f"TLMPM needs source=, {wanted}. Without one, use CFMPM.")
         fresh = CFMPM(**{each.name: getattr(self, each.name) for each in fields(Psychometric)})
         return resample(learned_from(self.source, fresh, "TLMPM").thresholds, level_count)

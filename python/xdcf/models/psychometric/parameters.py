@@ -66,10 +66,8 @@ class LearnedCFMPM(Folding):
                 model, rates, by_user, by_item, grid, self.seed, epoch, threads
             )
             if not (total / ratings < _DIVERGED and np.isfinite(model.thresholds).all()):
-                raise SettingError(
-                    f"The fit diverged in epoch {epoch + 1}. Lower learning_rate, weight_rate or "
-                    "threshold_rate."
-                )
+                advice = "Lower learning_rate, weight_rate or threshold_rate."
+                raise SettingError(f"The fit diverged in epoch {epoch + 1}. {advice}")
             model = replace(model, losses=np.append(model.losses, np.float32(total / ratings)))
             yield model
 
@@ -95,12 +93,10 @@ class LearnedCFMPM(Folding):
         return scores if self.offsets is None else scores - np.float32(self.centre)
 
     def take(self, index: Index, users: Codes, items: Codes | None) -> Self:
-        return replace(
-            self,
-            users=lookup(self.users, users, self.resting_user),
-            items=self.items if items is None else lookup(self.items, items, self.resting_item),
-            offsets=self.offsets and self.offsets.take(users, items),
-        )
+        user_rows = lookup(self.users, users, self.resting_user)
+        item_rows = self.items if items is None else lookup(self.items, items, self.resting_item)
+        offsets = self.offsets and self.offsets.take(users, items)
+        return replace(self, users=user_rows, items=item_rows, offsets=offsets)
 
     def refit(self, groups: Groups, threads: int) -> Self:
         pairs, targets = groups.pairs(), groups.stars

@@ -75,13 +75,8 @@ class DescentRates:
 
     def scaled(self, rows: float, weights: float, thresholds: float) -> Self:
         """The schedule with its rates multiplied."""
-        return replace(
-            self,
-            interest=self.interest * rows,
-            difficulty=self.difficulty * rows,
-            weight=self.weight * weights,
-            threshold=self.threshold * thresholds,
-        )
+        of_rows = replace(self, interest=self.interest * rows, difficulty=self.difficulty * rows)
+        return replace(of_rows, weight=self.weight * weights, threshold=self.threshold * thresholds)
 
     def row_factors(self, counts: Array) -> Floats:
         """What each of a row's ratings pays of its penalty.

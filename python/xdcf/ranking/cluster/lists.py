@@ -107,7 +107,5 @@ def _is_part(file: Path) -> bool:
         return False
     if file.match("part-*.parquet") and file_kind(file) == "results":
         return True
-    raise SettingError(
-        f"Cannot write {file.parent}: it holds {file.name}, which is not a part of earlier "
-        "lists. Choose a new or an empty folder."
-    )
+    cause = f"it holds {file.name}, which is not a part of earlier lists"
+    raise SettingError(f"Cannot write {file.parent}: {cause}. Choose a new or an empty folder.")

@@ -64,10 +64,8 @@ class Workers:
 
     def submit(self, place: int, task: Callable[..., Parcel], *inputs: Any) -> Any:
         """Run a task on the worker of this place, or on another if that one is gone or busy."""
-        address = self.addresses[place % len(self)]
-        return self.client.submit(
-            task, *inputs, pure=False, workers=[address], allow_other_workers=True
-        )
+        preferred = {"workers": [self.addresses[place % len(self)]], "allow_other_workers": True}
+        return self.client.submit(task, *inputs, pure=False, **preferred)
 
     def send(self, parcel: Parcel, place: int = 0) -> Any:
         """Hand a value to one worker, from which the others fetch it.

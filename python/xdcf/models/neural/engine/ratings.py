@@ -90,10 +90,8 @@ class RatingTask(Task):
         width = 6 * trainer.shape.factors + sum(own.layers)
         self.step_floats = 3 * min(self.batch_size, self.size) * width
         # Each row pays its share of its vectors' penalty, so an epoch pays l2 · ‖v‖² once for each.
-        self._shares = [
-            l2 / np.maximum(np.bincount(codes[self.rows], minlength=codes.max() + 1), 1)
-            for codes in self.pairs[:2]
-        ]
+        counts = (np.bincount(x[self.rows], minlength=x.max() + 1) for x in self.pairs[:2])
+        self._shares = [l2 / np.maximum(each, 1) for each in counts]
 
     def initialise(self) -> None:
         for tower in self.network.towers:
@@ -108,11 +106,8 @@ class RatingTask(Task):
         corrections, used = self.network(pairs)
         errors = corrections - to_tensor(self.residuals[rows], corrections.device)
         shares = [to_tensor(self._shares[side][pairs[side]], errors.device) for side in (0, 1)]
-        penalty = sum(
-            (vectors * vectors).sum(dim=1) @ share
-            for both in used
-            for vectors, share in zip(both, shares, strict=True)
-        )
+        sides = (side for both in used for side in zip(both, shares, strict=True))
+        penalty = sum((vectors * vectors).sum(dim=1) @ share for vectors, share in sides)
         return errors @ errors, penalty
 
     def validate(self) -> float | None:

@@ -162,11 +162,9 @@ class SampledSoftmax:
         vectors = weights.index_select(0, needed).split_with_sizes(sizes)
         biases = bias.index_select(0, needed).split_with_sizes(sizes)
         log_weights = to_tensor(-np.log(self._inclusion[drawn.ravel()]), device)
-        negatives = torch.baddbmm(
-            (biases[0] + log_weights).view(groups, 1, -1),
-            features.view(*grouped.shape, -1),
-            vectors[0].view(*drawn.shape, -1).mT,
-        ).float()
+        offsets = (biases[0] + log_weights).view(groups, 1, -1)
+        drawn_vectors = vectors[0].view(*drawn.shape, -1).mT
+        negatives = torch.baddbmm(offsets, features.view(*grouped.shape, -1), drawn_vectors).float()
         with torch.no_grad():
             # A target is not its own negative sample.
             negatives[tuple(to_tensor(axis, device) for axis in _hits(drawn, grouped))] = -30

@@ -251,10 +251,8 @@ class Trainer:
         saved = description.get("checkpoint")
         if saved is None or saved["fingerprint"] != fingerprint:
             holds = "a model" if saved is None else "a fit with other data or settings"
-            raise ModelFileError(
-                f"{path} holds {holds}, so this fit cannot resume from it. Delete it, or give "
-                "checkpoint= another path."
-            )
+            cause = f"{path} holds {holds}, so this fit cannot resume from it."
+            raise ModelFileError(f"{cause} Delete it, or give checkpoint= another path.")
         return unpack(Checkpoint, saved, "checkpoint", arrays)
 
     def _record(self, state: Checkpoint) -> Checkpoint:

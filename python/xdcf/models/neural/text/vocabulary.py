@@ -90,12 +90,9 @@ def learn_reviews(
     """The vocabulary of training reviews, and those reviews in it."""
     forms, corpus = _scan(pa.array([]) if reviews is None else reviews, max_words)
     if not len(corpus.codes):
-        raise DataError(
-            f"{model} learns from review text, and these ratings have none. Name the text's column "
-            "with ",
-            ColumnOption("review"),
-            ", or use CDN or BayesCF, which need only ratings.",
-        )
+        cause = f"{model} learns from review text, and these ratings have none. "
+        others = ", or use CDN or BayesCF, which need only ratings."
+        raise DataError(cause, "Name the text's column with ", ColumnOption("review"), others)
     form_counts = np.bincount(corpus.codes, minlength=len(forms))
     totals: Counter[str] = Counter()
     commonest: dict[str, str] = {}
