@@ -10,8 +10,7 @@ import xdcf
 from tests.evaluation.own_models import BestSellers, Predicting, UserMean
 from tests.evaluation.shop import orders, pairs, two_shops
 from tests.simulate import simulate
-from xdcf.evaluation.transfer.arms import Auxiliary, unlinked
-from xdcf.evaluation.transfer.thinning import group_shares, thinned
+from xdcf.evaluation.transfer.arms import Auxiliary, group_shares, thinned, unlinked
 
 RELATED = simulate(150, 50, 0.5, domains=["books", "music"])
 BOOKS, MUSIC = (RELATED[RELATED.domain == name] for name in ("books", "music"))

@@ -20,7 +20,7 @@ from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.fitted import ParameterRows
-from xdcf.models.link import Link
+from xdcf.models.learned import Link
 from xdcf.storage import model_file
 from xdcf.storage.model_file import read_model_file, write_model_file
 from xdcf.storage.packing import unpack

@@ -1,14 +1,10 @@
-"""The C++ core: one stub for each file of ``cpp/bindings``. The headers describe the kernels."""
+"""The C++ core: stubs of ``cpp/bindings``, by subject. The headers describe the kernels."""
 
 from .bayes import *  # noqa: F403
 from .classical import *  # noqa: F403
 from .data import *  # noqa: F403
-from .dense import *  # noqa: F403
 from .psychometric import *  # noqa: F403
-from .ranker import *  # noqa: F403
 from .ranking import *  # noqa: F403
-from .reading import *  # noqa: F403
-from .signals import *  # noqa: F403
 
 available: list[str]
 isa: str

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from xdcf.arrays import Codes, Floats, Offsets
+from xdcf.arrays import Codes, Doubles, Floats, Offsets
 
 _Bytes = NDArray[np.uint8]
 
@@ -25,3 +25,14 @@ def fit_offsets(
     threads: int,
     /,
 ) -> tuple[float, float]: ...
+def mark_possible_repeats(user: Codes, item: Codes, threads: int, /) -> NDArray[np.bool_]: ...
+
+class IdCoder:
+    def encode(self, starts: Offsets, text: _Bytes, /) -> Codes: ...
+    def names(self) -> tuple[Offsets, bytes]: ...
+
+def product(a: Floats, b: Floats, threads: int, /) -> Floats: ...
+def cross_product(a: Floats, b: Floats, threads: int, /) -> Doubles: ...
+def sum_rows(
+    starts: Offsets, columns: Codes, b: Floats, threads: int, weights: Floats | None = None, /
+) -> Floats: ...

@@ -11,12 +11,11 @@ from xdcf.data.events import Ratings
 from xdcf.data.reading.api import read_ratings_or_events, read_table
 from xdcf.errors import SettingError, warn
 from xdcf.evaluation import splitting
-from xdcf.evaluation.cases import PROTOCOLS
 from xdcf.evaluation.comparison import Comparison, comparison_of
 from xdcf.evaluation.harness import Harness, Outcome
 from xdcf.evaluation.leaks import BUYING_AGAIN, hide_test_rows
-from xdcf.evaluation.models_compared import Compared, name_of, named, with_baselines
-from xdcf.evaluation.own_model import OwnModel
+from xdcf.evaluation.list_scoring import PROTOCOLS
+from xdcf.evaluation.models_compared import Compared, OwnModel, name_of, named, with_baselines
 from xdcf.evaluation.pool import pool
 from xdcf.evaluation.scoring import Scoring
 from xdcf.evaluation.side_data import cut_side, read_side

@@ -16,12 +16,10 @@ from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.matching import pair_keys
 from xdcf.data.roles import SEEN
-from xdcf.evaluation.cases import Cases, cases_of
 from xdcf.evaluation.leaks import hide_test_rows, unseen_ratings, unseen_relevant
-from xdcf.evaluation.list_scoring import list_sums
+from xdcf.evaluation.list_scoring import Cases, cases_of, list_sums
 from xdcf.evaluation.metrics import mean_of, probability_scores
-from xdcf.evaluation.models_compared import name_of
-from xdcf.evaluation.own_model import OwnModel
+from xdcf.evaluation.models_compared import OwnModel, name_of
 from xdcf.evaluation.scoring import Scoring, has_rating, in_domain
 from xdcf.evaluation.side_data import Side, cut_side
 from xdcf.messages import listed

@@ -12,8 +12,7 @@ from xdcf.data.events import Events, Ratings
 from xdcf.data.roles import WANTED, Roles
 from xdcf.errors import DataError, SettingError, UnsupportedError
 from xdcf.evaluation.metrics import LIST_METRICS, RATING_METRICS
-from xdcf.evaluation.models_compared import Compared, common_settings, name_of
-from xdcf.evaluation.own_model import OwnModel
+from xdcf.evaluation.models_compared import Compared, OwnModel, common_settings, name_of
 from xdcf.messages import Option
 from xdcf.ranking.placements import Placement
 from xdcf.ranking.query import LENGTHS, ORDERS, Order, Query

@@ -16,8 +16,7 @@ from xdcf.data.reading.api import read_ratings_or_events
 from xdcf.errors import DataError, SettingError
 from xdcf.evaluation.harness import Harness
 from xdcf.evaluation.metrics import sign_of
-from xdcf.evaluation.models_compared import Compared, checked, name_of
-from xdcf.evaluation.own_model import OwnModel
+from xdcf.evaluation.models_compared import Compared, OwnModel, checked, name_of
 from xdcf.evaluation.pool import Runner, pool
 from xdcf.evaluation.scoring import Scoring
 from xdcf.evaluation.side_data import cut_side, read_side

@@ -1,4 +1,3 @@
-from .abilities import Abilities as Abilities
 from .base import Model as Model
 from .bayes.bayescf import BayesCF as BayesCF
 from .classical.cfopm import CFOPM_1 as CFOPM_1
@@ -22,3 +21,4 @@ from .psychometric.cfmpm import TLMPM as TLMPM
 from .ranker import Ranker as Ranker
 from .rating_model import RatingModel as RatingModel
 from .recommender import Recommender as Recommender
+from .settings import Abilities as Abilities

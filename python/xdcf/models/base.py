@@ -23,13 +23,11 @@ from xdcf.data.table import Table
 from xdcf.data.unknown import Unknown, report_unknown
 from xdcf.errors import MemoryLimitError, NotFittedError, SettingError, UnsupportedError
 from xdcf.memory import require_memory
-from xdcf.models.abilities import Abilities
 from xdcf.models.fitted import ABSENT, Deferred, Fitted, L, ParameterRows, later
-from xdcf.models.forgetting import without_users
-from xdcf.models.learned import Learned, Predictor
-from xdcf.models.link import Link
+from xdcf.models.folding import without_users
+from xdcf.models.learned import Learned, Link, Predictor
 from xdcf.models.saving import register, save_fitted
-from xdcf.models.settings import Settings, setting
+from xdcf.models.settings import Abilities, Settings, setting
 from xdcf.models.training import RatingRows, Training
 from xdcf.models.truncation import signs_of_truncation
 from xdcf.ranking.ranking import Ranking

@@ -12,8 +12,7 @@ from xdcf.arrays import UNKNOWN, Array, Codes, lookup
 from xdcf.data.index import Index, Pairs
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.new_ids import old_codes
-from xdcf.models.learned import Folding, Learned
-from xdcf.models.link import Link
+from xdcf.models.learned import Folding, Learned, Link
 from xdcf.ranking.rules.inventory import Inventory
 from xdcf.runtime import thread_count
 from xdcf.storage.packing import Stored

@@ -1,4 +1,4 @@
-"""``fold_in``: new events, ratings and features, without a refit."""
+"""Changes without a refit: ``fold_in`` adds events and features, and ``forget`` drops users."""
 
 import logging
 from dataclasses import replace
@@ -6,17 +6,18 @@ from typing import Any, Final
 
 import numpy as np
 
-from xdcf.arrays import Codes, Mask, owners
+from xdcf.arrays import UNKNOWN, Codes, Mask, owners
 from xdcf.data.events import Events, encode_kinds
 from xdcf.data.histories import Histories
 from xdcf.data.ids import IdColumn
 from xdcf.data.index import Index, Role
 from xdcf.data.log.batches import fingerprint, new_rows
 from xdcf.data.log.event_log import histories_of
+from xdcf.data.log.tombstones import Tombstones
 from xdcf.data.new_ids import NewIds, append_ids, old_codes
 from xdcf.data.reading.api import read_table
 from xdcf.data.reading.inputs import described, feature_rows, offers_of
-from xdcf.data.reading.side_tables import FeatureTable
+from xdcf.data.reading.side_tables import FeatureTable, IdTable
 from xdcf.data.table import COLUMNS, Table, take_columns
 from xdcf.errors import DataError, UnsupportedError
 from xdcf.messages import Option, counted, joined
@@ -171,3 +172,27 @@ def _with_features(
     if (offers := offers_of(index, features.get("item"))) is not None:
         log = replace(log, offers=offers.union(log.offers or offers))
     return replace(fitted, log=ready(replace(log, users=users, items=items)), learned=learned)
+
+
+def without_users(fitted: Fitted[Any], gone: Mask, named: IdTable) -> Fitted[Any]:
+    """``fitted`` must have all its parts built, or they would still hold the events of all.
+
+    Every ID in ``named`` gets a tombstone: one that is unknown today may be in tonight's rows.
+    """
+    if gone.all() and len(gone):
+        raise DataError("These are all the model's users. To forget them, delete the model.")
+    events = counted(int(fitted.log.get().histories.counts()[gone].sum()), "event")
+    note = f"Forgot {counted(int(gone.sum()), 'user')} and their {events}."
+    index = fitted.index.with_users(fitted.index.users.take(~gone))
+    fitted = fitted.renumbered(index, np.flatnonzero(~gone).astype(np.int32))
+
+    log, learned, rows = fitted.log.get(), fitted.learned, fitted.parameter_rows
+    domain = index.domain_codes(None if index.users.shared else named.domain, len(named.ids))
+    forgotten = (log.forgotten or Tombstones()).adding(named.ids, domain, log.clock)
+    log = replace(log, forgotten=forgotten)
+    if rows is not None and not isinstance(learned, Folding):
+        kept = rows.users >= 0
+        learned = learned.keep_users(rows.users[kept])
+        users = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, UNKNOWN)
+        rows = replace(rows, users=users, user_count=int(kept.sum()))
+    return replace(fitted, log=ready(log), learned=learned, parameter_rows=rows, notes=(note,))

@@ -12,8 +12,7 @@ from xdcf.errors import ModelFileError
 from xdcf.models import migration
 from xdcf.models.base import Model
 from xdcf.models.fitted import ABSENT, Fitted, ParameterRows, later, ready
-from xdcf.models.learned import Folding, Learned
-from xdcf.models.link import Link
+from xdcf.models.learned import Folding, Learned, Link
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.saving import model_class
 from xdcf.storage.model_file import read_model_file

@@ -9,11 +9,10 @@ from typing import Any, Literal, Self, get_args
 from xdcf.data.reading.api import read_events
 from xdcf.errors import SettingError
 from xdcf.messages import Option
-from xdcf.models.abilities import Abilities
 from xdcf.models.fitted import Fitted, ready
 from xdcf.models.learned import Learned
 from xdcf.models.recommender import Recommender
-from xdcf.models.settings import setting
+from xdcf.models.settings import Abilities, setting
 from xdcf.ranking.notes import placement_notes
 from xdcf.ranking.signals import SIGNALS
 from xdcf.ranking.training.fitting import RankerSettings

@@ -16,11 +16,10 @@ from xdcf.data.reading.api import read_table
 from xdcf.data.unknown import Unknown, report_unknown
 from xdcf.errors import UnsupportedError
 from xdcf.messages import Option
-from xdcf.models.abilities import Abilities
 from xdcf.models.history import History
-from xdcf.models.learned import Folding, Predictor
-from xdcf.models.link import Link
+from xdcf.models.learned import Folding, Link, Predictor
 from xdcf.models.recommender import Recommender
+from xdcf.models.settings import Abilities
 from xdcf.models.training import RatingRows, Training
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.query import Query

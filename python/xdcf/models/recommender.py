@@ -19,10 +19,10 @@ from xdcf.data.unknown import Unknown
 from xdcf.errors import SettingError, UnsupportedError
 from xdcf.messages import Option
 from xdcf.models import folding, queries
-from xdcf.models.abilities import Abilities
 from xdcf.models.audience import audiences
 from xdcf.models.base import Model
 from xdcf.models.fitted import L
+from xdcf.models.settings import Abilities
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.placements import Placement
 from xdcf.ranking.query import Order, Query

@@ -1,6 +1,6 @@
-"""A model's settings: declared once, for checking, ``get_params`` and tuning."""
+"""What a model declares: its settings, for checking, ``get_params`` and tuning; its abilities."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import astuple, dataclass, field, fields
 from datetime import timedelta
 from numbers import Real
 from typing import Any, Self
@@ -61,3 +61,20 @@ class Settings:
             elif value != each.default:
                 changed.append(f"{each.name}={value!r}")
         return f"{type(self).__name__}({', '.join(changed)})"
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """The one record of what a model can do. A subclass declares only what it adds."""
+
+    recommends: bool = False
+    predicts: bool = False  # ratings
+    fits_events: bool = False  # it needs no ratings
+    folds_ratings: bool = False  # its predictions learn from ``history=`` and ``fold_in``
+    own_distribution: bool = False  # ``predict_proba`` needs no second fit
+    predicts_from_features: bool = False  # every recommender's lists use them
+    reads_reviews: bool = False  # ``_fit`` is given them
+    writes_text: bool = False
+
+    def __or__(self, other: "Abilities") -> "Abilities":
+        return Abilities(*(a or b for a, b in zip(astuple(self), astuple(other), strict=True)))

@@ -17,17 +17,15 @@ from xdcf.errors import DataError, SettingError
 from xdcf.evaluation.comparison import diagnostics_of
 from xdcf.evaluation.harness import Harness, Outcome
 from xdcf.evaluation.list_scoring import list_sums
-from xdcf.evaluation.models_compared import Compared, checked, name_of
-from xdcf.evaluation.own_model import OwnModel
+from xdcf.evaluation.models_compared import Compared, OwnModel, checked, name_of
 from xdcf.evaluation.pool import pool
 from xdcf.evaluation.scoring import Scoring, has_rating, in_domain
 from xdcf.evaluation.side_data import cut_side, read_side
 from xdcf.evaluation.splitting import holds_ratings, moment_of
 from xdcf.evaluation.transfer import arms
-from xdcf.evaluation.transfer.arms import OUTSIDE, Arm, Auxiliary
+from xdcf.evaluation.transfer.arms import MOST_FOLDS, OUTSIDE, Arm, Auxiliary, group_shares, thinned
 from xdcf.evaluation.transfer.examples import example_lists, examples_of
 from xdcf.evaluation.transfer.result import TransferReport
-from xdcf.evaluation.transfer.thinning import MOST_FOLDS, group_shares, thinned
 from xdcf.evaluation.transfer.verdict import STRANGERS, is_settled, judged
 from xdcf.evaluation.uncertainty import FEWEST_USERS
 from xdcf.messages import ByInterface, Option, listed

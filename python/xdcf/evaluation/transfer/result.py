@@ -11,8 +11,7 @@ import pandas as pd
 from xdcf.evaluation.comparison import diagnostic_sections
 from xdcf.evaluation.transfer import sections
 from xdcf.evaluation.transfer import verdict as rule
-from xdcf.evaluation.transfer.arms import ALL, INTERACTIONS, OUTSIDE
-from xdcf.evaluation.transfer.thinning import MOST_FOLDS
+from xdcf.evaluation.transfer.arms import ALL, INTERACTIONS, MOST_FOLDS, OUTSIDE
 from xdcf.evaluation.transfer.verdict import HELPS, HURTS, MEASURES, MIXED, NO_GAIN, TOO_LITTLE
 from xdcf.messages import ByInterface, Message, Option, joined
 from xdcf.report.page import Displayable, Page, format_intervals, format_p

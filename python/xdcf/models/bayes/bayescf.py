@@ -10,7 +10,6 @@ import pandas as pd
 
 from xdcf.arrays import Doubles, padded
 from xdcf.data.index import Pairs
-from xdcf.models.abilities import Abilities
 from xdcf.models.base import learned_from
 from xdcf.models.bayes import cold_start
 from xdcf.models.bayes.duplicates import merge_duplicates
@@ -21,7 +20,7 @@ from xdcf.models.bayes.shrinkage import OffsetShrinkage
 from xdcf.models.bayes.start import ChainPlan, ChainStart
 from xdcf.models.bayes.summarise import summarise
 from xdcf.models.rating_model import RatingModel
-from xdcf.models.settings import setting
+from xdcf.models.settings import Abilities, setting
 from xdcf.models.training import Training
 from xdcf.runtime import serial_blas
 

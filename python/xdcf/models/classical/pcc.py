@@ -84,8 +84,8 @@ class PearsonNeighbours(UserArrays):
         user, item = pairs.user[known], pairs.item[known]
         starts, order = _core.sort_pairs(user, item, len(self.deviations.by_user), threads)
         means = np.full(len(pairs.user), np.nan, np.float32)
-        asked, settings = (starts, item[order]), (self.count, self.overlap, self.damping)
-        means[known[order]] = _core.pearson_means(by_user, by_item, *asked, *settings, threads)
+        asked, weighting = (by_user, by_item, starts, item[order]), (self.overlap, self.damping)
+        means[known[order]] = _core.pearson_means(*asked, self.count, *weighting, threads)
         return means
 
 

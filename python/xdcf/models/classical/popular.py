@@ -16,10 +16,9 @@ from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.roles import WANTED
 from xdcf.errors import SettingError, UnsupportedError
-from xdcf.models.abilities import Abilities
 from xdcf.models.classical.offsets import LearnedBiases, ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
-from xdcf.models.settings import setting
+from xdcf.models.settings import Abilities, setting
 from xdcf.models.training import Training
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.query import Query

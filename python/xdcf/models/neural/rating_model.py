@@ -8,15 +8,13 @@ import numpy as np
 from xdcf.arrays import Floats
 from xdcf.constraints import Constraint
 from xdcf.errors import SettingError
-from xdcf.models.abilities import Abilities
-from xdcf.models.link import Link
+from xdcf.models.learned import Link
 from xdcf.models.neural import engine
-from xdcf.models.neural.baseline import BaselinePredictor
 from xdcf.models.neural.engine.settings import NeuralModel, RatingShape, Shape
-from xdcf.models.neural.learned import LearnedRatings
+from xdcf.models.neural.learned import BaselinePredictor, LearnedRatings
 from xdcf.models.neural.text.vocabulary import MAX_WORDS, learn_reviews
 from xdcf.models.rating_model import RatingModel
-from xdcf.models.settings import setting
+from xdcf.models.settings import Abilities, setting
 from xdcf.models.training import Training
 
 _EPOCHS: Final = 12  # tuned, with the other defaults, on the data of bench/test_neural.py

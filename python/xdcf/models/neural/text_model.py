@@ -12,12 +12,11 @@ from xdcf.data.index import Pairs
 from xdcf.data.reading.api import read_table
 from xdcf.data.unknown import Unknown
 from xdcf.errors import DataError, UnsupportedError
-from xdcf.models.abilities import Abilities
 from xdcf.models.neural import engine
 from xdcf.models.neural.engine.settings import Decoding, NeuralModel, ReviewShape, Shape
 from xdcf.models.neural.learned import LearnedRatings, LearnedText, ReviewWriter
 from xdcf.models.neural.text.vocabulary import MAX_WORDS, learn_reviews
-from xdcf.models.settings import setting
+from xdcf.models.settings import Abilities, setting
 from xdcf.models.training import Training
 
 N = TypeVar("N", bound=LearnedRatings | LearnedText)

@@ -27,9 +27,8 @@ from xdcf.errors import DataError, MemoryLimitError
 from xdcf.memory import free_memory, require_memory
 from xdcf.messages import ColumnOption, Message, Option
 from xdcf.ranking.cluster.item_side import item_side
-from xdcf.ranking.cluster.parcel import Parcel
 from xdcf.ranking.cluster.shuffle import read_shuffled
-from xdcf.ranking.cluster.workers import ClusterShards, Workers
+from xdcf.ranking.cluster.workers import ClusterShards, Parcel, Workers
 from xdcf.ranking.shards import Shard, Shards, add_each
 
 # The users' rows fit a machine if they take this share of its memory. Joining them takes three

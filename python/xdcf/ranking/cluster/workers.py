@@ -6,18 +6,21 @@ Sums are added in an order that is fixed beforehand, so they come out the same w
 
 import logging
 import operator
+import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, Final, Self, TypeVar
 
+import cloudpickle
+import numpy as np
 import pyarrow as pa
 
+from xdcf.arrays import Array
 from xdcf.errors import MemoryLimitError, MissingExtraError, SettingError
 from xdcf.memory import free_memory
-from xdcf.ranking.cluster.parcel import Parcel
 from xdcf.ranking.shards import Shards
 from xdcf.runtime import serial_blas
 
@@ -34,6 +37,40 @@ _INLINE_BYTES: Final = 8_000_000
 
 _log = logging.getLogger(__name__)
 _TRAFFIC: Final = "%s: %d bytes %s"
+
+
+class Parcel:
+    """The wrapper in which every value is held by a worker, sent to another, or spilled to disk.
+
+    Dask alone would guess the size of our dataclasses, and so fail to spill them. It would also
+    hand back their arrays at any address, where the core needs them aligned.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes that it takes to send."""
+        header, buffers = self._packed()
+        return len(header) + sum(map(len, buffers))
+
+    def __sizeof__(self) -> int:
+        return self.size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, self._packed()
+
+    def _packed(self) -> tuple[bytes, list[Array]]:
+        """No array is copied."""
+        buffers: list[pickle.PickleBuffer] = []
+        header = cloudpickle.dumps(self.value, 5, buffers.append)
+        return header, [np.frombuffer(each.raw(), np.uint8) for each in buffers]
+
+
+def _unpacked(header: bytes, buffers: list[Array]) -> Parcel:
+    owned = [np.require(each, requirements=["OWNDATA", "WRITEABLE"]) for each in buffers]
+    return Parcel(pickle.loads(header, buffers=owned))
 
 
 @dataclass(frozen=True)
