@@ -251,11 +251,13 @@ def test_the_control_keeps_each_history_whole_and_moves_it_to_another_user():
 
 def test_a_report_that_cannot_be_made_says_why():
     few = RELATED[(RELATED.domain == "music") | RELATED.user.isin(["u1", "u2"])]
+    two = RELATED[RELATED.user.isin(["u1", "u2"])]
     for ratings, options, message in [
         (MUSIC, {}, "one domain"),
         (RELATED, {"target": None}, "with target="),
         (RELATED, {"target": "films"}, "no domain 'films'"),
-        (few, {}, "Too few shared users"),
+        (few, {}, "Too few shared users.* Read markets"),
+        (xdcf.read(two, shared="none"), {}, r"Too few users.* has 2, and it takes 10\.$"),
         (MUSIC, {"source": BOOKS}, "Biases takes no source"),
         (RELATED, {"folds": 11}, "folds must be"),
     ]:

@@ -196,7 +196,8 @@ def thinned(data: Events, target: str, source: Auxiliary, seed: int) -> list[Spl
         cause = f"Too few {who} to test transfer: the target has {count or 'none'}, and it takes "
         markets = " Read markets that sell the same items with ", Option("shared", "items")
         shops = ", and shops that share no ID with ", Option("shared", "none")
-        raise DataError(f"{cause}{MOST_FOLDS}.", *markets, *shops, " and their catalogues.")
+        advice = (*markets, *shops, " and their catalogues.") if who == "shared users" else ()
+        raise DataError(f"{cause}{MOST_FOLDS}.", *advice)
     eligible = in_domain(data, target) & lookup(source.members, data.user)
     if not are_dated_events(data, target):
         return [holding(data, np.flatnonzero(rows)) for rows in _hidden(data, eligible, True, seed)]
