@@ -45,6 +45,13 @@ def test_other_columns_choose_between_equal_titles():
     assert matched(first, second).product.tolist() == [0, 1, 2, 1, 0]
 
 
+def test_other_texts_count_however_many_items_have_no_text():
+    texts, blanks = ["solid oak writing desk", "small brass reading lamp"], [None] * 6
+    first = {"title": ["Alba", "Brio", *blanks], "description": [*texts, *blanks]}
+    second = {"title": ["Cora", "Duna"], "description": texts[::-1]}
+    assert matched(first, second).product[-2:].tolist() == [1, 0]
+
+
 def test_a_description_that_one_shop_lacks_does_not_hide_a_title():
     texts = [" ".join(f"w{item}x{word}" for word in range(40)) for item in range(2)]
     first = {"description": texts, "title": ["oak desk", "tin lamp"]}

@@ -13,6 +13,7 @@ from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.catalogue.kinds import LABEL_NAME
 from xdcf.data.catalogue.values import as_text
 
+# Names of columns: of titles, the surest first; of codes; and of what may be a shop's own numbers.
 _TITLES: Final = ("title", "^(item|product)?.?name$", "name", "^product$|description")
 _CODE: Final = r"(?i)gtin|isbn|bar.?code|part.?n[uo]|(?<![a-z])(ean|upc|mpn|asin|isrc)(?![a-z])"
 _MAYBE_CODE: Final = r"(?i)(product|item|article)?.?(code|sku|id|ref|number)$"
@@ -36,6 +37,7 @@ def wordings(catalogue: Catalogue, homes: Domains) -> list[pa.Array]:
         cells = pd.DataFrame({"home": homes, "text": values.to_pandas()}).dropna()
         is_title = re.search("|".join(_TITLES[:2]), name, re.I)  # which variants may share
         is_varied = cells.duplicated().mean() < (0.9 if is_title else 0.5)
+        # Links and codes have no spaces, and are in ASCII.
         has_words = is_title or cells["text"].str.contains("[^!-~]").mean() > 0.5
         if is_varied and has_words and not LABEL_NAME.search(name.removesuffix("_name")):
             texts[name] = values
@@ -43,7 +45,8 @@ def wordings(catalogue: Catalogue, homes: Domains) -> list[pa.Array]:
         return []
     first, space = pc.coalesce(*columns), pa.scalar(" ", pa.large_string())
     whole = pc.binary_join_element_wise(*(x.fill_null("") for x in columns), space)
-    return [first, whole][: 1 + (sum(len(x) - x.null_count for x in columns) > len(first))]
+    has_several = sum(pc.count(each).as_py() for each in columns) > pc.count(first).as_py()
+    return [first, whole] if has_several else [first]
 
 
 def shared_codes(catalogue: Catalogue, homes: Domains) -> "pd.Series[str]":
@@ -53,15 +56,15 @@ def shared_codes(catalogue: Catalogue, homes: Domains) -> "pd.Series[str]":
         sample = values.drop_null()[:200].to_pylist()
         # A shop's running numbers differ only in their last digits, and so collide with another's.
         scattered = {re.sub(r"\D", "", x)[:-6] for x in sample if re.match(_MAYBE_CODE, name)}
-        enough = max(len(set(sample)) / 2, len(sample) / 10, 2)
+        enough = max(len(set(sample)) / 2, len(sample) / 10, 2)  # more than chance would give
         if re.search(_CODE, name) or max(len(scattered), sum(map(_is_gtin, {*sample}))) > enough:
             codes = values.to_pandas().dropna().str.upper()
             codes = codes.str.replace(r"\.0+$|[^0-9A-Z]", "", regex=True)
             codes = codes[~codes.str.contains(_NO_CODE)]
             # Both forms of an ISBN hold the same nine digits, and spreadsheets drop leading zeros.
-            short = r"|^(\d{5,9})[\dX]$" if "isbn" in name.lower() else "|^($)"
-            codes = codes.str.replace(r"^0?978(\d{9})\d$" + short, r"\1\2", regex=True)
-            codes = codes.str.lstrip("0")
+            if "isbn" in name.lower():
+                codes = codes.str.replace(r"^(\d{5,9})[\dX]$", r"\1", regex=True)
+            codes = codes.str.replace(r"^0?978(\d{9})\d$", r"\1", regex=True).str.lstrip("0")
             sharing = codes.groupby([homes[codes.index], codes]).transform("size")
             found.append(codes[(sharing <= _MOST_SHARING) & (codes != "")])
     return pd.concat(found)
@@ -75,6 +78,7 @@ def _texts(catalogue: Catalogue, *kinds: str) -> Iterator[tuple[str, pa.Array]]:
 
 
 def _is_gtin(text: str) -> bool:
+    """Whether this has a barcode's length and check digit."""
     digits = re.sub("[ -]", "", text)[::-1]
     weighted = digits + digits[1::2] * 2  # every second digit counts three times
     return bool(re.fullmatch(r"\d{8,14}", digits)) and sum(map(int, weighted)) % 10 == 0

@@ -19,7 +19,7 @@ from xdcf.storage.shapes import ByItem, Sizes, require, within
 
 LEAST_SIMILARITY: Final = 0.6  # the cosine down to which items are paired
 BASES: Final = ("", "code", "words", "embedding")
-_ROUNDS: Final = 4
+_ROUNDS: Final = 4  # of joining, each down to a lower similarity
 _TIE_BREAK: Final = 0.1  # the weight of brands, prices and the like, which only order the pairs
 
 
@@ -60,7 +60,7 @@ def match_items(catalogue: Catalogue, homes: Domains, item_events: Array, thread
     """
     products, codes = _Products(homes, item_events), shared_codes(catalogue, homes)
     items, code = codes.index.to_numpy(), pd.factorize(codes)[0]
-    firsts = items[np.unique(code, return_index=True)[1]][code]
+    firsts = items[np.unique(code, return_index=True)[1]][code]  # the first with each code
     products.join(items, firsts, np.ones(len(items)), np.full(len(items), BASES.index("code")))
 
     spaces = [by_words(texts, homes, threads) for texts in wordings(catalogue, homes)]
@@ -70,13 +70,13 @@ def match_items(catalogue: Catalogue, homes: Domains, item_events: Array, thread
     # A product's copies hide other candidates, so each round looks only at what stands for them.
     for bar in np.linspace(max(0.9, LEAST_SIMILARITY), LEAST_SIMILARITY, _ROUNDS * bool(spaces)):
         sizes = np.bincount(products.matches().product, minlength=len(homes))
-        is_open = (sizes > 0) & (sizes < len(np.unique(homes)))
+        is_open = (sizes > 0) & (sizes < len(np.unique(homes)))  # products that lack a domain
         found = np.hstack([space.candidates(is_open) for space in spaces])
         found = found[:, homes[found[0]] != homes[found[1]]]
         pairs = Sparse.of_pairs(found.min(axis=0), found.max(axis=0), len(homes), len(homes))
         left, right = owners(pairs.starts), pairs.columns
         cosines = np.array([dots(space.rows, left, right) for space in spaces])
-        cosines = np.minimum(cosines * (cosines > chances), 1)
+        cosines = np.minimum(cosines * (cosines > chances), 1)  # a row for each space
         best, basis = cosines.max(axis=0), bases[cosines.argmax(axis=0)]
         near = np.flatnonzero(best >= bar)
         scores = cosines[:, near].sum(axis=0) + _TIE_BREAK * dots(terms, left[near], right[near])
@@ -92,7 +92,8 @@ class _Products:
         # A set's domains are the bits of one number, the busiest highest.
         ranks = np.bincount(homes, item_events).argsort(kind="stable").argsort()
         self.domains = [1 << rank for rank in ranks[homes].tolist()]
-        self.parent, self.links = list(range(len(homes))), np.zeros((2, len(homes)), np.float32)
+        self.parent = list(range(len(homes)))
+        self.links = np.zeros((2, len(homes)), np.float32)  # by item: its similarity and its basis
 
     def join(self, *pairs: Array) -> None:
         """Take in turn each pair of items, with its similarity and its basis."""

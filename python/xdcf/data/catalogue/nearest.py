@@ -15,8 +15,10 @@ from xdcf.data.sparse import Sparse, TopEntries
 from xdcf.runtime import serial_blas
 
 _IDF_POWER: Final = 0.5  # low, since a shop may drop even a title's rarest word
-_RAREST, _ITEMS_A_KEY, _CANDIDATES = 4, 32, 6
-_TABLES, _BLOCK = 12, 128
+_RAREST: Final = 4  # words of an item, from which its keys are made
+_ITEMS_A_KEY: Final = 32  # bounds the work for a key that many items have
+_CANDIDATES: Final = 6  # for each item
+_TABLES, _BLOCK = 12, 128  # the hashes of embeddings, and the items that are compared at once
 
 
 class Space(NamedTuple):
@@ -34,6 +36,7 @@ def by_words(texts: pa.Array, homes: Domains, threads: int) -> Space:
     idf = np.log1p(len(homes) / np.bincount(words.indices).clip(1)) ** _IDF_POWER
     words.data = idf[words.indices].astype(np.float32)
     terms = Sparse.from_scipy(scaled(words, 1))
+    # Only a word that crosses domains can lead to a match. ``a_home`` is any one of its domains.
     home, a_home = homes[owners(terms.starts)], np.zeros(terms.column_count, homes.dtype)
     a_home[terms.columns] = home
     crosses = np.bincount(terms.columns, home != a_home[terms.columns], len(a_home)) > 0
@@ -42,12 +45,12 @@ def by_words(texts: pa.Array, homes: Domains, threads: int) -> Space:
     rows, hashes = owners(rarest.starts), np.zeros((len(homes), _RAREST), np.uint64)
     hashes[rows, places_within(rows)] = pd.util.hash_array(rarest.columns + 1)
     sets = [[*each] for size in (1, 2, 3) for each in combinations(range(_RAREST), size)]
-    has = rarest.counts()[:, None] > [each[-1] for each in sets]
+    has = rarest.counts()[:, None] > [each[-1] for each in sets]  # enough words for the set
     key = pd.factorize(np.column_stack([hashes[:, each].sum(axis=1) for each in sets])[has])[0]
     counts, ones = np.bincount(key), np.ones(len(homes), np.float32)
     rarity = np.reciprocal(counts, dtype=np.float32)
     keys = Sparse(starts_of(has.sum(axis=1)), key.astype(np.int32), len(counts), rarity[key])
-    keys = keys.take(counts[key] > 1)
+    keys = keys.take(counts[key] > 1)  # by item, the keys that another has too
 
     def candidates(among: Mask) -> Array:
         left = keys.take(np.repeat(among, keys.counts()))
@@ -73,7 +76,8 @@ def by_embedding(vectors: Floats, homes: Domains) -> Space:
         for _ in range(_TABLES):
             signs = known @ rng.standard_normal((width, 32), np.float32) > 0
             order = np.lexsort([rng.random(len(items)), np.packbits(signs).view(">u4")])
-            for block in np.split(items[order], range(_BLOCK, len(items), _BLOCK))[: len(items)]:
+            for start in range(0, len(items), _BLOCK):
+                block = items[order[start : start + _BLOCK]]
                 cosines = vectors[block] @ vectors[block].T * (homes[block, None] != homes[block])
                 pairs = np.array([block, block[cosines.argmax(axis=1)]])
                 found.append(pairs[:, cosines.max(axis=1) > chance])
