@@ -28,8 +28,7 @@ _BLOCK_ROWS: Final = 1 << 20
 # In seconds this is 1973. Smaller timestamps are counters, which order the rows and are no dates.
 _EARLIEST_DATE: Final = 1e8
 _MOST_DOMAINS_COMPARED: Final = 8
-# Past this many domains, their levels share one grid.
-_MOST_PANELS: Final = 6
+_MOST_PANELS: Final = 6  # past this many domains, their levels share one grid
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,10 +49,8 @@ class Description(Displayable):
         largest = self.table.nlargest(plots.MOST_ROWS, unit)["domain"].tolist()
         has_more = len(self.table) > len(largest)
         shown = f" The plots show the {len(largest)} largest domains." if has_more else ""
-        overlaps = [
-            plots.grid(title, frame.loc[largest, largest], "{:,.0f}")
-            for title, frame in self._overlaps.items()
-        ]
+        frames = self._overlaps.items()
+        overlaps = [plots.grid(title, x.loc[largest, largest], "{:,.0f}") for title, x in frames]
         sizes = f"Density is the share of all pairs of a user and an item that have {unit}."
         if "likes" in self.table:
             sizes += " Likes is the share of ratings that count as a like."
@@ -91,10 +88,8 @@ class Description(Displayable):
             return []
         levels = self.levels.reindex(domains).dropna(how="all").dropna(axis=1, how="all")
         if len(levels) <= _MOST_PANELS:
-            return [
-                plots.shares(str(name) or "All ratings", row.dropna())
-                for name, row in levels.iterrows()
-            ]
+            rows = levels.iterrows()
+            return [plots.shares(str(name) or "All ratings", row.dropna()) for name, row in rows]
         shares = levels.div(levels.sum(axis=1), axis=0).rename(columns="{:g}".format)
         return [plots.grid("Share of each domain's ratings", shares, "{:.0%}")]
 

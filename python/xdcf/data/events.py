@@ -124,13 +124,11 @@ class Events:
 
     def to_table(self) -> Table:
         """The rows with IDs in place of codes."""
-        return Table(
-            self.index.users.column(self.user),
-            self.index.items.column(self.item),
-            IdColumn.of(self.domains, self.domain) if self.index.has_domains else None,
-            kind=None if self.kind is None else IdColumn.of(self.kinds, self.kind),
-            **{name: getattr(self, name) for name in DETAILS},
-        )
+        user, item = self.index.users.column(self.user), self.index.items.column(self.item)
+        domain = IdColumn.of(self.domains, self.domain) if self.index.has_domains else None
+        kind = None if self.kind is None else IdColumn.of(self.kinds, self.kind)
+        details = {name: getattr(self, name) for name in DETAILS}
+        return Table(user, item, domain, kind=kind, **details)
 
     def to_pandas(self) -> pd.DataFrame:
         """The rows as a DataFrame, under the names that reading knows. A guest has no user."""
@@ -171,13 +169,10 @@ class Ratings(Events):
     def require_scale(self) -> None:
         """Refuse ratings that a model cannot learn from."""
         if not self.has_scale:
-            raise DataError(
-                f"Every rating is {self.rating[0]:g}: there is only one level. If these are "
-                "ratings, give their ",
-                Option("scale"),
-                ". For clicks or purchases, use ",
-                ByInterface("xdcf.Ranker.", "--model Ranker."),
-            )
+            problem = f"Every rating is {self.rating[0]:g}: there is only one level."
+            if_ratings = " If these are ratings, give their ", Option("scale")
+            ranker = ByInterface("xdcf.Ranker.", "--model Ranker.")
+            raise DataError(problem, *if_ratings, ". For clicks or purchases, use ", ranker)
 
 
 def encode_kinds(column: IdColumn | None) -> tuple[Levels | None, tuple[str, ...]]:
@@ -188,12 +183,9 @@ def encode_kinds(column: IdColumn | None) -> tuple[Levels | None, tuple[str, ...
     spellings = sorted(name.strip() for name in column.used_names())
     kinds = tuple(sorted({name.casefold(): name for name in spellings}.values()))
     if len(kinds) > MAX_KINDS:
-        raise DataError(
-            f"There are {len(kinds):,} kinds of event, such as {kinds[0]!r}, and the limit is "
-            f"{MAX_KINDS}. Group them, or ignore the column with ",
-            ColumnOption("event", False),
-            ".",
-        )
+        found = f"There are {len(kinds):,} kinds of event, such as {kinds[0]!r}"
+        advice = " Group them, or ignore the column with ", ColumnOption("event", False), "."
+        raise DataError(f"{found}, and the limit is {MAX_KINDS}.", *advice)
     return kind_codes(column, kinds), kinds
 
 

@@ -10,16 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _WHOLE: Final = "(0|-?[1-9][0-9]*)"
+_ESCAPED: Final = r"([^\\]|\\\\|\\x[89a-f][0-9a-f])*"
 # Beside "text" and "integer", which Arrow holds: the way back from each type's text, and its form.
 OBJECT_TYPES: Final[dict[str, tuple[Callable[[str], Any], str]]] = {
     "big integer": (int, _WHOLE),
     "float": (float, rf"{_WHOLE}(\.[0-9]*[1-9])?(e-[0-9]+)?"),
     "decimal": (Decimal, rf"{_WHOLE}(\.[0-9]*[1-9])?"),
     "uuid": (UUID, "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
-    "bytes": (
-        lambda name: name.encode().decode("unicode_escape").encode("latin-1"),
-        r"([^\\]|\\\\|\\x[89a-f][0-9a-f])*",
-    ),
+    "bytes": (lambda name: name.encode().decode("unicode_escape").encode("latin-1"), _ESCAPED),
 }
 _NUMBERS: Final = {"big integer", "float", "decimal"}
 

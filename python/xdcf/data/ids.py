@@ -10,20 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf import _core
-from xdcf.arrays import (
-    UNKNOWN,
-    Array,
-    Codes,
-    Domains,
-    Mask,
-    Offsets,
-    counts_of,
-    lookup,
-    owners,
-    runs,
-    starts_of,
-)
+from xdcf import _core, arrays
+from xdcf.arrays import UNKNOWN, Array, Codes, Domains, Mask, Offsets, counts_of, lookup
 from xdcf.data.id_types import OBJECT_TYPES, common_type, have_type
 from xdcf.errors import DataError
 from xdcf.storage.shapes import Sizes, require, within
@@ -214,11 +202,9 @@ class Entities:
         unplaced = domain == NO_DOMAIN
         ambiguous = unplaced & (lookup(self._first[1:], name) - first > 1)
         if ambiguous.any():
-            raise DataError(
-                f"The {role} {column.at(ambiguous.argmax())!r} appears in several domains, so its "
-                f"domain must be given ({ambiguous.sum()} such rows). ",
-                advice,
-            )
+            problem = f"The {role} {column.at(ambiguous.argmax())!r} appears in several domains"
+            need = f", so its domain must be given ({ambiguous.sum()} such rows). "
+            raise DataError(problem, need, advice)
         keys, wanted = self._sorted_keys, _keys(name, domain)
         places = np.where(unplaced, first, keys.searchsorted(wanted))
         known = (name >= 0) & (unplaced | (lookup(keys, places) == wanted))
@@ -251,8 +237,8 @@ class Entities:
         self, column: IdColumn, domain: Domains | None = None
     ) -> tuple[Codes, Codes]:
         """The rows whose ID is known, and their codes. A row with no domain has one in each."""
-        starts, places = runs(self._first, self.find_names(column.names)[column.codes])
-        rows, codes = owners(starts), self._codes_at(places)
+        starts, places = arrays.runs(self._first, self.find_names(column.names)[column.codes])
+        rows, codes = arrays.owners(starts), self._codes_at(places)
         if domain is None or self.shared:
             return rows, codes
         fits = (domain[rows] == NO_DOMAIN) | (domain[rows] == self.home[codes])
@@ -267,7 +253,7 @@ class Entities:
 
     @cached_property
     def _first(self) -> Offsets:
-        return starts_of(np.bincount(self.name, minlength=len(self.names)))
+        return arrays.starts_of(np.bincount(self.name, minlength=len(self.names)))
 
     @cached_property
     def _sorted_keys(self) -> Offsets:
@@ -291,6 +277,11 @@ def buffers(text: pa.LargeStringArray) -> tuple[Offsets, Array]:
     _, starts, utf8 = text.buffers()
     offsets = np.frombuffer(starts, np.int64, len(text) + 1, 8 * text.offset)
     return offsets, np.frombuffer(utf8 or b"", np.uint8)
+
+
+def from_buffers(starts: Offsets, utf8: Array | bytes) -> pa.LargeStringArray:
+    """The way back from ``buffers``."""
+    return pa.LargeStringArray.from_buffers(len(starts) - 1, *map(pa.py_buffer, (starts, utf8)))
 
 
 def as_column(ids: pa.Array) -> Any:

@@ -24,8 +24,7 @@ Role: TypeAlias = Literal["user", "item"]
 Sharing: TypeAlias = Literal["users", "items", "both", "none"]
 
 MAX_DOMAINS: Final = 1000
-# The name of the one domain of data that names none.
-UNNAMED: Final = ""
+UNNAMED: Final = ""  # the name of the one domain of data that names none
 # The share of its span by which a rating may lie beyond a continuous scale.
 _OVERSHOOT: Final = 0.25
 
@@ -224,13 +223,10 @@ class Index:
         off = (ratings < low - slack) | (ratings > high + slack)
         if off.any():
             row = off.argmax()
-            raise DataError(
-                f"{what}, row {row + 1}: the rating {ratings[row]:g} is off the model's scale, "
-                f"{self.scales[domain[row]]} ({off.sum()} such rows). Fix them, or fit on ratings "
-                "read with a ",
-                Option("scale"),
-                " that holds them.",
-            )
+            rating, scale = f"the rating {ratings[row]:g}", self.scales[domain[row]]
+            problem = f"{rating} is off the model's scale, {scale} ({off.sum()} such rows)."
+            advice = " Fix them, or fit on ratings read with a ", Option("scale")
+            raise DataError(f"{what}, row {row + 1}: {problem}", *advice, " that holds them.")
 
     @property
     def sizes(self) -> Sizes:

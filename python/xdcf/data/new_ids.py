@@ -48,14 +48,10 @@ def merge_ids(index: Index, added: list[NewIds]) -> tuple[Index, Codes, Codes, D
     # A new domain has no ratings. Its items are scored on the largest domain's scale.
     usual = index.scales[index.items.largest_domain]
     scales = dict(zip(index.domains, index.scales, strict=True))
-    wider = replace(
-        index,
-        users=replace(index.users, home=domain[index.users.home]),
-        items=replace(index.items, home=domain[index.items.home]),
-        domains=names,
-        scales=tuple(scales.get(name, usual) for name in names),
-        unrated=tuple(sorted([*index.unrated, *new])),
-    )
+    filled = tuple(scales.get(name, usual) for name in names)
+    unrated = tuple(sorted([*index.unrated, *new]))
+    users, items = (replace(each, home=domain[each.home]) for each in (index.users, index.items))
+    wider = replace(index, users=users, items=items, domains=names, scales=filled, unrated=unrated)
     users, user = _merged(wider, "user", added, needs_domain=len(index.domains) > 1)
     items, item = _merged(wider, "item", added, needs_domain=len(index.domains) > 1)
     return replace(wider, users=users, items=items), user, item, domain
@@ -93,15 +89,11 @@ def _merged(
         new &= ~each.ids.is_guest()
         unplaced = new & (domain == NO_DOMAIN)
         if unplaced.any() and needs_domain and not old.shared:
-            raise DataError(
-                f"{each.argument} has the new {role} {each.ids.at(unplaced.argmax())!r}, but does "
-                f"not say which domain it belongs to ({unplaced.sum():,} such rows). "
-                "Add a domain column, or ",
-                ByInterface(
-                    'give their one domain with xdcf.Source(..., in_domain="NAME").',
-                    "name the one that it has with --domain-column.",
-                ),
-            )
+            found = f"{each.argument} has the new {role} {each.ids.at(unplaced.argmax())!r}"
+            lack = f", but does not say which domain it belongs to ({unplaced.sum():,} such rows)."
+            in_python = 'give their one domain with xdcf.Source(..., in_domain="NAME").'
+            other_way = ByInterface(in_python, "name the one that it has with --domain-column.")
+            raise DataError(found, lack, " Add a domain column, or ", other_way)
         columns.append(each.ids.take(new))
         homes.append(np.where(unplaced, old.largest_domain, domain)[new])
     ids, home = concatenate(columns), np.concatenate(homes)

@@ -30,8 +30,7 @@ ROLES: Final = {
     "return": RETURN | SEEN,
     "dislike": DISLIKE | SEEN,
 }
-# The kind of the ratings' rows, beside interactions that have kinds.
-RATING_KIND: Final = "rating"
+RATING_KIND: Final = "rating"  # the kind of the ratings' rows, beside interactions that have kinds
 # What ``event_roles`` calls a rating of at most ``_LOW_STARS``, on a scale from 1 to 5.
 LOW_RATING: Final = "low rating"
 _LOW_STARS: Final = 1.5
@@ -72,12 +71,9 @@ class Roles:
     def of(cls, events: Events, settings: Mapping[str, Any], rows: Array | None = None) -> Self:
         """For a model with these ``settings``. Each event may stand for several ``rows``."""
         if events.returns == len(events):
-            raise DataError(
-                "Every quantity is negative, so every row is a return. If they are sales, ignore "
-                "the column with ",
-                ColumnOption("quantity", False),
-                ".",
-            )
+            problem = "Every quantity is negative, so every row is a return."
+            ignore = ColumnOption("quantity", False)
+            raise DataError(problem, " If they are sales, ignore the column with ", ignore, ".")
         kinds, target = events.kinds, settings.get("target")
         counts: Array = np.zeros((len(events.domains), 0))
         if events.kind is not None:
@@ -93,12 +89,8 @@ class Roles:
 
         has_targets = counts[:, np.isin(kinds, roles.targets)].any(axis=1)
         if kinds and not has_targets.any():
-            raise DataError(
-                f"No kind of event here means interest in an item: they are {listed(kinds)}. "
-                "If one does, name it, as in ",
-                target_option(kinds[0]),
-                ".",
-            )
+            problem = f"No kind of event here means interest in an item: they are {listed(kinds)}."
+            raise DataError(problem, " If one does, name it, as in ", target_option(kinds[0]), ".")
         if target is None:
             pooled = np.flatnonzero(counts.any(axis=1) & ~has_targets)
             roles = replace(roles, pooled=tuple(pooled.tolist()))

@@ -43,11 +43,9 @@ class Scale:
         if not (math.isfinite(steps) and steps > 0.5 and abs(steps - round(steps)) < 1e-6):
             raise SettingError(f"Steps of {self.step} do not lead from {self.low} to {self.high}.")
         if round(steps) >= MAX_LEVELS:
-            raise SettingError(
-                f"The scale {self} has {round(steps) + 1} levels, and the limit is {MAX_LEVELS}. "
-                "To treat it as continuous, use ",
-                ByInterface("step=None.", "the step none."),
-            )
+            size = f"The scale {self} has {round(steps) + 1} levels, and the limit is {MAX_LEVELS}."
+            no_step = ByInterface("step=None.", "the step none.")
+            raise SettingError(size, " To treat it as continuous, use ", no_step)
 
     def __str__(self) -> str:
         steps = "continuous" if self.step is None else f"in steps of {self.step:g}"
@@ -72,9 +70,8 @@ class Scale:
         if like is None:
             return (self.low + self.high) / 2 + 1e-6 * (self.high - self.low)
         if not (isinstance(like, Real) and self.low < like <= self.high):
-            raise SettingError(
-                Option("like", like), f" must lie on the scale {self}, above its lowest level."
-            )
+            problem = f" must lie on the scale {self}, above its lowest level."
+            raise SettingError(Option("like", like), problem)
         return like - 1e-6 * (self.high - self.low)
 
 

@@ -13,15 +13,11 @@ from xdcf.arrays import Array, Doubles, Floats
 from xdcf.data.ids import IdColumn, concatenate
 from xdcf.runtime import thread_map
 
-# The kind of an event whose row names none, among others that do.
-OTHER_KIND: Final = "other"
+OTHER_KIND: Final = "other"  # the kind of an event whose row names none, among others that do
 # Each column, and what it holds for the rows of a table that lacks it.
 _FILLERS: Final[dict[str, Any]] = {
-    "user": "",
-    "item": "",
-    "domain": "",
-    "rating": np.float64("nan"),
-    "timestamp": np.float64("nan"),
+    **dict.fromkeys(["user", "item", "domain"], ""),
+    **dict.fromkeys(["rating", "timestamp"], np.float64("nan")),
     "review": None,
     "kind": OTHER_KIND,
     "quantity": np.float32(1),

@@ -23,8 +23,7 @@ from xdcf.errors import DataError, warn
 from xdcf.storage.shapes import Sizes, compressed, require, shaped
 
 Reviews: TypeAlias = tuple[Codes, pa.Array]  # each one's item, and its text
-# The name of the column that is made of an item's reviews.
-REVIEWS: Final = "(reviews)"
+REVIEWS: Final = "(reviews)"  # the name of the column that is made of an item's reviews
 # So much of an item's reviews describes it. The bounds keep the cost in step with the items.
 _MOST_REVIEWS: Final = 20
 _LONGEST_REVIEW: Final = 1000
@@ -99,13 +98,9 @@ class Catalogue:
 
     def rows(self, codes: Array) -> Self:
         """Row ``r`` of the result is row ``codes[r]`` of this one, or empty where that is -1."""
-        return replace(
-            self,
-            terms=self.terms.rows(codes),
-            dense=lookup(self.dense, codes),
-            vectors=lookup(self.vectors, codes),
-            stored=_serialised(_by_code(self.table, codes)),
-        )
+        dense, vectors = lookup(self.dense, codes), lookup(self.vectors, codes)
+        terms, stored = self.terms.rows(codes), _serialised(_by_code(self.table, codes))
+        return replace(self, terms=terms, dense=dense, vectors=vectors, stored=stored)
 
     def __len__(self) -> int:
         return len(self.terms)
@@ -126,9 +121,8 @@ class Catalogue:
         vectors = self.embedding
         picked = np.random.default_rng([seed, 5]).permutation(np.flatnonzero(vectors.any(axis=1)))
         picked = picked[:_LANDMARKS]
-        landmarks = arrays.zero_padded(
-            vectors[picked].T, vectors.shape[1], arrays.padded(len(picked))
-        )
+        shape = vectors.shape[1], arrays.padded(len(picked))
+        landmarks = arrays.zero_padded(vectors[picked].T, *shape)
         nearest = [
             _core.top_k(_core.product(block, landmarks, threads), _NEAREST_LANDMARKS, threads)
             for block in np.array_split(vectors, len(vectors) // 8192 + 1)
@@ -153,9 +147,8 @@ class Catalogue:
     def column(self, name: str) -> pa.Array:
         """One column of ``table``."""
         if name not in self.table.column_names:
-            raise DataError(
-                f"The catalogue has no column {name!r}. It has {self.table.column_names[:20]}."
-            )
+            names = self.table.column_names[:20]
+            raise DataError(f"The catalogue has no column {name!r}. It has {names}.")
         column = self.table[name]  # combining copies even a single chunk
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 

@@ -14,8 +14,7 @@ Kind: TypeAlias = Literal["text", "tags", "category", "number", "date", "embeddi
 
 TAG_SEPARATOR: Final = r"[|;,>/\n\t、，；｜·•]"  # noqa: RUF001
 
-# Text is judged by this many of its values.
-_SAMPLE: Final = 5000
+_SAMPLE: Final = 5000  # text is judged by this many of its values
 # A few cells such as "unknown" do not turn a column of prices or dates into labels.
 _NEARLY_ALL: Final = 0.9
 # Labels are at most this many bytes long on average, and this share of them occurs twice.

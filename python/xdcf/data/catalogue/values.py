@@ -91,11 +91,9 @@ def as_numbers(values: pa.Array, mark: str = "") -> Doubles:
     if pa.types.is_large_string(values.type):
         digits = pc.replace_substring_regex(values, CURRENCY, "")
         commas = "|".join([_DECIMAL[","], *(GROUPED.values() if mark == "," else ())])
-        digits = pc.if_else(
-            pc.match_substring_regex(digits, commas),
-            pc.replace_substring(pc.replace_substring(digits, ".", ""), ",", "."),
-            pc.replace_substring(digits, ",", ""),
-        )
+        if_comma = pc.replace_substring(pc.replace_substring(digits, ".", ""), ",", ".")
+        if_point = pc.replace_substring(digits, ",", "")
+        digits = pc.if_else(pc.match_substring_regex(digits, commas), if_comma, if_point)
         values = pa.array(pd.to_numeric(digits.to_pandas(), errors="coerce"))
     if pa.types.is_temporal(values.type):  # a duration, or a time of day
         values = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())

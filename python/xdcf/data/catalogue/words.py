@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf.arrays import Array, Codes, Levels, Mask, owners
-from xdcf.data.ids import buffers
+from xdcf.data.ids import buffers, from_buffers
 
 # Scripts that put no spaces between words, as the inside of a character class.
 UNSPACED: Final = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
@@ -70,9 +70,7 @@ def split_words(texts: pa.Array) -> SplitTexts:
     begins[1:-1] = (bases[1:] != bases[:-1]) | (category[1:] == _Category.SINGLE)
     begins[row_starts] = True
     cuts = np.flatnonzero(begins)
-    runs = pa.LargeStringArray.from_buffers(
-        len(cuts) - 1, pa.py_buffer(offsets[cuts]), pa.py_buffer(utf8)
-    )
+    runs = from_buffers(offsets[cuts], utf8)
     category, row = bases[cuts[:-1]], owners(np.searchsorted(cuts, row_starts))
     attached = category == _Category.SINGLE
     attached[1:] &= attached[:-1] & (row[1:] == row[:-1])

@@ -12,8 +12,7 @@ from xdcf.arrays import Domains, Doubles, Mask, Offsets, lookup
 from xdcf.data.clock import DAY, Clock
 from xdcf.data.ids import NO_DOMAIN, IdColumn
 
-# A row dated further ahead has a wrong date, and may be an old one.
-_FURTHEST: Final = 31 * DAY
+_FURTHEST: Final = 31 * DAY  # a row dated further ahead has a wrong date, and may be an old one
 
 
 @dataclass(frozen=True, eq=False)

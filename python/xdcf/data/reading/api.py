@@ -184,7 +184,6 @@ def _feature_note(source: Any, role: Role, index: Index) -> str:
     (ids, _, columns), known = read_features(source, role), index.entities(role)
     described = len(np.unique(ids.codes[known.has(ids)]))
     taken = "; ".join(Catalogue.of(role, columns, np.arange(len(ids))).summary())
-    return (
-        f"The {role} features describe {described:,} of the {len(known.names):,} {role} IDs here, "
-        f"and {len(ids.names) - described:,} new ones. Their columns are taken as: {taken}."
-    )
+    old = f"{described:,} of the {len(known.names):,} {role} IDs here"
+    new = f"{len(ids.names) - described:,} new ones"
+    return f"The {role} features describe {old}, and {new}. Their columns are taken as: {taken}."

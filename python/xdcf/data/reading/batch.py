@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Final, Literal, Self, TypeAlias
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,7 +13,6 @@ from xdcf.data.ids import GUEST, IdColumn
 from xdcf.data.index import MAX_DOMAINS
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.id_column import rows_named
-from xdcf.data.reading.orders import OrderSample, add_samples, misfit
 from xdcf.data.reading.scale_inference import Histogram, count_ratings
 from xdcf.data.reading.source import Source
 from xdcf.data.readings import Reading, distinct
@@ -21,6 +22,10 @@ from xdcf.errors import DataError, warn
 from xdcf.messages import ColumnOption, Message, joined
 
 Holds: TypeAlias = Literal["ratings", "events", "pairs"]
+# For some values of an order column: their rows, and the lowest and highest hash of their users.
+# Those with the lowest hashes are sampled, so that batches agree however the rows are divided.
+OrderSample: TypeAlias = pd.DataFrame | None
+_SAMPLED: Final = 2000
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Survey:
             self.scales | other.scales,
             self.id_types or other.id_types,
             self.empty + other.empty,
-            add_samples(self.orders, other.orders),
+            _add_samples(self.orders, other.orders),
             self.rows + other.rows,
             self.columns | other.columns,
             {x: Histogram.summed(ours.get(x), theirs.get(x)) for x in ours | theirs},
@@ -109,7 +114,7 @@ class Batch:
             return
         name = next(x.columns["order"] for x in survey.readings if "order" in x.columns)
         note = f"Took {name!r} as the order."
-        if reason := misfit(survey.orders):
+        if reason := _misfit(survey.orders):
             note = f"The column {name!r} is not taken as the order, since {reason}. If it is, pass "
             note = Message(note, ColumnOption("order", name), ".")
             readings = tuple(each.ignoring("order") for each in self.survey.readings)
@@ -138,3 +143,32 @@ def require_few_domains(table: Table) -> None:
     if table.domain is not None and (count := len(table.domain.names)) > MAX_DOMAINS:
         problem = f"There are {count:,} domains, and the limit is {MAX_DOMAINS:,}. Group them, "
         raise DataError(problem, "or ignore the column with ", ColumnOption("domain", False), ".")
+
+
+def sample_orders(table: Table, domain: str | None) -> OrderSample:
+    """One domain, such as a source that is a ``domain``, may number its orders as another does."""
+    assert table.order is not None
+    hashes, codes = table.order.name_hashes, table.order.codes
+    rows = (hashes <= np.sort(hashes)[:_SAMPLED][-1])[codes] & ~table.order.is_guest()
+    user = np.where(table.user.is_guest()[rows], np.nan, table.user.hashes()[rows])
+    lines = pd.DataFrame({"order": hashes[codes[rows]], "low": user, "high": user, "rows": 1})
+    domains = domain or "" if table.domain is None else table.domain.take(rows).values()
+    return _grouped(lines.assign(domain=domains))
+
+
+def _add_samples(left: OrderSample, right: OrderSample) -> OrderSample:
+    if left is None or right is None:
+        return right if left is None else left
+    return _grouped(pd.concat([left, right]))
+
+
+def _misfit(sample: pd.DataFrame) -> str | None:
+    """Why these values are no orders: a count of each user's orders, say, or a key of the rows."""
+    if sample["rows"][sample["low"] < sample["high"]].sum() > sample["rows"].sum() / 2:
+        return "its values each span several users"
+    return None if (sample["rows"] > 1).any() else "its rows share no values"
+
+
+def _grouped(lines: pd.DataFrame) -> pd.DataFrame:
+    groups = lines.groupby(["order", "domain"], as_index=False)
+    return groups.agg({"low": "min", "high": "max", "rows": "sum"}).head(_SAMPLED)

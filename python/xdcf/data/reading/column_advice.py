@@ -9,9 +9,7 @@ from xdcf.data.reading.formats.block import Block, is_number, option_for_file
 from xdcf.errors import DataError
 from xdcf.messages import ByInterface, ColumnOption, Option, listed
 
-_STARS: Final = re.compile(
-    r"(\d\d?([.,](0+|50*))?)( ?(stars?|/ ?\d+|out of \d+.*))?", re.IGNORECASE
-)
+_STARS: Final = re.compile(r"(?i)(\d\d?([.,](0+|50*))?)( ?(stars?|/ ?\d+|out of \d+.*))?")
 # Counters and codes are small whole numbers too.
 _NOT_STARS: Final = re.compile(
     r"(id|dow|day|hour|week|month|number|order|position|count|size|price|fold)s?$|^days"

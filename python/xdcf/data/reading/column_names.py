@@ -65,9 +65,8 @@ ROLE_AND_TIER: Final = {
     for name in names.split()
 }
 # In a table of users or of items, such a column is a feature if anything else can be the ID.
-LAST_RESORTS: Final = frozenset(
-    " ".join([*USUAL_NAMES["user"][-2:], USUAL_NAMES["item"][-1]]).split()
-)
+_LAST_TIERS: Final = (*USUAL_NAMES["user"][-2:], USUAL_NAMES["item"][-1])
+LAST_RESORTS: Final = frozenset(" ".join(_LAST_TIERS).split())
 
 
 def plain(name: str) -> str:

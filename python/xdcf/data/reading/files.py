@@ -89,17 +89,11 @@ def _read_file(
 ) -> Iterator[Block]:
     name, rows = str(file if isinstance(file, Path) else getattr(file, "name", "The file")), 0
     with reporting_damage(name), ExitStack() as stack:
-        stream = stack.enter_context(file.open("rb")) if isinstance(file, Path) else file
-        encoding = source.encoding_of(file)
-        if isinstance(stream, io.TextIOBase):
-            stream, encoding = io.BytesIO(stream.read().encode()), None
-        for block in _read_stream(stream, name, encoding, source, wanted, stack):
+        for block in _open_blocks(file, name, source, wanted, stack):
             rows += len(block) - len(block.malformed)
             if block.lines_read > _MOST_UNUSABLE_LINES + _LINES_PER_ROW * rows:
-                raise DataError(
-                    f"{name} has over {_MOST_UNUSABLE_LINES:,} lines that are empty or no rows, "
-                    "which is the limit. Remove them."
-                )
+                lines = f"over {_MOST_UNUSABLE_LINES:,} lines that are empty or no rows"
+                raise DataError(f"{name} has {lines}, which is the limit. Remove them.")
             for key in (key for key in partitions if key not in block.header):
                 value = pa.scalar(partitions[key], pa.large_string())
                 block = block.with_column(key, partial(pa.repeat, value))
@@ -107,14 +101,13 @@ def _read_file(
             yield replace(block, column=reporting_damage(name)(block.column))
 
 
-def _read_stream(
-    stream: Any,
-    name: str,
-    encoding: str | None,
-    source: Source,
-    wanted: WantedColumns,
-    stack: ExitStack,
+def _open_blocks(
+    file: Any, name: str, source: Source, wanted: WantedColumns, stack: ExitStack
 ) -> Iterable[Block]:
+    stream: Any = stack.enter_context(file.open("rb")) if isinstance(file, Path) else file
+    encoding = source.encoding_of(file)
+    if isinstance(stream, io.TextIOBase):
+        stream, encoding = io.BytesIO(stream.read().encode()), None
     recalled = recall(source.earlier)  # what holds before the columns are known
     fallback = None if encoding else source.fallback_encoding or recalled.encoding
     for _ in range(_MOST_LAYERS + 1):
@@ -157,9 +150,8 @@ def _read_stream(
     if first is None or (first.text.isspace() and next(pieces, None) is None):
         return [Block(origin)]
     if first.text.isspace():
-        raise DataError(
-            f"{name} begins with millions of empty characters, past the limit. Remove them."
-        )
+        problem = f"{name} begins with millions of empty characters, past the limit."
+        raise DataError(problem, " Remove them.")
     if is_json(first.text):
         return read_json(chain([first], pieces), name)
     origin = replace(origin, unit="line")
@@ -179,9 +171,8 @@ def _choose_member(archive: ZipFile, name: str) -> str:
     for pattern in (r"^(?!readme|license|.*\.(sh|pl|py|html|md)$)", r"rating|^u\.data$", "event"):
         choice = [x for x in choice if re.search(pattern, PurePosixPath(x).name.lower())] or choice
     if len(choice) != 1:
-        raise DataError(
-            f"{name} holds {len(members)} files: {members[:8]}. Unpack the one to read."
-        )
+        problem = f"{name} holds {len(members)} files: {members[:8]}."
+        raise DataError(problem, " Unpack the one to read.")
     return choice[0]
 
 

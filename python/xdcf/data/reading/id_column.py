@@ -13,19 +13,16 @@ import pyarrow.compute as pc
 from xdcf import _core
 from xdcf.arrays import Array
 from xdcf.data.id_types import common_type
-from xdcf.data.ids import WHOLE_FLOAT, IdColumn, buffers
+from xdcf.data.ids import WHOLE_FLOAT, IdColumn, buffers, from_buffers
 from xdcf.data.reading.cells import TEXT, GrowingArray, as_text, without_nulls, wrong_type
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.tables import BIG_INTEGER
 from xdcf.errors import DataError
 
+_ROUNDED: Final = "A spreadsheet or a float has rounded it. Export the column again, as text."
 # What a spreadsheet or a stray quote does to an ID: its pattern, the problem and the advice.
 _DAMAGED: Final = [
-    (
-        r"^\d[.,]\d+[eE]\+\d+$",
-        "is in scientific notation",
-        "A spreadsheet or a float has rounded it. Export the column again, as text.",
-    ),
+    (r"^\d[.,]\d+[eE]\+\d+$", "is in scientific notation", _ROUNDED),
     (r"^#(DIV/0!|N/A|NAME\?|REF!|VALUE!)$", "is a spreadsheet's error", ""),
     (r"\n", "runs over several lines", "Look for a stray quote."),
 ]
@@ -58,7 +55,7 @@ class IdCollector:
 
     def finish(self, from_text: bool = False) -> IdColumn:
         """``from_text`` says that a person or a spreadsheet may have written the cells."""
-        names, codes = names_of(self._coder), self._codes.array()
+        names, codes = from_buffers(*self._coder.names()), self._codes.array()
         if from_text:
             return self._tidied(IdColumn(names, codes))
         return IdColumn(names, codes, common_type(self._types))
@@ -125,12 +122,6 @@ class LenientIdCollector(IdCollector):
             super().add(array, start)
         except DataError:
             super().add(pa.nulls(len(array)), start)
-
-
-def names_of(coder: _core.IdCoder) -> pa.LargeStringArray:
-    """The texts that it has seen, in the order of their codes."""
-    starts, utf8 = coder.names()
-    return pa.LargeStringArray.from_buffers(len(starts) - 1, *map(pa.py_buffer, (starts, utf8)))
 
 
 def rows_named(column: IdColumn, name: str) -> Array:

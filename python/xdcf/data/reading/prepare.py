@@ -3,11 +3,12 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self, TypeAlias, get_args
 
+import numpy as np
+
 from xdcf.constraints import Constraint
 from xdcf.data.events import Events, Ratings
-from xdcf.data.index import UNNAMED, Sharing
+from xdcf.data.index import UNNAMED, Index, Pairs, Sharing
 from xdcf.data.matching import find_repeats
-from xdcf.data.overlap import check_overlap
 from xdcf.data.reading.batch import Batch, Holds, Survey, require_few_domains
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.rating_checks import declared_scales, find_off_scale, with_likes
@@ -17,7 +18,7 @@ from xdcf.data.reading.source import Source
 from xdcf.data.scale import Likes, Scales
 from xdcf.data.table import COLUMNS, Table, take_columns
 from xdcf.errors import DataError, warn
-from xdcf.messages import Option, joined
+from xdcf.messages import ByInterface, Message, Option, joined, listed
 
 Duplicates: TypeAlias = Literal["last", "first", "mean", "raise"]
 
@@ -59,7 +60,7 @@ def prepare(
     if not len(events.index.users) and not events.in_order.any():
         why = [" ", faults.notes[-1]] if "order" in faults.names and events.order is None else []
         raise DataError("No row has a user. ", faults.blame("user"), *why)
-    faults.notes += check_overlap(events.index, events.pairs, policy.shared is not None)
+    faults.notes += _check_overlap(events.index, events.pairs, policy.shared is not None)
     if isinstance(events, Ratings):
         events = replace(_once_a_pair(events, faults, policy.duplicates), has_scale=has_scale)
     return replace(events, notes=tuple(dict.fromkeys(faults.notes)))
@@ -94,6 +95,51 @@ def encode(table: Table, survey: Survey, shared: Sharing, kind: type[Events] = E
     events = kind.from_table(table, {name: survey.scales.get(name) for name in domains}, shared)
     index = replace(events.index, guests=tuple(sorted(survey.guests)), readings=survey.readings)
     return replace(events, index=index, sources=survey.files)
+
+
+def _check_overlap(index: Index, pairs: Pairs, declared: bool) -> list[str]:
+    """Refuse sharing that was declared and is not there. Gives notes on what else is odd."""
+    notes: list[str] = []
+    sides = [("user", index.users, pairs.user), ("item", index.items, pairs.item)]
+    for role, entities, codes in sides:
+        if len(index.domains) == 1 or not entities.shared:
+            continue
+        away, linked = entities.are_away(codes, pairs.domain), np.zeros(len(index.domains), bool)
+        linked[entities.home[codes[away]]] = linked[pairs.domain[away]] = True
+        if linked.all():
+            continue
+        hint = _swap_hint(index, role)
+        if declared and not linked.any():
+            claim = Message(Option("shared", index.shared), " says that they do.")
+            hint = hint or f" Check that the {role} IDs are written the same way in each."
+            advice = " If they have nothing in common, pass ", Option("shared", "none"), "."
+            raise DataError(f"The domains share no {role}s, although ", claim, hint, *advice)
+        alone = listed([index.domains[code] for code in np.flatnonzero(~linked)[:5]])
+        note = f"No {role} of {alone} appears in another domain."
+        notes.append(Message(note if linked.any() else f"The domains share no {role}s.", hint))
+        if declared:
+            warn(notes[-1])
+    return notes
+
+
+def _swap_hint(index: Index, role: str) -> str:
+    """Names the likely cause, where the IDs that should overlap appear in the other column."""
+    users, items = index.users, index.items
+    other, name = (items, "items") if role == "user" else (users, "users")
+    twice = len(other) - len(other.names)
+    as_item = items.find_names(users.names)[users.name]
+    item_home = items.home[np.searchsorted(items.name, as_item)]
+    crossed = np.count_nonzero((as_item >= 0) & (item_home != users.home))
+    if twice >= max(0.05 * len(other.names), 1):
+        found = f'{twice:,} "{name}" appear in several domains'
+    elif crossed >= max(0.05 * min(len(users.names), len(items.names)), 1):
+        found = f"{crossed:,} IDs are users in one domain and items in another"
+    else:
+        return ""
+    cause = f" But {found}, so the user and item columns may be swapped"
+    example = ", as in a file with no header that has the item first."
+    columns = ByInterface("user=1, item=0.", "--user-column 1 --item-column 0.")
+    return Message(cause, example, " Read such a file with ", columns)
 
 
 def _once_a_pair(ratings: Ratings, faults: Faults, policy: Duplicates | None) -> Ratings:

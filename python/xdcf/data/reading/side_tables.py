@@ -59,10 +59,8 @@ def read_ids(values: Any, role: str) -> IdColumn:
         codes = np.array([code_of.setdefault(str(each), len(code_of)) for each in few], np.int32)
         return IdColumn(pa.array(list(code_of), TEXT), codes, "text" if texts else "integer")
     if isinstance(values, Events | Mapping) or len(getattr(values, "shape", ())) > 1:
-        raise DataError(
-            f"Give one {role} or a list of them, not a whole {type(values).__name__}. "
-            "Pick the column that holds the IDs."
-        )
+        problem = f"Give one {role} or a list of them, not a whole {type(values).__name__}."
+        raise DataError(problem, " Pick the column that holds the IDs.")
     if isinstance(values, str | bytes) or not np.iterable(values):
         values = [values]
     array, faults = to_arrow(values if hasattr(values, "__getitem__") else list(values)), Faults()

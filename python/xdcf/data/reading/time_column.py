@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 from xdcf import _core
 from xdcf.arrays import Codes, Doubles, Mask
 from xdcf.data.catalogue.values import date_orders
-from xdcf.data.ids import buffers
+from xdcf.data.ids import buffers, from_buffers
 from xdcf.data.reading import cells
 from xdcf.data.reading.cells import TEXT, GrowingArray, as_numbers
 from xdcf.data.reading.date_numbers import are_positions, as_dates, other_forms, reordered
 from xdcf.data.reading.faults import Faults, counting_note
-from xdcf.data.reading.id_column import names_of
 from xdcf.data.readings import Reading, Times
 from xdcf.errors import DataError, SettingError
 from xdcf.messages import ColumnOption, Message, Option, joined
@@ -35,6 +34,7 @@ _CLOCK: Final = r"(?i)(\d:\d\d[\d:.,]*(?: ?[AP]M)?) *"
 _OFFSET: Final = _CLOCK + r"\(?(?:GMT|UTC?|Z)? *([-+]\d[\d:]*)\)?(?: *[(\[].*| [A-Z]{2,5}$)?"
 # It ignores a zone that has only a name, in some versions, and a name such as IST has several.
 _OTHER_ZONE: Final = _CLOCK + r"\b(?!UTC?\b|GMT|[AP]M)[A-Z]{2,5}(?: \d{4})?$|(?:GMT|UTC?) *[-+]"
+_NUMBER_TESTS: Final = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
 _IGNORE: Final = ColumnOption("timestamp", False)
 _FIX: Final = "Fix such rows, give their form as in ", Option("date_format", "%d/%m/%Y")
 
@@ -64,7 +64,7 @@ class TimeCollector:
         seconds, are_numbers = None, False
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             seconds = _from_typed(array)
-        elif not _is_number_or_text(kind):
+        elif kind not in (TEXT, pa.null()) and not any(test(kind) for test in _NUMBER_TESTS):
             if self._strict:
                 advice = " Convert it to dates, or pass ", _IGNORE, "."
                 raise cells.wrong_type(array, "timestamp", *advice)
@@ -105,7 +105,7 @@ class TimeCollector:
         return seconds
 
     def _fill_in_dates(self, seconds: Doubles, are_numbers: Mask) -> None:
-        distinct = names_of(self._coder)
+        distinct = from_buffers(*self._coder.names())
         parsed, is_number = self._parse(distinct)
         bad = _unread(parsed, distinct) & self._strict
         problem = 'the timestamp "{:.60}" is not a time or a date'
@@ -174,11 +174,6 @@ class TimeCollector:
     def _unclear(self, row: int, problem: str, forms: list[str]) -> UnclearDatesError:
         choices = joined(" or ", [Message(Option("date_format", form)) for form in forms])
         return UnclearDatesError(f"{self._faults.place(row)}: {problem}. Say which: ", choices, ".")
-
-
-def _is_number_or_text(kind: pa.DataType) -> bool:
-    numbers = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
-    return kind in (TEXT, pa.null()) or any(test(kind) for test in numbers)
 
 
 def _from_typed(array: pa.Array) -> Doubles:

@@ -22,9 +22,8 @@ from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.faults import added_up
 from xdcf.data.reading.files import reporting_damage
 from xdcf.data.reading.formats.folders import FilePart, find_files
-from xdcf.data.reading.guests import MANY_USERS, find_guests
 from xdcf.data.reading.prepare import Policy, settle
-from xdcf.data.reading.rows import read_batch
+from xdcf.data.reading.rows import MANY_USERS, find_guests, read_batch
 from xdcf.data.reading.source import Source
 from xdcf.data.reading.time_column import UnclearDatesError
 from xdcf.data.readings import Reading

@@ -76,10 +76,9 @@ def _expand(source: Any) -> tuple[Path, list[Path]]:
     for parent in {parent for home in homes for parent in (home, *home.parents)}:
         for marker, kind, reader in _VERSIONED_TABLES:
             if glob.glob(marker, root_dir=parent):
-                raise DataError(
-                    f"{parent} is {kind} table, whose files still hold its deleted rows. Read it "
-                    f"with {reader}, and pass the result or save it as Parquet."
-                )
+                problem = f"{parent} is {kind} table, whose files still hold its deleted rows."
+                advice = f" Read it with {reader}, and pass the result or save it as Parquet."
+                raise DataError(problem, advice)
     return folder, sorted(files, key=_in_natural_order)
 
 

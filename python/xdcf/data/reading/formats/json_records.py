@@ -78,14 +78,11 @@ def _document_records(pieces: Iterator[TextPiece], name: str) -> list[dict[str, 
         if len(lists) == 1:
             document = lists[0]
         elif all(isinstance(part, dict) for part in parts):  # pandas' own layout: column, then row
-            document = [
-                {key: part.get(row) for key, part in document.items()} for row in keys_of(parts)
-            ]
+            rows = keys_of(parts)
+            document = [{key: part.get(row) for key, part in document.items()} for row in rows]
     if not _are_records(document):
-        raise DataError(
-            f"{name} is JSON, but not a list of records or one record a line. Load it yourself, as "
-            "with pandas.read_json, and pass the table or save it as CSV."
-        )
+        advice = "Load it yourself, as with pandas.read_json, and pass the table or save it as CSV."
+        raise DataError(f"{name} is JSON, but not a list of records or one record a line. {advice}")
     return list(document)
 
 

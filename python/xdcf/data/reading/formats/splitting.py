@@ -27,8 +27,7 @@ _END: Final = "\x1e"
 # this are no table's rows, and would turn a few bytes into minutes or gigabytes.
 _MOST_ODD_ROWS: Final = 300_000
 _MOST_FILLED_CELLS: Final = 1 << 26
-# More would only wait for the thread that numbers the IDs.
-_MOST_THREADS: Final = 3
+_MOST_THREADS: Final = 3  # more would only wait for the thread that numbers the IDs
 
 
 @dataclass(frozen=True)

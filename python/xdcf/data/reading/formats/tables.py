@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 from xdcf.data.reading.formats.block import Block, Origin, numbered
 from xdcf.errors import DataError
 
-# Holds Python's integers that outgrow 64 bits.
-BIG_INTEGER: Final = pa.decimal256(76)
+BIG_INTEGER: Final = pa.decimal256(76)  # holds Python's integers that outgrow 64 bits
 # The names of a table's columns, the way to each by its place, and the number of rows.
 Columns: TypeAlias = tuple[Sequence[Any], Callable[[int], Any], int]
 
@@ -136,10 +135,8 @@ def _columns(source: Any, name: str) -> Columns:
         return _dict_columns(source)
     if isinstance(source, Iterable) and not isinstance(source, bytes | np.ndarray | pd.Series):
         return _row_columns(list(source), name)
-    raise DataError(
-        f"Cannot read a table from {type(source).__name__}. Give a path, a pandas, Polars or Arrow "
-        "table, a SciPy sparse matrix, or a list of rows."
-    )
+    kinds = "a path, a pandas, Polars or Arrow table, a SciPy sparse matrix, or a list of rows"
+    raise DataError(f"Cannot read a table from {type(source).__name__}. Give {kinds}.")
 
 
 def _frame_columns(frame: pd.DataFrame) -> Columns:
@@ -159,10 +156,8 @@ def _dict_columns(columns: Mapping[Any, Any]) -> Columns:
     values = list(columns.values())
     for name, column in columns.items():
         if not hasattr(column, "__len__") or isinstance(column, str | pd.DataFrame | pa.Table):
-            raise DataError(
-                f"A dict must hold one list of values for each column, and {name!r} does not. "
-                "To join several tables or files, use combine."
-            )
+            problem = f"A dict must hold one list of values for each column, and {name!r} does not."
+            raise DataError(problem, " To join several tables or files, use combine.")
     if len({len(column) for column in values}) > 1:
         raise DataError("The table's columns differ in length.")
     return list(columns), values.__getitem__, len(values[0]) if values else 0
@@ -174,9 +169,7 @@ def _row_columns(rows: list[Any], name: str) -> Columns:
         return names, partial(field_of, rows, names), len(rows)
     for number, row in enumerate(rows, 1):
         if not isinstance(row, tuple | list | np.ndarray) or len(row) != len(rows[0]):
-            raise DataError(
-                f"{name}, row {number}: {row!r:.80} is not a row like the others. Give a list "
-                "of tuples, as in [(user, item, rating), ...]."
-            )
+            problem = f"{name}, row {number}: {row!r:.80} is not a row like the others."
+            raise DataError(problem, " Give a list of tuples, as in [(user, item, rating), ...].")
     fields = getattr(rows[0], "_fields", numbered(len(rows[0])))
     return fields, lambda at: [row[at] for row in rows], len(rows)

@@ -15,8 +15,7 @@ from xdcf.messages import ByInterface, Message, Option
 # Measured on a CSV of 10 million rows: pieces of a quarter this size take a fifth longer.
 PIECE_CHARACTERS: Final = 1 << 22
 MAX_LINE_CHARACTERS: Final = 1 << 26
-# A JSON document is often one line.
-MAX_JSON_CHARACTERS: Final = 1 << 30
+MAX_JSON_CHARACTERS: Final = 1 << 30  # a JSON document is often one line
 
 
 class TextPiece(NamedTuple):

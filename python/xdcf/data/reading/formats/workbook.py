@@ -81,10 +81,8 @@ def _rows(tab: Any, name: str) -> Iterator[Row]:
 
 
 def _too_empty(name: str) -> DataError:
-    return DataError(
-        f"{name} is mostly empty rows and cells, past the limit of {_MOST_WRITTEN_EMPTY:,}. Delete "
-        "them, or save the sheet as CSV."
-    )
+    problem = f"{name} is mostly empty rows and cells, past the limit of {_MOST_WRITTEN_EMPTY:,}."
+    return DataError(problem, " Delete them, or save the sheet as CSV.")
 
 
 def _text(cell: Any) -> str:
