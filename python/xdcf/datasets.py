@@ -5,7 +5,7 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from xdcf.data.events import Ratings
 from xdcf.data.reading.api import read
@@ -13,6 +13,8 @@ from xdcf.data.scale import Scale
 from xdcf.errors import DataError, SettingError
 
 __all__ = ["Dataset", "fetch", "info", "load", "names"]
+
+Folder: TypeAlias = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,7 @@ def info(name: str) -> Dataset:
     return Dataset(name, url.format(category), _AMAZON_TERMS, citation, _WHOLE_STARS)
 
 
-def fetch(
-    name: str, *, cache: str | os.PathLike[str] | None = None, mirror: str | None = None
-) -> Path:
+def fetch(name: str, *, cache: Folder = None, mirror: str | None = None) -> Path:
     """The publisher's file, downloaded unless it is in the cache. The download shows the terms.
 
     Args:
@@ -126,20 +126,12 @@ def fetch(
     try:
         found = pooch.retrieve(url, dataset.checksum, path.name, path.parent, downloader=download)
     except (OSError, ValueError) as error:
-        raise DataError(
-            f"Cannot fetch {name} from {url}: {error}. Check the name and the connection, or get "
-            f"the file another way and save it as {path}."
-        ) from error
+        advice = "Check the name and the connection, or get the file another way and save it as"
+        raise DataError(f"Cannot fetch {name} from {url}: {error}. {advice} {path}.") from error
     return Path(found)
 
 
-def load(
-    name: str,
-    *,
-    cache: str | os.PathLike[str] | None = None,
-    mirror: str | None = None,
-    **options: Any,
-) -> Ratings:
+def load(name: str, *, cache: Folder = None, mirror: str | None = None, **options: Any) -> Ratings:
     """``fetch`` a data set and ``read`` it, on its publisher's scale.
 
     Args:

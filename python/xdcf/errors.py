@@ -7,18 +7,8 @@ from typing import Any
 
 from xdcf.messages import Message, Part
 
-__all__ = [
-    "DataError",
-    "MemoryLimitError",
-    "MissingExtraError",
-    "ModelFileError",
-    "NotFittedError",
-    "SettingError",
-    "UnknownIdError",
-    "UnsupportedError",
-    "XdcfError",
-    "XdcfWarning",
-]
+__all__ = ["DataError", "MemoryLimitError", "MissingExtraError", "ModelFileError", "NotFittedError"]
+__all__ += ["SettingError", "UnknownIdError", "UnsupportedError", "XdcfError", "XdcfWarning"]
 
 
 class XdcfError(Exception):
@@ -62,11 +52,8 @@ class MissingExtraError(XdcfError, ImportError):
 
     @classmethod
     def of(cls, feature: Part, extra: str) -> "MissingExtraError":
-        return cls(
-            feature,
-            f" needs the extra [{extra}]. Install xdcf with it, as in: "
-            f'pip install "xdcf[{extra}]", or pip install ".[{extra}]" in a clone.',
-        )
+        ways = f'pip install "xdcf[{extra}]", or pip install ".[{extra}]" in a clone.'
+        return cls(feature, f" needs the extra [{extra}]. Install xdcf with it, as in: {ways}")
 
 
 class XdcfWarning(UserWarning):

@@ -21,20 +21,17 @@ LONGEST_MODEL_HEADER: Final = 100_000_000  # safetensors' own limit
 _IDS: Final = "((user|item|similar_item|domain),)+"
 _METRICS: Final = "rmse|mae|log_loss|calibration|ndcg|recall|precision|hit_rate|map|mrr|coverage"
 # The columns of each table of results, joined by commas.
-_RESULT_COLUMNS: Final = re.compile(
-    "|".join(
-        [
-            _IDS + "rank,score(,.*)?",
-            _IDS + "prediction(,p_[^,]*)*",
-            _IDS + "(generated_review|quote,row)",
-            "metric,value",
-            "(domain,)?(ratings|events),(.*,)?users,items,(.*,)?density(,.*)?",
-            "model,(.*,)?fit_seconds(,.*)?",
-            rf"trial,({_METRICS})(@\d+)?(,.*)?",
-            "source,(.*,)?alone,together(,.*)?",
-        ]
-    )
+_RESULT_TABLES: Final = (
+    _IDS + "rank,score(,.*)?",
+    _IDS + "prediction(,p_[^,]*)*",
+    _IDS + "(generated_review|quote,row)",
+    "metric,value",
+    "(domain,)?(ratings|events),(.*,)?users,items,(.*,)?density(,.*)?",
+    "model,(.*,)?fit_seconds(,.*)?",
+    rf"trial,({_METRICS})(@\d+)?(,.*)?",
+    "source,(.*,)?alone,together(,.*)?",
 )
+_RESULT_COLUMNS: Final = re.compile("|".join(_RESULT_TABLES))
 
 
 def require_writable(path: Path, kind: FileKind | None, *, force: bool = False) -> None:

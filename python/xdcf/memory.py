@@ -29,11 +29,9 @@ def require_memory(size: float, what: str, advice: str = "") -> None:
     ``what`` is the subject of the message, such as "This fit". ``advice`` is a sentence after it.
     """
     if size > _ALWAYS_ALLOWED_BYTES and size > (free := free_memory()):
-        raise MemoryLimitError(
-            f"{what} needs about {size / 1e9:,.2f} GB of memory, but this process may take only "
-            f"{free / 1e9:,.2f} GB more.{' ' if advice else ''}",
-            advice,
-        )
+        need = f"{what} needs about {size / 1e9:,.2f} GB of memory"
+        room = f"this process may take only {free / 1e9:,.2f} GB more"
+        raise MemoryLimitError(f"{need}, but {room}.", " " if advice else "", advice)
 
 
 def free_memory() -> int:

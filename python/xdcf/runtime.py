@@ -12,8 +12,7 @@ from typing import Any, Final, TypeVar
 
 _Step = TypeVar("_Step")
 
-# For fewer rows, starting a thread costs more than it saves.
-_MANY_ROWS: Final = 200_000
+_MANY_ROWS: Final = 200_000  # for fewer rows, starting a thread costs more than it saves
 
 
 def thread_count(threads: int | None = None) -> int:

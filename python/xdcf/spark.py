@@ -72,10 +72,8 @@ def recommend(model: ModelOrPath, users: DataFrame, k: int = 10, **options: Any)
     at = WantedColumns(("user",)).places_in(users.columns, "The DataFrame")["user"]
     empty = _lists(_opened(model), [], k, **options)  # a wrong option fails here
     # Spark's text has 32-bit offsets.
-    fields = [
-        field.with_type(pa.string()) if field.type == pa.large_string() else field
-        for field in empty.schema.remove(0)
-    ]
+    is_text = pa.types.is_large_string
+    fields = [x.with_type(pa.string()) if is_text(x.type) else x for x in empty.schema.remove(0)]
     sent_model = _send(model, users)
 
     def work(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

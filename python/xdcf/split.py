@@ -28,18 +28,8 @@ from xdcf.errors import DataError, SettingError
 from xdcf.messages import ColumnOption
 from xdcf.ranking.visits import visit_numbers
 
-__all__ = [
-    "Split",
-    "at_time",
-    "given",
-    "kfold",
-    "last",
-    "last_event",
-    "last_order",
-    "new_items",
-    "new_users",
-    "random",
-]
+__all__ = ["Split", "at_time", "given", "kfold", "last", "last_event", "last_order"]
+__all__ += ["new_items", "new_users", "random"]
 
 Target: TypeAlias = str | Sequence[str] | None
 _SEEDS: Final = Constraint(int, high=2**63 - 1)
@@ -202,9 +192,8 @@ def at_time(
     before = times < seconds
     if before[rows].all() or not before.any():
         ends = pd.to_datetime(np.sort(times[np.isfinite(times)])[[0, -1]], unit="s")
-        raise DataError(
-            f"The cut {cut} leaves one part empty: {data.unit} run {ends[0]} to {ends[1]}."
-        )
+        period = f"{data.unit} run {ends[0]} to {ends[1]}"
+        raise DataError(f"The cut {cut} leaves one part empty: {period}.")
     split = holding(data, rows[~before[rows]], "time", times=np.array([seconds]))
     return replace(split, in_train=before)
 
@@ -396,17 +385,13 @@ def _portion(share: float, count: int, what: str) -> int:
 def _times(data: Events, needed: Offsets | slice = slice(None)) -> Doubles:
     """Every row's time. A missing or wrong one is older than all others, as for the ranker."""
     if data.timestamp is None:
-        raise DataError(
-            f"These {data.unit} have no timestamps, so time cannot split them. "
-            "Name the column with ",
-            ColumnOption("timestamp"),
-            " when reading, or split at random.",
-        )
+        problem = f"These {data.unit} have no timestamps, so time cannot split them."
+        advice = " Name the column with ", ColumnOption("timestamp"), " when reading"
+        raise DataError(problem, *advice, ", or split at random.")
     missing, clock = np.isnan(data.timestamp[needed]), clock_of(data)
     if clock is None or missing.all() or (missing.any() and isinstance(data, Ratings)):
-        raise DataError(
-            f"{missing.sum():,} {data.unit} have no timestamp. Drop them, or split at random."
-        )
+        problem = f"{missing.sum():,} {data.unit} have no timestamp."
+        raise DataError(problem, " Drop them, or split at random.")
     times = clock.in_real_time().read(data.timestamp)
     return np.where(times > UNDATED, times, -np.inf)
 
@@ -417,9 +402,8 @@ def _seconds(cut: Any) -> float:
             return float(cut)
         return pd.to_datetime(cut, format="ISO8601", utc=True).timestamp()
     except (TypeError, ValueError, AttributeError):
-        raise SettingError(
-            f"cut must be seconds since 1970 or a date such as '2024-01-31', not {cut!r}."
-        ) from None
+        wanted = "seconds since 1970 or a date such as '2024-01-31'"
+        raise SettingError(f"cut must be {wanted}, not {cut!r}.") from None
 
 
 def _require_share(share: Any) -> None:

@@ -7,7 +7,7 @@ import pytest
 import xdcf
 from tests.neural.corpus import reviews
 from xdcf.cli import main
-from xdcf.experiments import dhcd_data, reproduce
+from xdcf.experiments import dhcd, reproduce
 
 
 @pytest.fixture
@@ -61,8 +61,8 @@ def test_amazon_files_give_every_table_and_a_second_run_fits_nothing(
 
 
 def test_cold_users_keep_five_training_ratings_and_the_same_test_rows():
-    whole = dhcd_data.papers_split(xdcf.read(reviews()))
-    cold = dhcd_data.cold_split(whole)
+    whole = dhcd.papers_split(xdcf.read(reviews()))
+    cold = dhcd.cold_split(whole)
     assert set(np.bincount(cold.train.user)) == {5}
     assert not (cold.in_train & ~whole.in_train).any()
     np.testing.assert_array_equal(cold.in_test, whole.in_test)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.simulate import simulate
-from xdcf.experiments import reproduce, tlmpm, tlmpm_data
+from xdcf.experiments import reproduce, tlmpm
 from xdcf.experiments.study import Study
 
 
@@ -36,21 +36,19 @@ def folder(tmp_path_factory):
 def test_the_publishers_scales_become_five_stars_without_the_zeros(folder):
     study = Study([folder], folder / "unused")
     scores = pd.read_table(folder / "Vote.txt", header=None)[2]
-    np.testing.assert_allclose(tlmpm_data.eachmovie(study).rating, 5 * scores[scores > 0])
+    np.testing.assert_allclose(tlmpm.eachmovie(study).rating, 5 * scores[scores > 0])
     marks = pd.read_csv(folder / "BX-Book-Ratings.csv", sep=";", encoding="latin-1")["Book-Rating"]
-    np.testing.assert_array_equal(
-        tlmpm_data.book_crossing(study).rating, (marks[marks > 0] + 1) // 2
-    )
+    np.testing.assert_array_equal(tlmpm.book_crossing(study).rating, (marks[marks > 0] + 1) // 2)
 
 
 def test_given_n_follows_section_3_3(folder):
-    ratings = tlmpm_data.movielens(Study([folder], folder / "unused"))
-    subset, aside = tlmpm_data.subsets(ratings, at_random=True)
+    ratings = tlmpm.movielens(Study([folder], folder / "unused"))
+    subset, aside = tlmpm.subsets(ratings, at_random=True)
     assert not set(subset.to_pandas().user) & set(aside.to_pandas().user)
-    train, test = (part.to_pandas() for part in tlmpm_data.given_split(subset, 100, 5, run=3))
+    train, test = (part.to_pandas() for part in tlmpm.given_split(subset, 100, 5, run=3))
     assert (test.user.nunique(), train.user.nunique()) == (200, 300)
     assert (train.user.value_counts()[test.user] == 5).all()
-    larger = tlmpm_data.given_split(subset, 300, 5, run=3)
+    larger = tlmpm.given_split(subset, 300, 5, run=3)
     assert larger.test.to_pandas().equals(test)
     assert (larger.in_train ^ larger.in_test).all()
 

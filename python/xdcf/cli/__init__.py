@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import typer
 
 import xdcf
-from xdcf.cli import evaluate, fit, predict, recommend, update
+from xdcf.cli import evaluate, fit, predict, recommend
 from xdcf.cli.command import StrictCommand, with_groups
 from xdcf.cli.demo import demo
 from xdcf.cli.doctor import doctor
@@ -19,11 +19,7 @@ from xdcf.cli.serve import serve
 from xdcf.messages import message_of
 
 app = typer.Typer(
-    name="xdcf",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    name="xdcf", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
 
@@ -33,7 +29,7 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 def _options(
     context: typer.Context,
     verbose: bool = typer.Option(False, "--verbose", "-v", help="Log each step."),
@@ -58,7 +54,7 @@ for command in (
     *(fit.describe, evaluate.transfer, fit.fit, serve),
     *(recommend.recommend, recommend.rerank, recommend.similar, recommend.bought_together),
     *(recommend.audience, recommend.matches, predict.quotes),
-    *(predict.predict, predict.generate, update.update, update.forget),
+    *(predict.predict, predict.generate, fit.update, fit.forget),
     *(evaluate.evaluate, evaluate.compare, fit.tune, evaluate.reproduce, doctor, demo),
 ):
     app.command(cls=StrictCommand)(with_groups(command))

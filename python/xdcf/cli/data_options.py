@@ -1,22 +1,21 @@
-"""From a command's files to the ratings or events of a fit."""
+"""From a command's files and settings to the data and the model of a fit."""
 
-from typing import Any
+import re
+from typing import Any, Final
 
 import xdcf
-from xdcf.cli.command import argument, flag
+from xdcf.cli.command import Options, argument, flag, given
 from xdcf.cli.file_options import FeatureOptions, split_name
 from xdcf.cli.messages import say
-from xdcf.cli.options import LIKE, by_name
+from xdcf.cli.options import EVENT_ROLE, LIKE, MODEL, SEED, by_name, named_values, split_value
+
+_FORMS: Final = "a file, folder or glob, - for standard input, or NAME=FILE for each domain"
 
 
 class DataOptions(FeatureOptions):
     """The main files, and what to make of their rows."""
 
-    files: list[str] = argument(
-        "DATA",
-        "Ratings, orders or clicks: a file, folder or glob, - for standard input, or NAME=FILE "
-        "for each domain.",
-    )
+    files: list[str] = argument("DATA", f"Ratings, orders or clicks: {_FORMS}.")
     shared: str | None = flag("IDS", "What the domains have in common: users, items, both or none.")
     scale: list[str] | None = flag("[DOMAIN=]LOW,HIGH", "The ratings' scale; a step may follow.")
     like: float | None = LIKE
@@ -29,9 +28,8 @@ class DataOptions(FeatureOptions):
         """The options of ``read_events`` that are about all the files together."""
         scales = by_name(map(_scale, self.scale or []), "--scale")
         if "" in scales and len(scales) > 1:
-            raise xdcf.SettingError(
-                "Name the domain in every --scale, as in music=1,10, or give one."
-            )
+            advice = "Name the domain in every --scale, as in music=1,10, or give one."
+            raise xdcf.SettingError(advice)
         return {"shared": self.shared, "like": self.like, "scale": scales.get("", scales or None)}
 
     def read(self, *models: Any, quiet: bool = False) -> "xdcf.Events":
@@ -52,18 +50,16 @@ class DataOptions(FeatureOptions):
         elif len(named) > 1:
             raise xdcf.SettingError("Name every file's domain, as in books=books.csv, or none.")
         elif len(self.files) > 1:
-            raise xdcf.SettingError(
-                "Name each file's domain, as in books=books.csv music=music.csv --shared users. "
-                "For parts of one table, give their folder, or a glob in quotes."
-            )
+            example = "books=books.csv music=music.csv --shared users"
+            advice = "For parts of one table, give their folder, or a glob in quotes."
+            raise xdcf.SettingError(f"Name each file's domain, as in {example}. {advice}")
         else:
             read: Any = xdcf.read_events if only_events else read_ratings_or_events
             events = read(named[None], **options)
         if events.rating is None and (self.scale or self.missing or self.like is not None):
-            raise xdcf.DataError(
-                "--scale, --like and --missing are about ratings, but no rating column was found. "
-                "Name it with --rating-column, or leave those options out."
-            )
+            problem = "are about ratings, but no rating column was found."
+            advice = "Name it with --rating-column, or leave those options out."
+            raise xdcf.DataError(f"--scale, --like and --missing {problem} {advice}")
         return events if quiet else _with_notes_said(events)
 
 
@@ -92,3 +88,63 @@ def _scale(text: str) -> tuple[str, tuple[float | None, ...]]:
         return name, tuple(None if part == "none" else float(part) for part in ends.split(","))
     except ValueError:
         raise xdcf.SettingError(f"--scale takes numbers, as in 1,5, not {text!r}.") from None
+
+
+class SettingOptions(Options):
+    """The settings that also ``xdcf compare`` gives to its models."""
+
+    target_event: str | None = flag("KIND", "The kind of event to predict.")
+    holdout: str | None = flag("SPLIT", "What Ranker learns to predict: time, last or random.")
+    seed: int = SEED
+
+    @property
+    def of_ranker(self) -> dict[str, Any]:
+        return given(target=self.target_event, holdout=self.holdout)
+
+
+class ModelOptions(SettingOptions):
+    model: str | None = MODEL
+    settings: list[str] | None = flag("NAME=VALUE", "A setting of the model.", "--set")
+    event_role: list[str] | None = EVENT_ROLE
+    threads: int | None = flag("N", "Threads for a fit. Default: every core.")
+
+    def with_data(self, data: DataOptions) -> "tuple[Any, xdcf.Events]":
+        """The model, and the data as it takes them. If no model is named, the data choose it."""
+        name = self.model or ("Ranker" if self.of_ranker else None)
+        model = name and self.build(name)  # a wrong setting need not wait for the data
+        events = data.read(model)
+        if not model:
+            rated = isinstance(events, xdcf.Ratings)
+            name = "BayesCF" if rated else "Ranker"
+            say(f"The rows are {'ratings' if rated else 'events'}, so the model is {name}.")
+            if not rated and events.scales:
+                say("Their ratings shape its lists. To predict ratings too, pass --model BayesCF.")
+            model = self.build(name)
+        return model, events
+
+    def build(self, name: str) -> Any:
+        roles = named_values(self.event_role, "--event-role", "skip=dislike")
+        chosen = given(seed=self.seed or None, threads=self.threads, event_roles=roles)
+        return model_of(name, *self.settings or [], chosen=self.of_ranker | chosen)
+
+
+def model_of(text: str, *settings: str, chosen: dict[str, Any] | None = None, seed: int = 0) -> Any:
+    """The model that ``Name`` or ``Name:setting=value,...`` stands for.
+
+    Its settings may replace the ``seed``, but must agree with those ``chosen`` by other options.
+    """
+    name, _, own = text.partition(":")
+    pairs = list((chosen or {}).items())
+    for each in [*filter(None, re.split(r",(?=\w+=)", own)), *settings]:
+        setting, value = split_value(each, "--set", "factors=32")
+        pairs.append((setting.replace("-", "_"), value))
+    return _model_class(name)().set_params(**({"seed": seed} | by_name(pairs, "--set")))
+
+
+def _model_class(name: str) -> Any:
+    others = ("Abilities", "Model", "RatingModel", "Recommender")
+    names = [each for each in dir(xdcf.models) if each[0].isupper() and each not in others]
+    found = next((each for each in names if each.lower() == name.lower()), None)
+    if found is None:
+        raise xdcf.SettingError(f"There is no model {name!r}. There are: {', '.join(names)}.")
+    return getattr(xdcf, found)

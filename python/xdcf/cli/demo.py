@@ -91,9 +91,8 @@ def _nothing_shared(family: Any, others: Any, films: Any, seed: int = 0) -> None
     titles = films.title.str.replace(r" \(.*", "", regex=True)  # without a second title
     titles = titles.str.replace(r"(.*), (The|An?)$", r"\2 \1", regex=True).str.upper()
     own = pd.DataFrame({"item": ids.values, "title": titles.values, "domain": "new"})
-    theirs = films[["item"]].assign(
-        title=films.title + films.year.map(" ({})".format), domain="large"
-    )
+    with_years = films.title + films.year.map(" ({})".format)
+    theirs = films[["item"]].assign(title=with_years, domain="large")
     shuffled = theirs.assign(title=rng.permutation(theirs.title))
     print("\n2. What a large shop knows, for a new one that shares no ID with it\n")
     _show(

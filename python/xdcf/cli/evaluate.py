@@ -6,9 +6,8 @@ from typing import Final
 import xdcf
 from xdcf.cli import options
 from xdcf.cli.command import argument, flag, given, switch
-from xdcf.cli.data_options import TrainingData
+from xdcf.cli.data_options import ModelOptions, SettingOptions, TrainingData, model_of
 from xdcf.cli.file_options import FileOptions
-from xdcf.cli.model_options import ModelOptions, SettingOptions, model_of
 from xdcf.cli.output import Output, OutputWithPage
 from xdcf.messages import Message, joined
 

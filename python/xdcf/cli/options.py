@@ -20,6 +20,7 @@ COLUMNS: Final = flag(
 )
 DENY: Final = flag("FILE", "Never list these items: an ID a line, or a table.")
 DOMAIN: Final = flag("NAME", "Only this domain.")
+EVENT_ROLE: Final = flag("KIND=ROLE", "target, evidence, ignored, return or dislike.")
 FOLDS: Final = flag("N", "Folds of cross-validation: 5 in compare, and in transfer by the data.")
 FORCE: Final = switch("--force", "Let an output replace a file of another kind.")
 HISTORY: Final = flag("FILE", "Events or ratings that the model has not seen.")

@@ -30,10 +30,9 @@ class Output(Options):
     def check(self, *inputs: Any, model: Path | None = None) -> None:
         """Refuse before the work, and not after it."""
         if self._format not in _FORMATS:
-            raise SettingError(
-                f"Cannot write the format {self._format!r}. End the file's name in .csv, .json, "
-                ".jsonl or .parquet, or choose one of those with --format."
-            )
+            ending = "End the file's name in .csv, .json, .jsonl or .parquet"
+            advice = f"{ending}, or choose one of those with --format."
+            raise SettingError(f"Cannot write the format {self._format!r}. {advice}")
         page = self.given().get("html")
         check_outputs({"results": self.output, "page": page, "model": model}, inputs, self.force)
 

@@ -19,9 +19,7 @@ class CommonOptions(Options):
     columns: list[str] | None = options.COLUMNS
 
     def keywords(self, files: FileOptions) -> dict[str, Any]:
-        tables = {
-            name: files.sources(each, main=name == "history") for name, each in self.inputs.items()
-        }
+        tables = {name: files.sources(x, main=name == "history") for name, x in self.inputs.items()}
         caps = options.named_values(self.given().get("max_per"), "--max-per", "brand=2")
         return self.given() | tables | given(max_per=caps)
 

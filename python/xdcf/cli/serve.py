@@ -48,10 +48,8 @@ def serve(
     if is_loopback(host):
         hosts = [name, *(allow_host or ())]
     elif token is None:
-        raise SettingError(
-            f"Other machines could reach {host!r}, so it needs a token: set XDCF_TOKEN, "
-            "or pass --token-file."
-        )
+        problem = f"Other machines could reach {host!r}, so it needs a token"
+        raise SettingError(f"{problem}: set XDCF_TOKEN, or pass --token-file.")
     else:
         hosts = allow_host or ["*"]  # a site that points its name here still lacks the token
     access = Access(token, tuple(hosts), tuple(allow_origin or ()))

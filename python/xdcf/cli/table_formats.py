@@ -55,10 +55,8 @@ def write_csv(tables: Tables, file: IO[bytes], raw: bool) -> None:
             escaped += _write_rows(as_table(pd.DataFrame([table.column_names])), file, raw)
         escaped += _write_rows(table, file, raw)
     if escaped:
-        say(
-            f"Put an apostrophe before {escaped:,} cell(s) that a spreadsheet would run as "
-            "formulas. For exact text use --raw, JSON or Parquet."
-        )
+        cells = f"{escaped:,} cell(s) that a spreadsheet would run as formulas"
+        say(f"Put an apostrophe before {cells}. For exact text use --raw, JSON or Parquet.")
 
 
 def write_jsonl(tables: Tables, file: IO[bytes]) -> None:
@@ -113,9 +111,8 @@ def _records(table: pa.Table, lines: bool) -> bytes:
         has_big_integers = quote_big_integers(ends) != ends
         if has_big_integers or pa.types.is_nested(column.type):
             frame[name] = pd.Series(quote_big_integers(column.to_pylist()), dtype=object)
-    return frame.to_json(
-        orient="records", lines=lines, double_precision=15, force_ascii=False, date_format="iso"
-    ).encode()
+    style: dict[str, Any] = {"double_precision": 15, "force_ascii": False, "date_format": "iso"}
+    return frame.to_json(orient="records", lines=lines, **style).encode()
 
 
 def _as_text(column: pa.ChunkedArray, spell: Callable[[Any], str]) -> pa.Array:

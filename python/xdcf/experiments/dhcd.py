@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
@@ -9,15 +10,16 @@ import pandas as pd
 
 from xdcf import models
 from xdcf.data.events import Ratings
+from xdcf.data.reading.api import combine, read
+from xdcf.errors import DataError
 from xdcf.evaluation.comparison import diagnostics_of
 from xdcf.evaluation.harness import KEYS, Harness, Outcome, losses_of
 from xdcf.evaluation.scoring import Scoring
 from xdcf.evaluation.splitting import tested_in
 from xdcf.evaluation.uncertainty import Arms, Bootstrap, paired_sums
 from xdcf.experiments import plots
-from xdcf.experiments.dhcd_data import COLD_RATINGS, cold_split, data_sets, papers_split, some_users
 from xdcf.experiments.study import Run, Study
-from xdcf.split import Split
+from xdcf.split import Split, last, random, shuffled_histories
 
 _ONE_DOMAIN: Final = ["MF", "NCF", "CDL", "CFGCN"]
 _CROSS_DOMAIN: Final = ["CDN", "DHCD", "BayesCF"]
@@ -29,6 +31,9 @@ _QUICK_ROWS: Final = 2000
 _SHORT_REVIEWS: Final = 20
 # What is measured on each split.
 _METRICS: Final = {"whole": ("rmse", "mae", "recall"), "cold": ("rmse", "mae"), "sample": ("rmse",)}
+COLD_RATINGS: Final = 5
+_READY_MADE: Final = ("amazon-reviewers", "douban")
+_AMAZON_FILES: Final = ("*.json", "*.json.gz", "*.jsonl", "*.jsonl.gz")
 
 
 def run(study: Study) -> None:
@@ -40,12 +45,8 @@ def run(study: Study) -> None:
             f"{_SHORT_REVIEWS} words, and two epochs. It shows that everything works, and no more."
         )
         data = {name: some_users(each, _QUICK_ROWS) for name, each in data.items()}
-    sizes = [
-        (name, domain, len(part.index.users), len(part.index.items), len(part))
-        for name, ratings in data.items()
-        for domain in ratings.domains
-        for part in [ratings.select([domain])]
-    ]
+    parts = ((name, x, each.select([x])) for name, each in data.items() for x in each.domains)
+    sizes = [(*key, len(x.index.users), len(x.index.items), len(x)) for *key, x in parts]
     table = pd.DataFrame(sizes, columns=["data", "domain", "users", "items", "ratings"])
     study.table("data", "Table 1: the users who appear in two domains", table)
     for name, ratings in data.items():
@@ -188,9 +189,67 @@ def _text_sums(model: Any, split: Split) -> pd.DataFrame:
     """By user, the sums of each review's mean loss: the log of perplexity, once divided."""
     rows = model.review_losses(split.test, unknown="ignore")
     rows = rows.assign(user=split.ratings.user[split.in_test], count=1)[rows["words"] > 0]
-    means = rows[["user", "count"]].assign(
-        word=rows["loss"] / rows["words"],
-        symbol=rows["loss"] / rows["symbols"],
-        unigram=rows["unigram_loss"] / rows["words"],
-    )
+    means = rows[["user", "count"]].assign(word=rows["loss"] / rows["words"])
+    means["symbol"] = rows["loss"] / rows["symbols"]
+    means["unigram"] = rows["unigram_loss"] / rows["words"]
     return means.groupby("user", as_index=False).sum().assign(domain=0, known=0, scope="")
+
+
+def data_sets(study: Study) -> dict[str, Ratings]:
+    """Each data set by name, cut to the users who appear in at least two of its domains."""
+    found = {name: study.find(f"{name}.parquet") for name in _READY_MADE}
+    data = {name: read(path, shared="users") for name, path in found.items() if path}
+    files = [path for path in study.data if path.is_file() and path not in found.values()]
+    if not files and not data:
+        folders = [path for path in study.data if path.is_dir()]
+        files = sorted(x for path in folders for kind in _AMAZON_FILES for x in path.glob(kind))
+    if len(files) >= 2:
+        domains = {_category(path, files): study.using(path) for path in files}
+        data["amazon"] = combine(domains, shared="users", duplicates="last")
+    elif files or not data:
+        raise DataError(
+            "The DHCD experiments need two or more Amazon review files, such as "
+            "reviews_Books_5.json.gz, or a folder with amazon-reviewers.parquet or douban.parquet. "
+            f"Found {len(files)} such files in {', '.join(map(str, study.data))}."
+        )
+    return {name: _in_two_domains(ratings, name) for name, ratings in data.items()}
+
+
+def some_users(ratings: Ratings, rows: int) -> Ratings:
+    """Whole users, drawn at random until they have about ``rows`` ratings, and at least ten."""
+    order = np.random.default_rng(0).permutation(len(ratings.index.users))
+    count = np.searchsorted(np.cumsum(np.bincount(ratings.user)[order]), rows) + 1
+    return ratings.take(np.isin(ratings.user, order[: max(int(count), 10)]))
+
+
+def papers_split(ratings: Ratings) -> Split:
+    """Each user's last 20% by time, or a random 20% where there are no times."""
+    return random(ratings) if ratings.timestamp is None else last(ratings)
+
+
+def cold_split(whole: Split) -> Split:
+    """The same test rows, with each user's training ratings cut to five, drawn at random."""
+    ratings, rows = whole.ratings, np.flatnonzero(whole.in_train)
+    place, _ = shuffled_histories(ratings, rows, 0)
+    in_train = np.zeros(len(ratings), bool)
+    in_train[rows[place < COLD_RATINGS]] = True
+    return Split(ratings, in_train, whole.in_test)
+
+
+def _category(path: Path, files: list[Path]) -> str:
+    """``reviews_Books_5.json.gz`` is Books, unless another file would have that name too."""
+    names = [x.name.split(".")[0].removeprefix("reviews_").removesuffix("_5") for x in files]
+    name = names[files.index(path)]
+    return name if names.count(name) == 1 else f"{name}_{files.index(path) + 1}"
+
+
+def _in_two_domains(ratings: Ratings, name: str) -> Ratings:
+    appears = np.zeros((len(ratings.index.users), len(ratings.domains)), bool)
+    appears[ratings.user, ratings.domain] = True
+    shared = appears.sum(axis=1) >= 2
+    if shared.sum() < 5:
+        found = f"Only {shared.sum()} users appear in two domains of {name}"
+        need = f" ({', '.join(ratings.domains)}), and the experiments need at least 5."
+        raise DataError(found, need, " Choose categories that share more of their users.")
+    kept = ratings.take(shared[ratings.user])
+    return kept.select([kept.domains[code] for code in np.unique(kept.domain)])

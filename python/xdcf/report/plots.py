@@ -153,9 +153,8 @@ def _legend(axes: Axes, handles: list[Any], names: list[Any]) -> None:
     labels = _labels(names)
     if len(labels) > 1:
         columns = max(48 // (max(map(len, labels)) + 6), 1)
-        axes.figure.legend(
-            handles, labels, loc="outside lower center", ncols=columns, columnspacing=1
-        )
+        place: Final = "outside lower center"
+        axes.figure.legend(handles, labels, loc=place, ncols=columns, columnspacing=1)
 
 
 def _resize(axes: Axes, height: float, width: float = _WIDTH) -> None:

@@ -80,10 +80,8 @@ def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
     if history is not None and "user" in lacking:
         described = set(history.user.used_names())
         lacking["user"] = [user for user in lacking["user"] if str(user) not in described]
-    return {
-        "predictions": pa.table(columns | {"prediction": ratings.to_numpy()}).to_pylist(),
-        "unknown": {role: ids for role, ids in lacking.items() if ids},
-    }
+    rows = pa.table(columns | {"prediction": ratings.to_numpy()}).to_pylist()
+    return {"predictions": rows, "unknown": {role: ids for role, ids in lacking.items() if ids}}
 
 
 def history(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
@@ -170,10 +168,8 @@ def _arguments(snapshot: Snapshot, request: schemas.Body) -> dict[str, Any]:
     capped = [name for name in given.get("max_per", ()) if name != "domain"]
     for name in [*given.get("columns", ()), *capped]:
         if name not in snapshot.columns:
-            raise SettingError(
-                f"The column {name!r} is not served. The service was started with these: "
-                f"{list(snapshot.columns)}."
-            )
+            served = f"The service was started with these: {list(snapshot.columns)}."
+            raise SettingError(f"The column {name!r} is not served. {served}")
     return {"columns": snapshot.columns} | given if "columns" in vars(request) else given
 
 

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Final
@@ -24,7 +24,6 @@ from xdcf.serving import answers, schemas
 from xdcf.serving.access import Access
 from xdcf.serving.metrics import Metrics, shared_counts
 from xdcf.serving.snapshots import Snapshot, Watcher
-from xdcf.serving.urls import body_of_url, openapi_parameters
 from xdcf.serving.work_queue import WorkQueues
 
 _to_json = partial(to_json, inf_nan_mode="null", bytes_mode="base64", fallback=str)
@@ -38,6 +37,9 @@ _REFUSALS: Final[dict[int | str, dict[str, Any]]] = {
     422: {"model": schemas.Refusal, "description": "A value is not allowed, or past its limit."},
     503: {"model": schemas.Refusal, "description": "Too many requests are waiting."},
 }
+# With IDs of a usual length, a URL then stays within the limit on headers.
+MAX_REPEATS: Final = 200
+_REPEATED: Final = {"type": "array", "items": {"type": "string"}, "maxItems": MAX_REPEATS}
 
 
 def create_app(
@@ -108,7 +110,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
         name = route.replace("-", "_")
 
         async def get(request: Request) -> Response:
-            body = kind.model_validate(body_of_url(route, request.query_params.multi_items()))
+            body = kind.model_validate(_body_of_url(route, request.query_params.multi_items()))
             return await respond(name, body, is_plain=name == "recommend")
 
         async def post(body: SkipValidation[kind], request: Request) -> Response:
@@ -118,7 +120,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
             checked = check() if is_small else await queues.run(check, length / _ENTRY_BYTES)
             return await respond(name, checked)
 
-        path, parameters = f"/v1/{route}", {"parameters": list(openapi_parameters(route, kind))}
+        path, parameters = f"/v1/{route}", {"parameters": list(_openapi_parameters(route, kind))}
         described = {"response_model": answer, "description": getattr(answers, name).__doc__}
         app.get(path, name=get_name, openapi_extra=parameters, **described)(get)
         if name != "history":
@@ -163,6 +165,40 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
         description["components"]["securitySchemes"] = {"token": bearer}
         description["security"] = [{"token": []}]
     return app
+
+
+def _openapi_parameters(route: str, body: type[schemas.Body]) -> Iterator[dict[str, Any]]:
+    fields = body.model_json_schema()["properties"]
+    for name, use in schemas.URL_PARAMETERS[route].items():
+        schema = _REPEATED if use == "repeated" else fields.get(name, {"type": "string"})
+        yield {"name": name, "in": "query", "required": use == "required", "schema": schema}
+
+
+def _body_of_url(route: str, pairs: list[tuple[str, str]]) -> dict[str, Any]:
+    """A GET's parameters as the JSON body that asks the same. A blank, as from a form, is left out.
+
+    FastAPI's own reading of parameters took a quarter of a request's time.
+    """
+    uses, values = schemas.URL_PARAMETERS[route], dict[str, Any]()
+    for name, value in (pair for pair in pairs if pair[1]):
+        if uses.get(name) == "repeated" and len(values.setdefault(name, [])) < MAX_REPEATS:
+            values[name].append(value)
+        elif name in uses and name not in values:
+            values[name] = value
+        else:
+            cause = "Too many values" if name in uses else "There is no such parameter"
+            raise HTTPException(422, f"{name}: {cause}.")
+    for name, use in uses.items():
+        if use == "required" and name not in values:
+            raise HTTPException(422, f"{name}: Field required.")
+
+    if route == "predict":
+        return {"pairs": [values]}
+    domain = values.pop("history_domain", None)
+    if domain and "history" in values:
+        values["history"] = [{"item": item, "domain": domain} for item in values["history"]]
+        values.setdefault("user", "visitor")
+    return {f"{name}s" if name in ("user", "item") else name: x for name, x in values.items()}
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:

@@ -24,14 +24,11 @@ from xdcf.serving.snapshots import Snapshot
 _PATHS: Final = (*(f"/v1/{name}" for name in URL_PARAMETERS), "other")
 _STATUSES: Final = ("200", "400", "401", "404", "413", "422", "500", "503", "other")
 _BOUNDS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)  # in seconds
-_ROW: Final = np.dtype(
-    [
-        ("requests", float, (len(_PATHS), len(_STATUSES))),
-        ("buckets", float, (len(_PATHS), len(_BOUNDS) + 1)),
-        ("seconds", float, len(_PATHS)),
-        ("fallbacks", float),
-    ]
-)
+_COUNTS: Final = [
+    ("requests", float, (len(_PATHS), len(_STATUSES))),
+    ("buckets", float, (len(_PATHS), len(_BOUNDS) + 1)),
+]
+_ROW: Final = np.dtype([*_COUNTS, ("seconds", float, len(_PATHS)), ("fallbacks", float)])
 
 
 def shared_counts(workers: int) -> Any:

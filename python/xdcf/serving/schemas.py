@@ -67,9 +67,8 @@ _FewIds: TypeAlias = Annotated[list[_Id], Field(min_length=1, max_length=MAX_LIS
 _OneOrFew: TypeAlias = Annotated[_FewIds, _one_or(_FewIds, _Id)]
 _Ids: TypeAlias = Annotated[list[_Id], Field(max_length=MAX_ROWS), Tag("ids")]
 _Rows: TypeAlias = Annotated[list[dict[_Role, _Cell]], Field(max_length=MAX_ROWS), Tag("rows")]
-_Columns: TypeAlias = Annotated[
-    dict[_Role, Annotated[list[_Cell], Field(max_length=MAX_ROWS)]], Tag("columns")
-]
+_Cells: TypeAlias = Annotated[list[_Cell], Field(max_length=MAX_ROWS)]
+_Columns: TypeAlias = Annotated[dict[_Role, _Cells], Tag("columns")]
 _Table: TypeAlias = Annotated[_Rows | _Columns, _one_of("a list of rows, or lists by column")]
 _IdsOrTable: TypeAlias = Annotated[
     _Ids | _Rows | _Columns, _one_of("a list of IDs, a list of rows, or lists by column")

@@ -5,7 +5,7 @@ import os
 import zlib
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from xdcf.arrays import Array
 from xdcf.atomic_write import draft_of
@@ -13,16 +13,12 @@ from xdcf.errors import ModelFileError
 from xdcf.file_kinds import LONGEST_MODEL_HEADER, FileKind, is_special
 from xdcf.storage.locking import locked
 
+Arrays: TypeAlias = dict[str, Array]
 FORMAT_VERSION: Final = 3
 
 
 def write_model_file(
-    path: Path,
-    description: dict[str, Any],
-    arrays: dict[str, Array],
-    kind: FileKind,
-    *,
-    force: bool = False,
+    path: Path, description: dict[str, Any], arrays: Arrays, kind: FileKind, *, force: bool = False
 ) -> None:
     """Call ``require_writable`` first, since the lock is a file beside ``path``."""
     from safetensors import SafetensorError
@@ -38,7 +34,7 @@ def write_model_file(
         raise ModelFileError(f"Cannot write {path}: {error}. Nothing was replaced.") from error
 
 
-def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+def read_model_file(path: Path) -> tuple[dict[str, Any], Arrays]:
     """The description, with the file's ``format_version`` added, and the arrays."""
     from safetensors import SafetensorError
 
@@ -58,16 +54,15 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     except OSError as error:
         raise ModelFileError(f"Cannot open {path}: {error.strerror or error}.") from error
     except (SafetensorError, ValueError, TypeError, AttributeError) as error:
-        raise ModelFileError(
-            f"{path} is not an xdcf model file, or it is cut short or damaged ({error})."
-        ) from error
+        problem = f"{path} is not an xdcf model file, or it is cut short or damaged ({error})."
+        raise ModelFileError(problem) from error
     text = metadata.get("description", "")
     if _checksum(text, arrays) != metadata.get("checksum"):
         raise ModelFileError(f"{path} is damaged: its checksum does not match. Use another copy.")
     return json.loads(text) | {"format_version": int(metadata["format_version"])}, arrays
 
 
-def _read_arrays(file: BufferedReader, head: bytes) -> dict[str, Array]:
+def _read_arrays(file: BufferedReader, head: bytes) -> Arrays:
     """safetensors maps any file it opens, so an overwrite or a read error would kill the process.
 
     It gets the header in a sparse file of our own, and the blank arrays it makes are filled here.
@@ -94,13 +89,12 @@ def _require_known_format(path: Path, metadata: dict[str, str]) -> None:
     if metadata.get("format") != "xdcf" or not version.isdecimal() or int(version[:9]) < 1:
         raise ModelFileError(f"{path} is a safetensors file, but not an xdcf model.")
     if int(version[:9]) > FORMAT_VERSION:
-        raise ModelFileError(
-            f"{path} has format version {version}, from a newer xdcf; this one opens versions up "
-            f"to {FORMAT_VERSION}. Upgrade xdcf."
-        )
+        problem = f"{path} has format version {version}, from a newer xdcf"
+        limit = f"this one opens versions up to {FORMAT_VERSION}"
+        raise ModelFileError(f"{problem}; {limit}. Upgrade xdcf.")
 
 
-def _checksum(text: str, arrays: dict[str, Array]) -> str:
+def _checksum(text: str, arrays: Arrays) -> str:
     total = zlib.crc32(text.encode())
     for name, array in sorted(arrays.items()):
         total = zlib.crc32(f"{name}{array.dtype.name}{array.shape}".encode(), total)
