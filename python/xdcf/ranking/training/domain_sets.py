@@ -28,6 +28,8 @@ from xdcf.ranking.training.related import related_domains
 
 @dataclass
 class DomainSets:
+    """What is worked out once for a fit or an update, and then given to each scorer's."""
+
     index: Index
     log: EventLog
     shards: Shards[Shard]
@@ -55,7 +57,7 @@ class DomainSets:
             return self.earlier.scorer_by_domain(index)
         if count == 1 or (index.items.shared and (index.users.shared or not self.has_markets)):
             return np.zeros(count, np.int16)
-        pooled = _pooled(self.shards, self.matches and self.matches.product)
+        pooled = self._pooled(None if self.matches is None else self.matches.product)
         return related_domains(pooled, count, self.has_markets, self.seed)
 
     @cached_property
@@ -74,69 +76,53 @@ class DomainSets:
     ) -> Ranking:
         """Of the scorers that ``fit`` gives for their places. ``added`` is ``Ranking``'s."""
         scorers: list[Scorer] = []
-        pooled = _pooled(self.shards, self.matches and self.products)
+        products = None if self.matches is None else self.products
+        pooled, shares_items = self._pooled(products), self.index.items.shared
         for place in range(self.scorer_of.max() + 1):
             inside = self.scorer_of == place
-            data = self._data(pooled if inside.all() else pooled.map(Shard.among, inside), inside)
-            if self.has_markets and place:
+            data = self._data(pooled if inside.all() else pooled.map(Shard.among, inside), place)
+            if place and self.has_markets and (shares_items or products is not None):
                 data = self._borrowing(data, scorers[0].signals, inside)
             scorer = fit(place, data)
             on_sale = on_sale_of(scorer, data, self._homes, self.log, added) if is_blended else None
             scorers.append(self._with_own_items(replace(scorer, on_sale=on_sale)))
-        scorer_of = self.scorer_of if self.has_markets else None
-        ranking = Ranking(
-            tuple(scorers),
-            "none",
-            int(self.item_events.sum()),
-            added,
-            scorer_of=scorer_of,
-            matches=self.matches,
-        )
-        return replace(
-            ranking, products=self.matches and self.products, shares_items=self.index.items.shared
-        )
+        ranking = Ranking(tuple(scorers), "none", int(self.item_events.sum()), added)
+        if not self.has_markets:
+            return ranking
+        ranking = replace(ranking, scorer_of=self.scorer_of, shares_items=shares_items)
+        return replace(ranking, matches=self.matches, products=products)
 
-    def _data(self, shards: Shards[Shard], inside: Mask) -> SignalData:
-        index, log, homes = self.index, self.log, self._homes * (not self.has_markets)
+    def _pooled(self, products: Codes | None) -> Shards[Shard]:
+        """With each matched item as its product."""
+        return self.shards if products is None else self.shards.map(Shard.recoded, products)
+
+    def _data(self, shards: Shards[Shard], place: int) -> SignalData:
+        index, log, inside = self.index, self.log, self.scorer_of == place
+        homes = self._homes * (not self.has_markets)  # markets have one catalogue
         # The items of a domain that has no events yet are ranked as if they were in the largest.
         events = np.bincount(homes, self.item_events)
         domains = np.where(events[homes] > 0, homes, events.argmax()).astype(np.int16)
-        members = (inside[self._homes] | index.items.shared) & (
-            self.products == np.arange(len(homes))
-        )
+        members = inside[self._homes] | index.items.shared
+        members &= self.products == np.arange(len(homes))
         if self.earlier is None:
-            stats = replace(
-                event_stats(shards, log.now, domains),
-                has_markets=bool(self.has_markets and inside.sum() > 1),
-            )
+            has_markets = bool(self.has_markets and inside.sum() > 1)
+            stats = replace(event_stats(shards, log.now, domains), has_markets=has_markets)
         else:
-            stats = self.earlier.scorers[self.scorer_of[inside.argmax()]].signals.stats
+            stats = self.earlier.scorers[place].signals.stats
         count = int(shards.total(attrgetter("item_events")).sum())
-        data = SignalData(
-            shards,
-            index.items,
-            log.items,
-            members,
-            domains,
-            stats,
-            count,
-            log.now,
-            self.seed,
-            self.threads,
-        )
+        items = index.items, log.items, members, domains
+        data = SignalData(shards, *items, stats, count, log.now, self.seed, self.threads)
         if not stats.has_markets:
             return data
         offers = self._offers.rows(np.where(inside, np.arange(len(inside)), -1))
-        return replace(
-            data, offers=offers, is_closed=not (index.users.shared or self._offers.counts()[-1])
-        )
+        is_open = index.users.shared or self._offers.counts()[-1] > 0
+        return replace(data, offers=offers, is_closed=not is_open)
 
     def _borrowing(self, data: SignalData, lender: Signals, inside: Mask) -> SignalData:
         theirs = self.products if self.matches is None else self.matches.product
-        vouched = np.zeros(len(theirs), bool)
-        vouched[self._offers.rows(np.flatnonzero([*inside, True])).columns] = True
-        vouched &= lender.item_users[theirs] > 0
-        return replace(data, borrowed=borrowed(lender, theirs, data.members), vouched=vouched)
+        offered = np.zeros(len(theirs), bool)
+        offered[self._offers.rows(np.flatnonzero([*inside, True])).columns] = True
+        return replace(data, borrowed=borrowed(lender, theirs, data.members), offered=offered)
 
     def _with_own_items(self, scorer: Scorer) -> Scorer:
         signals, markets = scorer.signals, scorer.signals.markets
@@ -161,8 +147,3 @@ class DomainSets:
         listed = np.flatnonzero(catalogue.described if catalogue and not items.shared else [])
         cells = items.home[listed].astype(np.int32), self.products[listed]
         return self.log.offers or Sparse.of_pairs(*cells, len(self.index.domains) + 1, len(items))
-
-
-def _pooled(shards: Shards[Shard], products: Codes | None) -> Shards[Shard]:
-    """With each matched item as its product."""
-    return shards if products is None else shards.map(Shard.recoded, products)

@@ -1,7 +1,7 @@
 """Which domains have anything to say about each other.
 
-A domain whose users' tastes are unrelated to their tastes elsewhere, as when IDs only collide, gets
-a ranker of its own: the one that it would have alone.
+A domain whose tastes are unrelated to those elsewhere, as when IDs only collide, gets a scorer of
+its own. So do thin markets, which would have no say in the blend of large ones.
 """
 
 from dataclasses import replace
@@ -20,9 +20,11 @@ from xdcf.ranking.stats import LEAST_EVENTS
 # The largest few domains are tested, if they could stand alone. The others go with the largest.
 _MOST_TESTED: Final = 6
 _LEAST_ITEMS: Final = 20
-# Markets with this share of the largest's events, and so few in all, would have no say in its blend.
+_LEAST_MARKET: Final = 100  # events; a market can stand alone sooner, since it borrows signals
+# Markets are thin below this share of the largest's events. They are ranked apart if their events
+# together are in this range: fewer cannot teach a blend, and more have their say in the joint one.
 _THIN_SHARE: Final = 0.2
-_THIN_EVENTS: Final = 20_000
+_THIN_EVENTS: Final = range(1000, 20_000)
 _USERS_SAMPLED: Final = 3000  # of each domain, in each shard
 _NEIGHBOURS: Final = 30
 _BUDGET: Final = 5000  # additions to find one user's neighbours
@@ -42,18 +44,18 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
     events = shards.total(_domain_events, count)
     items = shards.total(Shard.listings, count, add=Sparse.union).counts()
     by_size, sets = np.argsort(-events, kind="stable")[:_MOST_TESTED], np.zeros(count, np.int16)
-    tested = by_size[(events[by_size] >= LEAST_EVENTS) & (items[by_size] >= _LEAST_ITEMS)]
+    least = _LEAST_MARKET if by_items else LEAST_EVENTS
+    tested = by_size[(events[by_size] >= least) & (items[by_size] >= _LEAST_ITEMS)]
     if len(tested) > 1:
         scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
-        is_untested = (shared > 0) & (shared < _LEAST_SHARED) & (not by_items)
+        related = scores / np.sqrt(len(shards)) > _RELATED
+        related |= (shared > 0) & (shared < _LEAST_SHARED) & (not by_items)
         sets[tested] = np.arange(len(tested))
-        for first, second in tested[
-            np.argwhere((scores / np.sqrt(len(shards)) > _RELATED) | is_untested)
-        ]:
+        for first, second in tested[np.argwhere(related)]:
             lower, higher = sorted(sets[[first, second]])
             sets[sets == higher] = lower
     is_thin = (sets == 0) & (events > 0) & (events < _THIN_SHARE * events.max())
-    if by_items and LEAST_EVENTS <= events[is_thin].sum() < _THIN_EVENTS:
+    if by_items and int(events[is_thin].sum()) in _THIN_EVENTS:
         sets[is_thin] = _MOST_TESTED
     return np.unique(sets, return_inverse=True)[1].astype(np.int16)
 
