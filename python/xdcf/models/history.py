@@ -52,8 +52,11 @@ class History:
             table = read_new(fitted, source, guests=())
             if table.order and table.user.is_guest().all():
                 raise DataError("The history has orders, but no users. Give every row its user.")
-            pairs, shared = index.encode(table, usual), index.users.shared
+            # Items that all markets sell do not tell where their buyer is.
+            is_adrift = index.shared == "items" and table.domain is None and usual == NO_DOMAIN
+            pairs, shared = index.encode(table, usual), index.users.shared or is_adrift
             users, user = Entities.encode(table.user, pairs.domain, len(index.domains), shared)
+            users = replace(users, home=np.full_like(users.home, NO_DOMAIN)) if is_adrift else users
             codes = len(index.users) + np.arange(len(users), dtype=np.int32)
             codes[user[pairs.user >= 0]] = pairs.user[pairs.user >= 0]
         # An unknown item's row is left out, and may be on the scale of any domain.
@@ -110,7 +113,7 @@ def _owner(
     if asked is not None:
         known = index.users.find(asked, home, "user", PASS_DOMAIN)
         code = known if known[0] >= 0 else code
-    if domain == NO_DOMAIN:
+    if domain == NO_DOMAIN and not index.items.shared:
         home[0] = domains[-1] if len(domains) else index.items.largest_domain
     ids = VISITOR if asked is None else asked
     return Entities(ids.names.take(ids.codes), np.zeros(1, np.int32), home, True, ids.id_type), code

@@ -13,7 +13,7 @@ from xdcf.models.fitted import Fitted, ready
 from xdcf.models.learned import Learned
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import Abilities, setting
-from xdcf.ranking.notes import placement_notes
+from xdcf.ranking.notes import domain_notes, placement_notes
 from xdcf.ranking.signals import SIGNALS
 from xdcf.ranking.training.fitting import RankerSettings
 from xdcf.ranking.training.holdout import Method
@@ -83,6 +83,7 @@ class Ranker(Recommender[Learned]):
         notes = (
             *fitted.notes,
             *(clock.notes() if clock else ()),
+            *domain_notes(ranking, fitted.index),
             f"Signals: {', '.join(ranking.signals)}.",
         )
         if ranking.holdout != "none":

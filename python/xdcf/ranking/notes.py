@@ -1,11 +1,37 @@
-"""What a fit tells of each placement: what it learned from, or what stands in for it."""
+"""What a fit tells: how its domains are ranked, and what each placement learned from."""
 
 from collections import defaultdict
 
+import numpy as np
+
 from xdcf.data.clock import Clock, date_of
-from xdcf.messages import listed
+from xdcf.data.index import Index
+from xdcf.messages import ByInterface, Message, Option, counted, listed
 from xdcf.ranking.placements import STAND_INS, served_by
+from xdcf.ranking.ranking import Ranking
 from xdcf.ranking.scorer import Scorer
+
+
+def domain_notes(ranking: Ranking, index: Index) -> list[str]:
+    notes: list[str] = []
+    if ranking.matches is not None:
+        matched = counted(int(np.count_nonzero(ranking.matches.basis)), "item")
+        shown = ByInterface("model.matches", "xdcf matches")
+        notes.append(Message(f"Matched {matched} to those of another shop, as ", shown, " shows."))
+    elif ranking.scorer_of is not None and index.shared == "none":
+        notes.append(
+            Message(
+                "Nothing links the shops. Give their catalogues as ", Option("item_features"), "."
+            )
+        )
+    for place, scorer in enumerate(ranking.scorers[1:], 1):
+        names = listed(
+            np.array(index.domains)[ranking.scorer_by_domain(index) == place][:5].tolist()
+        )
+        borrows = "elsewhere" in scorer.signals.fitted
+        how = "with what the others know as signals" if borrows else "as unrelated to the others"
+        notes.append(f"Ranked {names} apart, {how}.")
+    return notes
 
 
 def placement_notes(scorer: Scorer, clock: Clock | None) -> list[str]:

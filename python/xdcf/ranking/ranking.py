@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, lookup, owners
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, lookup
 from xdcf.data.catalogue.matches import Matches
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index
@@ -83,9 +83,9 @@ class Ranking(Stored):
     def check_shapes(self, sizes: Sizes) -> None:
         require(self.scorers, "the ranker has no scorer")
         owned = np.sum([scorer.signals.members for scorer in self.scorers], axis=0)
-        require(
-            (owned[self._products] == 1).all() or self.shares_items, "each item needs one scorer"
-        )
+        within(self, product_of=(0, sizes.items - 1))
+        is_owned = self.shares_items or (owned[self.product_of] == 1).all()
+        require(is_owned, "each item needs one scorer")
         if self.scorer_of is not None:
             within(self, scorer_of=(0, len(self.scorers) - 1))
 
@@ -98,7 +98,7 @@ class Ranking(Stored):
     def _similar(self, query: Query, k: int, threads: int) -> Lists:
         """An unknown item gets no list, nor does one with no events and no description."""
         lists = Lists.blank(query, k)
-        own, products = self._scorer_for(query), self._products
+        own, products = self._scorer_for(query), self.product_of
         for scorer, each in zip(self.scorers, self._similarities, strict=True):
             members = each.signals.members[products] & (own in (None, scorer))
             score = each.complements if query.placement == "together" else each.alternatives
@@ -117,21 +117,18 @@ class Ranking(Stored):
         return lists
 
     def _merged(self, query: Query, k: int, threads: int) -> Lists:
-        """Each scorer's probabilities, times its share of the user's events."""
+        """Each part's probabilities, times its share of the user's events."""
         assert query.histories is not None
         events = query.histories.of_users(query.users)
         items = Sparse(events.starts, events.item, 0).take(events.having(INTEREST))
         parts, total = [], max(sum(part.users for part in self._parts), 1)
         for scorer, market, members, users in self._parts:
-            own = np.bincount(owners(items.starts), np.isin(items.columns, members), len(items))
             markets = np.full(len(items), market, np.int16)
             lists = scorer.top(query.changed(markets=markets), k, threads)
-            shares = (own + _SHARE_PRIOR * (users + 1) / total) / (items.counts() + _SHARE_PRIOR)
+            prior = _SHARE_PRIOR * (users + 1) / total
+            shares = (_counts_among(items, members) + prior) / (items.counts() + _SHARE_PRIOR)
             if (baskets := query.baskets) is not None:  # a cart goes by its own items
-                own = np.bincount(
-                    owners(baskets.starts), np.isin(baskets.columns, members), len(items)
-                )
-                shares = (own + 0.1 * shares) / (baskets.counts() + 0.1)
+                shares = (_counts_among(baskets, members) + 0.1 * shares) / (baskets.counts() + 0.1)
             lists.scores *= shares[:, None]
             parts.append(lists.arrays)
         joined = Lists(*map(np.hstack, zip(*parts, strict=True)))
@@ -141,13 +138,13 @@ class Ranking(Stored):
     @cached_property
     def _item_users(self) -> Floats:
         users = np.sum([scorer.signals.item_users for scorer in self.scorers], axis=0)
-        return users[self._products]
+        return users[self.product_of]
 
     @cached_property
-    def _products(self) -> Codes:
-        return (
-            np.arange(self.item_count, dtype=np.int32) if self.products is None else self.products
-        )
+    def product_of(self) -> Codes:
+        """``products``, also where no items are matched."""
+        itself = np.arange(self.item_count, dtype=np.int32)
+        return itself if self.products is None else self.products
 
     @cached_property
     def _parts(self) -> list[_Part]:
@@ -161,11 +158,14 @@ class Ranking(Stored):
                 continue
             by_shop = np.split(shops.own_items, shops.listings.starts[1:-1])
             shares = shops.column("own_part")[len(shops.own_items) :]
-            parts += [
-                _Part(scorer, at, x, users * shares[at]) for at, x in enumerate(by_shop) if len(x)
-            ]
+            open_shops = np.flatnonzero(shops.listings.counts()).tolist()
+            parts += [_Part(scorer, at, by_shop[at], users * shares[at]) for at in open_shops]
         return parts
 
     @cached_property
     def _similarities(self) -> list[Similarity]:
         return [Similarity(scorer.signals) for scorer in self.scorers]
+
+
+def _counts_among(rows: Sparse, items: Array) -> Array:
+    return rows.take(np.isin(rows.columns, items)).counts()

@@ -54,7 +54,7 @@ class Inputs:
             count, columns = int(catalogue.described.sum()), "; ".join(catalogue.summary())
             notes.append(f"Features of {count:,} {role}s. {columns}.")
         offers = offers_of(events.index, features.get("item"))
-        return cls(given, events, *map(catalogues.get, ("item", "user")), offers, tuple(notes))
+        return cls(given, events, catalogues.get("item"), catalogues.get("user"), offers, (*notes,))
 
 
 def read_all_features(

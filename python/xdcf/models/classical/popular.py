@@ -5,16 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Final
 
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Array, Codes, Floats, group_means, lookup
+from xdcf.arrays import Array, Codes, Floats, group_means, lookup, owners
 from xdcf.data.histories import Histories
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.roles import WANTED
+from xdcf.data.sparse import Sparse
 from xdcf.errors import SettingError, UnsupportedError
 from xdcf.models.classical.offsets import LearnedBiases, ShrunkOffsets
 from xdcf.models.rating_model import RatingModel
@@ -24,6 +25,9 @@ from xdcf.ranking.lists import Lists
 from xdcf.ranking.query import Query
 from xdcf.ranking.rules.selection import top_of_scores
 from xdcf.ranking.shards import Shard, add_guests
+from xdcf.storage.shapes import Sizes, compressed, require, shaped
+
+_POOLED: Final = 1e-6  # the weight of all markets together, which breaks ties in one
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +35,15 @@ class BestSellers:
     """The ranking by each item's share of the events."""
 
     shares: Annotated[Floats, "items", (0, 1)]
+    markets: Sparse | None = None  # where domains share only items: each one's own shares
 
     def top(self, query: Query, k: int, threads: int) -> Lists:
         if query.similar:
             raise UnsupportedError("Popular knows nothing of which items are related; Ranker does.")
+        if self.markets is not None and query.markets is not None and query.markets[0] >= 0:
+            own = self.markets.rows(query.markets[:1]).to_scipy().toarray()[0]
+            shares = own + _POOLED * self.shares if own.any() else self.shares
+            return BestSellers(shares).top(query, k, threads)
         items = self._order if query.allowed is None else self._order[query.allowed[self._order]]
         if query.allow is None and query.histories is not None:
             # No list reaches further past k than the number that its user has or is denied.
@@ -46,6 +55,12 @@ class BestSellers:
         return top_of_scores(
             query, k, threads, items, lambda some: np.tile(self.shares[items], (len(some.users), 1))
         )
+
+    def check_shapes(self, sizes: Sizes) -> None:
+        if (table := self.markets) is not None:
+            compressed(table.starts, sizes.domains, table.columns, sizes.items)
+            require(table.column_count == sizes.items, "the markets have other items")
+            shaped(table, values=len(table.columns))
 
     @cached_property
     def _order(self) -> Codes:
@@ -95,7 +110,16 @@ class Popular(RatingModel[LearnedBiases]):
 
         shard = Shard.of(replace(log, clock=clock), len(index.items), 1)
         counts = add_guests(shard.sums(weights, 1))[0]
-        return BestSellers((counts / (counts.sum() or 1)).astype(np.float32))
+        shares = (counts / (counts.sum() or 1)).astype(np.float32)
+        if index.shared != "items" or len(index.domains) == 1:
+            return BestSellers(shares)
+        listings = shard.listings(len(index.domains))
+        counts, market = (
+            add_guests(shard.recoded(listings).sums(weights, 1))[0],
+            owners(listings.starts),
+        )
+        own = counts / (np.bincount(market, counts)[market] + 1e-300)
+        return BestSellers(shares, replace(listings, values=own.astype(np.float32)))
 
 
 def _seconds(half_life: Any) -> float:

@@ -60,8 +60,8 @@ class Inventory:
             return
         owner = index.items if query.similar else index.users
         markets = lookup(owner.home, query.users, NO_DOMAIN)
-        if len(asked) == 1 or (query.similar and (asked or owner.shared)):
-            markets[:] = asked[0] if len(asked) == 1 else NO_DOMAIN
+        if len(asked) == 1:
+            markets[:] = asked[0]
         elif query.baskets is not None and not index.items.shared:  # a cart is in its items' shop
             markets[owners(query.baskets.starts)] = index.items.home[query.baskets.columns]
         if len(asked) > 1:
@@ -70,7 +70,7 @@ class Inventory:
         for market in set(markets.tolist()) or {NO_DOMAIN}:
             rows = np.flatnonzero(markets == market)
             some = query if len(rows) == count else query.take(rows)
-            is_bound = market != NO_DOMAIN and index.shared != "both"
+            is_bound = market != NO_DOMAIN and not owner.shared
             yield rows, some.changed(domains=(market,)) if is_bound else some
 
     def in_domains(self, query: Query) -> Query:

@@ -25,6 +25,7 @@ def borrowed(lender: Signals, theirs: Codes, members: Mask) -> Signal:
     """For the ``members`` of another scorer. ``theirs`` is the lender's code for each item."""
     is_sold, known = lender.item_users[theirs] > 0, lender.columns
     columns = {x.split(".")[1]: known[x][theirs] * is_sold for x in _COLUMNS if x in known}
+    columns["is_sold"] = is_sold.astype(np.float32)
     columns["log_users"] += ~is_sold * known.get("content.predicted_users", 0)
 
     ours, links = np.full(len(theirs), UNKNOWN, np.int32), {}
@@ -40,4 +41,4 @@ def borrowed(lender: Signals, theirs: Codes, members: Mask) -> Signal:
         alike = lender.embeddings.get("content.factors", als).items
         vectors = np.where(is_sold[:, None], als.items[theirs], alike) * members[:, None]
         embeddings["factors"] = Embeddings(vectors, als.solver)
-    return Signal(columns | {"is_sold": is_sold}, links, embeddings)
+    return Signal(columns, links, embeddings)

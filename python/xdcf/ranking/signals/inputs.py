@@ -31,9 +31,8 @@ class SignalData:
     offers: Sparse | None = None  # where domains are markets: what the catalogue offers in each
     is_closed: bool = False  # as in ``Markets``
     borrowed: Signal | None = None  # from larger markets
-    vouched: Mask | np.bool_ = (
-        np.False_
-    )  # the items that those sell, and that the catalogue offers here
+    # With that, the items that the catalogue offers here. The blend learns how many of them sell.
+    offered: Mask | np.bool_ = np.False_
     fitted: dict[str, Signal] = field(default_factory=dict)  # the signals before this one
     previous: dict[str, Signal] = field(default_factory=dict)  # an earlier fit, to start from
     is_required: bool = False  # an earlier fold or fit had this signal, or it is the only one

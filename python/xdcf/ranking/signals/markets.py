@@ -8,83 +8,71 @@ from typing import Final
 
 import numpy as np
 
-from xdcf.arrays import Codes, Doubles, owners
+from xdcf.arrays import Array, Codes, owners
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.parts import Links, Markets, Signal
 from xdcf.ranking.shards import Shard, add_guests
 from xdcf.ranking.signals import neighbours, transitions, trend
 from xdcf.ranking.signals.inputs import SignalData
 
-_LINKED: Final = {
-    "neighbours": neighbours.fit,
-    "transitions": transitions.fit,
-}
-# How many times a market's own sales those of the others may count for. Its own sales choose.
+_LINKED: Final = {"neighbours": neighbours.fit, "transitions": transitions.fit}
+_OWN_WEIGHT: Final = 0.3  # of a market's own links beside the shared ones, as the blend starts
+# How many times its own sales the other markets' may count for, in a market's popularity.
 _TRUSTS: Final = np.geomspace(0.02, 50, 18)
-_EVEN_SHARE: Final = 0.1  # of what is expected, spread evenly over a market's products
-_OWN_WEIGHT: Final = 0.3
+_EVEN_SHARE: Final = 0.1  # of the sales that are expected, spread evenly over its products
 
 
 def fit(data: SignalData) -> Signal | None:
     if data.offers is None:
         return None
-    listings = data.shards.total(Shard.listings, len(data.offers), add=Sparse.union)
-    listings = listings.union(data.offers)
-    market, count = owners(listings.starts), len(listings.columns)
-    own = replace(
-        data,
-        shards=data.shards.map(Shard.recoded, listings),
-        members=np.ones(count, bool),
-        domains=np.zeros(count, np.int16),
-    )
-    links = {}
-    for name in filter(data.fitted.get, _LINKED):
-        label, found = next(iter(_LINKED[name](own).links.items()))  # type: ignore[union-attr]
-        table = found.table
-        table = table.take(market[owners(table.starts)] == market[table.columns])
-        table = Sparse(
-            table.starts, listings.columns[table.columns], len(data.members), table.values
-        )
-        weightings = {
-            key: replace(x, initial_weight=_OWN_WEIGHT * x.initial_weight)
-            for key, x in found.weightings.items()
-        }
-        links[f"{name}_{label}"] = Links(table, weightings, from_listings=True)
+    sold = data.shards.total(Shard.listings, len(data.offers), add=Sparse.union)
+    listings, links = sold.union(data.offers), {}
+    market, shards = owners(listings.starts), data.shards.map(Shard.recoded, listings)
+    own = replace(data, shards=shards, members=market >= 0, domains=np.zeros(len(market), np.int16))
+    for name, fit_links in _LINKED.items():
+        if name in data.fitted and (signal := fit_links(own)):
+            (found,) = signal.links.values()
+            table = found.table.take(
+                market[owners(found.table.starts)] == market[found.table.columns]
+            )
+            table = replace(
+                table, columns=listings.columns[table.columns], column_count=len(data.members)
+            )
+            weightings = {
+                label: replace(each, initial_weight=_OWN_WEIGHT * each.initial_weight)
+                for label, each in found.weightings.items()
+            }
+            links[name] = Links(table, weightings, from_listings=True)
     columns = _columns(own, listings)
     matrix = np.column_stack([*columns.values()]).astype(np.float32)
     return Signal(links=links, markets=Markets(listings, (*columns,), matrix, data.is_closed))
 
 
-def _columns(own: SignalData, listings: Sparse) -> dict[str, Doubles]:
-    """With the rows of ``Markets.columns``."""
-    count, item = len(listings), listings.columns
-    market = np.append(owners(listings.starts), np.arange(count + 1, dtype=np.int32))
-    sums = own.shards.total(Shard.sums, _no_weights, 0, 1)
-    sales = add_guests(sums)[0]
-    everywhere = np.bincount(item, sales)[item]
-    sales, everywhere = (np.pad(x, (0, count + 1)) for x in (sales, everywhere))
-    elsewhere, is_listed = everywhere - sales, np.arange(len(market)) < len(item)
+def _columns(own: SignalData, listings: Sparse) -> dict[str, Array]:
+    """With the rows of ``Markets.columns``. A market's shares are smoothed toward the others'."""
+    market = np.append(owners(listings.starts), np.arange(len(listings) + 1, dtype=np.int32))
+    item, more_rows = listings.columns, (0, len(listings) + 1)
 
-    def total(values: Doubles) -> Doubles:
+    def total(values: Array) -> Array:
         return np.bincount(market, values)[market]
 
-    own_sales, all_sales, size = total(sales), sales.sum(), total(is_listed * 1.0).clip(1)
-    is_shared = is_listed & (elsewhere > 0)
-    # The others foretell how the sales of shared products divide. The rest are alike.
-    shared = (total(sales * is_shared) + total(is_shared * 1.0) / size) / (own_sales + 1)
+    # With nothing to weigh, the sums are the numbers of buyers.
+    sales: Array = add_guests(own.shards.total(Shard.sums, lambda _: iter(()), 0, 1))[0]
+    everywhere, sales = np.pad(np.bincount(item, sales)[item], more_rows), np.pad(sales, more_rows)
+    elsewhere, is_listed = everywhere - sales, np.arange(len(market)) < len(item)
+    own_sales, all_sales, size = total(sales), sales.sum(), total(is_listed).clip(1)
+
+    # The others foretell how the sales of the products that they share divide. The rest are alike.
+    is_shared = elsewhere > 0
+    shared = (total(sales * is_shared) + total(is_shared) / size) / (own_sales + 1)
     others = total(elsewhere) if own.is_closed else all_sales - own_sales
-    expected = np.where(
-        is_shared,
-        shared * elsewhere / (others + 1e-9),
-        (1 - shared) / (size - total(is_shared * 1.0)).clip(1),
-    )
+    alike = (1 - shared) / (size - total(is_shared)).clip(1)
+    expected = np.where(is_shared, shared * elsewhere / (others + 1e-9), alike)
     expected = (1 - _EVEN_SHARE) * expected + _EVEN_SHARE / size
     prior = _trusts(market, sales, expected * own_sales)[market] * own_sales + 1
-    share = (sales + prior * expected) / (own_sales + prior)
-    trust = prior / (own_sales + prior)
-    lift = np.where(is_listed, share * (all_sales + 1) / (everywhere + 0.5), trust)
+    share, trust = (sales + prior * expected) / (own_sales + prior), prior / (own_sales + prior)
     columns = {
-        "lift": np.log(lift),
+        "lift": np.log(np.where(is_listed, share * (all_sales + 1) / (everywhere + 0.5), trust)),
         "log_sales": np.log1p(sales),
         "log_sales_elsewhere": np.log1p(elsewhere),
         "is_unsold": sales == 0,
@@ -93,22 +81,14 @@ def _columns(own: SignalData, listings: Sparse) -> dict[str, Doubles]:
         "own_part": own_sales / (all_sales + 1),
         "trust": trust,
     }
-    if "trend" in own.fitted:
-        for name, counts in trend.faded_counts(own).items():
-            counts = np.pad(counts, (0, count + 1))
-            columns[name] = np.log(counts * size / (total(counts) + 1) + 0.1)
+    for name, counts in trend.faded_counts(own).items() if "trend" in own.fitted else ():
+        counts = np.pad(counts, more_rows)
+        columns[name] = np.log(counts * size / (total(counts) + 1) + 0.1)
     return columns
 
 
-def _trusts(market: Codes, sales: Doubles, expected: Doubles) -> Doubles:
+def _trusts(market: Codes, sales: Array, expected: Array) -> Array:
     """For each market, the one under which each sale is likeliest, given all its other sales."""
     others = (sales - 1).clip(0)
-    likelihoods = [
-        np.bincount(market, sales * np.log((others + x * expected + 1e-9) / (1 + x)))
-        for x in _TRUSTS
-    ]
-    return _TRUSTS[np.argmax(likelihoods, axis=0)]
-
-
-def _no_weights(events):
-    return iter(())
+    likelihoods = (sales * np.log((others + x * expected + 1e-9) / (1 + x)) for x in _TRUSTS)
+    return _TRUSTS[np.argmax([np.bincount(market, each) for each in likelihoods], axis=0)]

@@ -45,6 +45,7 @@ _MOST_FOLDS: Final = {
 _EVENTS_AN_ITEM: Final = 50  # an item costs a fit about as much as so many events
 # A blend ages as a shop changes, so an update fits it again once the events have grown this much.
 _REFIT_GROWTH: Final = 1.1
+_MOST_REMATCHED: Final = 0.02  # of the events
 # A rough estimate of a fit's peak, from the sizes of its arrays.
 _BYTES_AN_EVENT: Final = 45
 _BYTES_AN_ITEM: Final = 5000
@@ -91,12 +92,12 @@ class RankerSettings:
 
         def fitted(place: int, data: SignalData) -> Scorer:
             times = sampled_times(data.shards, data.now)
-            methods.append(
-                method := _method(cut if self.holdout == "auto" else self.holdout, data, times)
-            )
+            method = _method(cut if self.holdout == "auto" else self.holdout, data, times)
+            methods.append(method)
             return self._fit_scorer(data, method, times)
 
-        has_markets = len(index.domains) > 1 and index.shared != "users" and "markets" in names
+        may_differ = len(index.domains) > 1 and index.shared != "users"
+        has_markets = may_differ and "markets" in names and len(names) > 1
         sets = DomainSets(index, log, shards, self.seed, threads, has_markets)
         with serial_blas():
             ranking = sets.ranking(fitted, len(names) > 1, added)
@@ -122,14 +123,16 @@ class RankerSettings:
             data = replace(data, previous=old, is_required=True, is_update=True)
             return replace(ranking.scorers[place], signals=_fit_signals(data, list(old)))
 
-        sets = DomainSets(
-            index, log, shards, self.seed, threads, ranking.scorer_of is not None, ranking
-        )
+        has_markets = ranking.scorer_of is not None
+        sets = DomainSets(index, log, shards, self.seed, threads, has_markets, ranking)
         with serial_blas():
             new = sets.ranking(updated, ranking.holdout != "none", added)
-        if not all(
-            scorer.has_all_features for scorer in new.scorers
-        ):  # a signal's code has changed
+        # The old signals are a poor start if one's code has changed, or many of the matches.
+        rematched = sets.products[: ranking.item_count] != ranking.product_of
+        is_stale = (
+            shard.item_events[: ranking.item_count][rematched].sum() > _MOST_REMATCHED * count
+        )
+        if is_stale or not all(scorer.has_all_features for scorer in new.scorers):
             return self.fit(index, log, ranking.holdout, threads, added=added)
         return replace(new, holdout=ranking.holdout, event_count=ranking.event_count)
 
@@ -147,7 +150,7 @@ class RankerSettings:
         # The blend learns about new items that do sell. on_sale.py has the probability of that.
         described = np.zeros_like(sold)
         if data.catalogue is not None and "content" in names:
-            described = data.catalogue.described & data.members & sold & ~data.vouched
+            described = data.catalogue.described & data.members & sold & ~data.offered
         holdout = Holdout.of(data, method, times, described, 0)
         first, validation = _fold(data, names, holdout, described)
         data, names = replace(data, is_required=True), list(first.fitted)
@@ -179,7 +182,7 @@ def _fold(
     kept = replace(data, shards=split.map(itemgetter(0)), now=holdout.now)
     signals = _fit_signals(kept, names)
     # An item that only held-out events name would give them away by being there at all.
-    known = (kept.item_users > 0) | described | data.vouched
+    known = (kept.item_users > 0) | described | data.offered
     all_cases = split.total(itemgetter(1))
     allowed = {x.scope: known & (data.domains == x.scope) for x in all_cases}
     allowed |= {ALL_ITEMS: known, NEW_ITEMS: holdout.new_items}
@@ -234,7 +237,7 @@ def _alone(data: SignalData, name: str) -> Scorer:
     if name not in signals.fitted:
         raise SettingError(
             f"The signal {name!r} has nothing to learn from: trend needs dates, transitions needs "
-            "times, together needs orders or dates, content needs a catalogue, and profile needs "
-            "features of users."
+            "times, together needs orders or dates, content needs a catalogue, profile needs "
+            "features of users, and markets and elsewhere need other signals."
         )
     return Scorer(signals, {"home": single_blend(signals, name)})

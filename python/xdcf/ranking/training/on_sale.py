@@ -54,7 +54,7 @@ def on_sale_of(
         unsold = np.where(log.items.described, rates, unsold)
     # What is mostly returned or disliked has few sales left, but is no newcomer.
     on_sale = (
-        np.where((sales > 0) | data.vouched, 1, unsold)
+        np.where((sales > 0) | data.offered, 1, unsold)
         * np.minimum((sales + 1) / (objections + 1), 1) ** 2
     )
     return np.array([on_sale, on_sale * backed**3], np.float32)
@@ -78,7 +78,7 @@ def _start_rates(data: SignalData, sales: Offsets, log: EventLog, added: Doubles
     ages = np.where(launch > UNDATED, (now - launch) / horizon, np.inf)
     groups, earlier = np.digitize(ages, _AGES), np.digitize(ages - 1, _AGES)
     starts, waiting = (
-        np.bincount(earlier, x * items.described * data.members * ~data.vouched, len(_PRIOR_RATES))
+        np.bincount(earlier, x * items.described * data.members * ~data.offered, len(_PRIOR_RATES))
         for x in (started, started + (sales == 0))
     )
     return ((starts + _PRIOR_PRODUCTS * _PRIOR_RATES) / (waiting + _PRIOR_PRODUCTS))[groups]

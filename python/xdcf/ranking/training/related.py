@@ -34,6 +34,7 @@ _LEAST_SHARED: Final = 30
 # In standard deviations above chance. On validation rows of the public pairs of domains, a hundred
 # shared users gave 7 or more, and shuffled users at most 2.
 _RELATED: Final = 3.5
+_RELATED_MARKETS: Final = 2.5  # a wrong join costs them less, since each has its own signals
 
 
 def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int) -> Domains:
@@ -48,7 +49,7 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
     tested = by_size[(events[by_size] >= least) & (items[by_size] >= _LEAST_ITEMS)]
     if len(tested) > 1:
         scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
-        related = scores / np.sqrt(len(shards)) > _RELATED
+        related = scores / np.sqrt(len(shards)) > (_RELATED_MARKETS if by_items else _RELATED)
         related |= (shared > 0) & (shared < _LEAST_SHARED) & (not by_items)
         sets[tested] = np.arange(len(tested))
         for first, second in tested[np.argwhere(related)]:
