@@ -25,9 +25,7 @@ def domain_notes(ranking: Ranking, index: Index) -> list[str]:
             )
         )
     for place, scorer in enumerate(ranking.scorers[1:], 1):
-        names = listed(
-            np.array(index.domains)[ranking.scorer_by_domain(index) == place][:5].tolist()
-        )
+        names = listed(np.array(index.domains)[ranking.scorer_by_domain(index) == place].tolist())
         borrows = "elsewhere" in scorer.signals.fitted
         how = "with what the others know as signals" if borrows else "as unrelated to the others"
         notes.append(f"Ranked {names} apart, {how}.")

@@ -30,7 +30,7 @@ _CASES: Final = 8000  # ordinary ones; 20,000 gained nothing
 _NEXT_SHARES: Final = (0.015, 0.5)  # beside another method, of the events and of the users
 _NEWCOMER_CASES: Final = 1500
 _NEW_ITEM_CASES: Final = 2000
-# Of the ordinary cases, asked again with a short history; more where a profile or a market says much.
+# Of the ordinary cases, asked again with a short history; more where a profile or a market helps.
 _VISITOR_SHARES: Final = (0.06, 0.5)
 _LEAST_VISITORS: Final = 150  # or the blend of a small shop would never meet a stranger
 _VISITOR_LENGTHS: Final = (0, 0, 1, 2, 4)
