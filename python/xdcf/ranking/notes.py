@@ -19,11 +19,8 @@ def domain_notes(ranking: Ranking, index: Index) -> list[str]:
         shown = ByInterface("model.matches", "xdcf matches")
         notes.append(Message(f"Matched {matched} to those of another shop, as ", shown, " shows."))
     elif ranking.scorer_of is not None and index.shared == "none":
-        notes.append(
-            Message(
-                "Nothing links the shops. Give their catalogues as ", Option("item_features"), "."
-            )
-        )
+        advice = " Give their catalogues as ", Option("item_features"), "."
+        notes.append(Message("Nothing links the shops.", *advice))
     for place, scorer in enumerate(ranking.scorers[1:], 1):
         names = listed(np.array(index.domains)[ranking.scorer_by_domain(index) == place].tolist())
         borrows = "elsewhere" in scorer.signals.fitted

@@ -24,7 +24,8 @@ def indexed(embeddings: Embeddings, data: SignalData) -> Embeddings:
     if embeddings.space is not None:
         has_vector &= data.item_users == 0
     count = np.count_nonzero(has_vector)
-    if not count or np.count_nonzero(data.members) <= _FEWEST_ITEMS:
+    # A domain's own factors would bring much the same candidates as the joint ones.
+    if not count or embeddings.blocks or np.count_nonzero(data.members) <= _FEWEST_ITEMS:
         return replace(embeddings, cells=None)
 
     vectors, cell_count = embeddings.items[has_vector, : _core.SKETCH_RANK], padded(int(count**0.5))
