@@ -1,4 +1,4 @@
-"""Draws the README's plot from a run's results: python -m bench.plot RESULTS.json PLOT.png"""
+"""Draws a plot of the docs from a run: python -m bench.plot RESULTS.json PLOT.png [sizes]"""
 
 import json
 import sys
@@ -10,9 +10,34 @@ from matplotlib.figure import Figure
 TASKS = ["ml-100k", "ml-1m"]
 
 
-def main(results, picture):
+def main(results, picture, kind="accuracy"):
     runs = json.loads(Path(results).read_text())["benchmarks"]
     rows = pd.DataFrame([run["extra_info"] | {"seconds": run["stats"]["min"]} for run in runs])
+    {"accuracy": accuracy, "sizes": sizes}[kind](rows).savefig(picture, dpi=110)
+
+
+def sizes(rows):
+    panels = rows[rows.table.str.contains("size")].groupby("task", sort=False)
+    figure = Figure(figsize=(10, 3.3), layout="constrained")
+    for axes, (title, part) in zip(figure.subplots(1, len(panels)), panels, strict=True):
+        axes.plot(part.events, part.together, "o-", color="#1f6fb2", label="together")
+        axes.plot(part.events, part.alone, "o-", color="#777777", label="alone")
+        for row in part.dropna(subset="alone").itertuples():
+            gain, place = (
+                f"{row.together / row.alone - 1:+.0%}",
+                (row.events, max(row.together, row.alone)),
+            )
+            axes.annotate(gain, place, (0, 7), textcoords="offset points", ha="center", fontsize=9)
+        axes.set_xscale("symlog", linthresh=100, linscale=0.6)
+        axes.set(title=title, xlabel="events in the thin domain", ylabel="NDCG@10")
+        axes.set(xlim=(-20, 2 * part.events.max()), ylim=(0, 1.2 * part.together.max()))
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def accuracy(rows):
     rows = rows[rows.table.str.contains("beside")].assign(
         task=lambda each: each.task.str.removesuffix(", from prepared")
     )
@@ -34,7 +59,7 @@ def main(results, picture):
         axes.xaxis.set_minor_formatter("")
         axes.margins(0.17, 0.2)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(picture, dpi=110)
+    return figure
 
 
 if __name__ == "__main__":

@@ -81,9 +81,14 @@ def test_shops(note, small, large):
 
 
 CURVES = {
-    "Markets": ("cup-markets", "t1", "items", [0, 0.003, 0.03, 0.1, 0.3, 1]),
-    "Shops that share no ID": ("gifts-two-shops", "small", "none", [0, 0.03, 0.1, 0.3, 1]),
-    "Shared users": ("douban-new-users", "music", "users", [0, 0.01, 0.03, 0.1, 0.3, 1]),
+    "Markets (cup-markets, t1)": ("cup-markets", "t1", "items", [0, 0.003, 0.03, 0.1, 0.3, 1]),
+    "No shared ID (gifts-two-shops)": ("gifts-two-shops", "small", "none", [0, 0.03, 0.1, 0.3, 1]),
+    "Shared users (douban-new-users)": (
+        "douban-new-users",
+        "music",
+        "users",
+        [0, 0.01, 0.03, 0.1, 0.3, 1],
+    ),
 }
 
 

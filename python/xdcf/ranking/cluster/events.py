@@ -115,7 +115,13 @@ class ClusterEvents:
         outcome = f"{cause if keep_users is None else 'The'} model holds the items' side alone."
         note = Message(outcome, " Give it a user's events with ", Option("history"), ".")
         nobody = self.profiles and self.profiles[1].rows(np.zeros(0, np.int32))
-        return self.index, replace(self.log, users=nobody), (*self.notes, note)
+        log = replace(self.log, users=nobody)
+        if self.index.items.shared:  # no event will be there to say what each market sells
+            sold = self.shards().total(
+                Shard.listings, len(self.index.domains) + 1, add=Sparse.union
+            )
+            log = replace(log, offers=sold.union(log.offers or sold))
+        return self.index, log, (*self.notes, note)
 
     def _gathered(self) -> tuple[Index, EventLog]:
         index, catalogue = self.index, None
