@@ -60,6 +60,10 @@ def test_kinds_guests_returns_and_partitions(client, tmp_path, monkeypatch, shar
     assert "2 shard(s)" in notes
     assert f"{(frame.quantity < 0).sum():,} row(s) have a negative quantity" in notes
     assert f"{(frame.user == 0).sum():,} event(s) have the user '0'" in notes
+    if shared == "items":  # with no users, each market still lists all that it has sold
+        bare = quick().fit("events/", client=client, shared=shared, keep_users=False)
+        for code in range(len(model.domains)):
+            assert bare.items_of(code).tolist() == model.items_of(code).tolist()
 
 
 def test_what_one_part_alone_would_get_wrong(client, tmp_path):

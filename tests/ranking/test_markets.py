@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import xdcf
-from tests.ranking.planted import clubs, dated, in_own_club
+from tests.ranking.planted import DAY, clubs, dated, in_own_club
 
 SYLLABLES = [a + b for a in "bdfgklmnprst" for b in "aeiou"]
 TITLES = [f"{SYLLABLES[x % 60]}{SYLLABLES[x // 60]}x {SYLLABLES[x * 7 % 60]}y" for x in range(120)]
@@ -57,6 +57,9 @@ def test_a_user_s_list_holds_what_their_market_sells():
     }
     assert markets().recommend(1000, k=120).equals(markets().recommend(1000, 120, domain="south"))
     assert markets().audience([110], k=500).user.max() < 1000
+    assert markets().audience([10], k=500, item_domain="south").user.min() >= 1000
+    both = markets().recommend(1000, 120, domain=["north", "south"], exclude_seen=False)
+    assert {*both.item} == {*range(120)}
 
 
 def test_a_visitor_of_no_known_market_is_one_person_who_may_get_anything():
@@ -88,6 +91,14 @@ def test_each_market_has_its_own_trend():
     assert [first_for_strangers(model, x) for x in ("north", "south")] == [50, 51]
 
 
+def test_a_market_whose_events_ended_long_ago_is_ranked_apart():
+    rows = dated(MARKETS)
+    rows.loc[rows.domain == "south", "timestamp"] -= 40 * DAY
+    model = xdcf.Ranker().fit(rows, shared="items")
+    assert "Ranked 'south' apart, with what the others know as signals." in model.notes
+    assert [first_for_strangers(model, x) for x in ("north", "south")] == [3, 7]
+
+
 def test_a_market_with_no_events_starts_from_the_others_and_then_learns(tmp_path):
     offers = pd.DataFrame({"item": [*range(60), 110], "domain": ["west"] * 60 + ["south"]})
     offers["price"] = 1.0
@@ -105,6 +116,9 @@ def test_a_market_with_no_events_starts_from_the_others_and_then_learns(tmp_path
     model = xdcf.load(tmp_path / "model.xdcf")
     assert 11 in {*model.recommend(history=[], k=2, domain="west").item}
     assert {*model.recommend(1000, 120).item} - {*range(100)} == {110, 111}
+    repriced = model.fold_in(item_features=pd.DataFrame({"item": range(121), "price": 2.0}))
+    assert {*repriced.recommend(1000, 200).item} - {*range(100)} == {110, 111}
+    assert 120 in {*repriced.recommend(0, 200).item}
 
 
 def test_a_catalogue_without_domains_offers_its_items_everywhere():
@@ -142,6 +156,7 @@ SIZES = [0, 30, 560]
 def test_a_small_shop_learns_its_clubs_from_a_large_one(users):
     model = shops(users)[0]
     assert len(model.ranking.scorers) == 1 + (users == 560)
+    assert str(model.event_log.items.columns[0]).startswith("title: text")
     assert (model.matches.item - model.matches.matched_item).tolist() == [1000] * 108
     visits = pd.DataFrame({"user": range(6, 114), "item": range(1006, 1114)})
     assert in_own_club(of_user(model.recommend(history=visits, k=10, domain="small"))) > 0.9
@@ -189,11 +204,17 @@ def test_a_filter_names_a_shop_s_own_items_and_not_their_matches(items, for_each
 
 
 def test_a_stranger_of_no_known_shop_gets_both_shops_items():
-    lists = shops(30)[0].recommend(history=[], k=300, domain=["small", "large"])
-    assert len(lists) == 114
-    lists = shops(30)[0].recommend([-1], k=300, unknown="ignore")
-    assert lists.item[0] == 3
-    assert sorted(lists.item) == [*range(114), *range(1006, 1120)]
+    for who in ({"users": [-1]}, {"history": []}, {"history": [-1], "domain": ["small", "large"]}):
+        lists = shops(30)[0].recommend(k=300, unknown="ignore", **who)
+        assert lists.item[0] == 3
+        assert sorted(lists.item) == [*range(114), *range(1006, 1120)]
+
+
+@pytest.mark.parametrize("users", SIZES[1:])
+def test_an_item_s_likes_in_the_other_shop_are_those_of_its_match(users):
+    for item, domain in [(1010, "large"), (10, "small")]:
+        alike = shops(users)[0].similar_items([item], k=3, domain=domain).similar_item
+        assert (alike % 1000 % 6).tolist() == [4, 4, 4]
 
 
 def test_lists_do_not_depend_on_threads_or_on_the_order_of_users():

@@ -27,9 +27,13 @@ def audiences(
         inventory.cache["activity"] = _activity(inventory.log.prepared)
     index, activity = inventory.index, inventory.cache["activity"]
     items, rows = np.unique(query.users, return_inverse=True)
-    allowed, k = np.zeros(len(index.items), bool), min(query.k, len(activity))
+    allowed = np.zeros(len(index.items), bool)
     allowed[items[items >= 0]] = True
     codes = np.arange(len(activity), dtype=np.int32)
+    codes = np.arange(len(activity), dtype=np.int32)
+    if index.shared == "items" and query.domains:
+        codes = codes[np.isin(index.users.home, query.domains)]
+    k = min(query.k, len(codes))
     everyone = Query(codes, max(len(items), 1), allowed=allowed, placement="home")
     users, scores = np.zeros((len(items), 0), np.int32), np.zeros((len(items), 0), np.float32)
     totals = np.full((len(items), 1), 1e-38)

@@ -169,7 +169,8 @@ def _with_features(
     items = items or log.items  # which may be of reviews alone
     if items is not None and events.review is not None:
         items = items.extended(None, np.full(len(items), -1), (events.item, events.review))
-    if (offers := offers_of(index, features.get("item"))) is not None:
+    is_one_range = log.offers is not None and log.offers.counts()[-1] > 0
+    if (offers := offers_of(index, features.get("item"), is_one_range)) is not None:
         log = replace(log, offers=offers.union(log.offers or offers))
     return replace(fitted, log=ready(replace(log, users=users, items=items)), learned=learned)
 

@@ -47,7 +47,7 @@ class History:
             item = read_id_table(source, "item").ids
             table = Table(IdColumn.repeated(GUEST, len(item)), item)
             pairs, user = index.encode(table, usual), np.zeros(len(item), np.int32)
-            users, codes = _owner(index, asked, domain, pairs.domain)
+            users, codes = _owner(index, asked, domain, pairs.domain[pairs.item >= 0])
         else:
             table = read_new(fitted, source, guests=())
             if table.order and table.user.is_guest().all():
@@ -113,7 +113,8 @@ def _owner(
     if asked is not None:
         known = index.users.find(asked, home, "user", PASS_DOMAIN)
         code = known if known[0] >= 0 else code
-    if domain == NO_DOMAIN and not index.items.shared:
+    # A visitor is where their last item is, unless markets share it. No item says no shop.
+    if domain == NO_DOMAIN and (index.users.shared or (len(domains) and not index.items.shared)):
         home[0] = domains[-1] if len(domains) else index.items.largest_domain
     ids = VISITOR if asked is None else asked
     return Entities(ids.names.take(ids.codes), np.zeros(1, np.int32), home, True, ids.id_type), code

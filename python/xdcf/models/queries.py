@@ -69,6 +69,8 @@ def of_items(
         _require_users(index)
     home = np.full(len(ids), _only(domain_codes(index, item_domain)), np.int16)
     codes = index.items.find(ids, home, "item", _PASS_ITEM_DOMAIN)
+    if placement == "audience" and index.shared == "items":  # its buyers in that market
+        domain = item_domain
     options |= {"similar": True, "ids": ids, "asked": {"item": (ids, codes)}}
     return make_query(fitted.inventory, codes, k, domain_codes(index, domain), **options)
 

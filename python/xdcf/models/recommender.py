@@ -229,7 +229,8 @@ class Recommender(Model[L]):
         The score is the user's expected share of them. A description in the catalogue is enough.
 
         Args:
-            items, k, item_domain, unknown: As in ``similar_items``.
+            items, k, unknown: As in ``similar_items``.
+            item_domain: The domain of ``items``. Where markets share them, the one to draw on.
         """
         return self._table(self.similar_query, locals() | {"placement": "audience"})
 

@@ -102,14 +102,19 @@ class Ranking(Stored):
         for scorer, each in zip(self.scorers, self._similarities, strict=True):
             members = each.signals.members[products] & (own in (None, scorer))
             score = each.complements if query.placement == "together" else each.alternatives
-            rows = np.flatnonzero(lookup(members, query.users))
+            known = np.where(members, products, -1)
+            if own is not None and self.matches is not None:  # another shop's item is its match
+                known[self.matches.product[members]] = products[members]
+                known = known[self.matches.product]
+            asked = lookup(known, query.users, -1)
+            rows = np.flatnonzero(asked >= 0)
             barred = ~members if query.allowed is None else ~(members & query.allowed)
             # One pass over the items' embeddings serves eight as cheaply as one.
             step = max(_BLOCK_CELLS // len(members), 8)
             for start in range(0, len(rows), step):
                 block = rows[start : start + step]
                 items = query.users[block]
-                cells = score(products[items], threads)
+                cells = score(asked[block], threads)
                 cells = cells if self.products is None else cells.take(products, axis=1)
                 cells[~cells.any(axis=1)] = -np.inf
                 cells[np.arange(len(items)), items] = cells[:, barred] = -np.inf

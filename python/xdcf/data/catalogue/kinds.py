@@ -25,6 +25,7 @@ LABEL_NAME: Final = re.compile(
     r"(?i:(^|[\W_])(id|code|sku|isbn|ean|upc|zip|zipcode|postcode|"
     r"author|artist|brand|category|categorie|genre|series|seller|tag)s?$)|[a-z]I[dD]s?$"
 )
+_TITLE_NAME: Final = re.compile(r"(?i)((item|product).?)?(title|name)")
 _AMOUNT: Final = (
     rf"^(?:{CURRENCY})*-?(?:\d{{1,3}}(?:[,.\p{{Zs}}]\d{{3}})+|\d+)(?:[.,]\d+)?(?:{CURRENCY})*$"
 )
@@ -54,6 +55,8 @@ def kind_of(name: str, values: pa.Array, is_categorical: bool) -> Kind:
         text = as_text(sample)
     except pa.ArrowException:  # such as images
         return "other"
+    if _TITLE_NAME.fullmatch(name):  # shops and variants repeat a title, which makes it no label
+        text = pc.unique(text)
     return _kind_of_text(pc.utf8_trim_whitespace(text), is_label)
 
 

@@ -86,12 +86,13 @@ def feature_rows(index: Index, role: Role, features: FeatureTable) -> Array:
     return row_of
 
 
-def offers_of(index: Index, items: FeatureTable | None) -> Sparse | None:
-    """``EventLog.offers``, from these rows of a catalogue."""
+def offers_of(index: Index, items: FeatureTable | None, everywhere: bool = True) -> Sparse | None:
+    """``EventLog.offers``, from a catalogue. A row with no domain is ``everywhere``, or at home."""
     if items is None or not index.items.shared or len(index.domains) == 1:
         return None
     rows, codes = index.items.find_everywhere(items.ids)
     domain, count = index.domain_codes(items.domain, len(items.ids))[rows], len(index.domains) + 1
+    domain = domain if everywhere or items.domain is not None else index.items.home[codes]
     return Sparse.of_pairs(domain.astype(np.int32) % count, codes, count, len(index.items))
 
 

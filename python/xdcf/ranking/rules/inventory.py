@@ -65,7 +65,7 @@ class Inventory:
         elif query.baskets is not None and not index.items.shared:  # a cart is in its items' shop
             markets[owners(query.baskets.starts)] = index.items.home[query.baskets.columns]
         if len(asked) > 1:
-            markets[~np.isin(markets, asked)] = NO_DOMAIN
+            markets[~np.isin(markets, asked) | index.items.shared] = NO_DOMAIN
         query = query.changed(markets=markets)
         for market in set(markets.tolist()) or {NO_DOMAIN}:
             rows = np.flatnonzero(markets == market)

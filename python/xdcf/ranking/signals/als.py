@@ -25,7 +25,7 @@ _CONFIDENCE_AN_ITEM: Final = 2.0  # the most for each item of an average history
 _CONFIDENCE_RANGE: Final = (2, 50)
 _RIDGE_SHARE: Final = 1.0  # of the strength that chance alone would give a factor
 _RIDGE_POWER: Final = 0.55  # of the confidence
-_JOINT_RIDGE: Final = 2  # where domains have their own factors, the joint ones only link them
+_JOINT_RIDGE: Final = 3  # where domains have their own factors, the joint ones only link them
 _ROUNDS: Final = 5
 _LATER_ROUNDS: Final = 2  # from an earlier fit's factors
 _OWN_ROUNDS: Final = 2  # from the joint factors
@@ -117,11 +117,13 @@ def _start(data: SignalData, factors: Floats | None = None) -> Embeddings:
     is_large = np.bincount(data.domains, users) >= _GROUP_SHARE * pairs
     large_domain = np.where(is_large[data.domains], data.domains, -1)  # the others share a group
     groups = np.unique(large_domain, return_inverse=True)[1].astype(np.uint8)
-    if factors is None:
-        ridge *= _JOINT_RIDGE if len(data.stats.own_domains) > 1 else 1
-        factors = np.random.default_rng([data.seed, 3]).random((len(users), rank), np.float32) - 0.5
-        factors *= np.sqrt(12 * ridge * users / pairs, dtype=np.float32)[:, None]
-    return _rotated(factors, Solver(groups, factors[:0], confidence, ridge), data.threads)
+    ridge *= _JOINT_RIDGE if factors is None and len(data.stats.own_domains) > 1 else 1
+    shape = (len(users), rank) if factors is None else factors.shape
+    start = np.random.default_rng([data.seed, 3]).random(shape, np.float32) - 0.5
+    start *= np.sqrt(12 * ridge * users / pairs, dtype=np.float32)[:, None]
+    if factors is not None:  # a dimension of zeros would stay so
+        start = factors + 0.1 * start
+    return _rotated(start, Solver(groups, start[:0], confidence, ridge), data.threads)
 
 
 def _rotated(items: Floats, solver: Solver, threads: int) -> Embeddings:

@@ -4,13 +4,15 @@ A domain whose tastes are unrelated to those elsewhere, as when IDs only collide
 its own. So do thin markets, which would have no say in the blend of large ones.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
 from typing import Final
 
 import numpy as np
 
-from xdcf.arrays import Array, Domains, Doubles, owners
+from xdcf.arrays import Array, Domains, Doubles, Mask, owners
+from xdcf.data.clock import LEAST_DATE, UNDATED
 from xdcf.data.roles import INTEREST
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard, Shards, add_each
@@ -25,6 +27,7 @@ _LEAST_MARKET: Final = 100  # events; a market can stand alone sooner, since it 
 # together are in this range: fewer cannot teach a blend, and more have their say in the joint one.
 _THIN_SHARE: Final = 0.2
 _THIN_EVENTS: Final = range(1000, 20_000)
+_LONGEST_SILENCE: Final = 0.1  # of the span of all events
 _USERS_SAMPLED: Final = 3000  # of each domain, in each shard
 _NEIGHBOURS: Final = 30
 _BUDGET: Final = 5000  # additions to find one user's neighbours
@@ -51,6 +54,8 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
         scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
         related = scores / np.sqrt(len(shards)) > (_RELATED_MARKETS if by_items else _RELATED)
         related |= (shared > 0) & (shared < _LEAST_SHARED) & (not by_items)
+        if by_items:
+            related &= _end_together(shards, count)[np.ix_(tested, tested)]
         sets[tested] = np.arange(len(tested))
         for first, second in tested[np.argwhere(related)]:
             lower, higher = sorted(sets[[first, second]])
@@ -59,6 +64,25 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
     if by_items and int(events[is_thin].sum()) in _THIN_EVENTS:
         sets[is_thin] = _MOST_TESTED
     return np.unique(sets, return_inverse=True)[1].astype(np.int16)
+
+
+def _end_together(shards: Shards[Shard], count: int) -> Mask:
+    """For each two domains. One whose events end long before another's has other best sellers."""
+    latest: Callable[[Doubles, Doubles], Doubles] = np.fmax
+    ends, negated_starts = shards.total(_time_ranges, count, add=latest)
+    if not (last := np.fmax.reduce(ends)) > LEAST_DATE:
+        return np.ones((count, count), bool)
+    gaps = abs(ends[:, None] - ends)
+    return ~(gaps > _LONGEST_SILENCE * (last + np.fmax.reduce(negated_starts)))
+
+
+def _time_ranges(shard: Shard, count: int) -> Doubles:
+    events, ranges = shard.histories, np.full((2, count), np.nan)
+    if events.time is not None:
+        times = np.where(events.time > UNDATED, events.time, np.nan)
+        np.fmax.at(ranges[0], events.domain, times)
+        np.fmax.at(ranges[1], events.domain, -times)
+    return ranges
 
 
 def _domain_events(shard: Shard, count: int) -> Array:
