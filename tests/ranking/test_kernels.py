@@ -34,7 +34,7 @@ def signal_data(seen, **fields):
     (users, items), (user, item) = seen.shape, (x.astype(np.int32) for x in seen.nonzero())
     rows = Histories(np.array([0, len(item)]), item, np.zeros(len(item), np.int16))
     shards, domains = Shards([Shard(rows.by_user(user, users, 1), items, 2)]), np.zeros(items, "i2")
-    stats = event_stats(shards, 0, domains)[0]
+    stats = event_stats(shards, 0, domains)
     data = SignalData(shards, None, None, np.ones(items, bool), domains, stats, len(user), 0, 0, 2)
     return replace(data, **fields)
 

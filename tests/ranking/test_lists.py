@@ -17,7 +17,7 @@ from xdcf.data.sparse import Sparse
 from xdcf.ranking.query import Query
 from xdcf.ranking.shards import Shard, Shards
 from xdcf.ranking.signals import SignalData
-from xdcf.ranking.stats import event_stats
+from xdcf.ranking.stats import event_stats, sampled_times
 from xdcf.ranking.training.cases import ALL_ITEMS
 from xdcf.ranking.training.fitting import RankerSettings
 from xdcf.ranking.training.holdout import Holdout
@@ -130,7 +130,7 @@ def test_no_answer_reaches_the_signals(method):
     shard = Shard(replace(histories, item=np.arange(count, dtype=np.int32)), count, 1)
     domains = np.arange(count, dtype=np.int16) % 2
     shards, everything, answers = Shards([shard]), np.ones(count, bool), []
-    stats, times = event_stats(shards, log().now, domains)
+    stats, times = event_stats(shards, log().now, domains), sampled_times(shards, log().now)
     data = SignalData(shards, None, None, everything, domains, stats, count, log().now, 0, 1)
     for fold in range(1 if method == "last" else 2):
         holdout = Holdout.of(data, method, times, everything, fold)

@@ -117,7 +117,10 @@ def _start(data: SignalData, factors: Floats | None = None) -> Embeddings:
     is_large = np.bincount(data.domains, users) >= _GROUP_SHARE * pairs
     large_domain = np.where(is_large[data.domains], data.domains, -1)  # the others share a group
     groups = np.unique(large_domain, return_inverse=True)[1].astype(np.uint8)
-    ridge *= _JOINT_RIDGE if factors is None and len(data.stats.own_domains) > 1 else 1
+    if factors is None and len(data.stats.own_domains) > 1:
+        # A ridge past a factor's strength erases it, so this stays at half of the strongest.
+        strongest = confidence * (history * float(np.square(users).sum()) / pairs) ** 0.5
+        ridge = max(ridge, min(_JOINT_RIDGE * ridge, strongest / 2))
     shape = (len(users), rank) if factors is None else factors.shape
     start = np.random.default_rng([data.seed, 3]).random(shape, np.float32) - 0.5
     start *= np.sqrt(12 * ridge * users / pairs, dtype=np.float32)[:, None]
