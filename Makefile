@@ -25,6 +25,7 @@ KERNEL_TESTS := tests/kernels tests/psychometric/test_kernels.py tests/bayes/tes
 	or CFOPM_2 or TLMPM)"
 # Whole fits of a ranking, on one thread and on several.
 FIT_TESTS := tests/ranking/test_lists.py \
+	tests/ranking/test_markets.py::test_lists_do_not_depend_on_threads_or_on_the_order_of_users \
 	tests/ranking/test_own_signals.py::test_a_registered_signal_joins_the_others_with_any_number_of_parts
 
 .PHONY: demo test test-isas test-sanitized test-oldest lint bench

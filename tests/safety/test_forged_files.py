@@ -15,7 +15,7 @@ import pytest
 import xdcf
 from tests.contract.registry import LIST_MAKERS, MODELS
 from tests.safety.keep import KEPT
-from tests.safety.tiny import ask_everything, fitted
+from tests.safety.tiny import LINKED, ask_everything, fitted
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.models.classical.offsets import ShrunkOffsets
@@ -85,7 +85,7 @@ def reopen(tmp_path, monkeypatch):
     return reopen
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, *LINKED])
 def test_a_forged_file_raises_only_our_errors(name, parts_of, reopen):
     description, arrays = parts_of(name)
     of_arrays = [(key, forged) for key in sorted(arrays) for forged in forged_arrays(arrays[key])]
@@ -101,7 +101,7 @@ def test_a_forged_file_raises_only_our_errors(name, parts_of, reopen):
             else:
                 model = reopen(with_value(description, where, value), arrays)
             with warnings.catch_warnings(action="ignore"):  # huge parameters overflow
-                ask_everything(model, refit=name in ("Ranker", "Biases"))
+                ask_everything(model, refit=name.startswith(("Ranker", "Biases")))
         except xdcf.ModelFileError:
             continue
         except Exception as error:

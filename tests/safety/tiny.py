@@ -24,6 +24,10 @@ EVENTS["event"] = ["buy" if row % 3 else "view" for row in EVENTS.index]
 CATALOGUE = RATINGS[["item", "domain"]].drop_duplicates(ignore_index=True)
 CATALOGUE["title"] = [f"A {word} of {word}s" for word in ["tale", "song"] * 4]
 CATALOGUE["shelf"] = CATALOGUE.index % 3
+# The same rows as two markets with the same four products, and as two shops that share no ID.
+MARKETS = EVENTS.assign(item=EVENTS.item.str[1:])
+SHOPS = CATALOGUE.assign(title=CATALOGUE.item.str[1:].map(lambda x: f"{x}{x}th tale{x}"))
+LINKED = ["Ranker of markets", "Popular of markets", "Ranker of shops", "BayesCF of shops"]
 _SMALL = {
     "factors": 2,
     "clusters": 2,
@@ -49,6 +53,11 @@ def fitted(name):
 
 def fit(name):
     """The Ranker's file has the parts that ratings alone would leave out."""
+    kind, _, linked = name.partition(" of ")
+    if linked == "markets":
+        return tiny(kind).fit(xdcf.read_events(MARKETS, shared="items"))
+    if linked == "shops":
+        return tiny(kind).fit(xdcf.read(RATINGS, shared="none"), item_features=SHOPS)
     if name == "Ranker":
         return tiny(name, target="buy").fit(EVENTS, item_features=CATALOGUE)
     return tiny(name).fit(RATINGS)
@@ -79,13 +88,15 @@ def ask_everything(model, refit):
         lambda: model.predict_interval(PAIRS, **quiet),
         lambda: model.recommend(["u1"], by="rating", domain="music", **quiet),
         lambda: model.recommend(history=PAIRS, **quiet),
-        lambda: model.similar_items(["b1"], **quiet),
+        lambda: model.recommend(history=PAIRS, domain="music", reasons=True, **quiet),
+        lambda: model.similar_items(["b1", "1"], **quiet),
         lambda: model.fold_in(PAIRS if refit else PAIRS.tail(2)).recommend(["stranger"]),
         lambda: model.recommend(["u1"], reasons=True, columns="title", max_per={"shelf": 1}),
         lambda: model.fold_in(item_features=CATALOGUE.head(1).assign(item="new")),
         lambda: answers(model.forget("u1")),
         lambda: model.generate(PAIRS.head(2), max_words=2, **quiet),
         lambda: [getattr(model, view, None) for view in [*views, "domain_correlation"]],
+        lambda: model.matches,
     ]
     for question in questions:
         try:

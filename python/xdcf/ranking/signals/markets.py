@@ -31,7 +31,7 @@ def fit(data: SignalData) -> Signal | None:
     own = replace(data, shards=shards, members=market >= 0, domains=np.zeros(len(market), np.int16))
     for name, fit_links in _LINKED.items():
         if name in data.fitted and (signal := fit_links(own)):
-            (found,) = signal.links.values()
+            found = next(iter(signal.links.values()))
             table = found.table.take(
                 market[owners(found.table.starts)] == market[found.table.columns]
             )
