@@ -85,7 +85,8 @@ class Sparse:
 
     def take(self, keep: Mask) -> Self:
         """The same rows, with only these entries."""
-        return self._pick(np.searchsorted(np.flatnonzero(keep), self.starts), keep)
+        kept = np.flatnonzero(keep)
+        return self._pick(np.searchsorted(kept, self.starts), kept)
 
     def rows(self, codes: Array) -> Self:
         """These rows, in this order. An unknown one is empty."""

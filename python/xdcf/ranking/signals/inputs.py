@@ -28,6 +28,7 @@ class SignalData:
     now: float
     seed: int
     threads: int
+    most_links: int = 100  # for an item; chosen by NDCG on validation rows
     offers: Sparse | None = None  # where domains are markets: what the catalogue offers in each
     is_closed: bool = False  # as in ``Markets``
     borrowed: Signal | None = None  # from larger markets

@@ -16,6 +16,7 @@ from xdcf.ranking.signals import neighbours, transitions, trend
 from xdcf.ranking.signals.inputs import SignalData
 
 _LINKED: Final = {"neighbours": neighbours.fit, "transitions": transitions.fit}
+_OWN_LINKS: Final = 20  # for a listing; more cost time and gain nothing
 _OWN_WEIGHT: Final = 0.3  # of a market's own links beside the shared ones, as the blend starts
 # How many times its own sales the other markets' may count for, in a market's popularity.
 _TRUSTS: Final = np.geomspace(0.02, 50, 18)
@@ -28,7 +29,8 @@ def fit(data: SignalData) -> Signal | None:
     sold = data.shards.total(Shard.listings, len(data.offers), add=Sparse.union)
     listings, links = sold.union(data.offers), {}
     market, shards = owners(listings.starts), data.shards.map(Shard.recoded, listings)
-    own = replace(data, shards=shards, members=market >= 0, domains=np.zeros(len(market), np.int16))
+    members, domains = market >= 0, np.zeros(len(market), np.int16)
+    own = replace(data, shards=shards, members=members, domains=domains, most_links=_OWN_LINKS)
     for name, fit_links in _LINKED.items():
         if name in data.fitted and (signal := fit_links(own)):
             found = next(iter(signal.links.values()))

@@ -7,7 +7,6 @@ from typing import Final
 
 import numpy as np
 
-from xdcf.arrays import owners
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.parts import Links, Signal, Weighting
 from xdcf.ranking.shards import Shard
@@ -15,7 +14,6 @@ from xdcf.ranking.signals.inputs import SignalData
 from xdcf.ranking.signals.pruning import Pruning, normalised
 
 # Chosen by their NDCG on validation rows (bench/README.md).
-_LINKS: Final = 100
 # A link is divided by these powers of the counts of its user, its source and its target.
 _USER_POWER: Final = 0.7
 _SOURCE_POWER: Final = 0.6
@@ -30,7 +28,7 @@ def fit(data: SignalData) -> Signal:
     users, stats, shards = np.maximum(data.item_users, 1), data.stats, len(data.shards)
     budget = _BUDGET_AN_EVENT * min(data.event_count, 3_000_000) // int(data.members.sum())
     # An item that few have seen has few links worth their space.
-    most = np.minimum(_LINKS, 12 * users**2).astype(np.int32)
+    most = np.minimum(data.most_links, 12 * users**2).astype(np.int32)
     domains = data.domains if data.stats.has_domains else None
     pruning = Pruning(users**-_TARGET_POWER, most, max(budget // shards, _LEAST_BUDGET), domains)
     table = normalised(pruning.over_shards(data.shards, data.threads, _walk), users**-_SOURCE_POWER)
@@ -42,7 +40,7 @@ def fit(data: SignalData) -> Signal:
         within["liked"] = Weighting(0.1, by_rating=True)
     if not stats.has_domains:
         return Signal(links={"within": Links(table, within, similarity_weight=1)})
-    inside = data.domains[owners(table.starts)] == data.domains[table.columns]
+    inside = np.repeat(data.domains, table.counts()) == data.domains.take(table.columns)
     links = {
         "within": Links(normalised(table.take(inside)), within, similarity_weight=1),
         "across": Links(normalised(table.take(~inside)), across, similarity_weight=1),

@@ -13,7 +13,6 @@ from xdcf.ranking.signals.inputs import SignalData
 from xdcf.ranking.signals.pruning import Pruning, normalised
 
 # Chosen by their NDCG on validation rows (bench/README.md).
-_LINKS: Final = 100
 _STEPS: Final = 8
 _STEP_DECAY: Final = 0.55
 _BACKWARD: Final = 0.25  # the weight of an item that came before
@@ -45,7 +44,7 @@ def fit_conversions(data: SignalData) -> Signal | None:
 
 def _table(data: SignalData, converts: bool) -> Sparse:
     users = np.maximum(data.item_users, 1)
-    most = np.minimum(_LINKS, 8 * users).astype(np.int32)
+    most = np.minimum(data.most_links, 8 * users).astype(np.int32)
     pruning = Pruning(users**-_TARGET_POWER, most, _BUDGET // len(data.shards))
     table = pruning.over_shards(
         data.shards, data.threads, _follow, _CLOSE_IN_TIME * data.stats.span, converts
