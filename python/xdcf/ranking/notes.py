@@ -24,7 +24,7 @@ def domain_notes(ranking: Ranking, index: Index) -> list[str]:
     for place, scorer in enumerate(ranking.scorers[1:], 1):
         names = listed(np.array(index.domains)[ranking.scorer_by_domain(index) == place].tolist())
         borrows = "elsewhere" in scorer.signals.fitted
-        how = "with what the others know as signals" if borrows else "as unrelated to the others"
+        how = "with what the others know as signals" if borrows else "with no clear link to others"
         notes.append(f"Ranked {names} apart, {how}.")
     return notes
 

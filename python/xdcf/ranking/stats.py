@@ -22,9 +22,8 @@ _EVENTS_SAMPLED: Final = 1_000_000
 LEAST_REPEATS: Final = 0.005
 _LEAST_RETURNING: Final = 0.05  # of the users
 LEAST_EVENTS: Final = 500  # for a domain to stand alone
-_DOMINANT_SHARE: Final = (
-    0.8  # with this share of the events, the joint signals are as good as its own
-)
+THIN_SHARE: Final = 0.2  # a domain is thin below this share of the largest's events
+_DOMINANT_SHARE: Final = 0.8  # of the events; then the joint signals are as good as its own
 _FEW_DOMAINS: Final = 4  # own signals for more would slow the fit too much
 _VISIT_GAP: Final = 1800  # seconds, as in web analytics; less where all events span a few days
 

@@ -18,7 +18,7 @@ from xdcf.data.roles import INTEREST, WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard
 from xdcf.ranking.signals import SignalData
-from xdcf.ranking.stats import EventStats
+from xdcf.ranking.stats import THIN_SHARE, EventStats
 from xdcf.ranking.training.carts import between, cases_under_way
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Cases
 from xdcf.ranking.visits import order_numbers
@@ -148,11 +148,20 @@ class Holdout:
 
         in_new_domain = wanted & (held | hidden if self.method == "random" else held)
         in_new_domain &= self.domains[events.item] == new_domain[user]
-        newcomers = np.unique(user[in_new_domain])
-        all_newcomers = cases(ALL_ITEMS, newcomers, in_new_domain)
-        for domain in np.unique(new_domain[newcomers]).tolist():
-            rows = np.flatnonzero(new_domain[newcomers] == domain)
-            found.append(all_newcomers.take(rows)._replace(scope=domain))
+        asked = np.unique(user[in_new_domain])
+        # A thin domain has few of the answers, so some users are asked for a list of it alone.
+        homes = self.domains[events.item]
+        sizes = np.bincount(homes, minlength=1)
+        is_thin = usual & (sizes < THIN_SHARE * sizes.max())[homes]
+        scopes = new_domain.copy()
+        if is_thin.any():
+            scopes[user[is_thin]] = homes[is_thin]
+            asked = np.append(asked, some_users(is_thin, _NEWCOMER_CASES))
+        scoped = cases(ALL_ITEMS, asked, in_new_domain | (is_thin & (homes == scopes[user])))
+        for domain in np.unique(scopes[asked]).tolist():
+            found.append(
+                scoped.take(np.flatnonzero(scopes[asked] == domain))._replace(scope=domain)
+            )
         return kept, found, is_kept, held & wanted
 
     def _held(self, shard: Shard, user: Codes, wanted: Mask, rng: np.random.Generator) -> Mask:

@@ -17,15 +17,14 @@ from xdcf.data.roles import INTEREST
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard, Shards, add_each
 from xdcf.ranking.signals.pruning import Pruning
-from xdcf.ranking.stats import LEAST_EVENTS
+from xdcf.ranking.stats import LEAST_EVENTS, THIN_SHARE
 
 # The largest few domains are tested, if they could stand alone. The others go with the largest.
 _MOST_TESTED: Final = 6
 _LEAST_ITEMS: Final = 20
 _LEAST_MARKET: Final = 100  # events; a market can stand alone sooner, since it borrows signals
-# Markets are thin below this share of the largest's events. They are ranked apart if their events
-# together are in this range: fewer cannot teach a blend, and more have their say in the joint one.
-_THIN_SHARE: Final = 0.2
+# Thin markets are ranked apart if their events together are in this range: fewer cannot teach a
+# blend, and more have their say in the joint one.
 _THIN_EVENTS: Final = range(1000, 20_000)
 _LONGEST_SILENCE: Final = 0.1  # of the span of all events
 _USERS_SAMPLED: Final = 3000  # of each domain, in each shard
@@ -38,6 +37,8 @@ _LEAST_SHARED: Final = 30
 # shared users gave 7 or more, and shuffled users at most 2.
 _RELATED: Final = 3.5
 _RELATED_MARKETS: Final = 2.5  # a wrong join costs them less, since each has its own signals
+# A thin domain gets a blend that trusts links as the large one's cases do, so a weak link costs it.
+_RELATED_THIN: Final = (0.1, 8)  # for each shared user, and at most
 
 
 def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int) -> Domains:
@@ -50,17 +51,22 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
     by_size, sets = np.argsort(-events, kind="stable")[:_MOST_TESTED], np.zeros(count, np.int16)
     least = _LEAST_MARKET if by_items else LEAST_EVENTS
     tested = by_size[(events[by_size] >= least) & (items[by_size] >= _LEAST_ITEMS)]
+    is_thin = (events > 0) & (events < THIN_SHARE * events.max())
     if len(tested) > 1:
         scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
-        related = scores / np.sqrt(len(shards)) > (_RELATED_MARKETS if by_items else _RELATED)
-        related |= (shared > 0) & (shared < _LEAST_SHARED) & (not by_items)
+        scores = scores / np.sqrt(len(shards))
         if by_items:
+            related = scores > _RELATED_MARKETS
             related &= _end_together(shards, count)[np.ix_(tested, tested)]
+        else:
+            related = (scores > _RELATED) | ((shared > 0) & (shared < _LEAST_SHARED))
+            is_clear = scores > np.minimum(_RELATED_THIN[0] * shared, _RELATED_THIN[1])
+            related = np.where(is_thin[tested], is_clear, related)
         sets[tested] = np.arange(len(tested))
         for first, second in tested[np.argwhere(related)]:
             lower, higher = sorted(sets[[first, second]])
             sets[sets == higher] = lower
-    is_thin = (sets == 0) & (events > 0) & (events < _THIN_SHARE * events.max())
+    is_thin &= sets == 0
     if by_items and int(events[is_thin].sum()) in _THIN_EVENTS:
         sets[is_thin] = _MOST_TESTED
     return np.unique(sets, return_inverse=True)[1].astype(np.int16)
