@@ -18,19 +18,17 @@ def main(results, picture, kind="accuracy"):
 
 def sizes(rows):
     panels = rows[rows.table.str.contains("size")].groupby("task", sort=False)
-    figure = Figure(figsize=(10, 3.3), layout="constrained")
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
     for axes, (title, part) in zip(figure.subplots(1, len(panels)), panels, strict=True):
         axes.plot(part.events, part.together, "o-", color="#1f6fb2", label="together")
         axes.plot(part.events, part.alone, "o-", color="#777777", label="alone")
         for row in part.dropna(subset="alone").itertuples():
-            gain, place = (
-                f"{row.together / row.alone - 1:+.0%}",
-                (row.events, max(row.together, row.alone)),
-            )
-            axes.annotate(gain, place, (0, 7), textcoords="offset points", ha="center", fontsize=9)
+            gain = f"{round(100 * (row.together / row.alone - 1)):+}%".replace("+0", "0")
+            place = row.events, max(row.together, row.alone)
+            axes.annotate(gain, place, (-3, 8), textcoords="offset points", ha="center", fontsize=8)
         axes.set_xscale("symlog", linthresh=100, linscale=0.6)
         axes.set(title=title, xlabel="events in the thin domain", ylabel="NDCG@10")
-        axes.set(xlim=(-20, 2 * part.events.max()), ylim=(0, 1.2 * part.together.max()))
+        axes.set(xlim=(-30, 2 * part.events.max()), ylim=(0, 1.2 * part.together.max()))
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")

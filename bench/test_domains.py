@@ -155,8 +155,11 @@ def test_sizes(timed, note, title, share):
     rows, test = task(name)
     own, test = rows[rows.domain == domain], test[test.domain == domain]
     # Without descriptions, a catalogue only says which items the domain offers.
-    offered = own[["item", "domain"]].drop_duplicates().assign(on_offer=True)
-    items = catalogue(name) if shared == "none" else offered
+    items = rows[["item", "domain"]].drop_duplicates().assign(on_offer=True)
+    if shared == "none":
+        items = catalogue(name)
+    elif shared == "users" and share:
+        items = None
 
     def scores(seed):
         users = np.random.default_rng(seed).permutation(own.user.unique())
@@ -170,9 +173,7 @@ def test_sizes(timed, note, title, share):
             np.nan if x is None else gains(x, test).mean() for x in lists
         )
 
-    found = timed(
-        lambda: [*map(scores, range(3))], task=title, library=f"xdcf, {share:g}", rounds=1
-    )
+    found = timed(lambda: [*map(scores, SEEDS)], task=title, library=f"xdcf, {share:g}", rounds=1)
     note(**dict(zip(["events", "alone", "together"], np.mean(found, axis=0), strict=True)))
 
 
@@ -192,7 +193,7 @@ FITS = {
 }
 
 
-@pytest.mark.table("A fit, beside the same events in one domain")
+@pytest.mark.table("A fit, against the same events in one domain")
 @pytest.mark.parametrize("name", FITS)
 def test_fit_time(note, name):
     rows, items, shared = FITS[name]()

@@ -146,3 +146,15 @@ def test_no_answer_reaches_the_signals(method):
             assert cases[0].scope == ALL_ITEMS
             assert kept.histories.time.max() < histories.time[answers[-1]].min()
     assert len(np.unique(np.concatenate(answers))) == sum(map(len, answers)) > 500
+
+
+def test_a_thin_domain_has_cases_of_users_who_know_it():
+    histories, domains = shop()[0], (np.arange(len(shop()[1].items)) % 10 == 0).astype(np.int16)
+    shards, everything = Shards([Shard(histories, len(domains), 1)]), domains >= 0
+    stats, times = event_stats(shards, log().now, domains), sampled_times(shards, log().now)
+    data = SignalData(shards, None, None, everything, domains, stats, len(histories), 0, 0, 1)
+    cases = Holdout.of(data, "random", times, ~everything, 0).split(shards.parts[0])[1]
+    home = {x.scope: x for x in cases[::-1] if x.query.placement == "home"}
+    assert domains[home[1].answers.columns].all()
+    among_all = domains[home[ALL_ITEMS].answers.columns].sum()
+    assert len(home[1].answers.columns) >= among_all > 10

@@ -93,6 +93,18 @@ def test_an_unrelated_domain_is_not_listened_to():
     assert (mixed.groupby("user").score.diff().dropna() <= 0).all()
 
 
+@pytest.mark.parametrize(
+    ("readers", "linked", "scorers"), [(600, 150, 1), (600, 39, 2), (300, 39, 1)]
+)
+def test_a_thin_domain_needs_a_clearer_link_than_another(readers, linked, scorers):
+    """Only the first of the listeners keep their IDs, and so their clubs of books."""
+    ids = np.append(np.arange(linked), np.random.default_rng(0).permutation(range(linked, 150)))
+    music = clubs(150, each=4, seed=1).assign(domain="music")
+    music = music.assign(user=ids[music.user].astype(int), item=music.item + 120)
+    model = xdcf.Ranker().fit(pd.concat([clubs(readers).assign(domain="books"), music]))
+    assert len(model.ranking.scorers) == scorers
+
+
 @pytest.mark.parametrize("column", ["words", "embedding"])
 def test_new_items_reach_ordinary_lists(column):
     club, rng = np.arange(126) % 6, np.random.default_rng(0)
