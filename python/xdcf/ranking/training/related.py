@@ -22,7 +22,7 @@ from xdcf.ranking.stats import LEAST_EVENTS, THIN_SHARE
 # The largest few domains are tested, if they could stand alone. The others go with the largest.
 _MOST_TESTED: Final = 6
 _LEAST_ITEMS: Final = 20
-_LEAST_MARKET: Final = 100  # events; a market can stand alone sooner, since it borrows signals
+_LEAST_THIN: Final = 100  # events; a market or a thin domain is tested sooner than others
 # Thin markets are ranked apart if their events together are in this range: fewer cannot teach a
 # blend, and more have their say in the joint one.
 _THIN_EVENTS: Final = range(1000, 20_000)
@@ -31,12 +31,12 @@ _USERS_SAMPLED: Final = 3000  # of each domain, in each shard
 _NEIGHBOURS: Final = 30
 _BUDGET: Final = 5000  # additions to find one user's neighbours
 _SHUFFLES: Final = 16
-# With fewer shared users the test has no power, and the domains stay together.
+# With fewer shared users the test has little power, and domains that are not thin stay together.
 _LEAST_SHARED: Final = 30
 # In standard deviations above chance. On validation rows of the public pairs of domains, a hundred
 # shared users gave 7 or more, and shuffled users at most 2.
 _RELATED: Final = 3.5
-_RELATED_MARKETS: Final = 2.5  # a wrong join costs them less, since each has its own signals
+_RELATED_MARKETS: Final = 2.5  # each has its own signals, so a weak link costs it less
 # A thin domain gets a blend that trusts links as the large one's cases do, so a weak link costs it.
 _RELATED_THIN: Final = (0.1, 8)  # for each shared user, and at most
 
@@ -49,9 +49,9 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
     events = shards.total(_domain_events, count)
     items = shards.total(Shard.listings, count, add=Sparse.union).counts()
     by_size, sets = np.argsort(-events, kind="stable")[:_MOST_TESTED], np.zeros(count, np.int16)
-    least = _LEAST_MARKET if by_items else LEAST_EVENTS
-    tested = by_size[(events[by_size] >= least) & (items[by_size] >= _LEAST_ITEMS)]
     is_thin = (events > 0) & (events < THIN_SHARE * events.max())
+    least = np.where(is_thin | by_items, _LEAST_THIN, LEAST_EVENTS)
+    tested = by_size[((events >= least) & (items >= _LEAST_ITEMS))[by_size]]
     if len(tested) > 1:
         scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
         scores = scores / np.sqrt(len(shards))
