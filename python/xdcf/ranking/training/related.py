@@ -38,7 +38,7 @@ _LEAST_SHARED: Final = 30
 _RELATED: Final = 3.5
 _RELATED_MARKETS: Final = 2.5  # each has its own signals, so a weak link costs it less
 # A thin domain gets a blend that trusts links as the large one's cases do, so a weak link costs it.
-_RELATED_THIN: Final = (0.1, 8)  # for each shared user, and at most
+_RELATED_THIN: Final = (0.1, 2.5, 8)  # for each shared user; at least; at most
 
 
 def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int) -> Domains:
@@ -60,7 +60,7 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
             related &= _end_together(shards, count)[np.ix_(tested, tested)]
         else:
             related = (scores > _RELATED) | ((shared > 0) & (shared < _LEAST_SHARED))
-            is_clear = scores > np.minimum(_RELATED_THIN[0] * shared, _RELATED_THIN[1])
+            is_clear = scores > np.clip(_RELATED_THIN[0] * shared, *_RELATED_THIN[1:])
             related = np.where(is_thin[tested], is_clear, related)
         sets[tested] = np.arange(len(tested))
         for first, second in tested[np.argwhere(related)]:
