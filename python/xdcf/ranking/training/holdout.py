@@ -150,11 +150,11 @@ class Holdout:
         in_new_domain &= self.domains[events.item] == new_domain[user]
         asked = np.unique(user[in_new_domain])
         # A thin domain has few of the answers, so some users are asked for a list of it alone.
-        homes = self.domains[events.item]
+        # Among many domains, such cases would only distort the whole lists.
+        homes, scopes = self.domains[events.item], new_domain.copy()
         sizes = np.bincount(homes, minlength=1)
         is_thin = usual & (sizes < THIN_SHARE * sizes.max())[homes]
-        scopes = new_domain.copy()
-        if is_thin.any():
+        if (is_thin := is_thin & np.isin(homes, self.stats.own_domains)).any():
             scopes[user[is_thin]] = homes[is_thin]
             asked = np.append(asked, some_users(is_thin, _NEWCOMER_CASES))
         scoped = cases(ALL_ITEMS, asked, in_new_domain | (is_thin & (homes == scopes[user])))
