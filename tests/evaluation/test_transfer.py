@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -263,3 +264,11 @@ def test_a_report_that_cannot_be_made_says_why():
     ]:
         with pytest.raises(xdcf.XdcfError, match=message):
             report(ratings, **options)
+
+
+@pytest.mark.parametrize(
+    ("times", "advice"), [(2.4, "about 3 times as many users"), (200, "go by this estimate")]
+)
+def test_a_shop_is_asked_only_for_data_that_it_could_get(by_default, times, advice):
+    answers = by_default.answers.assign(finding="too little data to tell", more_data=times)
+    assert advice in replace(by_default, answers=answers, folds=10).summary

@@ -192,9 +192,9 @@ class TransferReport(Displayable):
         if self.folds < MOST_FOLDS:  # few folds also overstate the need for users
             hope = "may be enough." if needed <= 1 else "tests more users."
             return Message("Ask again with ", Option("folds", MOST_FOLDS), f", which {hope}")
-        step = 10 ** math.floor(math.log10(max(needed, 2)))  # round up to one significant figure
-        times = math.ceil(max(needed, 2) / step) * step
-        return f"Ask again with about {times:,} times as many users ({tested})."
+        if (times := math.ceil(max(needed, 2))) > 10:  # no shop can wait for that
+            return f"Only far more users could settle it ({tested}), so go by this estimate."
+        return f"Ask again with about {times} times as many users ({tested})."
 
 
 def _change(row: Any, of: str) -> str:
