@@ -31,9 +31,10 @@ def fit(data: SignalData) -> Signal | None:
     market, shards = owners(listings.starts), data.shards.map(Shard.recoded, listings)
     members, domains = market >= 0, np.zeros(len(market), np.int16)
     own = replace(data, shards=shards, members=members, domains=domains, most_links=_OWN_LINKS)
+    own = replace(own, stats=replace(data.stats, has_domains=False))
     for name, fit_links in _LINKED.items():
         if name in data.fitted and (signal := fit_links(own)):
-            found = next(iter(signal.links.values()))
+            (found,) = signal.links.values()
             table = found.table.take(
                 market[owners(found.table.starts)] == market[found.table.columns]
             )

@@ -146,22 +146,22 @@ class Holdout:
             wanted_new = of_new_item & wanted
             found.append(cases(NEW_ITEMS, some_users(wanted_new, _NEW_ITEM_CASES), wanted_new))
 
-        in_new_domain = wanted & (held | hidden if self.method == "random" else held)
-        in_new_domain &= self.domains[events.item] == new_domain[user]
-        asked = np.unique(user[in_new_domain])
+        homes, scopes = self.domains[events.item], new_domain.copy()
+        in_scope = wanted & (held | hidden if self.method == "random" else held)
+        in_scope &= homes == new_domain[user]
+        asked = np.unique(user[in_scope])
         # A thin domain has few of the answers, so some users are asked for a list of it alone.
         # Among many domains, such cases would only distort the whole lists.
-        homes, scopes = self.domains[events.item], new_domain.copy()
-        sizes = np.bincount(homes, minlength=1)
-        is_thin = usual & (sizes < THIN_SHARE * sizes.max())[homes]
-        if (is_thin := is_thin & np.isin(homes, self.stats.own_domains)).any():
-            scopes[user[is_thin]] = homes[is_thin]
-            asked = np.append(asked, some_users(is_thin, _NEWCOMER_CASES))
-        scoped = cases(ALL_ITEMS, asked, in_new_domain | (is_thin & (homes == scopes[user])))
-        for domain in np.unique(scopes[asked]).tolist():
-            found.append(
-                scoped.take(np.flatnonzero(scopes[asked] == domain))._replace(scope=domain)
-            )
+        if self.stats.own_domains:
+            sizes = np.bincount(homes, minlength=max(self.stats.own_domains) + 1)
+            thin = [x for x in self.stats.own_domains if sizes[x] < THIN_SHARE * sizes.max()]
+            if (is_thin := usual & np.isin(homes, thin)).any():
+                scopes[user[is_thin]] = homes[is_thin]
+                asked = np.append(asked, some_users(is_thin, _NEWCOMER_CASES))
+                in_scope |= is_thin & (homes == scopes[user])
+        scoped, scopes = cases(ALL_ITEMS, asked, in_scope), scopes[asked]
+        for domain in np.unique(scopes).tolist():
+            found.append(scoped.take(np.flatnonzero(scopes == domain))._replace(scope=domain))
         return kept, found, is_kept, held & wanted
 
     def _held(self, shard: Shard, user: Codes, wanted: Mask, rng: np.random.Generator) -> Mask:
