@@ -164,8 +164,11 @@ def _with_features(
         assert fitted.parameter_rows is not None
         fresh = changed["item"][fitted.parameter_rows.items[changed["item"]] < 0]
         rated = RatingRows.latest(log.histories, index, 1).pairs()
-        new = np.setdiff1d(changed["user"], rated.user), np.setdiff1d(fresh, rated.item)
-        learned = learned.with_features(index, users, items, *new)
+        if users is not None:
+            unrated = np.setdiff1d(changed["user"], rated.user)
+            learned = learned.with_features(index, "user", users, unrated)
+        if items is not None:
+            learned = learned.with_features(index, "item", items, np.setdiff1d(fresh, rated.item))
     items = items or log.items  # which may be of reviews alone
     if items is not None and events.review is not None:
         items = items.extended(None, np.full(len(items), -1), (events.item, events.review))

@@ -9,9 +9,9 @@ from typing import Final, Self
 
 import numpy as np
 
-from xdcf.arrays import Codes, Domains, Doubles, Floats, Levels
+from xdcf.arrays import Codes, Domains, Doubles, Floats, Levels, cross_counts
 from xdcf.data.catalogue.catalogue import Catalogue
-from xdcf.data.index import Index, Pairs
+from xdcf.data.index import Index, Pairs, Role
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.errors import UnsupportedError
 from xdcf.models.training import Groups
@@ -66,7 +66,7 @@ def _fit_logit(scores: Floats, levels: Levels, count: int) -> tuple[float, Doubl
     # at and around its own stars, keep the fit finite where a level is unused or rows are few.
     bins = np.linspace(LOWEST_STARS - 1, HIGHEST_STARS + 1, 241)
     nearest = np.searchsorted((bins[1:] + bins[:-1]) / 2, scores)
-    table = np.bincount(nearest * count + levels, minlength=len(bins) * count).reshape(-1, count)
+    table = cross_counts(nearest, levels, (len(bins), count))
     x = bins - _MIDDLE
     stars = np.linspace(LOWEST_STARS, HIGHEST_STARS, count) - _MIDDLE
     prior = np.exp(-0.5 * (x[:, None] - stars) ** 2)
@@ -120,14 +120,14 @@ class Predictor(Learned, ABC):
         """
         return None
 
-    @property
-    def has_distribution(self) -> bool:
-        return type(self).distribution is not Predictor.distribution
+    @classmethod
+    def has_distribution(cls) -> bool:
+        return cls.distribution is not Predictor.distribution
 
     @property
     def needs_link(self) -> bool:
         """Whether a second fit must give it the probabilities of the levels."""
-        return not self.has_distribution and self.link is None
+        return not self.has_distribution() and self.link is None
 
     def probability_above(self, pairs: Pairs, levels: Levels, threads: int) -> Floats:
         """The probability of a rating above the level given for each domain."""
@@ -151,13 +151,6 @@ class Folding(Predictor):
     def refit(self, groups: Groups, threads: int) -> Self:
         """A copy in which these users, or items, are learned afresh while all else stays fixed."""
 
-    def with_features(
-        self,
-        index: Index,
-        users: Catalogue | None,
-        items: Catalogue | None,
-        new_users: Codes,
-        new_items: Codes,
-    ) -> Self:
-        """A copy in which these unrated users and items follow their rows of the catalogues."""
+    def with_features(self, index: Index, role: Role, catalogue: Catalogue, codes: Codes) -> Self:
+        """A copy in which these unrated users, or items, follow their rows of the catalogue."""
         return self

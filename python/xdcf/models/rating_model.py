@@ -38,9 +38,8 @@ class RatingModel(Recommender[P]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        learned = cls.learned_type if issubclass(cls.learned_type, Predictor) else Predictor
-        has_own = learned.distribution is not Predictor.distribution
-        folds = issubclass(learned, Folding)
+        has_own = issubclass(cls.learned_type, Predictor) and cls.learned_type.has_distribution()
+        folds = issubclass(cls.learned_type, Folding)
         cls.abilities |= Abilities(folds_ratings=folds, own_distribution=has_own)
 
     @property
@@ -230,7 +229,7 @@ class RatingModel(Recommender[P]):
         pairs, disliked = _pairs(inventory, query, items), _highest_dislikes(inventory, query)
         learned, threads = self._fitted.learned, self._threads
         known = self._fitted.as_learned(pairs)
-        if learned.has_distribution:
+        if learned.has_distribution():
             likes = learned.probability_above(known, disliked, threads)
         else:
             scores = learned.score(known, threads)

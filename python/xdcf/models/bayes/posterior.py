@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Annotated, Final, Self
 
 import numpy as np
-import pandas as pd
 
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Doubles, Floats, Levels, lookup, owners, padded, starts_of
 from xdcf.data.catalogue.catalogue import Catalogue
-from xdcf.data.index import Index, Pairs
+from xdcf.data.index import Index, Pairs, Role
+from xdcf.data.sparse import Sparse
 from xdcf.models.bayes.bins import Bins, level_shares, level_stars
 from xdcf.models.bayes.chain import Chain, DomainTerms, RowState, Slots, Sweep, Tally
 from xdcf.models.bayes.duplicates import Duplicates
@@ -90,17 +90,10 @@ class Posterior(Folding):
         counts = self.domains.level_counts
         return level_shares(self.bins.values, counts[:, None], counts.max())
 
-    def with_features(
-        self,
-        index: Index,
-        users: Catalogue | None,
-        items: Catalogue | None,
-        new_users: Codes,
-        new_items: Codes,
-    ) -> Self:
-        user_rows = self.users.with_features(users, new_users, index.users.home)
-        item_rows = self.items.with_features(items, new_items, index.items.home)
-        return replace(self, users=user_rows, items=item_rows)
+    def with_features(self, index: Index, role: Role, catalogue: Catalogue, codes: Codes) -> Self:
+        if role == "user":
+            return replace(self, users=self.users.with_features(catalogue, codes, index.users.home))
+        return replace(self, items=self.items.with_features(catalogue, codes, index.items.home))
 
     def take(self, index: Index, users: Codes, items: Codes | None) -> Self:
         hedge = self.hedge and replace(self.hedge, offsets=self.hedge.offsets.take(users, items))
@@ -116,8 +109,8 @@ class Posterior(Folding):
         """Each item with its product's row, and only the deviation of its own domain."""
         slots, count = self.items.slots, len(index.domains)
         assert slots is not None
-        keys = pd.MultiIndex.from_arrays([owners(slots.starts), slots.domains])
-        places = keys.get_indexer(pd.MultiIndex.from_arrays([products, index.items.home]))
+        by_product = Sparse(slots.starts, slots.domains.astype(np.int32), count)
+        places = by_product.places(products, index.items.home)
         at, starts = places[places >= 0], starts_of(np.pad(places >= 0, (0, count)))
         own = type(slots)(starts, slots.domains[at], slots.deviations[at], slots.variances[at])
         model = replace(self, items=replace(self.items, slots=None))

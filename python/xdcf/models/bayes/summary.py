@@ -112,7 +112,7 @@ class Summary:
         deviations = DomainDeviations(starts, domains, means, spreads)
         return replace(self, traits=traits, variances=variances, slots=deviations)
 
-    def with_features(self, catalogue: Catalogue | None, rows: Codes, homes: Domains) -> Self:
+    def with_features(self, catalogue: Catalogue, rows: Codes, homes: Domains) -> Self:
         """A copy in which these rows have the prior means that their features give."""
         prior, features = self.prior, without_reviews(catalogue)
         if features is None or prior.features is None or len(rows) == 0:
