@@ -30,7 +30,6 @@ def audiences(
     allowed = np.zeros(len(index.items), bool)
     allowed[items[items >= 0]] = True
     codes = np.arange(len(activity), dtype=np.int32)
-    codes = np.arange(len(activity), dtype=np.int32)
     if index.shared == "items" and query.domains:
         codes = codes[np.isin(index.users.home, query.domains)]
     k = min(query.k, len(codes))

@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Self
 import numpy as np
 
 from xdcf.data.events import Events, Ratings
-from xdcf.data.index import Index, Pairs
+from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.reading.api import read, read_events, read_ratings_or_events
 from xdcf.data.reading.inputs import Inputs
 from xdcf.data.reading.side_tables import read_id_table
 from xdcf.data.roles import Roles
-from xdcf.data.table import Table
 from xdcf.data.unknown import Unknown, report_unknown
 from xdcf.errors import MemoryLimitError, NotFittedError, SettingError, UnsupportedError
 from xdcf.memory import require_memory
@@ -256,13 +255,6 @@ class Model(Settings, ABC, Generic[L]):
     @property
     def _threads(self) -> int:
         return thread_count(self.threads)
-
-    def _encode(self, table: Table, unknown: Unknown) -> Pairs:
-        """The codes of a table's rows, as the learned arrays know them."""
-        pairs = self.index.encode(table)
-        asked = {"user": (table.user, pairs.user), "item": (table.item, pairs.item)}
-        report_unknown(unknown, asked)
-        return self._fitted.as_learned(pairs)
 
     if not TYPE_CHECKING:
 

@@ -114,10 +114,8 @@ class Popular(RatingModel[LearnedBiases]):
         if index.shared != "items" or len(index.domains) == 1:
             return BestSellers(shares)
         listings = shard.listings(len(index.domains))
-        counts, market = (
-            add_guests(shard.recoded(listings).sums(weights, 1))[0],
-            owners(listings.starts),
-        )
+        counts = add_guests(shard.recoded(listings).sums(weights, 1))[0]
+        market = owners(listings.starts)
         own = counts / (np.bincount(market, counts)[market] + 1e-300)
         return BestSellers(shares, replace(listings, values=own.astype(np.float32)))
 

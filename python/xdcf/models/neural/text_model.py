@@ -10,7 +10,8 @@ from xdcf.arrays import Floats, owners
 from xdcf.constraints import Constraint
 from xdcf.data.index import Pairs
 from xdcf.data.reading.api import read_table
-from xdcf.data.unknown import Unknown
+from xdcf.data.table import Table
+from xdcf.data.unknown import Unknown, report_unknown
 from xdcf.errors import DataError, UnsupportedError
 from xdcf.models.neural import engine
 from xdcf.models.neural.engine.settings import Decoding, NeuralModel, ReviewShape, Shape
@@ -93,7 +94,7 @@ class TextModel(NeuralModel[N]):
         seed = settings.seed if seed is None else seed
         decoding = Decoding(max_words, seed, temperature, top_p, guidance)
         table = read_table(pairs, "pairs")
-        codes = self._encode(table, unknown if self._writer.shape.factors else "ignore")
+        codes = self._encode(table, unknown)
         stars = self._stars_to_follow(codes) if rating is None else self._given_stars(codes, rating)
         texts = self._write(codes, stars, decoding)
         return pd.Series(texts, table.labels, dtype=str, name="generated_review")
@@ -111,7 +112,7 @@ class TextModel(NeuralModel[N]):
         table, writer = read_table(ratings, "pairs"), self._writer
         if table.review is None:
             raise DataError("These rows have no review column, so there is no text to score.")
-        pairs = self._encode(table, unknown if writer.shape.factors else "ignore")
+        pairs = self._encode(table, unknown)
         corpus = writer.vocabulary.encode(table.review)
         spelt = writer.symbols.spell(corpus)
         with engine.using_threads(self._threads):
@@ -144,6 +145,13 @@ class TextModel(NeuralModel[N]):
         writer = self._fitted.learned.writer
         assert writer is not None
         return writer
+
+    def _encode(self, table: Table, unknown: Unknown) -> Pairs:
+        """The rows in the network's codes. No ID is unknown to a network that reads none."""
+        pairs = self.index.encode(table)
+        asked = {"user": (table.user, pairs.user), "item": (table.item, pairs.item)}
+        report_unknown(unknown if self._writer.shape.factors else "ignore", asked)
+        return self._fitted.as_learned(pairs)
 
     def _stars_to_follow(self, pairs: Pairs) -> Floats | None:
         """The stars that each pair's text should follow."""

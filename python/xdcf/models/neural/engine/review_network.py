@@ -71,12 +71,11 @@ class ReviewNetwork(nn.Module):
     ) -> tuple[Tensor, State]:
         """The softmax's input after each of ``symbols`` (steps × rows). ``masks`` drop units."""
         inputs = functional.embedding(symbols, self.words)
-        input_mask, output_mask = masks or (None, None)
         if branch.steering is None:
-            inputs = inputs if input_mask is None else inputs * input_mask
+            inputs = inputs if masks is None else inputs * masks[0]
             inputs = torch.cat([inputs, context.expand(len(symbols), -1, -1)], dim=2)
             hidden, after = branch.lstm(inputs, state)
-            hidden = hidden if output_mask is None else hidden * output_mask
+            hidden = hidden if masks is None else hidden * masks[1]
             return branch.output(hidden) if self.own.tied else hidden, after
         steering = branch.steering(context).split_with_sizes(branch.steering_sizes, dim=1)
         word_shift, output_shift, word_gain, hidden_gain, memory = steering
