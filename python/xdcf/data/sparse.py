@@ -1,6 +1,6 @@
 """The one sparse matrix, and the largest entries of its products."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import scipy
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Domains, Floats, Mask, Offsets, owners, runs
+from xdcf.arrays import Array, Codes, Domains, Floats, Mask, Offsets, owners, runs, starts_of
 
 UNLIMITED: Final = 2**40
 
@@ -28,6 +28,12 @@ class Sparse:
         """The distinct pairs among these, each row's columns in rising order."""
         starts, order = _core.sort_pairs(rows, columns, row_count, 1)
         return cls(starts, columns[order], column_count).distinct()
+
+    @classmethod
+    def of_lists(cls, lists: Codes, column_count: int) -> Self:
+        """The codes in each row of a matrix, without the -1 that pads it."""
+        filled = lists >= 0
+        return cls(starts_of(filled.sum(axis=1)), lists[filled], column_count)
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:
@@ -60,11 +66,8 @@ class Sparse:
     def places(self, rows: Array, columns: Array) -> Codes:
         """Which entry each of these cells is, or -1."""
         keys = owners(self.starts).astype(np.int64) << 32 | self.columns
-        return (
-            pc.index_in(rows.astype(np.int64) << 32 | columns, pa.array(keys))
-            .fill_null(-1)
-            .to_numpy()
-        )
+        sought = rows.astype(np.int64) << 32 | columns
+        return pc.index_in(sought, pa.array(keys)).fill_null(-1).to_numpy()
 
     def union(self, other: Self) -> Self:
         """The cells that are in either, as ``sorted`` gives them."""
@@ -105,8 +108,8 @@ class Sparse:
 
     def heaviest(self, column_weights: Array, most: Array | int, threads: int) -> "Sparse":
         """The ``most`` entries of each row that are largest when weighted, largest first."""
-        weights, counts = column_weights.astype(np.float32), np.full(len(self), most, np.int32)
-        return TopEntries(weights, counts, square=False).of_matrix(self, threads)
+        top = TopEntries(column_weights.astype(np.float32), most, square=False)
+        return top.of_matrix(self, threads)
 
     def _pick(self, starts: Offsets, entries: Array) -> Self:
         values = None if self.values is None else self.values[entries]
@@ -118,14 +121,15 @@ class TopEntries:
     """Which entries of each row to keep: the ``Pruning`` of links.hpp."""
 
     column_weights: Array  # of float32
-    most: Codes
+    most: Array | int  # for each row, or for all
     budget: int = UNLIMITED
     domains: Domains | None = None
     square: bool = True
 
     def of_product(self, left: Sparse, right: Sparse, threads: int) -> Sparse:
         """The strongest entries in each row of ``left @ right``."""
-        return self.table(_core.top_products(left, right, self, threads))
+        by_row = replace(self, most=np.full(len(left), self.most, np.int32))
+        return self.table(_core.top_products(left, right, by_row, threads))
 
     def of_matrix(self, matrix: Sparse, threads: int) -> Sparse:
         rows = np.arange(len(matrix) + 1)

@@ -4,8 +4,6 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from xdcf.arrays import Array, Codes, Doubles, Mask, lookup, owners
 from xdcf.data.clock import UNDATED
@@ -189,14 +187,10 @@ def _ranks(model: Compared, query: Query, owner: Array, item: Codes) -> tuple[Do
     first = 0
     for block in query.chunks(_BLOCK_ENTRIES):
         lists = model.lists(block).items
-        row, place = (lists >= 0).nonzero()
-        listed = lists[row, place]
+        listed, place = Sparse.of_lists(lists, count), (lists >= 0).nonzero()[1].astype(float)
         sought = slice(*owner.searchsorted([first, first + len(lists)]))
-        # A list and an item make one key, so that one hash join finds them all.
-        entries = pa.array((first + row) << 32 | listed)
-        entry = pc.index_in(owner[sought] << 32 | item[sought], entries).fill_null(-1).to_numpy()
-        rank[sought] = lookup(place.astype(float), entry, np.inf)
-        np.minimum.at(best_rank, listed, place.astype(float))
+        rank[sought] = lookup(place, listed.places(owner[sought] - first, item[sought]), np.inf)
+        np.minimum.at(best_rank, listed.columns, place)
         first += len(lists)
     return rank, best_rank
 

@@ -8,17 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from xdcf.arrays import (
-    Array,
-    Codes,
-    Domains,
-    Doubles,
-    Levels,
-    Mask,
-    owners,
-    places_within,
-    starts_of,
-)
+from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, owners, places_within
 from xdcf.data.ids import IdColumn, as_column, concatenate
 from xdcf.data.index import Index
 from xdcf.data.sparse import Sparse
@@ -75,8 +65,7 @@ class Lists:
 
     def complete(self, given: Sparse) -> None:
         """End each row with those of its ``given`` items that it lacks, at a score of 0."""
-        filled = self.items >= 0
-        listed = Sparse(starts_of(filled.sum(axis=1)), self.items[filled], given.column_count)
+        listed = Sparse.of_lists(self.items, given.column_count)
         rest = given.take(~listed.holds(owners(given.starts), given.columns))
         row = owners(rest.starts)
         place = listed.counts()[row] + places_within(row)
@@ -136,9 +125,8 @@ class Lists:
             ids = listed.column(items)
         columns: dict[str, Any] = {names[0]: users.take(row), names[1]: ids}
         if index.has_domains and not (listed is index.users and listed.shared):
-            columns["domain"] = index.domain_names.take(
-                domains if query.given is None else pa.array(domains, mask=domains < 0)
-            )
+            codes = domains if query.given is None else pa.array(domains, mask=domains < 0)
+            columns["domain"] = index.domain_names.take(codes)
         columns |= {"rank": place + 1, "score": self.scores[entries].astype(np.float64)}
         if self.ratings is not None:
             columns["rating"] = self.ratings[entries]

@@ -74,8 +74,7 @@ def _nearest(terms: Sparse, users: Floats, targets: Mask, most: int, threads: in
     by_term = terms.take(np.repeat(targets, terms.counts())).transposed(threads)
     tie_breaks = 1 + 0.002 * np.log1p(users)
     by_term = by_term.heaviest(tie_breaks, items_a_term, threads)
-    pruning = Pruning(np.ones_like(users), np.full(len(terms), most, np.int32))
-    links = pruning.of_product(terms, by_term, threads)
+    links = Pruning(np.ones_like(users), most).of_product(terms, by_term, threads)
     return replace(links, values=_LINK_UNIT * links.arrays[2] ** np.float32(_LINK_POWER))
 
 

@@ -21,10 +21,9 @@ def fit(data: SignalData) -> Signal | None:
     if not len(totals):
         return None
     weights = np.maximum(data.item_users, 1) ** -_ITEM_POWER
-    pruning = Pruning(weights, np.full(len(totals), _LINKS, np.int32), _BUDGET, square=False)
-    table = normalised(
-        pruning.over_shards(data.shards, data.threads, _picks), 1 / (totals + _TERM_PRIOR)
-    )
+    pruning = Pruning(weights, _LINKS, _BUDGET, square=False)
+    picks = pruning.over_shards(data.shards, data.threads, _picks)
+    table = normalised(picks, 1 / (totals + _TERM_PRIOR))
     return Signal(links={"picks": Links(table, {"all": Weighting(0.3)}, from_profile=True)})
 
 
@@ -36,6 +35,5 @@ def _term_totals(shard: Shard) -> np.ndarray:
 
 def _picks(shard: Shard, pruning: Pruning) -> Sparse:
     assert shard.profiles is not None
-    return pruning.of_product(
-        shard.profiles.transposed(shard.threads), shard.by_user, shard.threads
-    )
+    by_term = shard.profiles.transposed(shard.threads)
+    return pruning.of_product(by_term, shard.by_user, shard.threads)

@@ -29,7 +29,7 @@ class Pruning(TopEntries):
         )
         # Row r of this matrix picks row r of every table.
         picks = np.arange(len(stacked), dtype=np.int32).reshape(len(tables), -1).T.ravel()
-        adder = Sparse(np.arange(len(self.most) + 1) * len(tables), picks, len(stacked))
+        adder = Sparse(np.arange(len(tables[0]) + 1) * len(tables), picks, len(stacked))
         plain = replace(self, column_weights=np.ones_like(self.column_weights), budget=UNLIMITED)
         return plain.of_product(adder, stacked, threads)
 
@@ -39,7 +39,7 @@ class Pruning(TopEntries):
         """The sum of the tables that ``find(shard, pruning, *extra)`` gives."""
         if len(shards) == 1:
             return shards.total(find, self, *extra)
-        wide = replace(self, most=self.most * np.int32(_SHARD_SURPLUS))
+        wide = replace(self, most=self.most * _SHARD_SURPLUS)
         total = shards.total(find, wide, *extra, add=partial(wide.of_sum, threads=threads))
         return self.of_sum(total, threads=threads)
 
@@ -52,9 +52,7 @@ def strongest_links(similarities: Any, most: int = 100) -> Sparse:
         most: How many to keep in each row.
     """
     matrix = Sparse.from_scipy(scipy.sparse.csr_array(similarities).maximum(0))
-    pruning = Pruning(
-        np.ones(matrix.column_count, np.float32), np.full(len(matrix), most, np.int32)
-    )
+    pruning = Pruning(np.ones(matrix.column_count, np.float32), most)
     return normalised(pruning.of_matrix(matrix, 1))
 
 
