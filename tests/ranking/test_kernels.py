@@ -163,10 +163,10 @@ def test_the_blend_and_its_gradient():
         units[:, :-1] = units[:, :-1].clip(0)
         return np.where(sample_weights > 0, (units @ weights[-1]).reshape(19, rows), -1e4)
 
-    assert_allclose(examples.outputs(weights, lists, 2), outputs(weights), atol=1e-5)
-    one, two = (
-        _core.blend_gradient(weights, examples, 0.3, examples.anchors, lists, x) for x in (1, 2)
+    assert_allclose(
+        replace(examples, threads=2).outputs(weights, lists), outputs(weights), atol=1e-5
     )
+    one, two = (replace(examples, threads=x).gradient(weights, lists, 0.3) for x in (1, 2))
     assert_array_equal(one, two)
     for step in rng.normal(0, 1e-7, (5, *weights.shape)):
         up, down = (examples.losses(outputs(weights + x), lists, 0.3).sum() for x in (step, -step))

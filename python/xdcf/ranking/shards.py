@@ -223,15 +223,14 @@ class Shards(Generic[_Part]):
         self,
         work: Callable[..., _Result],
         *arguments: Any,
-        add: Callable[[_Result, _Result], _Result] = operator.add,
+        add: Callable[[Any, Any], Any] = operator.add,
     ) -> _Result:
         """The results of ``work`` added up, in an order that does not depend on the machines."""
         return reduce(add, (work(part, *arguments) for part in self.parts))
 
 
 def first_times(shards: Shards[Shard]) -> Doubles:
-    earlier: Callable[[Doubles, Doubles], Doubles] = np.minimum
-    return shards.total(operator.attrgetter("first_times"), add=earlier)
+    return shards.total(operator.attrgetter("first_times"), add=np.minimum)
 
 
 def add_guests(sums: Doubles) -> Doubles:

@@ -38,9 +38,8 @@ _FULL_EFFORT: Final = {"next": 1_000_000, "visit": 2_000_000, "cart": 1_000_000}
 _LEAST_EFFORT: Final = 0.2
 _MOST_CASES: Final = 12_000
 _DISTILLATION: Final = Schedule(60, 0.06, tail=5, ridge=0)
-_SHARPNESS: Final = (
-    2  # a power of the network's probabilities, so that its first entries count most
-)
+# A power of the network's probabilities, so that its first entries count most.
+_SHARPNESS: Final = 2
 _LEAST_CASES: Final = 60
 # An item with this many times the users of the most popular held-out one is a hit (scorer.py).
 _USUAL_GROWTH: Final = 1.4
@@ -83,7 +82,7 @@ def fit_blends(
 def _fit_blend(
     signals: Signals, validation: Validation, effort: float, writer: ExampleWriter
 ) -> Blend:
-    users, threads = np.rint(signals.item_users), writer.threads
+    users = np.rint(signals.item_users)
     knows_rare_items = bool((users == 1).sum() > _RARE_SHARE * (users > 0).sum())
     blend = replace(_linear(signals, _initial_weights(signals)), knows_rare_items=knows_rare_items)
     if case_count(validation) < _LEAST_CASES:
@@ -91,21 +90,21 @@ def _fit_blend(
 
     rng = np.random.default_rng([writer.seed, 4])
     few = writer.write(blend.retrieval_weights, sampled(validation, int(effort**0.5 * _SUM_CASES)))
-    blend.weights[signals.features.index("constant"), -1] -= _log_total(blend, few, threads)
-    weights = trained(blend, few, signals, _SUM, rng, threads).weights
+    blend.weights[signals.features.index("constant"), -1] -= _log_total(blend, few)
+    weights = trained(blend, few, signals, _SUM, rng).weights
     summed = replace(blend, weights=weights, retrieval_weights=weights[:-1, -1].copy())
     examples = writer.write(summed.retrieval_weights, validation)
     schedule = replace(_NETWORK, steps=int(effort * _NETWORK.steps))
-    network = trained(summed, examples, signals, schedule, rng, threads)
+    network = trained(summed, examples, signals, schedule, rng)
 
-    outputs = examples.outputs(network.weights, None, threads)
+    outputs = examples.outputs(network.weights)
     network = replace(tempered(network, examples, outputs), cases=len(examples))
     most_users = max(each.item_users.max() for each, _ in validation)
     network.limits[1, signals.features.index(LOG_USERS)] = np.log1p(_USUAL_GROWTH * most_users)
     if len(signals.members) <= DEPTH // 2:  # every item is a candidate
         return network
     # The sum that picks candidates does best by imitating the network that will rank them.
-    distilled = trained(summed, _labelled(examples, outputs), signals, _DISTILLATION, rng, threads)
+    distilled = trained(summed, _labelled(examples, outputs), signals, _DISTILLATION, rng)
     return replace(network, retrieval_weights=distilled.weights[:-1, -1].copy())
 
 
@@ -135,11 +134,11 @@ def _initial_weights(signals: Signals) -> dict[str, float]:
     usual = sum(each.initial_weight for each in by_score.values() if each.of != "current")
     scale = _INITIAL_LINK_WEIGHT / np.sqrt(usual or 1)
     of_links = {name: scale * each.initial_weight for name, each in by_score.items()}
-    cosines = [
-        f"{name}.{'stand_in_' * bool(x.space)}cosine" for name, x in signals.embeddings.items()
-    ]
-    of_embeddings = dict.fromkeys(cosines, _INITIAL_COSINE_WEIGHT)
-    return _INITIAL_WEIGHTS | of_links | of_embeddings
+    cosines = {
+        f"{name}.stand_in_cosine" if each.space else f"{name}.cosine": _INITIAL_COSINE_WEIGHT
+        for name, each in signals.embeddings.items()
+    }
+    return _INITIAL_WEIGHTS | of_links | cosines
 
 
 def _linear(signals: Signals, by_name: dict[str, float]) -> Blend:
@@ -151,10 +150,10 @@ def _linear(signals: Signals, by_name: dict[str, float]) -> Blend:
     return Blend(signals.features, by_feature, weights, limits)
 
 
-def _log_total(blend: Blend, examples: Examples, threads: int) -> float:
+def _log_total(blend: Blend, examples: Examples) -> float:
     """The logarithm of what a usual list's probabilities add up to."""
     whole_lists = np.argsort(-examples.anchors, kind="stable")[:300].astype(np.int32)
-    probabilities = np.exp(examples.outputs(blend.weights, whole_lists, threads).astype(float))
+    probabilities = np.exp(examples.outputs(blend.weights, whole_lists).astype(float))
     totals = (probabilities * examples.sample_weights[whole_lists]).sum(axis=1)
     return float(np.median(np.log(totals + 1e-12)))
 
@@ -163,9 +162,8 @@ def _labelled(examples: Examples, outputs: Floats) -> Examples:
     """The examples, with a blend's probabilities for labels."""
     below_best = (outputs - outputs.max(axis=1, keepdims=True)).clip(-20)
     masses = np.exp(_SHARPNESS * below_best) * examples.sample_weights
-    return replace(
-        examples, labels=masses / masses.sum(axis=1, keepdims=True), anchors=0 * examples.anchors
-    )
+    labels = masses / masses.sum(axis=1, keepdims=True)
+    return replace(examples, labels=labels, anchors=0 * examples.anchors)
 
 
 def _depth(blend: Blend, placement: str, validation: Validation, threads: int) -> int:
@@ -177,9 +175,8 @@ def _depth(blend: Blend, placement: str, validation: Validation, threads: int) -
     requests = [(scorers[x], cases.query.changed(exclude_seen=True)) for x, cases in validation]
 
     def top_ten(depth: int) -> Array:
-        return np.vstack(
-            [scorer.top(query, 10, threads, depth).items for scorer, query in requests]
-        )
+        lists = [scorer.top(query, 10, threads, depth) for scorer, query in requests]
+        return np.vstack([each.items for each in lists])
 
     def recall(depth: int) -> float:
         return (reference[:, :, None] == top_ten(depth)[:, None]).any(axis=2).mean()

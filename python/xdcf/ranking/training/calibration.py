@@ -53,7 +53,7 @@ def normalised(
         rows = examples.features.reshape(*examples.labels.shape, -1)
         first_stage = rows[:, : -_core.SAMPLED_ROWS] @ blend.retrieval_weights
         rows.clip(*blend.limits, out=rows)
-        outputs = examples.outputs(blend.weights, None, writer.threads)
+        outputs = examples.outputs(blend.weights)
         masses = np.exp(outputs.astype(float)) * examples.sample_weights
         found[placement] = _with_total(blend, rows[:, 0], masses, first_stage)
         if placement == next(iter(blends)) and signals.stats.repeats and signals.uses_own_history:
@@ -78,7 +78,6 @@ def _with_total(blend: Blend, features: Floats, masses: Doubles, first_stage: Fl
         weights[[*of_user, -1]] += np.linalg.solve(gram, centred.T @ np.log(tails / weak))
         foretold = np.exp(inputs @ weights[[*of_user, -1]])
         whole = totals - tails + foretold * tails.sum() / foretold.sum()
-        weights[blend.features.index("constant")] = np.log(
-            (tails / whole).sum() / (foretold / whole).sum()
-        )
+        shortfall = (tails / whole).sum() / (foretold / whole).sum()
+        weights[blend.features.index("constant")] = np.log(shortfall)
     return replace(blend, total_weights=weights)

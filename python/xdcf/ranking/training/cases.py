@@ -20,23 +20,17 @@ NEW_ITEMS: Final = -2
 class Cases(NamedTuple):
     query: Query
     answers: Sparse  # a row of items for each of the query's users
-    scope: int
+    scope: int = ALL_ITEMS
 
     @classmethod
     def of(
-        cls,
-        shard: Shard,
-        placement: str,
-        users: Array,
-        past: Histories,
-        answers: Sparse,
-        scope: int = ALL_ITEMS,
+        cls, shard: Shard, placement: str, users: Array, past: Histories, answers: Sparse
     ) -> "Cases":
         """For these users of the shard, with a history and a row of ``answers`` each."""
         profiles = None if shard.profiles is None else shard.profiles.rows(users)
         codes = np.arange(len(users), dtype=np.int32)
         query = Query(codes, placement=placement, histories=past, profiles=profiles)
-        return cls(query.changed(markets=shard.markets[users]), answers, scope)
+        return cls(query.changed(markets=shard.markets[users]), answers)
 
     def asking(self, **fields: Any) -> "Cases":
         return self._replace(query=self.query.changed(**fields))

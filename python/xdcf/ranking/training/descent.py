@@ -5,7 +5,6 @@ from typing import Final
 
 import numpy as np
 
-from xdcf import _core
 from xdcf.arrays import Doubles, Floats
 from xdcf.ranking.scorer import Blend, Signals
 from xdcf.ranking.training.examples import Examples
@@ -31,19 +30,13 @@ class Schedule:
 
 
 def trained(
-    start: Blend,
-    examples: Examples,
-    signals: Signals,
-    schedule: Schedule,
-    rng: np.random.Generator,
-    threads: int,
+    start: Blend, examples: Examples, signals: Signals, schedule: Schedule, rng: np.random.Generator
 ) -> Blend:
     """The best of a few checkpoints, or ``start`` if none clearly beats it."""
     to_raw, limits = _standardisation(examples, signals, rng)
     order = rng.permutation(len(examples)).astype(np.int32)
-    checked, train = np.split(
-        order, [min(int(_CHECKED_SHARE * len(order)), schedule.steps * 2) + 20]
-    )
+    checked_count = min(int(_CHECKED_SHARE * len(order)), schedule.steps * 2) + 20
+    checked, train = np.split(order, [checked_count])
     steps = min(schedule.steps, max(_MOST_EPOCHS * len(train) // schedule.batch, 60))
     epochs = [rng.permutation(train) for _ in range(1 + steps * schedule.batch // len(train))]
     batches = np.resize(np.concatenate(epochs), (steps, schedule.batch))
@@ -62,14 +55,12 @@ def trained(
         return (start.weights + to_raw @ point).astype(np.float32)
 
     def losses(weights: Floats) -> Doubles:
-        return examples.losses(examples.outputs(weights, checked, threads), checked, schedule.tail)
+        return examples.losses(examples.outputs(weights, checked), checked, schedule.tail)
 
     average, momentum, squares = point.copy(), np.zeros_like(point), np.zeros_like(point)
     best, best_gain, first_losses = start, 0.0, losses(start.weights)
     for step, batch in enumerate(batches, 1):
-        summed = _core.blend_gradient(
-            weights_at(point), examples, schedule.tail, examples.anchors, batch, threads
-        )
+        summed = examples.gradient(weights_at(point), batch, schedule.tail)
         penalty = schedule.ridge / len(train) * point
         gradient = is_free * (to_raw.T @ summed / labels_a_batch + penalty)
         momentum += max(0.1, 1 / step) * (gradient - momentum)
@@ -98,9 +89,8 @@ def _standardisation(
     ranges = greatest - least
     columns = [*signals.columns, *(signals.markets.names if signals.markets else ())]
     is_column = np.isin(signals.features, columns)
-    spreads = np.max(
-        [sample.std(axis=0), ranges / 25, np.where(is_column, *_LEAST_SPREADS)], axis=0
-    )
+    least_spreads = np.where(is_column, *_LEAST_SPREADS)
+    spreads = np.max([sample.std(axis=0), ranges / 25, least_spreads], axis=0)
     spreads[ranges == 0] = np.inf
 
     # The last row is for the output layer, and the constant's row takes up the means.

@@ -25,19 +25,24 @@ class Examples:
     sample_weights: Floats
     labels: Floats
     anchors: Floats
+    threads: int = 1
     shares: Floats | None = None  # by candidate, of the list's held-out events
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def outputs(self, weights: Floats, lists: Codes | None, threads: int) -> Floats:
+    def outputs(self, weights: Floats, lists: Codes | None = None) -> Floats:
         """A blend's output for each row of these lists, or of all; very low for padding."""
         lists = np.arange(len(self), dtype=np.int32) if lists is None else lists
-        outputs = _core.blend_outputs(weights, self, lists, threads)
+        outputs = _core.blend_outputs(weights, self, lists, self.threads)
         return np.where(self.sample_weights[lists] > 0, outputs, np.float32(-1e4))
 
+    def gradient(self, weights: Floats, lists: Codes, tail: float) -> Doubles:
+        """Of these lists' summed losses and anchors."""
+        return _core.blend_gradient(weights, self, tail, self.anchors, lists, self.threads)
+
     def losses(self, outputs: Floats, lists: Codes, tail: float) -> Doubles:
-        """Of each of these lists, as ``blend_gradient`` has it, without the anchor."""
+        """Of each of these lists, as ``gradient`` has it, without the anchor."""
         labels, outputs = self.labels[lists], outputs - outputs.max(axis=1, keepdims=True)
         masses = np.exp(outputs.clip(-40)) * self.sample_weights[lists]
 
@@ -79,4 +84,4 @@ class ExampleWriter:
         shares = labels[:, : -_core.SAMPLED_ROWS].copy()
         labels[:, : -_core.SAMPLED_ROWS] = shares > 0  # as in NDCG, a repeat adds nothing
         labels *= np.maximum(labels.sum(axis=1, keepdims=True), 1) ** -_ANSWER_POWER
-        return Examples(features, sample_weights, labels, anchors, shares)
+        return Examples(features, sample_weights, labels, anchors, self.threads, shares)

@@ -20,7 +20,7 @@ from xdcf.ranking.shards import Shard
 from xdcf.ranking.signals import SignalData
 from xdcf.ranking.stats import THIN_SHARE, EventStats
 from xdcf.ranking.training.carts import between, cases_under_way
-from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Cases
+from xdcf.ranking.training.cases import NEW_ITEMS, Cases
 from xdcf.ranking.visits import order_numbers
 
 Method: TypeAlias = Literal["time", "last", "random"]
@@ -119,10 +119,10 @@ class Holdout:
         if self.method == "time" and (guests := shard.guests) and guests.time is not None:
             kept = replace(kept, guests=guests.take(guests.time < self.now))
 
-        def cases(scope: int, users: Array, is_answer: Mask) -> Cases:
+        def cases(users: Array, is_answer: Mask) -> Cases:
             answers = Sparse(events.starts, events.item, shard.item_count).take(is_answer)
             histories = kept.histories.of_users(users)
-            return Cases.of(shard, placement, users, histories, answers.rows(users), scope)
+            return Cases.of(shard, placement, users, histories, answers.rows(users))
 
         def some_users(is_answer: Mask, most: int) -> Array:
             users = shard.shuffled(np.unique(user[is_answer]), rng, self.stats.has_markets)
@@ -133,18 +133,19 @@ class Holdout:
         if self.method == "last":
             found = [_next_cases(shard, usual, steps, orders, ~of_new_item)]
         else:
-            found = [cases(ALL_ITEMS, users, usual)]
+            found = [cases(users, usual)]
 
         count = _VISITOR_SHARES[shard.profiles is not None or self.stats.has_markets] * len(users)
         count = max(count, _LEAST_VISITORS / self.shards)
         visitors = users[rng.random(len(users)) * len(users) < count]
-        short = _with_short_histories(cases(ALL_ITEMS, visitors, usual), rng)
+        short = _with_short_histories(cases(visitors, usual), rng)
         # Where users buy again, strangers would else seem never to buy a best seller.
         found.append(short.asking(deny=None) if self.stats.repeats else short)
 
         if of_new_item.any():
             wanted_new = of_new_item & wanted
-            found.append(cases(NEW_ITEMS, some_users(wanted_new, _NEW_ITEM_CASES), wanted_new))
+            buyers = some_users(wanted_new, _NEW_ITEM_CASES)
+            found.append(cases(buyers, wanted_new)._replace(scope=NEW_ITEMS))
 
         homes, scopes = self.domains[events.item], new_domain.copy()
         in_scope = wanted & (held | hidden if self.method == "random" else held)
@@ -159,7 +160,7 @@ class Holdout:
                 scopes[user[is_thin]] = homes[is_thin]
                 asked = np.append(asked, some_users(is_thin, _NEWCOMER_CASES))
                 in_scope |= is_thin & (homes == scopes[user])
-        scoped, scopes = cases(ALL_ITEMS, asked, in_scope), scopes[asked]
+        scoped, scopes = cases(asked, in_scope), scopes[asked]
         for domain in np.unique(scopes).tolist():
             found.append(scoped.take(np.flatnonzero(scopes == domain))._replace(scope=domain))
         return kept, found, is_kept, held & wanted

@@ -4,7 +4,6 @@ A domain whose tastes are unrelated to those elsewhere, as when IDs only collide
 its own. So do thin markets, which would have no say in the blend of large ones.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
 from typing import Final
@@ -15,7 +14,7 @@ from xdcf.arrays import Array, Domains, Doubles, Mask, owners
 from xdcf.data.clock import LEAST_DATE, UNDATED
 from xdcf.data.roles import INTEREST
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.shards import Shard, Shards, add_each
+from xdcf.ranking.shards import Shard, Shards
 from xdcf.ranking.signals.pruning import Pruning
 from xdcf.ranking.stats import LEAST_EVENTS, THIN_SHARE
 
@@ -53,7 +52,7 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
     least = np.where(is_thin | by_items, _LEAST_THIN, LEAST_EVENTS)
     tested = by_size[((events >= least) & (items >= _LEAST_ITEMS))[by_size]]
     if len(tested) > 1:
-        scores, shared = shards.total(_compare_tastes, count, tested, by_items, seed, add=add_each)
+        scores, shared = shards.total(_compare_tastes, tested, by_items, seed)
         scores = scores / np.sqrt(len(shards))
         if by_items:
             related = scores > _RELATED_MARKETS
@@ -74,8 +73,7 @@ def related_domains(shards: Shards[Shard], count: int, by_items: bool, seed: int
 
 def _end_together(shards: Shards[Shard], count: int) -> Mask:
     """For each two domains. One whose events end long before another's has other best sellers."""
-    latest: Callable[[Doubles, Doubles], Doubles] = np.fmax
-    ends, negated_starts = shards.total(_time_ranges, count, add=latest)
+    ends, negated_starts = shards.total(_time_ranges, count, add=np.fmax)
     if not (last := np.fmax.reduce(ends)) > LEAST_DATE:
         return np.ones((count, count), bool)
     gaps = abs(ends[:, None] - ends)
@@ -95,9 +93,7 @@ def _domain_events(shard: Shard, count: int) -> Array:
     return np.bincount(shard.histories.domain[shard.histories.having(INTEREST)], minlength=count)
 
 
-def _compare_tastes(
-    shard: Shard, count: int, tested: Array, by_items: bool, seed: int
-) -> tuple[Doubles, Doubles]:
+def _compare_tastes(shard: Shard, tested: Array, by_items: bool, seed: int) -> Doubles:
     """For each two domains: how far alike users agree beyond chance, and the users they share.
 
     With ``by_items``, users and items swap places.
@@ -120,17 +116,15 @@ def _compare_tastes(
         if len(both) > 1 and min(scores[0, first], scores[0, second]) <= _RELATED:
             rng = shard.generator(seed, 6)
             scores[first, second] = _agreement(alike[first], alike[second], both, rng)
-    return scores, shared
+    return np.array([scores, shared])
 
 
 def _alike_users(by_user: Sparse, threads: int) -> Sparse:
     """Each user's nearest, by a cosine in which rare items count more."""
     by_item = by_user.transposed(threads)
-    of_users, of_items = (
-        np.maximum(x.counts(), 1).astype("f4") ** -0.5 for x in (by_user, by_item)
-    )
+    of_users, of_items = (x.counts().clip(1).astype("f4") ** -0.5 for x in (by_user, by_item))
     weights = of_items[by_user.columns] * np.repeat(of_users, by_user.counts())
-    pruning = Pruning(of_users, np.full(len(by_user), _NEIGHBOURS, np.int32), _BUDGET)
+    pruning = Pruning(of_users, _NEIGHBOURS, _BUDGET)
     return pruning.of_product(replace(by_user, values=weights), by_item, threads)
 
 
