@@ -66,15 +66,11 @@ def _scorer(old: dict[str, Any]) -> Scorer:
     blend = old["blend"]
     names += [""] * (len(blend["shortlist"]) - len(names))
     # The features that are dropped here belonged to signals that the model lacks.
-    blend = Blend(
-        tuple(names), blend["shortlist"], blend["weights"], blend["limits"], blend["depth"]
-    )
-    blend = blend.over(signals.features)
+    learned = (blend[name] for name in ("shortlist", "weights", "limits", "depth"))
+    blend = Blend(tuple(names), *learned).over(signals.features)
     if _CONTENT in signals.embeddings:  # the first stage saw this cosine only where it stood in
-        old_place, place = (
-            signals.features.index(f"{_CONTENT}.{x}cosine") for x in ("", "stand_in_")
-        )
-        blend.retrieval_weights[place] = blend.retrieval_weights[old_place]
+        weights, place = blend.retrieval_weights, signals.features.index
+        weights[place(f"{_CONTENT}.stand_in_cosine")] = weights[place(f"{_CONTENT}.cosine")]
     return Scorer(signals, {"home": blend})
 
 

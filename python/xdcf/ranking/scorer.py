@@ -137,9 +137,8 @@ class Signals(Stored):
         """With the columns' part of the sum worked out."""
         count, by_listing = len(self.columns), weights[:0]
         if self.markets is not None:  # their columns come last
-            by_listing = np.einsum(
-                "ij,j", self.markets.columns, weights[-len(self.markets.names) :]
-            )
+            of_markets = weights[-len(self.markets.names) :]
+            by_listing = np.einsum("ij,j", self.markets.columns, of_markets)
         by_item = np.einsum("ij,j", self.column_matrix[:, :count], weights[:count])
         return Retrieval(weights, by_item, by_listing)
 
@@ -207,10 +206,8 @@ class Scorer(Stored):
             query = query.changed(histories=past, users=np.arange(past.user_count, dtype=np.int32))
         if name not in self._stages:
             self._stages[name] = self._stages_of(name)
-        (retrieval, second), depth = (
-            self._stages[name],
-            max(depth or self.blends[name].depth, 2 * k),
-        )
+        retrieval, second = self._stages[name]
+        depth = max(depth or self.blends[name].depth, 2 * k)
         found = self.signals.native.top(query, retrieval, depth, depth // 2, second, k, threads)
         return Lists(*found) if query.reasons else Lists(*found[:2])
 

@@ -57,9 +57,8 @@ class Similarity:
         alike, table = alike.clip(0), self._complements
         lenders, weights = _core.top_k(alike, min(_LENDERS, alike.shape[1]), threads)
         borrowed = table.rows(lenders.ravel())
-        guesses = (
-            0.1 * (alike + 1e-3 * weights[:, :1]) * self.signals.columns["popularity.root_share"]
-        )
+        popularity = self.signals.columns["popularity.root_share"]
+        guesses = 0.1 * (alike + 1e-3 * weights[:, :1]) * popularity
         lender = owners(borrowed.starts)
         loans = _BORROWED * weights.ravel()[lender] ** 2 * borrowed.arrays[2]
         np.add.at(guesses, (lender // lenders.shape[1], borrowed.columns), loans)
@@ -98,9 +97,8 @@ class Similarity:
             popular = unit_rows(np.einsum("i,ij->j", signals.item_users, vectors)[None])
             squares = np.einsum("ij,ij->i", vectors, vectors)
             vectors = vectors - np.einsum("ij,kj->ik", vectors, popular) * popular
-            units.append(
-                vectors / np.sqrt(len(spaces) * (squares + 0.2 * squares.mean() + 1e-12))[:, None]
-            )
+            lengths = np.sqrt(len(spaces) * (squares + 0.2 * squares.mean() + 1e-12))
+            units.append(vectors / lengths[:, None])
         return np.hstack(units or [np.zeros((len(signals.members), 8), np.float32)])
 
     @cached_property

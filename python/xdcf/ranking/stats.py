@@ -74,9 +74,8 @@ def event_stats(shards: Shards[Shard], now: float, domains: Domains) -> EventSta
     conversion_rates = (totals.converted + 1) / (totals.unwanted + 4)
     by_domain = np.bincount(domains, totals.item_events)
     large = np.flatnonzero(by_domain >= LEAST_EVENTS)
-    own = large[
-        (by_domain[large] < _DOMINANT_SHARE * by_domain.sum()) & (len(large) <= _FEW_DOMAINS)
-    ]
+    is_dominant = by_domain[large] >= _DOMINANT_SHARE * by_domain.sum()
+    own = large[~is_dominant & (len(large) <= _FEW_DOMAINS)]
     stats = EventStats(
         np.sqrt(conversion_rates).clip(0.3, 1).astype(np.float32),
         has_order,

@@ -1,5 +1,6 @@
 """The rules that take items: ``allow``, ``deny``, a ``basket``, and the ``items`` to rerank."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,12 +69,10 @@ def reranked(query: Query, source: Any, inventory: Inventory) -> Query:
     codes = codes.copy()
     codes[codes < 0] = count + new
     given = _by_user(query, table.user, codes, count + len(names))
-    allow = given.take(given.columns < count)
+    allow = replace(given.take(given.columns < count), column_count=count)
     unknown = IdColumn(unknown.names, names, unknown.id_type)
     fields = {"given": given, "unknown_items": unknown, "k": int(given.counts().max(initial=1))}
-    return _checked(query, table, "items").changed(
-        allow=Sparse(allow.starts, allow.columns, count), asked=asked, **fields
-    )
+    return _checked(query, table, "items").changed(allow=allow, asked=asked, **fields)
 
 
 def codes_of(index: Index, role: Role, table: IdTable) -> tuple[Codes, Codes]:

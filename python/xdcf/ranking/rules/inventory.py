@@ -42,9 +42,8 @@ class Inventory:
                     sizes = len(index.domains) + 1, len(index.items)
                     listings = listings_of(log.histories, log.guests, *sizes)
                     cache["listings"] = listings.union(log.offers or listings)
-                present[cache["listings"].rows(np.array([domain, len(index.domains)])).columns] = (
-                    True
-                )
+                here_or_everywhere = np.array([domain, len(index.domains)])
+                present[cache["listings"].rows(here_or_everywhere).columns] = True
                 present |= not present.any()  # a market that is yet to open
             cache["domain", domain] = present
         return cache["domain", domain]

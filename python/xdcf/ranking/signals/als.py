@@ -3,7 +3,8 @@
 Only the items' factors are kept. A user's are solved from the history whenever they are needed.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Final
 
 import numpy as np
@@ -33,20 +34,6 @@ _ITEM_STEPS: Final = 2  # of conjugate gradients in each round
 
 # A domain with this share of the events has a group of its own. So there are at most four groups.
 _GROUP_SHARE: Final = 0.251
-
-
-@dataclass(frozen=True)
-class _Descent:
-    """As ``ItemDescent`` in als.hpp."""
-
-    groups: Levels
-    grams: Floats
-    ridge: float
-    loads: Floats
-    strengths: Floats
-    factors: Floats
-    residuals: Floats
-    directions: Floats
 
 
 def fit(data: SignalData) -> Signal:
@@ -145,16 +132,16 @@ def _improved_items(data: SignalData, als: Embeddings) -> Floats:
     solver = _solver(als)
     solved, extra = data.shards.map(_solve_users, als), solver.confidence - 1
     grams, sizes = solved.total(_user_grams, solver.groups, add=add_each)
-    rank = als.items.shape[1]
-    descent = _Descent(
-        solver.groups,
-        (grams + solver.ridge * np.eye(rank)).reshape(len(grams), -1).astype(np.float32),
-        solver.ridge,
-        (1 + extra * data.item_users / np.maximum(sizes, 1)[solver.groups]).astype(np.float32),
-        np.einsum("gkk->gk", grams).astype(np.float32, order="C"),
-        als.items * (data.item_users > 0)[:, None],
-        np.empty_like(als.items),
-        np.empty_like(als.items),
+    rank, users = als.items.shape[1], data.item_users
+    descent = SimpleNamespace(  # as ``ItemDescent`` in als.hpp
+        groups=solver.groups,
+        grams=(grams + solver.ridge * np.eye(rank)).reshape(len(grams), -1).astype(np.float32),
+        ridge=solver.ridge,
+        loads=(1 + extra * users / np.maximum(sizes, 1)[solver.groups]).astype(np.float32),
+        strengths=np.einsum("gkk->gk", grams).astype(np.float32, order="C"),
+        factors=als.items * (users > 0)[:, None],
+        residuals=np.empty_like(als.items),
+        directions=np.empty_like(als.items),
     )
     sums = solved.total(_sum_over_users, descent.factors, -solver.confidence, extra)
     _core.step_items(descent, sums, True, data.threads)

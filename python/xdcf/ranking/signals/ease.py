@@ -44,9 +44,8 @@ def fit(data: SignalData) -> Signal | None:
     gram *= pairs / gram.trace()
     gram[np.diag_indices(len(popular))] += _RIDGE * pairs / user_count
     inverse = _inverse(gram)
-    columns, weights = _core.top_k(
-        inverse / -inverse.diagonal(), min(_LINKS, len(popular)), data.threads
-    )
+    coefficients = inverse / -inverse.diagonal()
+    columns, weights = _core.top_k(coefficients, min(_LINKS, len(popular)), data.threads)
     counts, kept = np.zeros(len(users), np.int64), weights > 0
     counts[popular] = kept.sum(axis=1)
     table = Sparse(starts_of(counts), popular[columns[kept]], len(users), weights[kept])

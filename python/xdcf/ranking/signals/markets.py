@@ -27,7 +27,7 @@ def fit(data: SignalData) -> Signal | None:
     if data.offers is None:
         return None
     sold = data.shards.total(Shard.listings, len(data.offers), add=Sparse.union)
-    listings, links = sold.union(data.offers), {}
+    listings, item_count, links = sold.union(data.offers), len(data.members), {}
     market, shards = owners(listings.starts), data.shards.map(Shard.recoded, listings)
     members, domains = market >= 0, np.zeros(len(market), np.int16)
     own = replace(data, shards=shards, members=members, domains=domains, most_links=_OWN_LINKS)
@@ -35,12 +35,9 @@ def fit(data: SignalData) -> Signal | None:
     for name, fit_links in _LINKED.items():
         if name in data.fitted and (signal := fit_links(own)):
             (found,) = signal.links.values()
-            table = found.table.take(
-                market[owners(found.table.starts)] == market[found.table.columns]
-            )
-            table = replace(
-                table, columns=listings.columns[table.columns], column_count=len(data.members)
-            )
+            is_within = market[owners(found.table.starts)] == market[found.table.columns]
+            kept = found.table.take(is_within)
+            table = Sparse(kept.starts, listings.columns[kept.columns], item_count, kept.values)
             weightings = {
                 label: replace(each, initial_weight=_OWN_WEIGHT * each.initial_weight)
                 for label, each in found.weightings.items()

@@ -59,9 +59,8 @@ def fit(data: SignalData) -> Signal | None:
     table = replace(table, values=surplus.astype(np.float32)).take(surplus > 0)
     pruning = Pruning(np.ones_like(users), most.clip(max=_COMPLEMENTS))
     columns = {"log_pairs": np.log(len(shares) * shares + 0.01)} if data.stats.has_orders else {}
-    return Signal(
-        columns, {"order": links, "complements": Links(pruning.of_matrix(table, threads), {})}
-    )
+    complements = Links(pruning.of_matrix(table, threads), {})
+    return Signal(columns, {"order": links, "complements": complements})
 
 
 def _orders(shard: Shard, stats: EventStats, now: float) -> _Orders:

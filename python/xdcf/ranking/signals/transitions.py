@@ -46,9 +46,8 @@ def _table(data: SignalData, converts: bool) -> Sparse:
     users = np.maximum(data.item_users, 1)
     most = np.minimum(data.most_links, 8 * users).astype(np.int32)
     pruning = Pruning(users**-_TARGET_POWER, most, _BUDGET // len(data.shards))
-    table = pruning.over_shards(
-        data.shards, data.threads, _follow, _CLOSE_IN_TIME * data.stats.span, converts
-    )
+    close = _CLOSE_IN_TIME * data.stats.span
+    table = pruning.over_shards(data.shards, data.threads, _follow, close, converts)
     return normalised(table, users**-_SOURCE_POWER)
 
 

@@ -31,17 +31,15 @@ def cases_under_way(
     """``known`` marks the events that the signals may see, and ``answers`` those to be found."""
     events, most = shard.histories, _CASES // shards + 1
     users = np.unique(events.starts.searchsorted(np.flatnonzero(answers), "right") - 1)
-    starts, places = runs(
-        events.starts, users := np.sort(shard.shuffled(users, rng, stats.has_markets)[: 4 * most])
-    )
+    users = np.sort(shard.shuffled(users, rng, stats.has_markets)[: 4 * most])
+    starts, places = runs(events.starts, users)
     profiles = None if shard.profiles is None else shard.profiles.rows(users)
     some = replace(shard, histories=events.at(starts, places), profiles=profiles)
     draw = _Draw(some, known[places], answers[places], stats.visit_gap, most, rng)
     # Where there is nothing but orders, a visit is a cart.
     has_visits = stats.has_dates and (stats.has_evidence_kinds or not stats.has_orders)
-    return [
-        make() for make, can in [(draw.carts, stats.has_carts), (draw.visits, has_visits)] if can
-    ]
+    placements = [(draw.carts, stats.has_carts), (draw.visits, has_visits)]
+    return [make() for make, is_possible in placements if is_possible]
 
 
 @dataclass(frozen=True)
@@ -69,9 +67,8 @@ class _Draw:
 
         users = self._users_at(places[drawn.starts[:-1]])
         starts, own = runs(events.starts, users)
-        past = events.at(starts, own).take(
-            self.known[own] & (numbers[own] < orders[owners(starts)])
-        )
+        is_earlier = numbers[own] < orders[owners(starts)]
+        past = events.at(starts, own).take(self.known[own] & is_earlier)
         cases = Cases.of(self.shard, "cart", users, past, items.take(is_answer))
         # Lines that the signals have seen are neither right nor wrong.
         cases = cases.asking(markets=events.domain[places[drawn.starts[:-1]]])
@@ -83,9 +80,8 @@ class _Draw:
         before = places_within(visit_numbers(events, self.gap))
         places = np.flatnonzero(self.answers & (before > 0))
         # Early clicks count more, or a few long visits would make most cases.
-        places = places[
-            (self.rng.random(len(places)) * before[places] ** 0.5).argsort()[: self.most]
-        ]
+        draws = self.rng.random(len(places)) * before[places] ** 0.5
+        places = places[draws.argsort()[: self.most]]
         users, opening = self._users_at(places), places - before[places]
         starts, own = between(np.where(users < 0, opening, events.starts[users]), places)
         past, is_current = events.at(starts, own), own >= opening[owners(starts)]
@@ -95,9 +91,8 @@ class _Draw:
             past.flags[is_bare & past.having(INTEREST)] = ROLES["target"]
         past = past.take(self.known[own] | is_current)
         wanted = Sparse(np.arange(len(places) + 1), events.item[places], self.shard.item_count)
-        return Cases.of(self.shard, "visit", users, past, wanted).asking(
-            markets=events.domain[places]
-        )
+        cases = Cases.of(self.shard, "visit", users, past, wanted)
+        return cases.asking(markets=events.domain[places])
 
     def _users_at(self, places: Array) -> Array:
         """Whose events these are. Some become strangers, with the code -1."""

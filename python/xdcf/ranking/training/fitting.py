@@ -76,13 +76,9 @@ class RankerSettings:
         The events are those of ``log``, or of a cluster's ``shards``. ``added`` is ``Ranking``'s.
         """
         if self.holdout == "time" and log.clock is None:
-            raise SettingError(
-                Option("holdout", "time"),
-                " needs the times of the events, and these have no timestamp column.",
-                " Name one with ",
-                ColumnOption("timestamp"),
-                ", or leave it out.",
-            )
+            problem = " needs the times of the events, and these have no timestamp column."
+            advice = " Name one with ", ColumnOption("timestamp"), ", or leave it out."
+            raise SettingError(Option("holdout", "time"), problem, *advice)
         if shards is None:
             shards = Shards([Shard.of(log, len(index.items), threads)])
             sizes = len(log.histories), len(index.items), len(index.users)
@@ -128,10 +124,8 @@ class RankerSettings:
         with serial_blas():
             new = sets.ranking(updated, ranking.holdout != "none", added)
         # The old signals are a poor start if one's code has changed, or many of the matches.
-        rematched = sets.products[: ranking.item_count] != ranking.product_of
-        is_stale = (
-            shard.item_events[: ranking.item_count][rematched].sum() > _MOST_REMATCHED * count
-        )
+        rematched = np.flatnonzero(sets.products[: ranking.item_count] != ranking.product_of)
+        is_stale = shard.item_events[rematched].sum() > _MOST_REMATCHED * count
         if is_stale or not all(scorer.has_all_features for scorer in new.scorers):
             return self.fit(index, log, ranking.holdout, threads, added=added)
         return replace(new, holdout=ranking.holdout, event_count=ranking.event_count)

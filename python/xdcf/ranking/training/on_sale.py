@@ -53,10 +53,8 @@ def on_sale_of(
         rates[(np.bincount(domains, sales) == 0)[domains]] = 1
         unsold = np.where(log.items.described, rates, unsold)
     # What is mostly returned or disliked has few sales left, but is no newcomer.
-    on_sale = (
-        np.where((sales > 0) | data.offered, 1, unsold)
-        * np.minimum((sales + 1) / (objections + 1), 1) ** 2
-    )
+    kept_share = np.minimum((sales + 1) / (objections + 1), 1)
+    on_sale = np.where((sales > 0) | data.offered, 1, unsold) * kept_share**2
     return np.array([on_sale, on_sale * backed**3], np.float32)
 
 
@@ -66,11 +64,8 @@ def _start_rates(data: SignalData, sales: Offsets, log: EventLog, added: Doubles
     assert items is not None
     launch = np.full(len(sales), UNDATED) if added is None else added
     if clock is not None and stats.has_dates:
-        horizon, first, listed = (
-            _HORIZON * stats.span,
-            first_times(data.shards),
-            _launch_dates(items),
-        )
+        horizon = _HORIZON * stats.span
+        first, listed = first_times(data.shards), _launch_dates(items)
         started = (first >= now - horizon) & (first < np.inf) & (sales > 0)
         launch = np.where(np.isnan(listed), launch, clock.read(listed))
     else:  # had the events come in any order, so many would have had their only sale just now
