@@ -81,7 +81,7 @@ def test_customers_under_an_unknown_name_do_not_pass_for_guests_unnoticed():
 def test_a_model_keeps_hashes_that_updates_agree_with(tmp_path):
     model = xdcf.Popular().fit(LINES.assign(order=[7, 7, None, 8, 8, 8]))
     model.save(tmp_path / "model.xdcf")
-    later = {"order": ["7", "7"], "item": ["z", "z"], "user": ["a", None]}
+    later = [pd.DataFrame({"order": ["7"], "item": "z", "user": user}) for user in ("a", None)]
     log = xdcf.load(tmp_path / "model.xdcf").fold_in(later).event_log
     seven, eight = 550984473, 1528338067  # saved models hold these, so they must never change
     assert log.histories.order.tolist() == [seven, seven, 0, seven, eight, eight, eight]

@@ -15,13 +15,17 @@ _FORMS: Final = "a file, folder or glob, - for standard input, or NAME=FILE for 
 class DataOptions(FeatureOptions):
     """The main files, and what to make of their rows."""
 
-    files: list[str] = argument("DATA", f"Ratings, orders or clicks: {_FORMS}.")
+    data: list[str] | None = argument("DATA", f"Ratings, orders or clicks: {_FORMS}.", None)
     shared: str | None = flag("IDS", "What the domains have in common: users, items, both or none.")
     scale: list[str] | None = flag("[DOMAIN=]LOW,HIGH", "The ratings' scale; a step may follow.")
     like: float | None = LIKE
     duplicates: str = flag(
         "ACTION", "Of a pair's ratings keep the last, first or mean, or raise.", default="last"
     )
+
+    @property
+    def files(self) -> list[str]:
+        return self.main(self.data)
 
     @property
     def policy(self) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def evaluate(
     output: Output,
     files: FileOptions,
     model: Path = options.MODEL_FILE,
-    test: list[str] = argument("TEST", "Ratings or events that the model was not fitted on."),
+    test: list[str] | None = argument("TEST", "Rows that the model was not fitted on.", None),
 ) -> None:
     """Measure a saved model's errors and lists on test rows.
 
@@ -38,7 +38,7 @@ def evaluate(
       xdcf evaluate shop.xdcf test.csv
       xdcf evaluate shop.xdcf next_week.csv -k 5 -k 20 --include-seen
     """
-    output.check(model, test)
+    output.check(model, test := files.main(test))
     metrics = xdcf.evaluate(xdcf.load(model), files.sources(test, main=True), **scoring.given())
     files.require_all_applied()
     output.write([metrics.rename_axis("metric").reset_index(name="value")])

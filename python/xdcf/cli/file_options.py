@@ -1,12 +1,15 @@
 """The options that say how files are written, and which files each applies to."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
+
+import typer
 
 import xdcf
 from xdcf.cli.command import Options, flag, given, switch
@@ -16,6 +19,9 @@ from xdcf.messages import ColumnOption, Option
 
 _ROLES: Final = tuple(USUAL_NAMES)
 _PER_FILE: Final = (*(f"{role}_column" for role in _ROLES), "encoding", "date_format", "sheet")
+_QUERY: Final = re.compile(
+    r"(?i)\s*((select|with|from|table|values|unpivot)[\s*]|\(\s*select|-- |/\*\s)"
+)
 
 
 def _column(role: str) -> Any:
@@ -35,6 +41,10 @@ class FileOptions(Options):
     event_column: list[str] | None = _column("event")
     quantity_column: list[str] | None = _column("quantity")
     order_column: list[str] | None = _column("order")
+    status_column: list[str] | None = _column("status")
+    fallback_user_column: list[str] | None = _column("second ID")
+    sql: list[str] | None = flag("QUERY", "The main table, as a select. Any FILE may be one too.")
+    database: str | None = flag("URL", "What queries read, or an SQLite file. Default: files.")
     encoding: list[str] | None = flag("[FILE=]NAME", "Such as latin-1, if a file is not UTF-8.")
     date_format: list[str] | None = flag("[FILE=]FORM", "Such as %d/%m/%Y.")
     sheet: list[str] | None = flag("[FILE=]NAME", "The sheet of a workbook.")
@@ -42,6 +52,14 @@ class FileOptions(Options):
     missing: list[float] | None = flag("RATING", 'A rating that means "not rated".')
     guests: list[str] | None = flag("ID", "A user ID that all guests have, or none.")
     invalid: str | None = flag("ACTION", "drop leaves out rows that are errors; or raise.")
+
+    def main(self, arguments: list[str] | None, needed: bool = True) -> list[str]:
+        """The arguments that make up the command's main table, with any ``--sql``."""
+        if not all(_is_query(split_name(each)[1]) for each in self.sql or []):
+            raise xdcf.SettingError("--sql takes a select, or a .sql file that holds one.")
+        if needed and not (arguments or self.sql):
+            raise typer.BadParameter("give a file, or a query with --sql.")
+        return [*(arguments or []), *(self.sql or [])]
 
     def sources(self, arguments: list[str] | None, main: bool = False) -> Any:
         """``FILE...`` as the parts of one table, or None. ``NAME=FILE`` gives a part's domain."""
@@ -52,8 +70,12 @@ class FileOptions(Options):
         """One file, folder or glob. A column's bare number is meant for the ``main`` files."""
         columns = {role: self._value(f"{role}_column", file, numbers=main) for role in _ROLES}
         options: Any = {role: False if name == "none" else name for role, name in columns.items()}
+        data: Any = sys.stdin.buffer if file == "-" else file
+        if _is_query(file):
+            query = Path(file).read_text("utf-8-sig", "replace") if os.path.isfile(file) else file
+            data = xdcf.SQL(query, self.database)
         source = xdcf.Source(
-            sys.stdin.buffer if file == "-" else file,
+            data,
             in_domain=domain,
             encoding=self._encodings(file) if self.encoding else None,
             fallback_encoding=self._values("encoding").get(""),
@@ -73,6 +95,9 @@ class FileOptions(Options):
 
         ``unread`` are the roles that the command has no use for.
         """
+        queries = [file for file, _ in self._sources if _is_query(file)]
+        if len(queries) < max(len(self.sql or []), bool(self.database)):
+            raise xdcf.SettingError("No table here is read with --sql or --database.")
         for name in _PER_FILE:
             role = name.removesuffix("_column")
             for named, value in self._values(name).items():
@@ -128,7 +153,7 @@ class FeatureOptions(FileOptions):
 def split_name(argument: str) -> tuple[str | None, str]:
     """The domain, if any, and the file of ``FILE`` or ``NAME=FILE``."""
     name, equals, file = argument.partition("=")
-    if not equals or os.path.exists(argument) or os.sep in name:
+    if not equals or os.path.exists(argument) or os.sep in name or _QUERY.match(argument):
         return None, argument
     return name, file
 
@@ -141,6 +166,10 @@ def files_of(file: str) -> list[Path]:
         return [path for path, _ in find_files([file])]
     except xdcf.DataError:
         return []
+
+
+def _is_query(file: str) -> bool:
+    return file.lower().endswith(".sql") if os.path.isfile(file) else bool(_QUERY.match(file))
 
 
 def _split_file(argument: str) -> tuple[str, str]:

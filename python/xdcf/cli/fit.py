@@ -1,5 +1,6 @@
 """The commands that make a model or change one: describe, fit, tune, update and forget."""
 
+import os
 import warnings
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -54,6 +55,7 @@ def fit(
     Examples:
       xdcf fit ratings.csv -o shop.xdcf
       xdcf fit orders.csv --target-event buy --item-features products.csv -o shop.xdcf
+      xdcf fit --sql "select * from orders" --database postgresql://ann@localhost/shop
       xdcf fit books=books.csv music=music.csv --shared users -o shop.xdcf
       xdcf fit books.csv --model TLMPM --source movies.csv -o books.xdcf
       xdcf fit events/ --scheduler tcp://scheduler:8786 -o shop.xdcf
@@ -126,7 +128,7 @@ def update(
       xdcf update shop.xdcf today.csv --item-features new_products.csv
       xdcf update shop.xdcf music=plays.csv -o tomorrow.xdcf
     """
-    if not events and not files.inputs:
+    if not (events := files.main(events, needed=False)) and not files.inputs:
         raise xdcf.SettingError("Give a file of new events, --item-features or --user-features.")
     output = output or model
     check_outputs({"model": output}, [events, files], force)
@@ -162,7 +164,7 @@ def forget(
       xdcf forget shop.xdcf ann bob
       xdcf forget shop.xdcf --users closed_accounts.csv
     """
-    named = [*(ids or []), *(user or [])]
+    named, users = [*(ids or []), *(user or [])], files.main(users, needed=False)
     if not named and not users:
         raise xdcf.SettingError("Name the users to forget, or give a file of them with --users.")
     output = output or model
@@ -238,5 +240,5 @@ def _replace(path: Path, model: Any, force: bool, allow_smaller: bool) -> None:
 def _model_path(files: list[str]) -> Path:
     """In the current folder, and named after the data if they are one file or folder."""
     file = Path(split_name(files[0])[1])
-    stem = file.name.partition(".")[0] if len(files) == 1 and file.exists() else ""
+    stem = file.name.partition(".")[0] if len(files) == 1 and os.path.exists(file) else ""
     return Path(f"{stem or 'model'}.xdcf")

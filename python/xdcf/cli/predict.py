@@ -10,7 +10,7 @@ from xdcf.cli.command import Options, argument, flag, given, switch
 from xdcf.cli.file_options import FileOptions
 from xdcf.cli.output import Output
 
-_PAIRS: Final = argument("PAIRS", "A table with user and item columns; - for standard input.")
+_PAIRS: Final = argument("PAIRS", "A table of users and items; - for standard input.", None)
 _CHUNK_ROWS: Final = 1 << 18
 
 
@@ -18,7 +18,7 @@ def predict(
     output: Output,
     files: FileOptions,
     model: Path = options.MODEL_FILE,
-    pairs: str = _PAIRS,
+    pairs: list[str] | None = _PAIRS,
     kind: str = flag("NAME", "mean, or median for the least absolute error.", default="mean"),
     proba: bool = switch("--proba", "Add the probability of each level."),
     history: list[str] | None = options.HISTORY,
@@ -35,7 +35,7 @@ def predict(
 
     output.check(model, pairs, history)
     fitted: Any = xdcf.load(model)
-    table = read_table(files.sources([pairs], main=True), "pairs")
+    table = read_table(files.sources(files.main(pairs), main=True), "pairs")
     past = history and read_table(files.sources(history), "ratings", fitted.index)
     answers = fitted.predict(table, history=past, kind=kind, unknown=unknown).to_frame()
     files.require_all_applied("rating", "event", "quantity", "order")
@@ -58,7 +58,7 @@ def generate(
     output: Output,
     files: FileOptions,
     model: Path = options.MODEL_FILE,
-    pairs: str = _PAIRS,
+    pairs: list[str] | None = _PAIRS,
 ) -> None:
     """Invent a review for each user and item, with a model of text such as DHCD.
 
@@ -72,7 +72,7 @@ def generate(
 
     output.check(model, pairs)
     fitted: Any = xdcf.load(model)  # which says so itself if it writes no text
-    write, table = fitted.generate, read_table(files.sources([pairs], main=True), "pairs")
+    write, table = fitted.generate, read_table(files.sources(files.main(pairs), main=True), "pairs")
     files.require_all_applied("rating", "event", "quantity", "order")
     texts = write(table, **sampling.given())
     output.write(_beside_pairs(table, texts.to_frame("generated_review")))
@@ -82,7 +82,7 @@ def quotes(
     output: Output,
     files: FileOptions,
     lists: str = argument("LISTS", "As xdcf recommend writes them; - for standard input."),
-    reviews: list[str] = argument("REVIEWS", "Users, items and reviews; NAME=FILE by domain."),
+    reviews: list[str] | None = argument("REVIEWS", "With reviews; NAME=FILE by domain.", None),
     sentences: int | None = flag("N", "The most sentences for an entry."),
     max_words: int | None = options.MAX_WORDS,
 ) -> None:
@@ -92,7 +92,7 @@ def quotes(
     Example:
       xdcf recommend shop.xdcf --user ann | xdcf quotes - reviews.csv
     """
-    output.check(lists, reviews)
+    output.check(lists, reviews := files.main(reviews))
     limits = given(sentences=sentences, max_words=max_words)
     found = xdcf.quotes(files.source_of(lists), files.sources(reviews, main=True), **limits)
     files.require_all_applied()

@@ -43,6 +43,7 @@ class UserOptions(CommonOptions, options.RankingOptions):
     reasons: bool = switch("--reasons", "Say why each item is listed.")
 
     def keywords(self, files: FileOptions) -> dict[str, Any]:
+        self.history = files.main(self.history, needed=False) or None
         if self.clicked and self.history:
             raise xdcf.SettingError("Give --clicked or --history, not both.")
         if self.stranger and (self.users or self.clicked or self.history):

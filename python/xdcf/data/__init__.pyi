@@ -5,5 +5,6 @@ from .reading.api import combine as combine
 from .reading.api import describe as describe
 from .reading.api import read as read
 from .reading.api import read_events as read_events
+from .reading.formats.sql import SQL as SQL
 from .reading.source import Source as Source
 from .scale import Scale as Scale

@@ -125,16 +125,16 @@ class Roles:
     def pools_kinds(self) -> bool:
         """Whether a wanted event may well be no purchase."""
         others = set(self.targets) - {RATING_KIND, OTHER_KIND}
-        return len(self.targets) > 1 and any(_meaning(x) != "purchase" for x in others)
+        return len(self.targets) > 1 and any(meaning_of(x) != "purchase" for x in others)
 
     def of_kind(self, name: str) -> str:
         if known := find_kind(name, list(self.by_kind)):
             return self.by_kind[known]
-        return meaning if (meaning := _meaning(name)) in ROLES else self.usual
+        return meaning if (meaning := meaning_of(name)) in ROLES else self.usual
 
     def is_plain(self, name: str) -> bool:
         """Whether a kind that the fit had no event of has a role all the same."""
-        return bool(find_kind(name, list(self.by_kind))) or _meaning(name) in ROLES
+        return bool(find_kind(name, list(self.by_kind))) or meaning_of(name) in ROLES
 
     def flags(self, events: Any, kinds: Sequence[str]) -> Levels:
         """Each event's bits, before any cancels another. They are ``Events`` or ``Histories``."""
@@ -174,7 +174,7 @@ class Roles:
         return notes
 
     def _by_code(self, kinds: Sequence[str]) -> Levels:
-        meanings, flags = list(map(_meaning, kinds)), [ROLES[self.of_kind(x)] for x in kinds]
+        meanings, flags = list(map(meaning_of, kinds)), [ROLES[self.of_kind(x)] for x in kinds]
         for code, (name, meaning) in enumerate(zip(kinds, meanings, strict=True)):
             # Where no kind is called a purchase, the target is one.
             stands_for_one = name == OTHER_KIND or not {"purchase", "loan"} & set(meanings)
@@ -203,7 +203,7 @@ def target_option(kind: str) -> Option:
 def _targets(kinds: Sequence[str], counts: Array, target: str | None) -> list[str]:
     """The kinds that ``target`` names; without one, the purchases if there are enough."""
     if target is None:
-        bought = [name for name in kinds if _meaning(name) == "purchase"]
+        bought = [name for name in kinds if meaning_of(name) == "purchase"]
         are_enough = counts[np.isin(kinds, bought)].sum() >= _ENOUGH_PURCHASES
         return [*bought, *{RATING_KIND, OTHER_KIND}.intersection(kinds)] if are_enough else []
     if not kinds_named(target, kinds):
@@ -213,7 +213,7 @@ def _targets(kinds: Sequence[str], counts: Array, target: str | None) -> list[st
 
 
 @lru_cache(maxsize=1024)
-def _meaning(name: str) -> str | None:
+def meaning_of(name: str) -> str | None:
     """A key of ``_MEANINGS``, for a name such as ``removeFromCart`` or ``Order Completed``."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name[:100]).lower().strip()
     return next((key for key, pattern in _MEANINGS.items() if re.search(pattern, words)), None)

@@ -43,6 +43,7 @@ class Table:
     order: IdColumn | None = None  # blank for a row that is in none
     labels: "pd.Index[Any] | None" = None  # the index of the caller's DataFrame
     origin: Array | None = None  # the number of each row's file, if there were several
+    notes: tuple[str, ...] = ()  # of its reading, if that left rows out with no warning
 
     def __len__(self) -> int:
         return len(self.user)

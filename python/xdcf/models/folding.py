@@ -42,6 +42,7 @@ def fold_in(
     pairs = before.encode(batch)
     events = log.encoded(batch, pairs, before, takes_ratings(fitted)[pairs.domain], "fold_in")
     is_new, notes = new_rows(log, batch, events)
+    notes = [*batch.notes, *notes]
     if not is_new.all():
         table, events = batch.take(is_new), replace(events, **take_columns(events, COLUMNS, is_new))
     if "user" in features:

@@ -21,7 +21,7 @@ from xdcf.data.readings import Reading
 from xdcf.data.scale import Likes, Scales
 from xdcf.data.table import Table
 from xdcf.errors import SettingError
-from xdcf.messages import Option
+from xdcf.messages import Option, joined
 
 
 def read(
@@ -36,17 +36,15 @@ def read(
     """Read ratings.
 
     Args:
-        source: A file, a folder, a glob, a pandas, Polars or Arrow table, a SciPy matrix, a
-            ``Source``, or a list of files or tables.
+        source: A file, a folder, a glob, a pandas, Polars or Arrow table, a SciPy matrix, an
+            ``SQL`` query, a ``Source``, or a list of files or tables.
         scale: ``(low, high)``, ``(low, high, step)``, a ``Scale``, or a dict of them by domain.
         like: The lowest rating that is a like, or a dict of them by domain.
         shared: What one ID means in two domains: the same ``"users"`` (the default), ``"items"``,
             ``"both"`` or ``"none"``.
         duplicates: Of a pair's ratings keep the ``"last"``, the ``"first"`` or the ``"mean"``, or
             ``"raise"``. By default the last, with a warning.
-        **options: How the source is written, as ``Source`` describes: the columns ``user``,
-            ``item``, ``rating``, ``timestamp``, ``domain`` and ``review``, and ``encoding``,
-            ``date_format``, ``sheet``, ``quoted``, ``missing`` and ``invalid``.
+        **options: How the source is written: any of the options of ``Source``.
     """
     return cast(Ratings, _read(source, "ratings", Policy(scale, like, shared, duplicates), options))
 
@@ -64,9 +62,8 @@ def read_events(
     Repeats are kept, a negative quantity is a return, and a row with no user is a guest's.
 
     Args:
-        source, shared: As in ``read``.
+        source, shared, **options: As in ``read``.
         scale, like: As in ``read``, for the rows that have a rating.
-        **options: As in ``read``, and the columns ``event``, ``quantity``, ``order``; ``guests``.
     """
     options.pop("duplicates", None)  # it applies to ratings alone
     return _read(source, "events", Policy(scale, like, shared), options)
@@ -144,7 +141,7 @@ def read_table(
     sources = as_sources(source, **options)
     if index is not None and holds != "pairs":
         sources = [each.recalling(index.readings) for each in sources]
-    return _as_table(read_batch(sources, holds, options, index)[0], index)
+    return _as_table(read_batch(sources, holds, options, index, examines=False)[0], index)
 
 
 def read_interactions(source: Any, index: Index) -> tuple[Table, list[Reading]]:
@@ -167,7 +164,8 @@ def _as_table(batch: Batch, index: Index | None) -> Table:
     codes, kinds = encode_kinds(columns.get("kind"))
     if codes is not None:
         columns["kind"] = IdColumn.of(kinds, codes)
-    return batch.table
+    is_unsaid = len(batch.table) < batch.faults.rows and not batch.faults.is_untidy
+    return replace(batch.table, notes=tuple(batch.faults.notes)) if is_unsaid else batch.table
 
 
 def _read(source: Any, holds: Holds | None, policy: Policy, options: dict[str, Any]) -> Events:
@@ -181,9 +179,11 @@ def _read(source: Any, holds: Holds | None, policy: Policy, options: dict[str, A
 
 
 def _feature_note(source: Any, role: Role, index: Index) -> str:
-    (ids, _, columns), known = read_features(source, role), index.entities(role)
+    known, notes = index.entities(role), list[str]()
+    ids, _, columns = read_features(source, role, index, [], notes)
     described = len(np.unique(ids.codes[known.has(ids)]))
     taken = "; ".join(Catalogue.of(role, columns, np.arange(len(ids))).summary())
     old = f"{described:,} of the {len(known.names):,} {role} IDs here"
     new = f"{len(ids.names) - described:,} new ones"
-    return f"The {role} features describe {old}, and {new}. Their columns are taken as: {taken}."
+    note = f"The {role} features describe {old}, and {new}. Their columns are taken as: {taken}."
+    return joined(" ", [*notes, note])

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from xdcf.data.ids import GUEST, IdColumn
 from xdcf.data.index import MAX_DOMAINS
-from xdcf.data.reading.faults import Faults
+from xdcf.data.reading.column_names import role_of
+from xdcf.data.reading.faults import DROP, Faults
 from xdcf.data.reading.id_column import rows_named
 from xdcf.data.reading.scale_inference import Histogram, count_ratings
 from xdcf.data.reading.source import Source
@@ -19,7 +20,7 @@ from xdcf.data.readings import Reading, distinct
 from xdcf.data.scale import Scale
 from xdcf.data.table import Table
 from xdcf.errors import DataError, warn
-from xdcf.messages import ColumnOption, Message, joined
+from xdcf.messages import ColumnOption, Message, joined, listed
 
 Holds: TypeAlias = Literal["ratings", "events", "pairs"]
 # For some values of an order column: their rows, and the lowest and highest hash of their users.
@@ -74,6 +75,8 @@ class Batch:
     others: list[pa.Table] = field(default_factory=list)  # the other columns, if asked for
     starred: tuple[str, str] | None = None  # a file with no ratings, and its column like stars
     from_text: bool = False
+    hints: dict[str, Any] = field(default_factory=dict)  # columns that only say how to take others
+    is_known: bool = False  # whether its layout is
 
     @classmethod
     def joined(cls, batches: Sequence[Self]) -> Self:
@@ -98,7 +101,8 @@ class Batch:
         """Note a fault in each row that lacks an ID of these roles."""
         for role in filter(self.columns.__contains__, roles):
             blank = rows_named(self.columns[role], "")
-            self.faults.add(blank, f"the {role} is missing", advice, role)
+            usual = _or_another(role, self.faults) if len(blank) else ""
+            self.faults.add(blank, f"the {role} is missing", advice or usual, role)
 
     def mark_guests(self, ids: pa.Array) -> None:
         """Replace these user IDs with ``GUEST``."""
@@ -131,12 +135,20 @@ class Batch:
                 self.columns[name] = column.filter(keep)
             else:
                 self.columns[name] = column.take(keep) if type(column) is IdColumn else column[keep]
-        if warns:
+        if warns and self.faults.is_untidy:
             warn(joined(" ", self.faults.notes))
 
 
+def _or_another(role: str, faults: Faults) -> str:
+    """The advice for rows that lack an ID, if other columns may have one."""
+    if not (others := [name for name in faults.other_names if role_of(name)[0] == role]):
+        return ""
+    choice = f"Take it from {listed(others)}, as in ", ColumnOption(role, others[0])
+    return Message(*choice, ", or pass ", DROP, " to leave such rows out.")
+
+
 def columns_of(table: Table) -> dict[str, Any]:
-    return {name: column for name, column in vars(table).items() if column is not None}
+    return {name: column for name, column in vars(table).items() if name != "notes" and column is not None}
 
 
 def require_few_domains(table: Table) -> None:

@@ -9,14 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf.arrays import Array, Doubles, Mask
+from xdcf.data.catalogue import values
 from xdcf.data.ids import buffers
 from xdcf.data.reading.faults import Faults
 from xdcf.errors import DataError
-from xdcf.messages import Part
+from xdcf.messages import ColumnOption, Part
 
 TEXT: Final = pa.large_string()
 # What databases and their clients write for a missing value. NA and null may be names.
 _NULLS: Final = ("NULL", "\\N", "(NULL)", "(null)", "[NULL]", "<null>", "<NA>")
+# With what Google Analytics and Shopify write where there is no ID, and no variant.
+_UNSET: Final = pa.array(["", *_NULLS, "(not set)", "Default Title"], TEXT)
+# IDs that shops give to all their guests. Each may be a real customer's too.
+GUEST_IDS: Final = r"(?i)^(0+|-1|guest|anonymous|unknown|\(not set\)|null|none|nan?|n/a|\\N)$"
+# An ID that a spreadsheet has rounded into its neighbours.
+ROUNDED: Final = r"^\d[.,]\d+[eE]\+\d+$"
 # How programs spell a missing number.
 _BLANKS: Final = ("", "-", "na", "n/a", "#n/a", "#div/0!", "nan", "nat", "none", *_NULLS)
 # Quantities are held in single precision, and squares of ratings must stay finite.
@@ -93,6 +100,17 @@ def as_text(array: pa.Array, role: str) -> pa.LargeStringArray:
         raise wrong_type(array, role) from None
 
 
+def filled_text(array: pa.Array) -> pa.LargeStringArray:
+    """Any column as trimmed text, with null where it says nothing or cannot be spelt."""
+    with suppress(pa.ArrowException, ValueError):
+        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        if pa.types.is_floating(array.type):
+            array = pc.if_else(pc.is_nan(array), None, array)
+        text = pc.utf8_trim_whitespace(values.as_text(array))
+        return pc.if_else(pc.is_in(text, _UNSET), None, text)
+    return pa.nulls(len(array), TEXT)
+
+
 def as_numbers(array: pa.Array, role: str) -> Doubles:
     """Each value as a double, or NaN. Text may be padded, and have a decimal comma."""
     if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
@@ -124,7 +142,7 @@ def without_nulls(text: pa.LargeStringArray, blank: str | None = None) -> pa.Arr
 
 def wrong_type(array: pa.Array, role: str, *advice: Part) -> DataError:
     if pa.types.is_nested(array.type):
-        advice = (" Give each value a row of its own, as pandas does with explode.",)
+        advice = " Give each row one value, or name another column with ", ColumnOption(role), "."
     return DataError(f"The {role} column cannot be of the type {array.type}.", *advice)
 
 

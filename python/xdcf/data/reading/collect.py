@@ -17,10 +17,13 @@ from xdcf.data.reading.cells import NumberCollector, TextCollector
 from xdcf.data.reading.column_advice import looks_like_stars, two_columns
 from xdcf.data.reading.column_names import plain
 from xdcf.data.reading.columns import WantedColumns
-from xdcf.data.reading.faults import Faults, counting_note
+from xdcf.data.reading.faults import Faults, added_up, counting_note
 from xdcf.data.reading.files import read_blocks
 from xdcf.data.reading.formats.block import UNNAMED_INDEX, Block, Origin
 from xdcf.data.reading.id_column import IdCollector, LenientIdCollector, rows_named
+from xdcf.data.reading.line_items import StatusCollector, statuses
+from xdcf.data.reading.looks import examine
+from xdcf.data.reading.reshape import reshaped
 from xdcf.data.reading.source import Source
 from xdcf.data.reading.time_column import TimeCollector
 from xdcf.data.readings import Reading, recall
@@ -36,12 +39,18 @@ _BYTES_PER_ROW: Final = 24
 _ROWS_BETWEEN_CHECKS: Final = 1 << 22
 
 
-def collect(source: Source, wanted: WantedColumns, keep_others: bool = False) -> Batch:
-    """Read the wanted columns of a source. ``keep_others`` keeps the rest, as they are."""
+def collect(
+    source: Source, wanted: WantedColumns, keep_others: bool = False, known: Any = None
+) -> Batch:
+    """Read the wanted columns of a source. ``keep_others`` keeps the rest, as they are.
+
+    ``known`` are the IDs that those of a table of features should match.
+    """
     wanted, faults = source.wanting(wanted), Faults(source.invalid == "drop")
     batch, places, last = Batch(source, faults), dict[str, int](), Block(Origin(""))
     collectors = {role: _collector(role, batch, wanted) for role in wanted.required}
-    for block in progress(read_blocks(source, wanted), "Reading"):
+    examined = dict(source.examined)
+    for block, layout in progress(reshaped(read_blocks(source, wanted), wanted), "Reading"):
         start = faults.rows
         faults.extend(block)
         if faults.rows // _ROWS_BETWEEN_CHECKS > start // _ROWS_BETWEEN_CHECKS:
@@ -52,17 +61,18 @@ def collect(source: Source, wanted: WantedColumns, keep_others: bool = False) ->
             batch.recalled = _recalled(source, block)
             source.matched.update(wanted.chosen(block.header))
             own = wanted.recalling(batch.recalled, block.header)
+            block = examine(block, own, source, examined, faults.notes, known)
+            batch.is_known |= bool(layout.name)
             places = _find_columns(block, own, batch, continues=last.name == block.name)
             last = Block(block.origin, header=block.header)
         for role in (role for role in places if role not in collectors):
             collectors[role] = _collector(role, batch, wanted)
             if start:  # the earlier rows lack this column
                 collectors[role].add(pa.nulls(start), 0)
-        calls = [
-            partial(each.add, _raw(block, places.get(role), each), start)
-            for role, each in collectors.items()
-        ]
-        thread_map(calls, len(block))
+        raw = {role: _raw(block, places.get(role), each) for role, each in collectors.items()}
+        if "status" in places:
+            raw["status"] = statuses(block, places["status"], layout.void)
+        thread_map([partial(collectors[role].add, raw[role], start) for role in raw], len(block))
         if keep_others:
             others = _others(block, places)
             names = [block.header[at] for at in others]
@@ -70,7 +80,9 @@ def collect(source: Source, wanted: WantedColumns, keep_others: bool = False) ->
         batch.from_text |= block.from_text
 
     for role, each in collectors.items():
-        batch.columns["kind" if role == "event" else role] = each.finish(batch.from_text)
+        columns = batch.hints if role in ("status", "fallback_user") else batch.columns
+        columns["kind" if role == "event" else role] = each.finish(batch.from_text)
+    faults.notes = added_up(faults.notes)
     source.give_domain(batch.columns, faults.rows)
     if batch.from_text and not wanted.is_by_id:
         _skip_headers_and_totals(batch)
@@ -137,8 +149,9 @@ def _find_columns(
             choice = ColumnOption("rating", header[places["rating"]])
             raise DataError(problem, "ratings. If these are ratings, pass ", choice, ".")
         del places["rating"]
-    if continues and "order" in places and faults.names.get("order") in header:
-        places["order"] = header.index(faults.names["order"])
+    for role in places.keys() & {"order", "status", "fallback_user"}:
+        if continues and faults.names.get(role) in header:
+            places[role] = header.index(faults.names[role])
     for role, at in places.items():
         if continues and faults.names.get(role, header[at]) != header[at]:
             raise two_columns(block.name, role, [header[at], faults.names[role]], at)
@@ -148,7 +161,9 @@ def _find_columns(
         faults.notes.append(f"{block.name} has no header. Its columns were taken as {taken}.")
     others = _others(block, places)
     faults.other_names |= dict.fromkeys(header[at] for at in others)
-    if wanted.finds_stars and "rating" not in places and not wanted.ignores("rating"):
+    if wanted.finds_stars and not (
+        "rating" in places or wanted.ignores("rating") or batch.is_known
+    ):
         others += [places["review"]] if "review" in places else []
         starred = ((block.name, header[at]) for at in others if looks_like_stars(block, at))
         batch.starred = batch.starred or next(starred, None)
@@ -167,7 +182,9 @@ def _collector(role: str, batch: Batch, wanted: WantedColumns) -> Any:
     if role == "timestamp":
         strict = "rating" in wanted.roles  # a prediction can do without the time of its pair
         return TimeCollector(batch.faults, batch.source.date_format, batch.recalled, strict)
-    if role == "order" and role not in batch.source.matched:
+    if role == "status":
+        return StatusCollector()
+    if role in ("order", "fallback_user") and role not in batch.source.matched:
         return LenientIdCollector(role, Faults())
     return TextCollector() if role == "review" else IdCollector(role, batch.faults)
 

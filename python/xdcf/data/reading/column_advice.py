@@ -1,26 +1,34 @@
 """What to say of a table that lacks a column: the likely layout, and a step that works."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
-from xdcf.data.reading.column_names import ROLE_AND_TIER, plain
-from xdcf.data.reading.formats.block import Block, is_number, option_for_file
+from xdcf.data.reading.cells import filled_text
+from xdcf.data.reading.column_names import plain, role_of
+from xdcf.data.reading.formats.block import (
+    SAMPLE_ROWS,
+    Block,
+    is_number,
+    option_for_file,
+    sql_advice,
+    sql_quoted,
+)
+from xdcf.data.reading.formats.header import are_baskets
 from xdcf.errors import DataError
-from xdcf.messages import ByInterface, ColumnOption, Option, listed
+from xdcf.messages import ByInterface, ColumnOption, Message, Option, Part, listed
 
 _STARS: Final = re.compile(r"(?i)(\d\d?([.,](0+|50*))?)( ?(stars?|/ ?\d+|out of \d+.*))?")
 # Counters and codes are small whole numbers too.
 _NOT_STARS: Final = re.compile(
-    r"(id|dow|day|hour|week|month|number|order|position|count|size|price|fold)s?$|^days"
+    r"(id|dow|day|hour|week|month|number|order|position|count|size|price|fold|line|item|no)s?$"
+    r"|^days|qty|quantity"
 )
+_NUMBERED: Final = re.compile(r"(?i)(product|item|sku|product item)[ _]?\d+([ _](id|sku))?")
 # Enough to find ratings that only one row in a hundred has.
 _STAR_SAMPLE_ROWS: Final = 2000
 _EMPTY: Final = ("", "na")
-_ONE_PERSON: Final = (
-    " If the rows are all one person's, add a user column with one name in every row, as pandas "
-    'does with frame.assign(user="me").'
-)
 
 
 def looks_like_stars(block: Block, at: int) -> bool:
@@ -41,15 +49,54 @@ def no_column(block: Block, role: str, is_by_id: bool) -> DataError:
     if block.unnamed:
         lack = "several columns and no header" if is_by_id else "too few columns"
         return DataError(f"{block.name} has {lack}. It needs a column named {role!r}.")
-    problem = f"{block.name} has no {role} column; its columns are {listed(block.header)}. "
+    problem = f"{block.name} has no {role} column; its columns are {listed([*filter(None, block.header)])}. "
     problem, choice = f"{problem}Rename one to {role!r}, or name it with ", ColumnOption(role)
     if is_by_id:
         return DataError(problem, ByInterface(f"xdcf.Source(..., {role}=).", f"--{role}-column."))
     if role == "rating":
         events = ByInterface("read them with read_events.", "pass --model Ranker.")
         return DataError(problem, choice, ". If the rows are purchases or clicks, ", events)
-    more = _wide_advice(block) or (_ONE_PERSON if role == "user" else "")
-    return DataError(problem, choice, ".", more)
+    return DataError(problem, choice, ".", _wide_advice(block) or _missing_advice(block, role))
+
+
+def _missing_advice(block: Block, role: str) -> str:
+    """How to add a column that the table lacks."""
+    file, is_file = sql_quoted(block.name), block.origin.is_file
+    if role == "user":
+        query = sql_advice(f"select *, 'me' as user from {file}")
+        step = query if is_file else 'frame.assign(user="me")'
+        return Message(" If the rows are all one person's, add a user column: ", step)
+    families = Counter(re.sub(r"\d+", r"\\d+", x) for x in block.header if _NUMBERED.fullmatch(x))
+    if is_file and families.total() > 1:
+        columns = f"columns({sql_quoted(f'^{max(families, key=families.__getitem__)}$')})"
+        rows = f"select row_number() over () as order_id, * from {file}"
+        step = sql_advice(f"unpivot ({rows}) on {columns} into name line value item")
+        return Message(" If each row is an order with a column for each item, read ", step)
+    keys = [name for name in block.header if role_of(name)[0] == "order" or name == "entity_id"]
+    if not (keys and is_file):
+        return ""
+    ours, theirs = (sql_quoted(x, '"') for x in (keys[0], keys[0].replace("entity", "order")))
+    join = f"select * from {file} o join 'lines.csv' l on o.{ours} = l.{theirs}"
+    return Message(" If the orders' lines are in another file, join them, as in ", sql_advice(join))
+
+
+def several_columns(block: Block, role: str, places: Sequence[int], cause: str = "") -> DataError:
+    names = [block.header[at] for at in places]
+    problem = f"{block.name}: {cause}Any of {listed(names)} could be the {role}. Choose, as in "
+    return DataError(problem, ColumnOption(role, names[0]), ".")
+
+
+def require_no_baskets(block: Block, at: int) -> None:
+    """Refuse a column of items whose cells are lists of them, as in ``tea, jam``."""
+    cells = set(filled_text(block.column(at)[:SAMPLE_ROWS]).drop_null().to_pylist())
+    for separator in (x for x in ",;|" if are_baskets([cell.split(x) for cell in cells])):
+        name, file = sql_quoted(block.header[at], '"'), sql_quoted(block.name)
+        parts = f"trim(unnest(string_split({name}, '{separator}')), ' []''')"
+        query = sql_advice(f"select * replace ({parts} as {name}) from {file}")
+        step = query if block.origin.is_file else "pandas' str.split"
+        problem = f"{block.name}: {block.header[at]!r} holds a basket in each cell. If each is "
+        choice = ColumnOption("item", block.header[at])
+        raise DataError(problem, "one item, pass ", choice, ". Otherwise split it with ", step)
 
 
 def no_such_column(name: str, header: Sequence[str], role: str, column: object) -> DataError:
@@ -73,7 +120,8 @@ def no_header(block: Block, roles: Sequence[str]) -> DataError:
         f"item, rating and timestamp: it starts with {first!r:.200}. Add a header, or give each "
         "column's number, from 0, as in ",
         ByInterface(", ".join(x.python for x in numbers), " ".join(x.command for x in numbers)),
-        f".{_wide_advice(block)}",
+        ".",
+        _wide_advice(block),
     )
 
 
@@ -84,12 +132,16 @@ def _by_number(role: str, at: int, source: str) -> ByInterface:
 def _wide_advice(block: Block) -> str:
     """Advice for a table that has a row for each user and a column for each item."""
     others = range(1, min(len(block.header), 20))
-    named = any(plain(name) in ROLE_AND_TIER for name in block.header[1:5])
+    named = any(role_of(name)[0] for name in block.header[1:5])
     cells = [cell for at in others for cell in block.sample(at) if cell.lower() not in _EMPTY]
     if named or len(others) < 3 or not all(is_number(x) and len(x) < 8 for x in cells):
         return ""
-    return (
-        " It looks like a wide table, with a column for each item, where xdcf needs one row for "
-        "each rating. Reshape it with pandas: frame.melt(frame.columns[0], var_name='item', "
-        "value_name='rating').dropna().set_axis(['user', 'item', 'rating'], axis=1)."
+    step: Part = (
+        "frame.melt(frame.columns[0], var_name='item', value_name='rating').dropna()"
+        ".set_axis(['user', 'item', 'rating'], axis=1)"
     )
+    if block.origin.is_file:
+        table = f"read_csv({sql_quoted(block.name)}, header = true) t(user)"
+        step = sql_advice(f"unpivot {table} on * exclude user into name item value rating")
+    problem = "It looks like a wide table, with a column for each item, where xdcf needs one row"
+    return Message(f" {problem} for each rating. Reshape it with ", step)

@@ -1,6 +1,7 @@
 """The names that columns usually have."""
 
 import re
+from functools import lru_cache
 from typing import Final
 
 # For each role, tiers of names in falling precedence, in lower case and without punctuation.
@@ -14,6 +15,9 @@ USUAL_NAMES: Final = {
         "users customer reviewer member rater username",
         "visitor buyer shopper email customeremail billingemail",
         "sessionid",
+        "customeruniqueid buyeruserid buyerusername personid idcustomer",
+        "buyeremail revieweremail useremail contactemail emailaddress customeruseremail",
+        "anonymousid domainuserid distinctid fullvisitorid cookieid",
     ),
     "item": (
         "item",
@@ -24,6 +28,8 @@ USUAL_NAMES: Final = {
         "sku lineitemsku productsku itemsku variantsku productcode itemcode",
         "items movie book product song track game",
         "lineitemname productname itemname",
+        "variantid listingid itemnumber itemno productnumber productno idproduct",
+        "producthandle",
     ),
     "rating": (
         "rating",
@@ -55,18 +61,40 @@ USUAL_NAMES: Final = {
         "invoiceno invoiceid invoicenumber invoicenum invoice basketid receiptid receiptno",
         "orderno ordernumber ordernum orderref orderreference ordername receiptnumber",
         "transactionid ecommercetransactionid transactionno transactionnumber purchaseid cartid",
-        "order basket receipt transaction billno",
+        "order basket receipt transaction billno idorder",
     ),
+    "status": (
+        "orderstatus financialstatus paymentstatus fulfillmentstatus transactionstatus poststatus",
+        "status",
+        "cancelledat canceledat cancelled canceled iscancelled iscanceled cancellationdate",
+        "itemstatus linestatus lineitemstatus orderitemstatus",
+    ),
+    "fallback_user": (),  # it has one of the user's names
 }
-ROLE_AND_TIER: Final = {
+_ROLE_AND_TIER: Final = {
     name: (role, tier)
     for role, tiers in USUAL_NAMES.items()
     for tier, names in enumerate(tiers)
     for name in names.split()
 }
 # In a table of users or of items, such a column is a feature if anything else can be the ID.
-_LAST_TIERS: Final = (*USUAL_NAMES["user"][-2:], USUAL_NAMES["item"][-1])
-LAST_RESORTS: Final = frozenset(" ".join(_LAST_TIERS).split())
+LAST_RESORTS: Final = {
+    "user": " ".join(USUAL_NAMES["user"][6:]).split(),
+    "item": " ".join(USUAL_NAMES["item"][7:]).split(),
+}
+_LOWEST_TIER: Final = 20
+
+
+@lru_cache(maxsize=1024)
+def role_of(name: str) -> tuple[str, int]:
+    """The role that a name proposes, if any, and its tier. ``lines.sku`` comes after ``sku``."""
+    *parents, field = name.split(".")
+    whole = _ROLE_AND_TIER.get(plain(name), ("", 0))
+    for end in (f"{parents[-1].removesuffix('s')}{field}", field) if parents else ():
+        role, tier = _ROLE_AND_TIER.get(plain(end), ("", 0))
+        if not whole[0] and role in ("user", "item", "quantity", "order"):
+            return role, _LOWEST_TIER + tier
+    return whole
 
 
 def plain(name: str) -> str:

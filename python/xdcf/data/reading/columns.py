@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import pyarrow as pa
 
 from xdcf.data.reading.column_advice import no_column, no_header, no_such_column, two_columns
-from xdcf.data.reading.column_names import LAST_RESORTS, ROLE_AND_TIER, plain
+from xdcf.data.reading.column_names import LAST_RESORTS, plain, role_of
 from xdcf.data.reading.formats.block import UNNAMED_INDEX, Block, Origin, Row
 from xdcf.data.readings import Reading
 from xdcf.errors import SettingError
@@ -32,6 +32,9 @@ class WantedColumns:
     given: tuple[tuple[str, Column], ...] = ()
     finds_stars: bool = False  # whether to look for ratings under a name of their own
     known: tuple[tuple[str, str], ...] = ()  # each role's names in earlier sources
+    examines: bool = (
+        False  # whether cells may overrule a usual name, as they never do in later rows
+    )
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -41,6 +44,11 @@ class WantedColumns:
     def is_by_id(self) -> bool:
         """Whether the table has a row for each ID, as a catalogue or a list of IDs has."""
         return len(self.required) == 1
+
+    @property
+    def of_events(self) -> bool:
+        """Whether rows may be unnested and left out, unlike pairs, each of which is answered."""
+        return "rating" in self.roles or "order" in self.roles
 
     def ignores(self, role: str) -> bool:
         return dict(self.given).get(role) is False
@@ -53,8 +61,8 @@ class WantedColumns:
         if self.is_by_id:
             given["id"] = self.required[0]
         names = {plain(cell) for cell in row if len(cell) < 100 and not cell.isdigit()}
-        named = {given.get(name) or ROLE_AND_TIER.get(name, ("",))[0] for name in names if name}
-        return len(named & set(self.roles))
+        named = {given.get(name) or role_of(name)[0] for name in names if name}
+        return len(named & set(self.roles) - {"status"})
 
     def recalling(self, reading: Reading, header: Row) -> "WantedColumns":
         """With the columns of an earlier source that this one has, unless others were chosen."""
@@ -84,9 +92,13 @@ class WantedColumns:
         """The place of each role's column in a table of which only the header is at hand."""
         return self.places(Block(Origin(name), header=tuple(header), column=lambda _: pa.nulls(0)))
 
+    def named(self, block: Block) -> dict[str, int]:
+        """The place of each role's column, as far as the names tell."""
+        return dict(_by_name(self, block.header, block.name, block.index, *block.proposed.items()))
+
     def places(self, block: Block) -> dict[str, int]:
         """The place of each role's column."""
-        found = dict(_by_name(self, block.header, block.name, block.index))
+        found = self.named(block)
         if block.unnamed and not found.keys() >= set(self.required):
             found |= _by_place(self, block, found)
         for role in self.required:
@@ -99,22 +111,26 @@ class WantedColumns:
 
 @lru_cache(maxsize=64)
 def _by_name(
-    wanted: WantedColumns, header: tuple[str, ...], source: str, index: str | None
+    wanted: WantedColumns, header: tuple[str, ...], source: str, index: str | None, *proposed: Any
 ) -> dict[str, int]:
     def only(role: str, places: list[int]) -> int:
-        if len(places) > 1 and role != "order":  # a file is of use without its orders
+        if len(places) > 1 and role not in ("order", "status"):  # a file is of use without these
             raise two_columns(source, role, [header[at] for at in places], places[0])
         return places[0]
 
     found = {role: only(role, places) for role, places in wanted.chosen(header).items()}
     if len(set(found.values())) < len(found):
         raise SettingError(f"One column of {source} is named for two roles.")
+    unfound = [role for role in wanted.roles if role not in found and not wanted.ignores(role)]
+    for role, name in proposed:
+        if role in unfound and name in header and header.index(name) not in found.values():
+            found[role] = header.index(name)
     free = {at: plain(name) for at, name in enumerate(header) if at not in found.values()}
-    for role in (role for role in wanted.roles if role not in found and not wanted.ignores(role)):
-        usual = {at: ROLE_AND_TIER.get(name, ("", 0)) for at, name in free.items()}
+    usual = {at: role_of(header[at]) for at in free}
+    for role in (role for role in unfound if role not in found):
         tiers = {at: tier for at, (its_role, tier) in usual.items() if its_role == role}
         places = [at for at, tier in tiers.items() if tier == min(tiers.values())]
-        if wanted.required == (role,) and all(free[at] in LAST_RESORTS for at in places):
+        if wanted.required == (role,) and all(free[at] in LAST_RESORTS[role] for at in places):
             # pandas writes its index as a first column with no name.
             ids = [at for at, name in free.items() if name == "id"]
             labels = [at for at in free if header[at] == index]

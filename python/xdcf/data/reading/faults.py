@@ -35,6 +35,7 @@ class Faults:
     notes: list[str] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)  # of the source's columns, by role
     other_names: dict[str, None] = field(default_factory=dict)  # of the rest, in their order
+    is_untidy: bool = False  # whether rows were left out that a clean export would not have
     _blocks: list[tuple[int, Origin, Any]] = field(default_factory=list)  # first row, lines
     _found: list[_Fault] = field(default_factory=list)
     _skipped: list[Array] = field(default_factory=list)
@@ -45,6 +46,8 @@ class Faults:
         if bad := block.malformed:
             self.add(self.rows + np.array(list(bad)), "{}", cells=pa.array(bad.values()))
         self.notes += block.notes
+        for rows, reason in block.left_out:
+            self.leave_out(self.rows + rows, reason)
         self.rows += len(block)
 
     @classmethod
@@ -56,6 +59,7 @@ class Faults:
             whole._skipped += [whole.rows + rows for rows in part._skipped]
             whole.notes += part.notes
             whole.rows += part.rows
+            whole.is_untidy |= part.is_untidy
         return whole
 
     @property
@@ -64,8 +68,8 @@ class Faults:
         return list({origin.name: origin for _, origin, _ in self._blocks}.values())
 
     def row_origins(self) -> Array | None:
-        """A number for each row's file or table, if there are several. A table is one block."""
-        keys = [x.name if x.is_file else at for at, (_, x, _) in enumerate(self._blocks)]
+        """A number for each row's file or table, if there are several."""
+        keys = [x.name if x.is_file else id(x) for _, x, _ in self._blocks]
         places = {key: at for at, key in enumerate(keys)}
         if len(places) < 2:
             return None
@@ -100,6 +104,14 @@ class Faults:
         if len(rows):
             self._skipped.append(rows)
             self.notes.append(note)
+            self.is_untidy = True
+
+    def leave_out(self, rows: Array, reason: str, *advice: Part) -> None:
+        """Rows that every such export has, so that they call for no warning."""
+        counted = [each for each in self._skipped if len(rows) and each[-1] >= rows[0]]
+        if len(rows := rows[~np.isin(rows, np.concatenate([rows[:0], *counted]))]):
+            self._skipped.append(rows)
+            self.notes.append(counting_note("Left out ", len(rows), f" row(s) {reason}.", *advice))
 
     def settle(self) -> Mask | None:
         """Raise the earliest fault, or drop them all. Gives the rows to keep, if not all."""

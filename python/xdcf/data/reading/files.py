@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Final
@@ -20,11 +20,12 @@ from zipfile import BadZipFile, ZipFile
 import pyarrow as pa
 
 from xdcf.data.reading.columns import WantedColumns
-from xdcf.data.reading.formats.block import Block, Origin
+from xdcf.data.reading.formats.block import Block, Origin, sql_advice
 from xdcf.data.reading.formats.delimited import read_delimited
 from xdcf.data.reading.formats.folders import FilePart, find_files, is_hidden
 from xdcf.data.reading.formats.json_records import is_json, read_json
 from xdcf.data.reading.formats.parquet import read_parquet, with_pandas_index
+from xdcf.data.reading.formats.sql import SQL
 from xdcf.data.reading.formats.tables import table_block
 from xdcf.data.reading.formats.text import is_utf8, read_pieces
 from xdcf.data.reading.source import Source
@@ -47,14 +48,13 @@ _FOREIGN: Final = {
         "not JSON: its records are Python's, in single quotes. Read each line with "
         f"ast.literal_eval, {_PASS_IT}"
     ),
-    rb"SQLite format 3": f"an SQLite database. Query it with pandas.read_sql, {_PASS_IT}",
     rb"\x93NUMPY": f"a NumPy file. Read it with numpy.load, {_PASS_IT}",
     rb"ORC[\x00-\x1f]": f"an ORC file. Read it with pandas.read_orc, {_PASS_IT}",
     rb"(?i)\s*<(\?xml|!doctype|html)": "a web page or XML. Save the table itself as CSV",
 }
 # What the libraries under the readers raise for a damaged file.
 _LIBRARY_ERRORS: Final = ParseError, lzma.LZMAError, pa.ArrowException, BadZipFile, zlib.error
-_DAMAGE: Final = KeyError, NotImplementedError, ValueError, OSError, EOFError, *_LIBRARY_ERRORS
+_DAMAGE: Final = KeyError, RuntimeError, ValueError, OSError, EOFError, *_LIBRARY_ERRORS
 _MOST_LAYERS: Final = 3
 # Excel writes up to 1,048,576 empty rows below a table. Far more would only take time.
 _MOST_UNUSABLE_LINES: Final = 1_100_000
@@ -67,6 +67,8 @@ def read_blocks(source: Source, wanted: WantedColumns) -> Iterator[Block]:
     parts = data if isinstance(data, list | tuple) and data else [data]
     if isinstance(data, FilePart):
         yield from _read_file(data.file, data.partitions, source, wanted)
+    elif isinstance(data, SQL):
+        yield from data.blocks()
     elif all(isinstance(part, str | os.PathLike) or hasattr(part, "read") for part in parts):
         paths = [part for part in parts if isinstance(part, str | os.PathLike)]
         files, named = find_files(paths) if paths else [], set(map(Path, paths))
@@ -96,9 +98,9 @@ def _read_file(
                 raise DataError(f"{name} has {lines}, which is the limit. Remove them.")
             for key in (key for key in partitions if key not in block.header):
                 value = pa.scalar(partitions[key], pa.large_string())
-                block = block.with_column(key, partial(pa.repeat, value))
+                block = block.with_columns({key: partial(pa.repeat, value, len(block))})
             # A column is read only when it is asked for, so its damage shows only then.
-            yield replace(block, column=reporting_damage(name)(block.column))
+            yield replace(block, column=cache(reporting_damage(name)(block.column)))
 
 
 def _open_blocks(
@@ -136,6 +138,9 @@ def _open_blocks(
     origin = Origin(name, is_file=True)
     if foreign := _matching(_FOREIGN, magic):
         raise DataError(f"{name} is {foreign}.")
+    if magic.startswith(b"SQLite format 3"):
+        step = sql_advice("select * from orders", name)
+        raise DataError(f"{name} is an SQLite database. Read a table of it, as in ", step)
     if magic.startswith(b"PAR1"):
         return read_parquet(stream, origin, getattr(source.data, "row_groups", None))
     if magic.startswith((b"ARROW1", b"\xff\xff\xff\xff")):

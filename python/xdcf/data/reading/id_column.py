@@ -14,15 +14,15 @@ from xdcf import _core
 from xdcf.arrays import Array
 from xdcf.data.id_types import common_type
 from xdcf.data.ids import WHOLE_FLOAT, IdColumn, buffers, from_buffers
-from xdcf.data.reading.cells import TEXT, GrowingArray, as_text, without_nulls, wrong_type
+from xdcf.data.reading.cells import ROUNDED, TEXT, GrowingArray, as_text, without_nulls, wrong_type
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.tables import BIG_INTEGER
 from xdcf.errors import DataError
 
-_ROUNDED: Final = "A spreadsheet or a float has rounded it. Export the column again, as text."
+_EXPORT_AGAIN: Final = "A spreadsheet or a float has rounded it. Export the column again, as text."
 # What a spreadsheet or a stray quote does to an ID: its pattern, the problem and the advice.
 _DAMAGED: Final = [
-    (r"^\d[.,]\d+[eE]\+\d+$", "is in scientific notation", _ROUNDED),
+    (ROUNDED, "is in scientific notation", _EXPORT_AGAIN),
     (r"^#(DIV/0!|N/A|NAME\?|REF!|VALUE!)$", "is a spreadsheet's error", ""),
     (r"\n", "runs over several lines", "Look for a stray quote."),
 ]

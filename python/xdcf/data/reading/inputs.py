@@ -36,8 +36,8 @@ class Inputs:
 
     @classmethod
     def of(cls, given: Events, item_features: Any, user_features: Any, interactions: Any) -> Self:
-        readings = list(given.index.readings)
-        features = read_all_features(item_features, user_features, given.index, readings)
+        readings, notes = list(given.index.readings), list[str]()
+        features = read_all_features(item_features, user_features, given.index, readings, notes)
         tables = _interactions(given, interactions, readings)
         added = described(features)
         for table in tables:
@@ -49,7 +49,7 @@ class Inputs:
             given = replace(given, index=index, **pairs._asdict())
         events = _stacked(given, tables) if tables else given
         catalogues = {role: _catalogue(events, role, table) for role, table in features.items()}
-        notes = [f"{len(events) - len(given):,} interactions shape the lists."] if tables else []
+        notes += [f"{len(events) - len(given):,} interactions shape the lists."] if tables else []
         for role, catalogue in catalogues.items():
             count, columns = int(catalogue.described.sum()), "; ".join(catalogue.summary())
             notes.append(f"Features of {count:,} {role}s. {columns}.")
@@ -58,12 +58,12 @@ class Inputs:
 
 
 def read_all_features(
-    item_features: Any, user_features: Any, index: Index, readings: list[Reading] | None = None
+    item_features: Any, user_features: Any, index: Index, *records: Any
 ) -> dict[Role, FeatureTable]:
     """As ``read_features``, for each table that is given."""
     sources: dict[Role, Any] = {"item": item_features, "user": user_features}
     return {
-        role: read_features(each, role, index, readings)
+        role: read_features(each, role, index, *records)
         for role, each in sources.items()
         if each is not None
     }

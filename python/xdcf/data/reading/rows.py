@@ -4,21 +4,19 @@ from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.arrays import Mask, Offsets, counts_of
 from xdcf.data.events import Events
-from xdcf.data.ids import IdColumn, buffers
 from xdcf.data.index import Index
 from xdcf.data.reading.batch import Batch, Holds, Survey, columns_of, sample_orders
-from xdcf.data.reading.cells import are_blank
 from xdcf.data.reading.collect import collect
 from xdcf.data.reading.column_advice import no_such_column
 from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.faults import Faults, counting_note
 from xdcf.data.reading.formats.block import Block, Origin
+from xdcf.data.reading.guests import mark_guests, stand_in
 from xdcf.data.reading.id_column import rows_named
+from xdcf.data.reading.line_items import fill_down, leave_out_void
 from xdcf.data.reading.side_tables import read_ids
 from xdcf.data.reading.source import Source
 from xdcf.data.readings import distinct
@@ -27,24 +25,14 @@ from xdcf.errors import DataError, warn
 from xdcf.messages import ByInterface, ColumnOption, Message, listed
 
 _PAIR, _DETAILS = ("user", "item"), ("timestamp", "domain", "review")
-_WANTED: Final = {
+_OF_EVENTS: Final = ("event", "quantity", "order", "status")
+WANTED: Final = {
     "pairs": WantedColumns(_PAIR, _DETAILS),
-    "ratings": WantedColumns((*_PAIR, "rating"), _DETAILS),
-    "events": WantedColumns(_PAIR, ("rating", *_DETAILS, "event", "quantity", "order")),
+    "ratings": WantedColumns((*_PAIR, "rating"), (*_DETAILS, "fallback_user")),
+    "events": WantedColumns(_PAIR, ("rating", *_DETAILS, *_OF_EVENTS, "fallback_user")),
 }
 # Without these, impressions and returns pass for purchases, old rows for new, users for guests.
 _TELLING: Final = {"user", "event", "quantity", "timestamp"}
-# Google Analytics' blank, and an ID that a spreadsheet has rounded into its neighbours.
-_NO_ID: Final = r"^\(not set\)$|^\d[.,]\d+[eE]\+\d+$"
-# IDs that shops give to all their guests. Each may be a real customer's too.
-_GUEST_IDS: Final = r"(?i)^(0+|-1|guest|anonymous|unknown|\(not set\)|null|none|nan?|n/a|\\N)$"
-# So it must have this many times the rows of the busiest other user. By Zipf's law, the busiest
-# real user has about twice those of the next.
-_LEAD: Final = 3
-_FEWEST_ROWS: Final = 10
-# Among this many users who are not counted from 0, it is enough for it to be the busiest.
-MANY_USERS: Final = 20
-_UNDO: Final = " If that is one customer, pass ", ByInterface("guests=[]", "--guests none"), "."
 
 
 def read_batch(
@@ -53,13 +41,15 @@ def read_batch(
     options: dict[str, Any],
     index: Index | None = None,
     is_whole: bool = True,
+    examines: bool = True,
 ) -> tuple[Batch, Holds]:
     """The sources' rows with their faults settled, and what they hold: None leaves that to them.
 
     A column that ``options`` names must be in one of them. ``index`` is as in ``read_table``.
     Unless each source ``is_whole``, its rows cannot say which ID stands for guests.
+    ``examines`` is as in ``WantedColumns``.
     """
-    wanted = _WANTED[holds] if holds else replace(_WANTED["events"], finds_stars=True)
+    wanted = replace(WANTED[holds or "events"], finds_stars=not holds, examines=examines)
     batches = [_read(source, wanted) for source in sources]
     first = batches[0].faults
     for role, column in options.items():
@@ -69,12 +59,17 @@ def read_batch(
             raise no_such_column(first.origins[0].name, header, role, column)
     holds = holds or ("ratings" if all(map(_holds_ratings, batches)) else "events")
     for batch in batches:
-        batch.require(*(("item",) if holds == "events" else _PAIR), "domain")
+        if holds == "events":
+            fill_down(batch)
+            leave_out_void(batch)
+            batch.require("item", "domain")
+            _check_events(batch, index, is_whole)
+        else:
+            stand_in(batch)
+            batch.require(*_PAIR, "domain")
         if holds == "ratings":
             _check_ratings(batch)
-        elif holds == "events":
-            _mark_guests(batch, index, is_whole)
-            _check_events(batch)
+        batch.hints.clear()
         keep = batch.faults.settle()
         if "order" in batch.columns.keys() & batch.faults.names and not batch.source.earlier:
             table = batch.table if keep is None else batch.table.take(keep)
@@ -91,7 +86,8 @@ def _read(source: Source, wanted: WantedColumns) -> Batch:
     if isinstance(source.data, Events | Table):
         return _read_again(source, wanted)
     batch = collect(source, wanted)
-    if (labels := batch.faults.origins[0].labels) is not None:
+    labels = batch.faults.origins[0].labels
+    if labels is not None and len(labels) == batch.faults.rows:  # unless lists were unnested
         batch.columns["labels"] = labels
     if source.guests is not None:
         guests = tuple(read_ids(source.guests, "guest").names.to_pylist())
@@ -158,76 +154,26 @@ def _check_ratings(batch: Batch) -> None:
     batch.faults.add(blank, "the rating is missing", role="rating")
 
 
-def _mark_guests(batch: Batch, index: Index | None, is_whole: bool) -> None:
-    given, user = batch.source.guests, batch.columns["user"]
-    if given is None and isinstance(batch.source.data, Events):
-        return
-    if given is None and batch.recalled.guests is not None and index is not None:
-        given = [*batch.recalled.guests, *index.guests]
-    if given is None and not is_whole:
-        given = []
-    counts = counts_of(user.codes, len(user.names))
-    batch.mark_guests(find_guests(user.names, counts, batch.faults.notes, given, index))
-
-
-def find_guests(
-    names: pa.Array, counts: Offsets, notes: list[str], given: Any, index: Index | None = None
-) -> pa.Array:
-    """Those of these IDs, which have so many rows each, that stand for any guest.
-
-    ``given`` is the option ``guests``. ``index`` is that of the data that these rows will join.
-    """
-    blank = np.diff(buffers(names)[0]) == 0
-    if given is None:
-        guests = _usual_guests(names, counts * ~blank)
-    if given is None and index is not None:
-        # A few rows are poor evidence, so an ID keeps the meaning that it already has.
-        found = names.filter(guests)
-        known = index.users.has(IdColumn(found, np.arange(len(found), dtype=np.int32)))
-        given = [*index.guests, *found.filter(~known).to_pylist()]
-    if given is not None:
-        guests = np.asarray(pc.is_in(names, read_ids(given, "guest").names))
-    if total := int(counts[guests | blank].sum()):
-        ids = [f"the user {name!r}" for name in names.filter(guests).to_pylist()]
-        after = (
-            f" event(s) have {' or '.join(ids + ['no user'] * int(blank.any()))}. They are taken "
-            "as guests', which are not stored as users: they count toward an item's popularity, "
-            "and any orders of theirs toward what is bought together."
-        )
-        notes.append(counting_note("", total, after, *(_UNDO if ids and given is None else ())))
-    return names.filter(guests)
-
-
-def _usual_guests(names: pa.Array, counts: Offsets) -> Mask:
-    suspect = np.asarray(pc.match_substring_regex(names, _GUEST_IDS))
-    others = counts[~suspect & (counts > 0)]
-    if not (suspect.any() and len(others)):
-        return suspect & False
-    has_user_one = pc.match_substring_regex(names, "^0*1$").true_count
-    lead = 1 if len(others) >= MANY_USERS and not has_user_one else _LEAD
-    return suspect & (counts > max(lead * others.max(), _FEWEST_ROWS))
-
-
-def _check_events(batch: Batch) -> None:
+def _check_events(batch: Batch, index: Index | None, is_whole: bool) -> None:
     columns, faults, notes = batch.columns, batch.faults, batch.faults.notes
     # Google Analytics writes this for an event that has no item.
     faults.add(rows_named(columns["item"], "(not set)"), "the item is missing", role="item")
+    mark_guests(batch, index, is_whole)
     if "rating" in columns and (codes := batch.source.missing_codes):
         columns["rating"] = np.where(np.isin(columns["rating"], codes), np.nan, columns["rating"])
     if "kind" in columns:
         kinds = pc.utf8_trim_whitespace(columns["kind"].names)
         kinds = pc.if_else(pc.equal(kinds, ""), OTHER_KIND, kinds)
         columns["kind"] = columns["kind"].renamed(kinds)
-    if order := columns.get("order"):
-        blank = are_blank(order.names) | np.asarray(pc.match_substring_regex(order.names, _NO_ID))
-        columns["order"] = order.renamed(pc.if_else(blank, "", order.names))
     if (quantity := columns.get("quantity")) is not None:
         if np.isnan(quantity).any():
             columns["quantity"] = np.nan_to_num(quantity, nan=1)
-        if returns := int(np.count_nonzero(quantity < 0)):
+        keep = faults.settle()
+        if returns := int(np.count_nonzero((quantity if keep is None else quantity[keep]) < 0)):
             after = " row(s) have a negative quantity, and are taken as returns."
             notes.append(counting_note("", returns, after))
-    names = [x for x in faults.names.items() if x[0] != "order" or x[0] in batch.source.matched]
+    unsaid = {"order", "status", "fallback_user"} - batch.source.matched  # in notes of their own
+    names = [x for x in faults.names.items() if x[0] not in unsaid]
     if renamed := [f"{x!r} as the {role}" for role, x in names if x != role and not x.isdigit()]:
         notes.append(f"Took {', '.join(renamed)}.")
     if not faults.other_names:
@@ -236,7 +182,7 @@ def _check_events(batch: Batch) -> None:
     wants_user = batch.source.user is not False and "user" not in (batch.recalled.ignored or ())
     if lacking := _TELLING & batch.recalled.columns.keys() - {*faults.names}:
         warn(f"{notes[-1]} The fit had a column for {listed(sorted(lacking))}; this has none.")
-    elif wants_user and "user" not in faults.names:
+    elif wants_user and "user" not in faults.names and not batch.is_known:
         problem = " No column is taken as the user. If one holds the customers, name it with "
         choices = ColumnOption("user"), ", and otherwise pass ", ColumnOption("user", False), "."
         notes[-1] = Message(notes[-1], problem, *choices)  # a cluster passes on only the notes

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from xdcf.data.catalogue.values import GROUPED, as_text, decimal_mark, has_codes
 from xdcf.data.events import Events
 from xdcf.data.ids import IdColumn, concatenate
-from xdcf.data.index import Index
+from xdcf.data.index import Index, Role
 from xdcf.data.reading.batch import Batch, columns_of
 from xdcf.data.reading.cells import TEXT, are_blank, as_numbers, empty_as_null, without_nulls
 from xdcf.data.reading.collect import collect
@@ -21,6 +21,7 @@ from xdcf.data.reading.column_names import LAST_RESORTS, plain
 from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.block import Block, Origin
+from xdcf.data.reading.formats.sql import SQL
 from xdcf.data.reading.formats.tables import is_sparse, to_arrow
 from xdcf.data.reading.id_column import IdCollector, rows_named
 from xdcf.data.reading.source import Source, as_sources
@@ -77,7 +78,7 @@ def is_table(source: Any) -> bool:
     """Whether this is a table or a file, and not IDs. Text is always an ID, and never a path."""
     if isinstance(source, list | tuple) and source:
         return isinstance(source[0], list | tuple) or is_table(source[0])
-    tables = Source, Events, Table, IdTable, Mapping, os.PathLike
+    tables = Source, SQL, Events, Table, IdTable, Mapping, os.PathLike
     is_readable = hasattr(source, "read") or hasattr(source, "collect_schema")
     return isinstance(source, tables) or len(getattr(source, "shape", ())) > 1 or is_readable
 
@@ -101,20 +102,28 @@ def read_id_table(source: Any, role: str) -> IdTable:
 
 
 def read_features(
-    source: Any, role: str, index: Index | None = None, readings: list[Reading] | None = None
+    source: Any,
+    role: Role,
+    index: Index | None = None,
+    readings: list[Reading] | None = None,
+    notes: list[str] | None = None,
 ) -> FeatureTable:
     """A table by the ID of ``role``, which is in a column or is a DataFrame's index.
 
     A matrix has a row for each ID from 0. In a text file, a column of amounts becomes doubles, and
-    an empty cell null. ``index`` is as in ``read_table``, and ``readings`` gains how it was read.
+    an empty cell null. ``index`` is as in ``read_table``. In a fit, ``readings`` and ``notes`` gain
+    how it was read, and its ID is the column that matches those of ``index``.
     """
     if isinstance(source, FeatureTable):
         return source
     wanted, batches, tables = WantedColumns((role,), ("domain",)), [], []
+    known = None if index is None or readings is None else index.entities(role).names
     for each in as_sources(source):
         each = each.recalling(index.readings if index else (), role)
         each = replace(each, data=_with_id_column(each.data, each.wanting(wanted)))
-        batches.append(batch := _collect_ids(each, wanted, keep_others=True))
+        batches.append(batch := _collect_ids(each, wanted, True, known))
+        if notes is not None and (name := batch.faults.names.get(role, role)) != role:
+            notes += [*batch.faults.notes, f"Took {name!r} as the ID of the {role} features."]
         table, marks = _typed_table(batch) if batch.others else (None, {})
         tables += [] if table is None else [table]
         if readings is not None:
@@ -124,7 +133,7 @@ def read_features(
     columns = _joined([batch.columns for batch in batches])
     ids, domain = columns[role], columns.get("domain")
     if index is not None:
-        ids = (index.users if role == "user" else index.items).respelt(ids)
+        ids = index.entities(role).respelt(ids)
     keys = ids.codes.astype(np.int64) << 32
     if (again := pd.Index(keys if domain is None else keys + domain.codes).duplicated()).any():
         faults, row = Faults.joined([batch.faults for batch in batches]), int(again.argmax())
@@ -135,9 +144,13 @@ def read_features(
     return FeatureTable(ids, domain, _stacked(_with_codes_as_text(tables)))
 
 
-def _collect_ids(source: Source, wanted: WantedColumns, keep_others: bool = False) -> Batch:
+def _collect_ids(source: Source, wanted: WantedColumns, *options: Any) -> Batch:
     """Without the rows that lack an ID or have another fault, if the source allows that."""
-    batch = collect(source, wanted, keep_others)
+    batch = collect(source, wanted, *options)
+    if batch.is_known:  # variants may share a SKU, and a feed has a row for each country
+        ids = pd.DataFrame({role: each.codes for role, each in batch.columns.items()})
+        again = (ids if (keep := batch.faults.settle()) is None else ids[keep]).duplicated()
+        batch.faults.leave_out(np.asarray(again.index[again]), "that repeat an ID")
     batch.require(*batch.columns)
     batch.drop_faults(warns=True)
     return batch
@@ -196,7 +209,7 @@ def _with_id_column(data: Any, wanted: WantedColumns) -> Any:
         return data
     ids = replace(wanted, optional=())
     names = [*map(str, data.columns), *map(str, data.index.names)]
-    if ids.score([name for name in names if plain(name) not in LAST_RESORTS]):
+    if ids.score([name for name in names if plain(name) not in LAST_RESORTS[role]]):
         return data
     # Row numbers are IDs only for a bare matrix: beside other columns, the ID is one of those.
     unset = isinstance(data.index, pd.RangeIndex) and data.index.name is None

@@ -12,6 +12,7 @@ from xdcf.constraints import Constraint
 from xdcf.data.ids import IdColumn
 from xdcf.data.reading.column_names import USUAL_NAMES
 from xdcf.data.reading.columns import Column, WantedColumns
+from xdcf.data.reading.formats.sql import SQL
 from xdcf.data.readings import Reading
 from xdcf.errors import DataError, SettingError
 from xdcf.messages import ColumnOption, Option
@@ -23,8 +24,10 @@ class Source:
 
     Args:
         data: Anything that ``read`` takes.
-        user, item, rating, timestamp, domain, review, event, quantity, order: A column's name, or
-            its number from 0. A name applies only if there is such a column. ``False`` ignores one.
+        user, item, rating, timestamp, domain, review, event, quantity, order, status: A column's
+            name, a path such as ``lines.sku``, or a number from 0. A name applies only if there is
+            such a column. ``False`` ignores one.
+        fallback_user: Likewise, the column whose ID stands in where the user is missing.
         encoding: That of a text file, if it is not UTF-8, or a dict of them by path.
         date_format: That of the dates, as for ``strptime``, where day and month are unclear.
         sheet: The name of a workbook's sheet.
@@ -38,6 +41,7 @@ class Source:
         fallback_encoding: That of the files that are not UTF-8, if ``encoding`` names none.
         earlier: Filled in by a model, with how the sources of its fit were read.
         matched: Filled in by reading, with each role whose named column was found.
+        examined: Filled in by a cluster, with the columns that its first file's cells chose.
     """
 
     data: Any = field(repr=False)
@@ -51,6 +55,8 @@ class Source:
     event: Column = None
     quantity: Column = None
     order: Column = None
+    status: Column = None
+    fallback_user: Column = None
     encoding: str | Mapping[Any, str] | None = None
     date_format: str | None = None
     sheet: str | None = None
@@ -62,6 +68,7 @@ class Source:
     fallback_encoding: str | None = None
     earlier: tuple[Reading, ...] = field(default=(), repr=False)
     matched: set[str] = field(default_factory=set, repr=False)
+    examined: Mapping[Any, dict[str, str]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         for role in USUAL_NAMES:
@@ -123,4 +130,4 @@ def as_sources(data: Any, **options: Any) -> list[Source]:
 
 def _is_whole_table(part: Any) -> bool:
     """Unlike a row, or a path, which is read in one go with the other paths of its list."""
-    return isinstance(part, Source) or any(hasattr(part, name) for name in ("columns", "to_table"))
+    return isinstance(part, Source | SQL) or hasattr(part, "columns") or hasattr(part, "to_table")

@@ -24,7 +24,7 @@ from xdcf.messages import ColumnOption, Message, Option, joined
 # In seconds this is the year 5138, so a larger number counts thousandths of some smaller unit.
 _LATEST: Final = 1e11
 _PER_SECOND: Final = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_DAY_AND_MONTH: Final = r"^(\d\d?)[-/. ] ?(\d\d?)(?:[-/. ]|, ) ?(\d{4})(?!\d)(.*)$"
+_DAY_AND_MONTH: Final = r"^(\d\d?)[-/. ] ?(\d\d?)(?:[-/. ]|, ) ?(\d{4}|\d\d)(?![\d:])(.*)$"
 _ORDERS: Final = (("%d", "%m"), ("%m", "%d"))
 # A date that can be read one way only: the year comes first, or the month is a word.
 _PLAIN_DATE: Final = r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}[T ]\d|^(?=.*[A-Za-z]{3})(?=.*\b\d{4}\b)"
@@ -165,11 +165,16 @@ class TimeCollector:
             row = next(at + (codes == code).argmax() for at, codes in self._dates if code in codes)
             separator = re.sub(r"\d", "", example := text[code])[0]
             clock = ["", " %H:%M", " %H:%M:%S"][min(example.count(":"), 2)]
-            forms = [separator.join(order) + separator + "%Y" + clock for order in _ORDERS]
+            year = "%Y" if len(parts[2][code]) == 4 else "%y"
+            forms = [separator.join([*order, year]) + clock for order in _ORDERS]
             problem = f'in "{example}" the day could come first, or the month'
             raise self._unclear(row, problem, forms)
         day, month = (parts[0], parts[1]) if day_first else (parts[1], parts[0])
-        return (parts[2] + "-" + month + "-" + day + parts[3]).reindex(text.index).fillna(text)
+        short = parts[2].str.len() == 2
+        if day_first and parts[2][short].nunique() > day[short].nunique():
+            return text  # as in 25/03/14, where the year comes first
+        years = (parts[2] < "69").map({True: "20", False: "19"}).where(short, "") + parts[2]
+        return (years + "-" + month + "-" + day + parts[3]).reindex(text.index).fillna(text)
 
     def _unclear(self, row: int, problem: str, forms: list[str]) -> UnclearDatesError:
         choices = joined(" or ", [Message(Option("date_format", form)) for form in forms])

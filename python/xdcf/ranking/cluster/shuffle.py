@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, Final
 
@@ -20,10 +20,13 @@ from xdcf.data.reading.collect import collect
 from xdcf.data.reading.column_names import USUAL_NAMES
 from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.faults import added_up
-from xdcf.data.reading.files import reporting_damage
+from xdcf.data.reading.files import read_blocks, reporting_damage
 from xdcf.data.reading.formats.folders import FilePart, find_files
+from xdcf.data.reading.guests import MANY_USERS, find_guests
+from xdcf.data.reading.looks import examine
 from xdcf.data.reading.prepare import Policy, settle
-from xdcf.data.reading.rows import MANY_USERS, find_guests, read_batch
+from xdcf.data.reading.reshape import reshaped
+from xdcf.data.reading.rows import WANTED, read_batch
 from xdcf.data.reading.source import Source
 from xdcf.data.reading.time_column import UnclearDatesError
 from xdcf.data.readings import Reading
@@ -53,6 +56,8 @@ def read_shuffled(
     ``policy`` the ratings stay as they are, for a model that has its scales already.
     """
     most = min(workers.memory // BYTES_PER_EVENT, MOST_EVENTS)
+    first_notes = list[str]()
+    sources = [_examined(each, first_notes) if policy else each for each in sources]
 
     def spread(*sources: Source) -> ClusterShards[list[Source]]:
         return workers.spread(_in_batches(sources, most, len(workers)))
@@ -83,7 +88,21 @@ def read_shuffled(
     # Every worker that takes part gets as many shards as the others.
     count = min(len(workers), -(-survey.rows // FEWEST_EVENTS))
     count *= -(-survey.rows // (most * count))
-    return batches.shuffled(count, _divide, Table.stack), settled, added_up(notes) + guest_notes
+    return (
+        batches.shuffled(count, _divide, Table.stack),
+        settled,
+        added_up(first_notes + notes) + guest_notes,
+    )
+
+
+def _examined(source: Source, notes: list[str]) -> Source:
+    """With the columns that its first rows choose, so that all workers take the same."""
+    wanted, found = source.wanting(replace(WANTED["events"], examines=True)), dict[Any, Any]()
+    parts = (replace(source, data=part) for part, _ in _portions(source.data))
+    blocks = (block for x in parts for block, _ in reshaped(read_blocks(x, wanted), wanted))
+    for block in islice(filter(len, blocks), 1):
+        examine(block, wanted, source, found, notes, None)
+    return replace(source, examined=found)
 
 
 def _read(sources: list[Source]) -> Batch:

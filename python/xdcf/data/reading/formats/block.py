@@ -3,14 +3,16 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Final, Self, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from xdcf.arrays import Array
+from xdcf.arrays import Array, Mask
 from xdcf.messages import ByInterface, Option
 
 Row: TypeAlias = Sequence[str]
@@ -48,6 +50,8 @@ class Block:
     notes: tuple[str, ...] = ()
     lines_read: int = 0  # of a text file so far, with the empty ones
     index: str | None = None  # the column that was a DataFrame's index before it was saved
+    proposed: dict[str, str] = field(default_factory=dict)  # by role: before the usual names
+    left_out: tuple[tuple[Array, str], ...] = ()  # rows that its layout does not count, and why
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -71,19 +75,43 @@ class Block:
         cells = column.take(pa.array(rows, pa.int64())).to_pylist()
         return ["" if cell is None or cell != cell else str(cell).strip() for cell in cells]
 
-    def with_column(self, name: str, make: Callable[[int], pa.Array]) -> Self:
-        """With one more column, which ``make`` gives for a number of rows."""
-        return replace(
-            self,
-            header=(*self.header, name),
-            column=lambda at: self.column(at) if at < len(self.header) else make(len(self)),
-        )
+    def with_columns(self, columns: Mapping[str, Callable[[], pa.Array]]) -> Self:
+        """Each is made when it is first asked for, and replaces any column of its name."""
+        header = (*self.header, *(name for name in columns if name not in self.header))
+
+        def column(at: int) -> pa.Array:
+            return columns[header[at]]() if header[at] in columns else self.column(at)
+
+        return replace(self, header=header, column=cache(column))
+
+    def repeating(self, rows: Array) -> Self:
+        """With each row as often as it is in ``rows``, which rise."""
+        bad = {int(rows.searchsorted(at)): why for at, why in self.malformed.items()}
+        lines, column = np.asarray(self.lines)[rows], cache(lambda at: self.column(at).take(rows))
+        return replace(self, lines=lines, column=column, malformed=bad)
+
+    def leaving_out(self, mask: Mask, reason: str) -> Self:
+        """A malformed row stays a fault, since its cells prove nothing."""
+        rows = np.setdiff1d(np.flatnonzero(mask), [*self.malformed], assume_unique=True)
+        return replace(self, left_out=(*self.left_out, (rows, reason)))
 
 
 def option_for_file(option: Option, file: str) -> ByInterface:
     """The command takes the file's name before the value, as in ``--sheet shop.xlsx=new``."""
     argument = shlex.quote(f"{file}={option.value}")
     return ByInterface(str(option), f"--{option.flag or option.name} {argument}")
+
+
+def sql_advice(query: str, database: str | None = None) -> ByInterface:
+    """A query as it is typed. It ends a message, so that no full stop is copied with it."""
+    given = {"sql": query} | ({} if database is None else {"database": database})
+    command = " ".join(f"--{option} {shlex.quote(text)}" for option, text in given.items())
+    return ByInterface(f"xdcf.SQL({', '.join(map(repr, given.values()))})", command)
+
+
+def sql_quoted(text: str, mark: str = "'") -> str:
+    """As SQL takes a file's name, or with double quotes a column's."""
+    return mark + text.replace(mark, mark * 2) + mark
 
 
 def numbered(width: int) -> tuple[str, ...]:

@@ -13,8 +13,23 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Mask
 from xdcf.data.ids import buffers
-from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row, is_number, usual_width
-from xdcf.data.reading.formats.header import HeaderScorer, TableLayout, known_layout, unknown_layout
+from xdcf.data.reading.formats.block import (
+    SAMPLE_ROWS,
+    Block,
+    Origin,
+    Row,
+    is_number,
+    sql_advice,
+    sql_quoted,
+    usual_width,
+)
+from xdcf.data.reading.formats.header import (
+    HeaderScorer,
+    TableStart,
+    are_baskets,
+    known_header,
+    unknown_header,
+)
 from xdcf.data.reading.formats.splitting import UNIT, Dialect, SplitRows, split, split_all
 from xdcf.data.reading.formats.text import MAX_LINE_CHARACTERS, TextPiece
 from xdcf.errors import DataError
@@ -76,7 +91,7 @@ class SplitSample:
     def width(self) -> int:
         return usual_width(self.rows)
 
-    def row_pattern(self, layout: TableLayout) -> str:
+    def row_pattern(self, layout: TableStart) -> str:
         """Matches a line that looks like a row, with numbers and words in the same places."""
         separator, width = f"\\x{ord(self.dialect.character):02x}", len(layout.header)
         body = [row for row in self.rows[layout.start :] if len(row) >= width]
@@ -89,7 +104,7 @@ class SplitSample:
 
 def _sniff(
     first: TextPiece, name: str, wanted: HeaderScorer, quoted: bool
-) -> tuple[SplitSample, TableLayout]:
+) -> tuple[SplitSample, TableStart]:
     """Of the separators that split most rows, the first that gives a known header, or any."""
     starts = first.filled_lines()[1]
     end = starts[SAMPLE_ROWS] if len(starts) > SAMPLE_ROWS else None
@@ -106,13 +121,24 @@ def _sniff(
             width = min(max(line.count(separator) for line in having) + 1, MAX_COLUMNS)
             dialect = Dialect(separator, quoted and separator != "::", padded)
             samples.append(_sample(head, dialect, width))
+    baskets = [x.dialect.separator for x in samples if are_baskets(x.rows)]
     samples.sort(key=lambda sample: min(sample.width, 3), reverse=True)
     splitting = [sample for sample in samples if sample.width > 1]
     samples = splitting or [_sample(head, Dialect(UNIT, quoted), 1), *samples]  # or whole lines
     for sample in samples:
-        if layout := known_layout(sample.rows, wanted):
+        if layout := known_header(sample.rows, wanted):
             return sample, layout
-    return samples[0], unknown_layout(samples[0].rows or [[""]], wanted)
+    if baskets and len(wanted.required) > 1:
+        raise _one_basket_a_line(name, baskets[0])
+    return samples[0], unknown_header(samples[0].rows or [[""]], wanted)
+
+
+def _one_basket_a_line(name: str, separator: str) -> DataError:
+    lines = f"read_csv({sql_quoted(name)}, header = false, sep = chr(31), quote = '') t(line)"
+    items = f"""trim(unnest(string_split(line, '{separator}')), ' "') as item"""
+    rows = f"select row_number() over () as order_id, {items} from {lines}"
+    step = sql_advice(f"select * from ({rows}) where item <> ''")
+    return DataError(f"{name} has one basket a line. Give each item a row, with ", step)
 
 
 def _field_pattern(cells: set[str], separator: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any, Final
 from urllib.parse import unquote
 
 from xdcf.errors import DataError
+from xdcf.messages import ByInterface
 
 # Such a table keeps its deleted and replaced rows in old files. Its marker, name and reader:
 _VERSIONED_TABLES: Final = [
@@ -52,6 +53,9 @@ def is_hidden(parts: Sequence[str]) -> bool:
 
 def _expand(source: Any) -> tuple[Path, list[Path]]:
     """The folder that holds all the files of a source, and those files."""
+    if re.match(r"[\w+]{2,}://", os.fspath(source)):  # which may hold a password
+        query = ByInterface("xdcf.SQL(query, url).", "--sql QUERY --database URL.")
+        raise DataError("A URL is no file. Download the file, or read a database with ", query)
     path = Path(os.path.expanduser(source))
     try:
         is_folder = stat.S_ISDIR(path.stat().st_mode)

@@ -1,5 +1,6 @@
 """Where the table begins among the first rows of a file, and whether it has a header."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final, Protocol
@@ -21,7 +22,7 @@ class HeaderScorer(Protocol):
 
 
 @dataclass(frozen=True)
-class TableLayout:
+class TableStart:
     header: tuple[str, ...]
     start: int  # the first row of data
     titles: int = 0  # rows above the table that hold something
@@ -30,7 +31,7 @@ class TableLayout:
         return (f"{name}: skipped {self.titles} title row(s) above the table.",) * (self.titles > 0)
 
 
-def known_layout(rows: Sequence[Row], wanted: HeaderScorer) -> TableLayout | None:
+def known_header(rows: Sequence[Row], wanted: HeaderScorer) -> TableStart | None:
     """The layout under a header that names the wanted columns, if there is one."""
     rows = [_trimmed(row) for row in rows]
     scores = [wanted.score(row) for row in rows[:_MOST_TITLE_ROWS]]
@@ -54,10 +55,10 @@ def known_layout(rows: Sequence[Row], wanted: HeaderScorer) -> TableLayout | Non
     else:
         numbers = any(map(is_number, header[2:3] if sure else header))
         fits = not numbers and max(map(len, below), default=2) > 1
-    return TableLayout(header, at + 1, len(above)) if fits else None
+    return TableStart(header, at + 1, len(above)) if fits else None
 
 
-def unknown_layout(rows: Sequence[Row], wanted: HeaderScorer) -> TableLayout:
+def unknown_header(rows: Sequence[Row], wanted: HeaderScorer) -> TableStart:
     """The layout of rows whose header, if they have one, uses names of their own."""
     cells = [_trimmed(row) for row in rows]
     at = next((at for at, row in enumerate(cells) if len(row) >= min(usual_width(cells), 2)), 0)
@@ -68,11 +69,22 @@ def unknown_layout(rows: Sequence[Row], wanted: HeaderScorer) -> TableLayout:
     if first == ("", *numbered(width - 1)):
         usual = width in (4, 5) and len(wanted.required) > 1
         names = ("", "user", "item", "rating", "timestamp")[:width] if usual else first
-        return TableLayout(names, at + 1, titles)
+        return TableStart(names, at + 1, titles)
     counted = first == numbered(width) and rest and (width > 3 or not is_number(rest[0][0]))
     if counted or (first and _is_header(first, rest, wanted)):
-        return TableLayout(first, at + 1, titles)
-    return TableLayout(numbered(width), at, titles)
+        return TableStart(first, at + 1, titles)
+    return TableStart(numbered(width), at, titles)
+
+
+def are_baskets(rows: Sequence[Row]) -> bool:
+    """Whether the rows are of many lengths, and their cells recur in any place."""
+    rows = [row for row in map(_trimmed, rows) if row]
+    widths = Counter(map(len, rows))
+    if len(widths) < 2 + (1 not in widths) or max(widths.values()) > 0.9 * len(rows):
+        return False
+    firsts, later = {row[0] for row in rows}, [cell for row in rows for cell in row[1:]]
+    recurring = [cell for cell in later if cell in firsts]
+    return len(recurring) > len(later) / 5 and len(set(recurring)) > 2
 
 
 def _is_header(first: Row, rest: Sequence[Row], wanted: HeaderScorer) -> bool:

@@ -54,6 +54,5 @@ def with_pandas_index(block: Block, schema: pa.Schema, rows: int) -> Block:
     is_stale = len(labels) != rows or name in block.header
     if is_stale or (unset and not all(map(pa.types.is_floating, schema.types))):
         return block
-    return replace(block, index=name).with_column(
-        name, lambda count: pa.array(labels[block.lines[0] - 1] + labels.step * np.arange(count))
-    )
+    own = labels.start + labels.step * (np.asarray(block.lines) - 1)
+    return replace(block, index=name).with_columns({name: partial(pa.array, own)})

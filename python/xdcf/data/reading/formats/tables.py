@@ -81,11 +81,24 @@ def _converted(values: Any) -> pa.Array:
         for kind in (pa.uint64(), BIG_INTEGER):
             with suppress(*failures):
                 return pa.array(values, kind)
+    kinds = {type(value) for value in values} - {type(None)}
+    if kinds in ({dict}, {list}):  # whose parts may be of mixed types too
+        return _nested(values, kinds == {dict})
     if any(isinstance(value, complex) for value in values):
         raise DataError("A column cannot be of the type complex.")
     if isinstance(values, pd.Categorical):
         return to_arrow(np.asarray(values))
     return pa.array([_as_text(value) for value in values], pa.large_string())
+
+
+def _nested(values: Any, are_records: bool) -> pa.Array:
+    mask, parts = pa.array([x is None for x in values]), [x or {} for x in values]
+    if not are_records:
+        starts = np.cumsum([0, *map(len, parts)])
+        return pa.LargeListArray.from_arrays(starts, to_arrow([*chain(*parts)]), mask=mask)
+    names = keys_of(parts)
+    fields = [field_of(parts, names, at) for at in range(len(names))]
+    return pa.StructArray.from_arrays(fields, list(map(_as_text, names)), mask=mask)
 
 
 def _plain(array: pa.Array) -> pa.Array:

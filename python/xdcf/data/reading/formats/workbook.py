@@ -10,7 +10,7 @@ import openpyxl
 import pyarrow as pa
 
 from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row, option_for_file
-from xdcf.data.reading.formats.header import HeaderScorer, known_layout, unknown_layout
+from xdcf.data.reading.formats.header import HeaderScorer, known_header, unknown_header
 from xdcf.errors import DataError
 from xdcf.messages import Option
 
@@ -32,7 +32,7 @@ def read_workbook(
     book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
     samples = {tab.title: list(islice(_rows(tab, name), SAMPLE_ROWS)) for tab in book.worksheets}
     filled = [title for title, rows in samples.items() if any(rows)]
-    fitting = [title for title in filled if known_layout(samples[title], wanted)] or filled
+    fitting = [title for title in filled if known_header(samples[title], wanted)] or filled
     if not filled:
         raise DataError(f"{name} is empty.")
     sheet = usual if sheet is None and usual in filled else sheet
@@ -41,7 +41,7 @@ def read_workbook(
         choice = option_for_file(Option("sheet", fitting[0]), name)
         raise DataError(f"{name} has the sheets {filled}. Choose one of them, as in ", choice, ".")
     title = sheet if sheet in filled else fitting[0]
-    layout = known_layout(samples[title], wanted) or unknown_layout(samples[title], wanted)
+    layout = known_header(samples[title], wanted) or unknown_header(samples[title], wanted)
     # Cells beside the table are remarks: unlike a line of text, a row cannot be split wrongly.
     numbered = islice(enumerate(_rows(book[title], name), 1), layout.start, None)
     rows = {line: row for line, row in numbered if "".join(row[: len(layout.header)]).strip()}

@@ -1,0 +1,233 @@
+"""A name only proposes a column. Its cells must look like the role, or it gives way."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any, Final
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xdcf.data.ids import WHOLE_FLOAT
+from xdcf.data.reading.cells import GUEST_IDS, ROUNDED, filled_text
+from xdcf.data.reading.column_advice import require_no_baskets, several_columns
+from xdcf.data.reading.column_names import LAST_RESORTS, plain, role_of
+from xdcf.data.reading.columns import WantedColumns
+from xdcf.data.reading.faults import Faults
+from xdcf.data.reading.formats.block import Block, is_number
+from xdcf.data.reading.source import Source
+from xdcf.data.reading.time_column import TimeCollector, UnclearDatesError
+from xdcf.data.readings import Reading
+from xdcf.data.roles import meaning_of
+from xdcf.errors import DataError, warn
+from xdcf.messages import ColumnOption, Message, listed
+
+_MOST_ROWS: Final = 100_000
+# So many IDs that come back in one column, and none in another, are no chance.
+_RECURRING: Final = 5
+_STAND_INS: Final = "email|visitor|anonymous|userid|distinctid|clientid|cookie|session"
+_ID_NAMES: Final = r"(id|sku|code|no|nr|number|key|ref|ean|upc|gtin|isbn)$"
+_DATE: Final = r"(?=.{6,60}$)(\d{5}|.{0,20}\d[-/., ].*\d\d).*"
+_TIME_NAMES: Final = "date|time|stamp"
+_ORDER_TIME_NAMES: Final = "^(order)?(purchase|order|sale|sold|creat|placed|invoice|transaction)"
+_OTHER_TIME_NAMES: Final = "birth|dob|expir|deliver|ship|approv|updat|modif|cancel|refund|return"
+_KIND_NAMES: Final = "type|kind|action|event|feedback|activity|behavio"
+_INTEREST: Final = r"(?i)view|click|cart|basket|wish|like|fav|star|read|play|watch|detail"
+_YEARS_1980_TO_2100: Final = (3.2e8, 4.1e9)
+
+
+def examine(
+    block: Block, wanted: WantedColumns, source: Source, earlier: Any, notes: list[str], known: Any
+) -> Block:
+    """With the columns that its cells choose. Files of the same columns follow the ``earlier``."""
+    key = tuple(sorted(plain(name) for name in block.header if role_of(name)[0]))
+    if key not in earlier and not (source.earlier or block.unnamed):
+        if known is not None and wanted.required[0] not in wanted.chosen(block.header):
+            earlier[key] = _matching_id(block, wanted, known)
+        elif wanted.examines:
+            examination = _Examination(block, wanted, source.date_format)
+            earlier[key] = examination.run()
+            notes += examination.notes
+    return replace(block, proposed=block.proposed | earlier[key]) if earlier.get(key) else block
+
+
+class _Examination:
+    """The choices that a table's first rows lead to, for roles whose column was not named."""
+
+    def __init__(self, block: Block, wanted: WantedColumns, date_format: str | None) -> None:
+        self._block, self._date_format = block, date_format
+        self._places, self._ids = wanted.places(block), cache(self._read_ids)
+        self._free = {x for x in wanted.roles if not wanted.ignores(x)} - {
+            *wanted.chosen(block.header)
+        }
+        self._found: dict[str, str] = {}  # the name of each role's column, where the cells chose it
+        self.notes: list[str] = []
+
+    def run(self) -> dict[str, str]:
+        if "item" in self._free:
+            self._give_way("item", self._item_misfit)
+            require_no_baskets(self._block, self._places["item"])
+        if "user" in self._free and "user" in self._places:
+            first = self._places["user"]
+            self._give_way("user", self._user_misfit)
+            if "fallback_user" in self._free:
+                self._find_stand_in(first)
+        if "timestamp" in self._free:
+            self._find_time()
+        if "event" in self._free and "event" not in self._places:
+            kinds = [at for at in self._others(_KIND_NAMES) if self._holds_kinds(at)]
+            if len(kinds) == 1:
+                self._take("event", kinds[0])
+        return self._found
+
+    def _give_way(self, role: str, misfit: Callable[[int, int], str]) -> None:
+        """``misfit`` says why the first of two columns fits worse than the second, if it does."""
+        header, at = self._block.header, self._places[role]
+        reasons = {}
+        for other in (x for x in self._others() if role_of(header[x])[0] == role):
+            if self._is_id(other) and self._ids(other).notna().mean() >= 0.5:
+                reasons[other] = misfit(at, other) if self._ids(at).count() else "is empty"
+        better = [other for other, reason in reasons.items() if reason]
+        better = [x for x in better if plain(header[x]) not in LAST_RESORTS[role]] or better
+        if not better:
+            return
+        reason = "was rounded by a spreadsheet" if self._cells(at, ROUNDED) else reasons[better[0]]
+        problem = f"{header[at]!r} is not the {role}, since it {reason}."
+        if len(better) > 1:
+            raise several_columns(self._block, role, better, f"{problem} ")
+        self._take(role, better[0], f"{problem} {header[better[0]]!r} is.")
+
+    def _item_misfit(self, at: int, other: int) -> str:
+        ours, theirs = self._ids(at), self._ids(other)
+        repeats = theirs.count() - theirs.nunique()
+        if ours.dropna().is_unique:
+            return "is new in each row" * bool(repeats >= max(_RECURRING, len(ours) / 10))
+        # Every order has a first line, fewer have a second, and any product may be on either.
+        counts = pd.to_numeric(ours, errors="coerce").value_counts().sort_index()
+        falls = 0 < len(counts) < theirs.nunique() and counts.iloc[:5].is_monotonic_decreasing
+        is_crossed = len(counts) == 1 or ours.groupby(theirs).nunique().mean() > 1.2
+        return "numbers the lines" * bool(falls and is_crossed and counts.index[0] <= 10)
+
+    def _user_misfit(self, at: int, other: int) -> str:
+        place = self._places.get("order", self._places.get("timestamp"))
+        orders = self._ids(at).index.to_series() if place is None else self._ids(place)
+        ours, theirs = ((orders.groupby(self._ids(x)).nunique() > 1).sum() for x in (at, other))
+        is_name = self._ids(other).str.contains(" ").any()
+        return "is new in each order" * bool(not ours and theirs >= _RECURRING and not is_name)
+
+    def _find_stand_in(self, first: int) -> None:
+        """A ``first`` choice that gave way for being empty may be filled further down."""
+        header, others = self._block.header, self._others(_STAND_INS)
+        others = [x for x in others if role_of(header[x])[0] == "user" and self._is_id(x, True)]
+        others += [first] * (first != self._places["user"] and not self._ids(first).count())
+        if others:
+            ranks = {x: (-self._ids(x).count(), role_of(header[x])) for x in others}
+            self._take("fallback_user", min(others, key=ranks.__getitem__))
+
+    def _find_time(self) -> None:
+        at, header = self._places.get("timestamp"), self._block.header
+        others = [x for x in self._others() if not re.search(_OTHER_TIME_NAMES, plain(header[x]))]
+        if not others or (at is not None and not self._is_no_time(at)):
+            return
+        dates = [x for x in others if self._holds_dates(x) and not self._is_no_time(x)]
+        likely = [x for x in dates if re.search(_ORDER_TIME_NAMES, plain(header[x]))] or dates
+        if len(likely) == 1:
+            self._take("timestamp", likely[0], f"The dates in {header[likely[0]]!r} are the times.")
+        elif likely and at is None:
+            names, choice = listed([header[x] for x in likely]), header[likely[0]]
+            problem = f"No time is read, since {names} all hold dates. Choose one, as in "
+            self.notes.append(Message(problem, ColumnOption("timestamp", choice), "."))
+
+    def _is_no_time(self, at: int) -> bool:
+        """Whether it is empty, a time of day, or a fact of the item or the user, as a launch is."""
+        if not self._ids(at).count() or self._cells(at, r"\d\d?:\d\d[\d:. APMapm]*"):
+            return True
+        for role in ("item", "user") & self._places.keys():
+            # The lines of one order have one time, so they say nothing.
+            order, ids = self._places.get("order"), self._ids(self._places[role])
+            rows = ids.index.to_series() if order is None else self._ids(order)
+            groups = pd.DataFrame({"rows": rows, "times": self._ids(at)}).groupby(ids).nunique()
+            times = groups["times"][(groups["rows"] > 1) & (groups["times"] > 0)]
+            if len(times) >= _RECURRING and times.max() == 1:
+                return True
+        return False
+
+    def _holds_dates(self, at: int) -> bool:
+        block, name = self._block, self._block.header[at]
+        if not self._cells(at, _DATE):
+            return False
+        is_named = re.search(_TIME_NAMES, plain(name)) or re.search(r"[_ ](at|on)$|At$", name)
+        if not is_named and is_number(self._ids(at).dropna().iloc[0]):
+            return False
+        faults = Faults(names={"timestamp": name})
+        faults.extend(Block(block.origin, block.lines))
+        times = TimeCollector(faults, self._date_format, Reading(), strict=True)
+        try:
+            times.add(pa.array(self._ids(at), pa.large_string(), from_pandas=True), 0)
+            seconds = times.finish(from_text=True)
+        except UnclearDatesError as error:
+            warn(f"{name!r} is not taken as the time. ", error.message)
+            return False
+        are_recent = pd.Series(seconds).between(*_YEARS_1980_TO_2100)
+        return not len(faults.bad_rows()) and are_recent.sum() > self._ids(at).count() / 2
+
+    def _holds_kinds(self, at: int) -> bool:
+        """Whether most rows plainly say what happened, and not all say the same."""
+        shares = self._ids(at).value_counts(normalize=True).head(20)
+        meanings = [meaning_of(x) or (re.search(_INTEREST, x) and x) for x in shares.index]
+        return len(set(meanings) - {None}) > 1 and shares[list(map(bool, meanings))].sum() > 0.5
+
+    def _is_id(self, at: int, may_be_empty: bool = False) -> bool:
+        """Unlike a flag, such as whether to send e-mail."""
+        ids = self._ids(at)
+        return ids.nunique() > min(ids.count() / 10, 2) or (may_be_empty and not ids.count())
+
+    def _cells(self, at: int, pattern: str) -> bool:
+        """Whether the first cells that are filled all match."""
+        with suppress(DataError):
+            cells = filled_text(self._block.column(at)[:1000]).drop_null()[:20].to_pylist()
+            return bool(cells) and all(re.fullmatch(pattern, cell) for cell in cells)
+        return False
+
+    def _read_ids(self, at: int) -> "pd.Series[str]":
+        """The first rows as text, which is missing where it tells nobody and nothing apart."""
+        ids = filled_text(self._block.column(at)[:_MOST_ROWS])
+        is_user = role_of(self._block.header[at])[0] == "user"
+        blank = pc.match_substring_regex(ids, f"{ROUNDED}|{GUEST_IDS}" if is_user else ROUNDED)
+        return pc.if_else(blank, None, ids).to_pandas()
+
+    def _others(self, pattern: str = "") -> list[int]:
+        names = enumerate(map(plain, self._block.header))
+        taken = self._places.values()
+        return [at for at, name in names if name and at not in taken and re.search(pattern, name)]
+
+    def _take(self, role: str, at: int, *notes: str) -> None:
+        self._places[role], self._found[role] = at, self._block.header[at]
+        self.notes += notes
+
+
+def _matching_id(block: Block, wanted: WantedColumns, known: pa.Array) -> dict[str, str]:
+    """The ID of a table of features, if another column matches the ``known`` IDs far better."""
+    role, usual, counts = wanted.required[0], None, {}
+    with suppress(DataError):
+        usual = wanted.places(block)[role]
+    for at in sorted(range(len(block.header)), key=lambda at: at != usual):
+        name = block.header[at]
+        with suppress(DataError):
+            ids = pc.unique(filled_text(block.column(at)))
+            ids = pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
+            found = ids.filter(pc.is_in(ids, known))
+            # Prices, years and row numbers match numbered items by chance.
+            is_named = at == usual or role_of(name)[0] == role or re.search(_ID_NAMES, plain(name))
+            counts[at] = len(found) * bool(is_named or not pc.all(pc.utf8_is_digit(found)).as_py())
+        if usual is not None and 2 * counts.get(usual, 0) >= len(known):
+            return {}
+    best = [at for at, count in counts.items() if count == max(counts.values())]
+    if not best or counts[best[0]] <= 2 * counts.get(-1 if usual is None else usual, 0):
+        return {}
+    if not all(block.column(at).equals(block.column(best[0])) for at in best):
+        raise several_columns(block, role, best)
+    return {role: block.header[best[0]]}
