@@ -33,8 +33,9 @@ FIT_TESTS := tests/ranking/test_lists.py \
 demo: $(VENV)/has-demo
 	$(BIN)/xdcf demo
 
+# PostgreSQL's tests are skipped unless XDCF_TEST_POSTGRES is the URL of a database to write in.
 test: $(VENV)/has-test
-	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -rfEs -n auto --dist worksteal $(ARGS)
 
 # `make test` covers the widest instruction set, and this the others.
 test-isas: $(VENV)/has-test

@@ -72,7 +72,8 @@ def test_advice_reaches_every_kind_of_file(run, command):
     rows = rows.rename(columns={"user": "who"}) if "similar" in command else rows
     rows.to_csv("side.csv", index=False, encoding="latin-1")
     command += " " + advised(run(command, 1).err, "encoding")
-    assert "--item-column" in run(command, 1).err
+    if not command.startswith("fit"):  # which finds the column that matches the events
+        assert "--item-column" in run(command, 1).err
     run(f"{command} --item-column thing")
 
 

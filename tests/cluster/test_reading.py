@@ -9,6 +9,7 @@ import pytest
 
 import xdcf
 from tests.cluster.shop import events, write_parts
+from tests.data.exports import KEPT, LINES, unknown_platform
 from tests.saved import event_log_of
 from xdcf.data.reading.api import read_table
 from xdcf.ranking.cluster.events import ClusterEvents
@@ -163,3 +164,12 @@ def test_daily_files_that_differ_and_the_model_s_memory_of_them(client, tmp_path
     assert set(today.timestamp) == {pd.Timestamp("2025-01-02").timestamp()}
     with pytest.raises(xdcf.DataError, match="Say which"):
         quick().fit(tmp_path / "?.csv", client=client, item="thing")
+
+
+def test_every_worker_takes_the_columns_that_the_first_file_s_cells_chose(client, tmp_path):
+    rows = pd.DataFrame(unknown_platform()).assign(**{"Item": LINES.index})
+    rows[LINES.order < 1088].to_csv(tmp_path / "1.csv", index=False)
+    rows[LINES.order >= 1088].to_csv(tmp_path / "2.csv", index=False)
+    model = quick().fit(tmp_path, client=client)
+    assert_same_data(model, quick().fit(tmp_path))
+    assert len(model.histories) == len(KEPT)

@@ -31,6 +31,10 @@ def with_reviews(separator, **reviews):
     return "\n".join(lines)
 
 
+def advised_query(error):
+    return eval(re.search(r"xdcf\.SQL\(.*", str(error.value))[0])
+
+
 def two_sheets():
     buffer = io.BytesIO()
     with pd.ExcelWriter(buffer) as book:
@@ -89,16 +93,62 @@ def test_a_wide_table(write, index, items):
     for read in (xdcf.read, xdcf.read_events):
         with pytest.raises(xdcf.DataError, match="wide table") as error:
             read(write(wide.to_csv()))
+    assert len(xdcf.read(advised_query(error))) == 100
+    with pytest.raises(xdcf.DataError, match="wide table") as error:
+        xdcf.read(frame := pd.read_csv("data.csv"))
     step = re.search(r"frame\.melt.*\)", str(error.value))[0]
-    assert len(xdcf.read(eval(step, {"frame": pd.read_csv("data.csv")}))) == 100
+    assert len(xdcf.read(eval(step, {"frame": frame}))) == 100
 
 
 @pytest.mark.parametrize("header", ["Date,Name,Year,Rating", "Date Rated,Book Id,Year,My Rating"])
 def test_one_person_s_export(write, header):
     with pytest.raises(xdcf.DataError, match="one person's") as error:
         xdcf.read(write(f"{header}\n2024-03-25,17,1999,4\n2024-03-26,18,1999,5\n"))
+    assert len(xdcf.read(advised_query(error), item=1)) == 2
+    with pytest.raises(xdcf.DataError, match="one person's") as error:
+        xdcf.read(frame := pd.read_csv("data.csv"))
     step = re.search(r"frame\.assign.*\)", str(error.value))[0]
-    assert len(xdcf.read(eval(step, {"frame": pd.read_csv("data.csv")}), item=1)) == 2
+    assert len(xdcf.read(eval(step, {"frame": frame}), item=1)) == 2
+
+
+GOODS = ["oat milk", "rye bread", "green tea", "eggs", "jam", "figs"]
+BASKETS = [[GOODS[(row + step) % 6] for step in range(1 + row % 5 % 3)] for row in range(60)]
+WIDE = pd.DataFrame(dict(zip(["Item 1", "Item 2", "Item 3"], x, strict=False)) for x in BASKETS)
+CELLS = pd.DataFrame({"order_id": range(60), "items": BASKETS})
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("\n".join(map(",".join, BASKETS)), "one basket a line"),
+        (WIDE.to_csv(sep=";", index=False, header=False), "one basket a line"),
+        (WIDE.assign(user="ann").to_csv(index=False), "a column for each item"),
+        (CELLS.assign(items=CELLS["items"].str.join("|")).to_csv(), "a basket in each cell"),
+        (CELLS.to_csv(index=False), "a basket in each cell"),
+    ],
+    ids=["lines", "padded lines", "columns", "cells", "lists"],
+)
+def test_baskets_are_refused_with_a_query_that_reads_them(write, content, cause):
+    with pytest.raises(xdcf.DataError, match=cause) as error:
+        xdcf.read_events(write(content, "ann's.csv"), invalid="drop")
+    rows = xdcf.read_events(advised_query(error), user=False).to_pandas()
+    assert rows.groupby("order")["item"].agg(list).tolist() == BASKETS
+
+
+@pytest.mark.parametrize("key", ["order_id", "entity_id"])
+def test_orders_are_joined_to_their_lines(write, key):
+    write("order_id,sku\n1,a\n1,b\n2,a\n", "lines.csv")
+    with pytest.raises(xdcf.DataError, match="no item column") as error:
+        xdcf.read_events(write(f"{key},email,status\n1,ann,complete\n2,bob,canceled\n"))
+    rows = xdcf.read_events(advised_query(error)).to_pandas()
+    assert sorted(rows.to_numpy().tolist()) == [["ann", "a", 1], ["ann", "b", 1]]
+
+
+def test_an_sqlite_file(write):
+    FRAME.to_sql("orders", f"sqlite:///{write('', 'shop.db')}")
+    with pytest.raises(xdcf.DataError, match="SQLite database") as error:
+        xdcf.read("shop.db")
+    assert len(xdcf.read(advised_query(error))) == 100
 
 
 @pytest.mark.parametrize("name", FILES)

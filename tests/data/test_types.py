@@ -75,8 +75,6 @@ NEITHER = {
     "bool": [True, False, True],
     "time": [time(1), time(2), time(3)],
     "duration": [timedelta(1)] * 3,
-    "list": [[1], [2], [3]],
-    "struct": [{"a": 1}] * 3,
     "interval": pd.Series(pd.interval_range(0, 3)),
     "period": pd.Series(pd.period_range("2024-03", periods=3, freq="M")),
     "complex": np.array([1j, 2j, 3j]),
@@ -88,6 +86,18 @@ NEITHER = {
 def test_other_types_are_refused_by_name(role, name):
     with pytest.raises(xdcf.DataError, match=f"type .*{name}"):
         xdcf.read(table(**{role: NEITHER[name]}))
+
+
+@pytest.mark.parametrize("role", ["user", "timestamp"])
+def test_a_list_is_refused_unless_it_holds_items(role):
+    with pytest.raises(xdcf.DataError, match=r"type .*list"):
+        xdcf.read(table(**{role: [[1], [2], [3]]}))
+
+
+@pytest.mark.parametrize("role", ["user", "item"])
+def test_a_record_is_refused_with_the_path_to_its_field(role):
+    with pytest.raises(xdcf.DataError, match=rf"no {role} column.*'{role}\.a'"):
+        xdcf.read(table(**{role: [{"a": 1}] * 3}))
 
 
 def test_a_date_is_no_user_but_may_be_a_domain():

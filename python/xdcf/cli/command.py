@@ -1,8 +1,10 @@
 """What the commands add to Typer: groups of options, and one value for an option."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import wraps
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -79,6 +81,9 @@ class StrictCommand(TyperCommand):
                 each.help = f"{each.help}  [may repeat]"
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for before, each in pairwise(["", *args]):
+            if re.match(r"[\w+]+://[^/]*:[^/]*@", each) and before != "--database":
+                ctx.fail("A URL with a password can only follow --database.")  # or errors echo it
         own = {name for each in self.params for name in each.opts}
         if "--target-event" in own and "--target" not in own:  # its name in xdcf 0.2
             ctx.token_normalize_func = lambda name: "target-event" if name == "target" else name

@@ -88,8 +88,11 @@ def several_columns(block: Block, role: str, places: Sequence[int], cause: str =
 
 def require_no_baskets(block: Block, at: int) -> None:
     """Refuse a column of items whose cells are lists of them, as in ``tea, jam``."""
-    cells = set(filled_text(block.column(at)[:SAMPLE_ROWS]).drop_null().to_pylist())
-    for separator in (x for x in ",;|" if are_baskets([cell.split(x) for cell in cells])):
+    text = filled_text(block.column(at)[:SAMPLE_ROWS]).drop_null()
+    cells = {cell.strip("[]'") for cell in text.to_pylist()}
+    for separator in (
+        x for x in ",;|" if are_baskets([re.split(rf"'?[{x}] ?'?", cell) for cell in cells])
+    ):
         name, file = sql_quoted(block.header[at], '"'), sql_quoted(block.name)
         parts = f"trim(unnest(string_split({name}, '{separator}')), ' []''')"
         query = sql_advice(f"select * replace ({parts} as {name}) from {file}")

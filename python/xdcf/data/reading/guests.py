@@ -52,8 +52,8 @@ def stand_in(batch: Batch) -> None:
     user, second = batch.columns["user"], batch.hints.get("fallback_user")
     if second is None or not (blank := user.is_guest()).any():
         return
-    is_nobody = np.asarray(pc.match_substring_regex(second.names, f"^$|{GUEST_IDS}"))
-    key = np.where(is_nobody[second.codes], -1, second.codes)
+    is_nobody = _usual_guests(second.names, counts_of(second.codes, len(second.names)))
+    key = np.where(is_nobody[second.codes] | second.is_guest(), -1, second.codes)
     user, name = user.take(donors(key, ~blank, user.codes)), batch.faults.names["fallback_user"]
     if (alone := user.is_guest() & (key >= 0)).any():
         # Two columns may number their people alike. Addresses and long tokens never coincide.

@@ -24,7 +24,7 @@ from xdcf.messages import ColumnOption, Message, Option, joined
 # In seconds this is the year 5138, so a larger number counts thousandths of some smaller unit.
 _LATEST: Final = 1e11
 _PER_SECOND: Final = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_DAY_AND_MONTH: Final = r"^(\d\d?)[-/. ] ?(\d\d?)(?:[-/. ]|, ) ?(\d{4}|\d\d)(?![\d:])(.*)$"
+_DAY_AND_MONTH: Final = r"^(\d\d?)[-/. ] ?(\d\d?)(?:[-/. ]|, ) ?(\d{4}|\d\d)(?![\d:]|\.\d)(.*)$"
 _ORDERS: Final = (("%d", "%m"), ("%m", "%d"))
 # A date that can be read one way only: the year comes first, or the month is a word.
 _PLAIN_DATE: Final = r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}[T ]\d|^(?=.*[A-Za-z]{3})(?=.*\b\d{4}\b)"

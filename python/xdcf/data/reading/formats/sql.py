@@ -48,6 +48,7 @@ class SQL:
         for names, columns in parts:
             lines = range(first, first := first + len(columns[0]))
             yield Block(origin, lines, tuple(names), partial(_converted, columns))
+        yield Block(origin)
 
 
 def _converted(columns: Sequence[Any], at: int) -> Any:
@@ -69,7 +70,7 @@ def _over_files(query: str) -> Iterator[tuple[Sequence[str], Sequence[Any]]]:
             statements: Any = connection.extract_statements(query)
             if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
                 raise SettingError("A query over files must be one select, so that it only reads.")
-            for batch in connection.execute(query).to_arrow_reader(_BLOCK_ROWS):
+            for batch in connection.sql(query).to_arrow_reader(_BLOCK_ROWS):
                 yield batch.schema.names, batch.columns
     except (duckdb.Error, OSError) as error:  # the second is Arrow's, for an error midway
         raise DataError(f"The query failed: {error}") from None

@@ -1,0 +1,60 @@
+"""--sql, --database, and a query in the place of a file."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import xdcf
+from tests.cli.shop import FRAME, table
+
+ALL = "\"select * from 'ratings.csv' where rating >= 0\""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "describe {}",
+        "predict shop.xdcf {}",
+        "compare {} -m Biases --folds 2 --jobs 1 --format json",
+    ],
+)
+def test_a_query_stands_for_the_main_file(run, command):
+    tables = [run(command.format(each)).out for each in ("ratings.csv", f"--sql {ALL}")]
+    if "compare" in command:
+        tables = [pd.DataFrame(eval(x, {"null": None})).rmse.tolist() for x in tables]
+    assert tables[0] == tables[1]
+
+
+def test_queries_for_domains_side_tables_updates_and_forgetting(run):
+    FRAME.to_sql("ratings", "sqlite:///shop.db", index=False)
+    Path("items.sql").write_text("select distinct item, 'Title ' || item as title from ratings;")
+    domains = [
+        f"--sql \"{x}=select * from ratings where domain='{x}'\"" for x in ("books", "music")
+    ]
+    database = "--database shop.db"
+    run(f"fit {' '.join(domains)} --shared users -m Popular --item-features items.sql {database}")
+    new = "--sql \"select 'new' as user, 'b1' as item, 5 as rating\""
+    history = table(run(f"recommend model.xdcf {new} --columns title -k 1"))
+    assert history[["user", "title"]].values.tolist() == [["new", f"Title {history['item'][0]}"]]
+    run(f"update model.xdcf {new}")
+    run(f"forget model.xdcf --sql \"select user from ratings where user <> 'u1'\" {database}")
+    assert sorted(xdcf.load("model.xdcf").index.users.values()) == ["new", "u1"]
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "cause"),
+    [
+        ("fit", 2, "give a file, or a query"),
+        ("fit --sql 'delete from ratings'", 1, "takes a select"),
+        ("fit ratings.csv --database shop.db", 1, "No table here is read with"),
+        (f"similar shop.xdcf -i b1 --sql {ALL}", 1, "No table here is read with"),
+        ("fit postgresql://ann:sesame@/shop", 2, "follow --database"),
+        ("fit 'postgresql:///shop?password=sesame'", 1, "--sql QUERY --database URL"),
+        ("similar shop.xdcf postgresql://ann:sesame@/shop -i b1", 2, "--database"),
+    ],
+)
+def test_mistakes_are_named_and_show_no_password(run, command, status, cause):
+    message = run(command, status).err
+    assert cause in message
+    assert "sesame" not in message
