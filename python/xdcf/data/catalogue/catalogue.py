@@ -15,8 +15,14 @@ from numpy.typing import NDArray
 from xdcf import _core, arrays
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, places_within, starts_of, unit_rows
 from xdcf.data.catalogue.column import Column, Encoded
-from xdcf.data.catalogue.kinds import kind_of
-from xdcf.data.catalogue.values import as_numbers, as_text, has_codes, is_numeric, named_columns
+from xdcf.data.catalogue.values import (
+    as_numbers,
+    as_text,
+    has_codes,
+    is_numeric,
+    kind_of,
+    named_columns,
+)
 from xdcf.data.index import Role
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, warn

@@ -8,9 +8,15 @@ import pyarrow as pa
 import scipy
 
 from xdcf.arrays import UNKNOWN, Array, Doubles, Floats
-from xdcf.data.catalogue.counting import Counts, Hashes, count_terms
-from xdcf.data.catalogue.kinds import Kind
-from xdcf.data.catalogue.values import as_days, as_numbers, as_vectors, date_orders, decimal_mark
+from xdcf.data.catalogue.values import (
+    Kind,
+    as_days,
+    as_numbers,
+    as_vectors,
+    date_orders,
+    decimal_mark,
+)
+from xdcf.data.catalogue.words import Counts, Hashes, count_terms
 from xdcf.storage.shapes import Sizes, require
 
 _COUNTED: Final = ("text", "tags", "category")

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Domains
 from xdcf.data.catalogue.catalogue import Catalogue
-from xdcf.data.catalogue.kinds import LABEL_NAME
-from xdcf.data.catalogue.values import as_text
+from xdcf.data.catalogue.values import LABEL_NAME, as_text
 
 # Names of columns: of titles, the surest first; of codes; and of what may be a shop's own numbers.
 _TITLES: Final = ("title", "^(item|product)?.?name$", "name", "^product$|description")

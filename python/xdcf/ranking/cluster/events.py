@@ -7,26 +7,27 @@ from typing import Any, Final, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from xdcf.arrays import starts_of
+from xdcf.arrays import Offsets, starts_of
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.clock import UNDATED, Clock
 from xdcf.data.events import Events, kind_codes
 from xdcf.data.histories import Histories, clock_sample
-from xdcf.data.ids import Entities, concatenate
-from xdcf.data.index import Index
-from xdcf.data.log.event_log import EventLog, histories_of
+from xdcf.data.ids import Entities, IdColumn, concatenate
+from xdcf.data.index import Index, Sharing
+from xdcf.data.log.event_log import EventLog, histories_of, usual_kind
 from xdcf.data.new_ids import merge_ids
-from xdcf.data.reading.inputs import described, feature_rows
-from xdcf.data.reading.prepare import Policy
+from xdcf.data.reading.batch import Survey
+from xdcf.data.reading.inputs import Inputs, described, feature_rows
+from xdcf.data.reading.prepare import Policy, encode
 from xdcf.data.reading.side_tables import FeatureTable, read_features
 from xdcf.data.reading.source import as_sources
 from xdcf.data.readings import Reading
+from xdcf.data.roles import Roles
 from xdcf.data.sparse import Sparse
 from xdcf.data.table import Table
 from xdcf.errors import DataError, MemoryLimitError
 from xdcf.memory import free_memory, require_memory
 from xdcf.messages import ColumnOption, Message, Option
-from xdcf.ranking.cluster.item_side import item_side
 from xdcf.ranking.cluster.shuffle import read_shuffled
 from xdcf.ranking.cluster.workers import ClusterShards, Parcel, Workers
 from xdcf.ranking.shards import Shard, Shards, add_each
@@ -39,6 +40,9 @@ BYTES_PER_ITEM: Final = 2500
 
 # Some users' IDs, which no other process knows, and their events as they were given.
 _Users: TypeAlias = tuple[Entities, Shard]
+
+# One row for each item, domain and kind, at its latest time, and how many events each stands for.
+_StandIns: TypeAlias = tuple[Table, Offsets]
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class ClusterEvents:
         # Interactions are read without their ratings, which later rows need not be.
         own = (x if sources[0].rating is False else x.heeding("rating") for x in survey.readings)
         survey, shared = replace(survey, readings=(*own, *readings)), policy.shared or "users"
-        index, log, more = item_side(tables, survey, shared, settings, sides["item_features"])
+        index, log, more = _item_side(tables, survey, shared, settings, sides["item_features"])
         _require_room_for_items(len(index.items), workers)
         terms = profiles and (profiles[0], profiles[1].terms)
         threads = settings["threads"] or workers.threads
@@ -139,6 +143,54 @@ class ClusterEvents:
         log = replace(self.log, histories=_stacked(parts).of_users(places), users=catalogue)
         log = replace(log, guests=reduce(Histories.followed_by, some) if some else None)
         return index, replace(log, items_only=False, left_out=0)
+
+
+def _item_side(
+    tables: Shards[tuple[int, Table]],
+    survey: Survey,
+    shared: Sharing,
+    settings: dict[str, Any],
+    item_features: Any,
+) -> tuple[Index, EventLog, list[str]]:
+    """An index and a log with no users, and notes. Stand-ins go the way of a local fit's data."""
+    table, rows = tables.total(_stand_ins, add=_add_stand_ins)
+    inputs = Inputs.of(encode(table, survey, shared), item_features, None, None)
+    events, index = inputs.events, inputs.events.index
+    # The roles, the usual kind and the homes depend on how many events each row stands for.
+    roles = Roles.of(events, settings, rows)
+    log = EventLog.of(events, roles, inputs.items, None, inputs.offers, 1).of_users(
+        np.zeros(0, np.int32)
+    )
+    log = replace(log, usual_kind=usual_kind(events, roles, rows), left_out=int(rows.sum()))
+    if index.items.shared:  # an item's home is its busiest domain, if it has events
+        from scipy.sparse import csr_array
+
+        shape = len(index.items), len(index.domains)
+        counts = csr_array((rows, (events.item, events.domain)), shape)
+        busiest = counts.argmax(axis=1).ravel().astype(np.int16)
+        home = np.where(np.diff(counts.indptr) > 0, busiest, index.items.home)
+        index = replace(index, items=replace(index.items, home=home))
+    index = index.with_users(index.users.take(np.zeros(0, np.int32)))
+    return index, log, [*inputs.notes, *roles.notes(events)]
+
+
+def _stand_ins(numbered: tuple[int, Table]) -> _StandIns:
+    return _grouped(numbered[1], np.ones(len(numbered[1]), np.int8))
+
+
+def _add_stand_ins(left: _StandIns, right: _StandIns) -> _StandIns:
+    return _grouped(Table.stack([left[0], right[0]]), np.append(left[1], right[1]))
+
+
+def _grouped(table: Table, rows: Offsets) -> _StandIns:
+    ids = {x: each for x in ("item", "domain", "kind") if (each := getattr(table, x)) is not None}
+    times = pa.array(table.filled("timestamp"), from_pandas=True)  # NaN as null
+    codes = pa.table({x: each.codes for x, each in ids.items()} | {"rows": rows, "time": times})
+    groups = codes.group_by([*ids], use_threads=False).aggregate([("rows", "sum"), ("time", "max")])
+    columns = {x: replace(each, codes=groups[x].to_numpy()) for x, each in ids.items()}
+    user = replace(IdColumn.repeated("1", len(groups)), id_type=table.user.id_type)
+    stand_ins = Table(user, timestamp=groups["time_max"].to_numpy(), **columns)
+    return stand_ins, groups["rows_sum"].to_numpy()
 
 
 def _require_room_for_items(count: int, workers: Workers) -> None:

@@ -1,6 +1,7 @@
 """Answering a query: each user's best entries within its domains, filters and caps."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Final, TypeAlias
@@ -12,8 +13,7 @@ from xdcf.arrays import Array, Codes, Floats, Mask, owners
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import BOUGHT_BEFORE, SEEN_BEFORE, Lists
-from xdcf.ranking.query import Query
-from xdcf.ranking.rules import caps
+from xdcf.ranking.query import Cap, Query
 from xdcf.ranking.rules.inventory import Inventory
 from xdcf.runtime import progress
 
@@ -31,6 +31,9 @@ _FEW_LEFT: Final = 400  # scoring so many items costs about as much as asking ag
 
 # The ``time.thread_time`` after which no more is scored. The service sets it.
 deadline: Final = ContextVar("deadline", default=np.inf)
+
+# The groups that a list has filled: each is a place among the query's caps, and a group there.
+_FullGroups: TypeAlias = frozenset[tuple[int, int]]
 
 
 class DeadlineError(Exception):
@@ -68,7 +71,7 @@ def select(query: Query, item_count: int, rank: Rank, weigh: Weigh | None, threa
     """
     k = min(query.k, _allowed_count(query, item_count))
     if _WEIGHED_FOR_A_PLACE * k > _LEAST_DEPTH:  # a shorter list would be no cheaper
-        k = min([k, *(caps.longest_list(cap, query.allowed) for cap in query.caps)])
+        k = min([k, *(_longest_list(cap, query.allowed) for cap in query.caps)])
     if k == 0 or len(query.users) == 0:
         return Lists.blank(query, k)
     if weigh is None and not query.caps:
@@ -76,10 +79,10 @@ def select(query: Query, item_count: int, rank: Rank, weigh: Weigh | None, threa
 
     chosen = Lists.blank(query, k)
     depth = max((2 if weigh is None else _WEIGHED_FOR_A_PLACE) * k, _LEAST_DEPTH)
-    pending = [(np.arange(len(query.users)), caps.FullGroups(), depth)]
+    pending = [(np.arange(len(query.users)), _FullGroups(), depth)]
     while pending:
         doubtful, full, depth = pending.pop()
-        rest = caps.without_groups(query, full)
+        rest = _without_groups(query, full)
         left = _allowed_count(rest, item_count)
         depth = left if full and left < _FEW_LEFT else min(depth, left)
         for rows in _blocks(doubtful, depth) if left else ():
@@ -101,7 +104,7 @@ def select(query: Query, item_count: int, rank: Rank, weigh: Weigh | None, threa
                 continue
             # Where the caps skipped few, going deeper is cheaper than a filter of the user's own.
             counted = is_settled | (is_certain & (2 * passed <= depth)[:, None])
-            alike = caps.by_full_groups(best.items[again], counted[again], query.caps)
+            alike = _by_full_groups(best.items[again], counted[again], query.caps)
             for filled, places in alike.items():
                 pending.append((rows[again[places]], filled, depth if filled > full else 2 * depth))
     return chosen
@@ -156,7 +159,7 @@ def _best(leading: Lists, query: Query, k: int, threads: int) -> tuple[Lists, Ar
         # Settled entries go first: an item found late must not displace them from a full group.
         is_settled = _is_ruled_out(query, leading.items)
         order = np.where(is_settled, -np.inf, -scores).argsort(kind="stable")
-        over = ~caps.within_caps(leading.items[rows, order], query.caps)
+        over = ~_within_caps(leading.items[rows, order], query.caps)
         scores[over.nonzero()[0], order[over]] = -np.inf
     columns, best = _core.top_k(scores, k, threads)
     items = np.where(columns < 0, -1, leading.items[rows, columns])
@@ -186,3 +189,63 @@ def _allowed_count(query: Query, item_count: int) -> int:
 
 def _is_ruled_out(query: Query, items: Codes) -> Mask:
     return (items >= 0) & (query.allowed is not None and ~query.allowed[items])
+
+
+def _longest_list(cap: Cap, allowed: Mask | None) -> int:
+    """How many of the ``allowed`` items a list can hold within this cap."""
+    groups = cap.groups if allowed is None else cap.groups[allowed]
+    sizes = np.bincount(groups + 1, minlength=1)  # the first counts the items in no group
+    return int(sizes[0] + np.minimum(sizes[1:], cap.limit).sum())
+
+
+def _within_caps(items: Codes, caps: tuple[Cap, ...]) -> Mask:
+    """The entries that stay when each row is read in order, and one past a cap is skipped.
+
+    An entry that one cap skips does not count toward another. So with several caps the counts are
+    repeated until they agree, which makes at least one more entry of each row final every time.
+    """
+    kept = np.ones(items.shape, bool)
+    while True:
+        before, kept = kept, np.ones(items.shape, bool)
+        for cap in caps:
+            groups = cap.groups[items]
+            kept &= (groups < 0) | (_earlier_in_group(groups, before) < cap.limit)
+        if len(caps) == 1 or np.array_equal(kept, before):
+            return kept
+
+
+def _by_full_groups(items: Codes, counted: Mask, caps: tuple[Cap, ...]) -> dict[_FullGroups, Array]:
+    """The numbers of the rows of ``items``, by the groups that their ``counted`` entries fill."""
+    full: list[list[tuple[int, int]]] = [[] for _ in items]
+    for place, cap in enumerate(caps):
+        groups = cap.groups[items]
+        fills = counted & (groups >= 0) & (_earlier_in_group(groups, counted) == cap.limit - 1)
+        for row, group in zip(fills.nonzero()[0].tolist(), groups[fills].tolist(), strict=True):
+            full[row].append((place, group))
+    rows = defaultdict(list)
+    for row, filled in enumerate(full):
+        rows[frozenset(filled)].append(row)
+    return {filled: np.array(numbers) for filled, numbers in rows.items()}
+
+
+def _without_groups(query: Query, full: _FullGroups) -> Query:
+    """The query, with no item of these groups allowed."""
+    for place in {place for place, _ in full}:
+        groups = query.caps[place].groups
+        is_open = np.ones(groups.max() + 2, bool)  # the last is for the items in no group
+        is_open[[group for cap, group in full if cap == place]] = False
+        query = query.only(is_open.take(groups))
+    return query
+
+
+def _earlier_in_group(groups: Codes, counted: Mask) -> Array:
+    """For each cell, how many ``counted`` cells before it in its row are of its group."""
+    by_group = np.arange(len(groups))[:, None], groups.argsort(axis=1, kind="stable")
+    groups, counted = groups[by_group], counted[by_group]
+    earlier = counted.cumsum(axis=1) - counted
+    # Each group is now a run of cells. Take away what was counted before its run began.
+    at_run_start = earlier.copy()
+    at_run_start[:, 1:][groups[:, 1:] == groups[:, :-1]] = 0
+    counts = np.empty_like(earlier)
+    counts[by_group] = earlier - np.maximum.accumulate(at_run_start, axis=1)
+    return counts

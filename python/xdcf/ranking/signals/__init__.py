@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Final, TypeAlias
 
 from xdcf.errors import SettingError
-from xdcf.ranking.parts import Embeddings, Links, Signal, Weighting
+from xdcf.ranking.parts import Embeddings, Links, Signal, SignalData, Weighting
 from xdcf.ranking.signals import (
     als,
     content,
@@ -24,7 +24,6 @@ from xdcf.ranking.signals import (
     transitions,
     trend,
 )
-from xdcf.ranking.signals.inputs import SignalData
 from xdcf.ranking.signals.pruning import strongest_links
 
 __all__ = [

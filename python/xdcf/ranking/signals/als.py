@@ -11,9 +11,8 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Floats, Levels, Mask, owners, padded, zero_padded
-from xdcf.ranking.parts import Embeddings, Signal, Solver
+from xdcf.ranking.parts import Embeddings, Signal, SignalData, Solver
 from xdcf.ranking.shards import Shard, add_each
-from xdcf.ranking.signals.inputs import SignalData
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _RANKS: Final = (32, 64, 128)

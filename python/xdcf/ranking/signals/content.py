@@ -12,8 +12,7 @@ from xdcf import _core
 from xdcf.arrays import Floats, Mask, padded, zero_padded
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.parts import Embeddings, Links, Signal, Weighting
-from xdcf.ranking.signals.inputs import SignalData
+from xdcf.ranking.parts import Embeddings, Links, Signal, SignalData, Weighting
 from xdcf.ranking.signals.pruning import Pruning
 
 # Chosen by their NDCG on validation items (bench/README.md).

@@ -12,9 +12,8 @@ import numpy as np
 from xdcf import _core
 from xdcf.arrays import Codes, Floats, starts_of
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.parts import Links, Signal, Weighting
+from xdcf.ranking.parts import Links, Signal, SignalData, Weighting
 from xdcf.ranking.shards import Shard, add_each
-from xdcf.ranking.signals.inputs import SignalData
 from xdcf.ranking.signals.pruning import normalised
 
 # Chosen by their NDCG on validation rows (bench/README.md).

@@ -9,9 +9,8 @@ from typing import Final
 import numpy as np
 
 from xdcf.arrays import UNKNOWN, Codes, Mask
-from xdcf.ranking.parts import Embeddings, Signal
+from xdcf.ranking.parts import Embeddings, Signal, SignalData
 from xdcf.ranking.scorer import LOG_USERS, Signals
-from xdcf.ranking.signals.inputs import SignalData
 
 _COLUMNS: Final = (LOG_USERS, "popularity.root_share", "trend.medium")
 _LINKS: Final = ("neighbours.within", "ease.weights", "transitions.next", "together.order")

@@ -3,8 +3,7 @@
 The core reads them from the history, so there is nothing to fit.
 """
 
-from xdcf.ranking.parts import Signal
-from xdcf.ranking.signals.inputs import SignalData
+from xdcf.ranking.parts import Signal, SignalData
 
 
 def fit(data: SignalData) -> Signal | None:

@@ -10,10 +10,9 @@ import numpy as np
 
 from xdcf.arrays import Array, Codes, owners
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.parts import Links, Markets, Signal
+from xdcf.ranking.parts import Links, Markets, Signal, SignalData
 from xdcf.ranking.shards import Shard, add_guests
 from xdcf.ranking.signals import neighbours, transitions, trend
-from xdcf.ranking.signals.inputs import SignalData
 
 _LINKED: Final = {"neighbours": neighbours.fit, "transitions": transitions.fit}
 _OWN_LINKS: Final = 20  # for a listing; more cost time and gain nothing

@@ -8,9 +8,8 @@ from typing import Final
 import numpy as np
 
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.parts import Links, Signal, Weighting
+from xdcf.ranking.parts import Links, Signal, SignalData, Weighting
 from xdcf.ranking.shards import Shard
-from xdcf.ranking.signals.inputs import SignalData
 from xdcf.ranking.signals.pruning import Pruning, normalised
 
 # Chosen by their NDCG on validation rows (bench/README.md).

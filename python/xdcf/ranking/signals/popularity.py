@@ -10,9 +10,8 @@ from xdcf.arrays import Array, Codes, Doubles
 from xdcf.data.clock import UNDATED
 from xdcf.data.histories import Histories
 from xdcf.data.roles import WANTED
-from xdcf.ranking.parts import Signal
+from xdcf.ranking.parts import Signal, SignalData
 from xdcf.ranking.shards import Shard, add_guests
-from xdcf.ranking.signals.inputs import SignalData
 
 # Where lists are for the days ahead, an event's weight falls by e over this share of the span.
 _FADING: Final = 0.03

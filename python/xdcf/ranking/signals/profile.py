@@ -5,9 +5,8 @@ from typing import Final
 import numpy as np
 
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.parts import Links, Signal, Weighting
+from xdcf.ranking.parts import Links, Signal, SignalData, Weighting
 from xdcf.ranking.shards import Shard
-from xdcf.ranking.signals.inputs import SignalData
 from xdcf.ranking.signals.pruning import Pruning, normalised
 
 _LINKS: Final = 200

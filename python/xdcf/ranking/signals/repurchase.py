@@ -8,9 +8,8 @@ from xdcf import _core
 from xdcf.arrays import Doubles, owners
 from xdcf.data.clock import UNDATED
 from xdcf.data.roles import WANTED
-from xdcf.ranking.parts import Signal
+from xdcf.ranking.parts import Signal, SignalData
 from xdcf.ranking.shards import Shard
-from xdcf.ranking.signals.inputs import SignalData
 
 # Made-up intervals of the overall mean, which steady the mean of an item that has few.
 _PRIOR: Final = 3

@@ -9,9 +9,8 @@ import scipy
 from xdcf.arrays import Doubles, owners
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.parts import Links, Signal, Weighting
+from xdcf.ranking.parts import Links, Signal, SignalData, Weighting
 from xdcf.ranking.shards import Shard
-from xdcf.ranking.signals.inputs import SignalData
 from xdcf.ranking.signals.pruning import Pruning, normalised
 from xdcf.ranking.stats import EventStats
 from xdcf.ranking.visits import order_numbers

@@ -8,9 +8,8 @@ import numpy as np
 
 from xdcf.arrays import Array, Codes, Doubles
 from xdcf.data.histories import Histories
-from xdcf.ranking.parts import Signal
+from xdcf.ranking.parts import Signal, SignalData
 from xdcf.ranking.shards import Shard, add_guests, first_times
-from xdcf.ranking.signals.inputs import SignalData
 
 # An event's weight falls by e over these shares of the span.
 _FADING: Final = {"medium": 0.02, "fast": 0.004, "slow": 0.1}

@@ -10,25 +10,25 @@ from typing import Final, cast, get_args
 
 import numpy as np
 
-from xdcf.arrays import Doubles, Mask
+from xdcf import _core
+from xdcf.arrays import Codes, Doubles, Floats, Mask, padded, unit_rows
 from xdcf.data.clock import LEAST_DATE, UNDATED
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.errors import MemoryLimitError, SettingError
 from xdcf.memory import require_memory
 from xdcf.messages import ColumnOption, Option
+from xdcf.ranking.parts import Embeddings
 from xdcf.ranking.ranking import Ranking
-from xdcf.ranking.scorer import Scorer, Signals
+from xdcf.ranking.scorer import DEPTH, Scorer, Signals
 from xdcf.ranking.shards import Shard, Shards
 from xdcf.ranking.signals import SIGNALS, Signal, SignalData
 from xdcf.ranking.stats import sampled_times
-from xdcf.ranking.training.blend import fit_blends, single_blend
-from xdcf.ranking.training.calibration import normalised
+from xdcf.ranking.training.blend import fit_blends, normalised, single_blend
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count, of_placement
 from xdcf.ranking.training.domain_sets import DomainSets
 from xdcf.ranking.training.examples import ExampleWriter
 from xdcf.ranking.training.holdout import MANY_EVENTS, Holdout, Method
-from xdcf.ranking.training.inverted_index import indexed
 from xdcf.runtime import progress, serial_blas
 from xdcf.storage.shapes import MisfitError, require
 
@@ -52,6 +52,12 @@ _BYTES_AN_ITEM: Final = 5000
 _BYTES_A_USER: Final = 700
 
 _log = logging.getLogger(__name__)
+
+# So few items are all in the pool anyway, as its most popular.
+_FEWEST_INDEXED: Final = 12 * DEPTH
+_SAMPLED_A_CELL: Final = 24
+_K_MEANS_ROUNDS: Final = 2
+_BLOCK_ROWS: Final = 2048
 
 
 @dataclass(frozen=True)
@@ -212,7 +218,7 @@ def _fit_signals(data: SignalData, names: Sequence[str]) -> Signals:
             signal.check(len(data.members))
         except MisfitError as error:
             raise SettingError(f"The signal {name!r} cannot be used: {error}.") from error
-        embeddings = {part: indexed(each, data) for part, each in signal.embeddings.items()}
+        embeddings = {part: _indexed(each, data) for part, each in signal.embeddings.items()}
         data.fitted[name] = replace(signal, embeddings=embeddings)
         _log.info("Fitted the signal %s in %.2f s", name, time.perf_counter() - started)
     return Signals(data.fitted.copy(), data.members, data.domains, data.stats)
@@ -235,3 +241,31 @@ def _alone(data: SignalData, name: str) -> Scorer:
             "features of users, and markets and elsewhere need other signals."
         )
     return Scorer(signals, {"home": single_blend(signals, name)})
+
+
+def _indexed(embeddings: Embeddings, data: SignalData) -> Embeddings:
+    """With a cell of the inverted index for each item that they can bring, by spherical k-means."""
+    has_vector = data.members & embeddings.items[:, :8].any(axis=1)
+    if embeddings.space is not None:
+        has_vector &= data.item_users == 0
+    count = np.count_nonzero(has_vector)
+    # A domain's own factors would bring much the same candidates as the joint ones.
+    if not count or embeddings.blocks or np.count_nonzero(data.members) <= _FEWEST_INDEXED:
+        return replace(embeddings, cells=None)
+
+    vectors, cell_count = embeddings.items[has_vector, : _core.SKETCH_RANK], padded(int(count**0.5))
+    order = np.random.default_rng([data.seed, 7]).permutation(count)
+    sample = unit_rows(vectors[order[: _SAMPLED_A_CELL * cell_count]])
+    centroids = np.resize(sample, (cell_count, sample.shape[1]))
+    for _ in range(_K_MEANS_ROUNDS):
+        sums = np.zeros_like(centroids)
+        np.add.at(sums, _nearest(sample, centroids, data.threads), sample)
+        centroids = unit_rows(sums)
+    cells = np.full(len(has_vector), -1, np.int32)
+    cells[has_vector] = _nearest(vectors, centroids, data.threads)
+    return replace(embeddings, cells=cells)
+
+
+def _nearest(vectors: Floats, centroids: Floats, threads: int) -> Codes:
+    blocks = np.array_split(vectors, len(vectors) // _BLOCK_ROWS + 1)
+    return np.concatenate([_core.product(x, centroids.T, threads).argmax(axis=1) for x in blocks])

@@ -19,8 +19,7 @@ from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard
 from xdcf.ranking.signals import SignalData
 from xdcf.ranking.stats import THIN_SHARE, EventStats
-from xdcf.ranking.training.carts import between, cases_under_way
-from xdcf.ranking.training.cases import NEW_ITEMS, Cases
+from xdcf.ranking.training.cases import NEW_ITEMS, Cases, between, cases_under_way
 from xdcf.ranking.visits import order_numbers
 
 Method: TypeAlias = Literal["time", "last", "random"]
