@@ -38,10 +38,13 @@ def runs(starts: Offsets, rows: Array) -> tuple[Offsets, Offsets]:
     if len(rows) == 1:  # a service's usual call
         begin, end = starts[rows[0] : rows[0] + 2].tolist() if rows[0] >= 0 else (0, 0)
         return np.array([0, end - begin], np.int64), np.arange(begin, end, dtype=np.int64)
-    first = lookup(starts, rows)
-    counts = lookup(starts[1:], rows) - first
-    picked = starts_of(counts)
-    return picked, np.repeat(first - picked[:-1], counts) + np.arange(picked[-1])
+    return between(lookup(starts, rows), lookup(starts[1:], rows))
+
+
+def between(begins: Array, ends: Array) -> tuple[Offsets, Offsets]:
+    """As ``runs``, for the places from each of ``begins`` up to its end."""
+    picked = starts_of(counts := ends - begins)
+    return picked, np.repeat(begins - picked[:-1], counts) + np.arange(picked[-1])
 
 
 def starts_of(counts: Array) -> Offsets:

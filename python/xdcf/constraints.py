@@ -39,9 +39,7 @@ class Constraint:
             allowed = isinstance(value, number) and self.low <= value <= self.high
             if allowed and not isinstance(value, bool) and math.isfinite(value):
                 return
-            wanted = "a whole number" if self.kind is int else "a number"
-            if self.high == math.inf:
-                wanted += f" of at least {self.low:,}"
-            else:
-                wanted += f" from {self.low:,} to {self.high:,}"
+            low, high = f"{self.low:,}", f"{self.high:,}"
+            limits = f"of at least {low}" if self.high == math.inf else f"from {low} to {high}"
+            wanted = f"a whole number {limits}" if self.kind is int else f"a number {limits}"
         raise SettingError(f"{name} must be {wanted}, not {value!r}.")

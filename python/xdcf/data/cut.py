@@ -36,18 +36,14 @@ class Cut:
         pairs = self.index.find(table)
         leaks = among(pairs, self.held)
         if self.times is not None and table.timestamp is not None:
-            later = table.timestamp >= self._deadlines(pairs, self.times)
-            leaks = np.where(np.isnan(table.timestamp), leaks, later)
+            deadlines = self.times
+            if self.method != "time":  # each user stops training at their own first test row
+                first_tested = np.full(len(self.index.users), np.inf)
+                np.minimum.at(first_tested, self.held.user, self.times)
+                deadlines = lookup(first_tested, pairs.user, np.inf)
+            leaks = np.where(np.isnan(table.timestamp), leaks, table.timestamp >= deadlines)
         elif self.method in ("new_users", "new_items"):
             side = 0 if self.method == "new_users" else 1
             inside = (pairs.domain == self.domain) | (self.domain == NO_DOMAIN)
             leaks |= np.isin(pairs[side], self.held[side]) & (inside | (pairs.domain == NO_DOMAIN))
         return ~leaks if self.earlier is None else ~leaks & self.earlier.keep(table)
-
-    def _deadlines(self, pairs: Pairs, times: Doubles) -> Doubles:
-        """When each row's user stops training."""
-        if self.method == "time":
-            return times
-        first_tested = np.full(len(self.index.users), np.inf)
-        np.minimum.at(first_tested, self.held.user, times)
-        return lookup(first_tested, pairs.user, np.inf)

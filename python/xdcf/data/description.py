@@ -130,7 +130,10 @@ def description_of(
             several = len(entities) - alone.sum()
             summary.append(f"{several:,} {role} appear in more than one domain.")
     if rows.timestamp is not None and not np.isnan(rows.timestamp).all():
-        summary.append(_period(np.nanmin(rows.timestamp), np.nanmax(rows.timestamp)))
+        first, last = np.nanmin(rows.timestamp), np.nanmax(rows.timestamp)
+        dates = f"They run from {date_of(first)} to {date_of(last)}."
+        counters = f"Timestamps run from {first:.10g} to {last:.10g}."
+        summary.append(counters if last < _EARLIEST_DATE else dates)
     if rows.review is not None:
         summary.append(f"{len(rows) - rows.review.null_count:,} have a review.")
     text = " ".join(summary)
@@ -174,9 +177,3 @@ def _overlap(entities: Entities, codes: Codes, domain: Domains, count: int) -> t
     shape = len(entities), count
     present = scipy.sparse.csr_array((np.ones(len(cells[0]), bool), cells), shape).astype(int)
     return (present.T @ present).toarray(), alone
-
-
-def _period(first: float, last: float) -> str:
-    if last < _EARLIEST_DATE:
-        return f"Timestamps run from {first:.10g} to {last:.10g}."
-    return f"They run from {date_of(first)} to {date_of(last)}."

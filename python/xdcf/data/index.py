@@ -185,12 +185,12 @@ class Index:
         return np.where(domain == NO_DOMAIN, self.items.largest_domain, domain)
 
     def to_stars(self, ratings: Doubles, domain: Domains) -> Floats:
-        low, high = self._ends(domain)
+        low, high = self._by_row(self._ends, domain)
         return (LOWEST_STARS + (ratings - low) * (STAR_SPAN / (high - low))).astype(np.float32)
 
     def from_stars(self, stars: Array, domain: Domains) -> Doubles:
         """Ratings on each row's own scale, which they never leave."""
-        low, high = self._ends(domain)
+        low, high = self._by_row(self._ends, domain)
         position = (stars.astype(np.float64) - LOWEST_STARS) / STAR_SPAN
         return np.minimum(np.maximum(low + position * (high - low), low), high)
 
@@ -216,7 +216,7 @@ class Index:
         return np.array([found.get(scale, 0) for scale in self.scales], np.uint8)
 
     def require_on_scale(self, ratings: Doubles, domain: Domains, what: str) -> None:
-        low, high = self._ends(domain)
+        low, high = self._by_row(self._ends, domain)
         # A continuous scale ends where the training ratings happened to, so others may pass it.
         reach = np.array([_OVERSHOOT if scale.step is None else 1e-6 for scale in self.scales])
         slack = self._by_row(reach, domain) * (high - low)
@@ -242,17 +242,13 @@ class Index:
             require(np.all(np.diff(scale.levels) > 0), "a scale's levels do not rise")
             scale.lowest_like()
 
-    def _ends(self, domain: Domains) -> tuple[Array, Array]:
-        low, high = self._scale_ends
-        return self._by_row(low, domain), self._by_row(high, domain)
-
     def _by_row(self, by_domain: Array, domain: Domains) -> Array:
-        return by_domain[:1] if self._has_one_scale else by_domain[domain]
+        return by_domain[..., :1] if self._has_one_scale else by_domain.take(domain, axis=-1)
 
     @cached_property
     def _has_one_scale(self) -> bool:
         return len(set(self.scales)) == 1
 
     @cached_property
-    def _scale_ends(self) -> tuple[Doubles, ...]:
-        return tuple(np.array([(scale.low, scale.high) for scale in self.scales], np.float64).T)
+    def _ends(self) -> Doubles:
+        return np.array([(scale.low, scale.high) for scale in self.scales], np.float64).T

@@ -45,14 +45,11 @@ class Blend:
         place = {name: at for at, name in enumerate(self.features)}
         rows = np.array([place.get(name, -1) for name in features])
         and_last, total = np.append(rows, len(self.features)), self.total_weights
-        return replace(
-            self,
-            total_weights=None if total is None else lookup(total, and_last),
-            features=tuple(features),
-            retrieval_weights=lookup(self.retrieval_weights, rows),
-            weights=lookup(self.weights, and_last),
-            limits=np.ascontiguousarray(lookup(self.limits.T, rows).T),
-        )
+        retrieval, weights = lookup(self.retrieval_weights, rows), lookup(self.weights, and_last)
+        limits = np.ascontiguousarray(lookup(self.limits.T, rows).T)
+        total = None if total is None else lookup(total, and_last)
+        moved = replace(self, retrieval_weights=retrieval, weights=weights, total_weights=total)
+        return replace(moved, features=tuple(features), limits=limits)
 
     def check_shapes(self, sizes: Sizes) -> None:
         width = len(self.features)

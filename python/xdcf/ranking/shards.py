@@ -9,19 +9,8 @@ from typing import Any, Final, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from xdcf import _core
-from xdcf.arrays import (
-    Array,
-    Codes,
-    Domains,
-    Doubles,
-    Levels,
-    Mask,
-    Offsets,
-    counts_of,
-    lookup,
-    owners,
-)
+from xdcf import _core, arrays
+from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, Offsets, lookup, owners
 from xdcf.data.clock import UNDATED
 from xdcf.data.histories import Histories, listings_of
 from xdcf.data.log.event_log import EventLog
@@ -30,6 +19,8 @@ from xdcf.data.sparse import Sparse
 
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
+Work: TypeAlias = Callable[..., _Result]  # of a part, and of any further arguments
+Adder: TypeAlias = Callable[[Any, Any], Any]
 Weigh: TypeAlias = Callable[[Histories], Iterator[tuple[Codes, Array]]]
 
 # So that no temporary array is as long as all the events.
@@ -70,7 +61,7 @@ class Shard:
             histories = log.histories.of_users(users).followed_by(new, threads)
             log = replace(log, histories=histories, guests=guests.take(~named))
             profiles = None if profiles is None else profiles.rows(users)
-        events, guests = log.prepared, log.prepared_guests
+        events, guests = log.prepared, log.guests and log.prepare(log.guests)
         return cls(events, item_count, threads, number, profiles, guests, events.user_count - count)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -117,7 +108,7 @@ class Shard:
         """How many events of interest each item has."""
         events = self.histories
         items = events.item if events.flags is None else events.item[events.having(INTEREST)]
-        return counts_of(items, self.item_count)
+        return arrays.counts_of(items, self.item_count)
 
     @cached_property
     def first_times(self) -> Doubles:
@@ -134,13 +125,11 @@ class Shard:
         weights = np.maximum(self.by_user.counts(), 1).astype(np.float32) ** -power
         return replace(by_item, values=weights[by_item.columns])
 
-    def keeping(self, events: Mask) -> Self:
-        return replace(self, histories=self.histories.take(events))
-
     def among(self, domains: Mask) -> Self:
         """Only the events in these domains."""
         guests = self.guests and self.guests.take(domains[self.guests.domain])
-        return replace(self.keeping(domains[self.histories.domain]), guests=guests)
+        users = self.histories.take(domains[self.histories.domain])
+        return replace(self, histories=users, guests=guests)
 
     def recoded(self, codes: Codes | Sparse) -> Self:
         """With other codes for the items: by their old ones, or their places among listings."""
@@ -194,7 +183,7 @@ class Shard:
                 else:
                     counts = some.having(INTEREST)
                 some = some if counts.all() else some.take(counts)
-                side[-1] += counts_of(some.item, self.item_count)
+                side[-1] += arrays.counts_of(some.item, self.item_count)
                 for row, (items, weights) in zip(side[:-1], weigh(some), strict=False):
                     row += np.bincount(items, weights, self.item_count)
         return sums
@@ -215,16 +204,11 @@ class Shards(Generic[_Part]):
     def __len__(self) -> int:
         return len(self.parts)
 
-    def map(self, work: Callable[..., _Result], *arguments: Any) -> "Shards[_Result]":
+    def map(self, work: Work[_Result], *arguments: Any) -> "Shards[_Result]":
         """``work(part, *arguments)`` for each part, left where the part is."""
         return Shards([work(part, *arguments) for part in self.parts])
 
-    def total(
-        self,
-        work: Callable[..., _Result],
-        *arguments: Any,
-        add: Callable[[Any, Any], Any] = operator.add,
-    ) -> _Result:
+    def total(self, work: Work[_Result], *arguments: Any, add: Adder = operator.add) -> _Result:
         """The results of ``work`` added up, in an order that does not depend on the machines."""
         return reduce(add, (work(part, *arguments) for part in self.parts))
 

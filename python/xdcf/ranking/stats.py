@@ -134,12 +134,7 @@ def _totals(shard: Shard) -> _Totals:
     reached = Sparse.of_pairs(user[wanted], some.item[wanted], some.user_count, shard.item_count)
     kinds = np.zeros(0, np.uint8) if some.kind is None else some.kind[~wanted]
     is_converted = reached.holds(user[~wanted], some.item[~wanted])
-    return _Totals(
-        shard.item_events,
-        ratings=0 if events.stars is None else int(np.count_nonzero(events.stars)),
-        pairs=len(reached.columns),
-        repeats=int(wanted.sum()) - len(reached.columns),
-        unwanted=np.bincount(kinds, minlength=_KINDS),
-        converted=np.bincount(kinds, is_converted, _KINDS),
-        first_times=[firsts],
-    )
+    unwanted, converted = (np.bincount(kinds, x, _KINDS) for x in (None, is_converted))
+    ratings = 0 if events.stars is None else int(np.count_nonzero(events.stars))
+    pairs, repeats = len(reached.columns), int(wanted.sum()) - len(reached.columns)
+    return _Totals(shard.item_events, ratings, pairs, repeats, unwanted, converted, [firsts])

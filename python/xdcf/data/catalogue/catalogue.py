@@ -86,7 +86,13 @@ class Catalogue:
         """
         changed = np.flatnonzero(row_of >= 0)
         given = {} if table is None else _by_code(table, row_of[changed])
-        self._require_known(list(given))
+        known = [column.name for column in self.columns if column.name != REVIEWS]
+        if unknown := [name for name in given if name not in known]:
+            found = f"{self.role}_features has the columns {unknown[:10]}, but the model was fitted"
+            message = f"{found} with {known[:20]}. Rename them, or fit again to use them."
+            if len(unknown) == len(given):
+                raise DataError(message)
+            warn(message)
         parts, raw = [], named_columns(self.table)
         for column, part in self._parts():
             if column.name == REVIEWS and reviews is not None:
@@ -197,17 +203,6 @@ class Catalogue:
                 numbers, dense = np.hsplit(dense, [column.width])
             yield column, Encoded(terms[:, start : start + column.term_count], numbers)
             start += column.term_count
-
-    def _require_known(self, names: list[str]) -> None:
-        known = [column.name for column in self.columns if column.name != REVIEWS]
-        if unknown := [name for name in names if name not in known]:
-            message = (
-                f"{self.role}_features has the columns {unknown[:10]}, but the model was fitted "
-                f"with {known[:20]}. Rename them, or fit again to use them."
-            )
-            if unknown == names:
-                raise DataError(message)
-            warn(message)
 
 
 def _by_code(table: pa.Table, row_of: Array) -> dict[str, pa.Array]:

@@ -191,13 +191,10 @@ class Column:
         terms = self.missing(len(numbers)).terms
         if len(self.knots):
             numbers = numbers.clip(self.knots[0], self.knots[-1])
-            terms = self._bins(numbers[:, 0])
+            bins = np.arange(len(self.knots))
+            shares = np.fmax(1 - np.abs(np.interp(numbers, self.knots, bins) - bins), 0)
+            if self.knots.tolist() == [0, 1]:  # a flag: only those that have it are alike
+                shares[:, 0] = 0
+            terms = scipy.sparse.csr_array(shares.astype(np.float32))
         centred = np.nan_to_num(numbers - self.centre.astype(numbers.dtype), copy=False)
         return Encoded(terms, centred.astype(np.float32, copy=False) @ self.projection)
-
-    def _bins(self, numbers: Doubles) -> Any:
-        position = np.interp(numbers, self.knots, np.arange(len(self.knots)))
-        shares = np.fmax(1 - np.abs(position[:, None] - np.arange(len(self.knots))), 0)
-        if self.knots.tolist() == [0, 1]:  # a flag: only those that have it are alike
-            shares[:, 0] = 0
-        return scipy.sparse.csr_array(shares.astype(np.float32))

@@ -79,14 +79,10 @@ class EventLog:
 
     @cached_property
     def prepared(self) -> Histories:
-        """The histories with their flags, and with their times on the clock."""
-        return self._prepare(self.histories)
+        return self.prepare(self.histories)
 
-    @property
-    def prepared_guests(self) -> Histories | None:
-        return self.guests and self._prepare(self.guests)
-
-    def _prepare(self, events: Histories) -> Histories:
+    def prepare(self, events: Histories) -> Histories:
+        """The events with their flags, and with their times on the clock."""
         has_returns = events.quantity is not None and events.quantity.min(initial=0) < 0
         if self.kinds or has_returns or events.stars is not None:
             events = events.flagged(self.roles.flags(events, self.kinds))
@@ -141,15 +137,12 @@ class EventLog:
         # To a model whose own events name no kind, any one kind of interest is theirs.
         is_kindless = kinds[0] == OTHER_KIND and OTHER_KIND not in self.roles.by_kind
         if is_kindless and len(unknown) > 1:
-            raise DataError(
-                f"{what} has events of several kinds, but the model's own events have none. "
-                "Keep only the rows of the kind that it knows, or fit again."
-            )
+            problem = f"{what} has events of several kinds, but the model's own events have none."
+            raise DataError(problem, " Keep only the rows of the kind that it knows, or fit again.")
         if (unknown and not is_kindless) or len(kinds) > MAX_KINDS:
-            raise DataError(
-                f"{what} has events of the kind {(kinds + unknown)[-1]!r}, but the model knows "
-                f"only {listed(self.kinds)}. Leave them out, or fit again."
-            )
+            found = f"{what} has events of the kind {(kinds + unknown)[-1]!r}"
+            known = f"the model knows only {listed(self.kinds)}"
+            raise DataError(f"{found}, but {known}. Leave them out, or fit again.")
         if not self.kinds and len(kinds) == 1:
             return None, ()
         return kind_codes(table.kind, kinds), tuple(kinds)

@@ -6,6 +6,7 @@ from typing import Any, Final, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import scipy
 
 from xdcf.arrays import Offsets, starts_of
 from xdcf.data.catalogue.catalogue import Catalogue
@@ -13,10 +14,9 @@ from xdcf.data.clock import UNDATED, Clock
 from xdcf.data.events import Events, kind_codes
 from xdcf.data.histories import Histories, clock_sample
 from xdcf.data.ids import Entities, IdColumn, concatenate
-from xdcf.data.index import Index, Sharing
+from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog, histories_of, usual_kind
 from xdcf.data.new_ids import merge_ids
-from xdcf.data.reading.batch import Survey
 from xdcf.data.reading.inputs import Inputs, described, feature_rows
 from xdcf.data.reading.prepare import Policy, encode
 from xdcf.data.reading.side_tables import FeatureTable, read_features
@@ -29,7 +29,7 @@ from xdcf.errors import DataError, MemoryLimitError
 from xdcf.memory import free_memory, require_memory
 from xdcf.messages import ColumnOption, Message, Option
 from xdcf.ranking.cluster.shuffle import read_shuffled
-from xdcf.ranking.cluster.workers import ClusterShards, Parcel, Workers
+from xdcf.ranking.cluster.workers import ClusterShards, Named, Parcel, Workers
 from xdcf.ranking.shards import Shard, Shards, add_each
 
 # The users' rows fit a machine if they take this share of its memory. Joining them takes three
@@ -40,9 +40,9 @@ BYTES_PER_ITEM: Final = 2500
 
 # Some users' IDs, which no other process knows, and their events as they were given.
 _Users: TypeAlias = tuple[Entities, Shard]
-
 # One row for each item, domain and kind, at its latest time, and how many events each stands for.
 _StandIns: TypeAlias = tuple[Table, Offsets]
+_Terms: TypeAlias = tuple[FeatureTable, Sparse] | None  # the users' features, and each row's terms
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,7 @@ class ClusterEvents:
     notes: tuple[str, ...]
 
     @classmethod
-    def read(
-        cls,
-        client: Any,
-        source: Any,
-        options: dict[str, Any],
-        settings: dict[str, Any],
-        sides: dict[str, Any],
-    ) -> Self:
+    def read(cls, client: Any, source: Any, options: Named, settings: Named, sides: Named) -> Self:
         """``options`` are as in ``read_events``, ``settings`` the model's, ``sides`` its fit's."""
         workers, policy = Workers.of(client), Policy.pop(options)
         sources = as_sources(source, **options)
@@ -78,7 +71,9 @@ class ClusterEvents:
         # Interactions are read without their ratings, which later rows need not be.
         own = (x if sources[0].rating is False else x.heeding("rating") for x in survey.readings)
         survey, shared = replace(survey, readings=(*own, *readings)), policy.shared or "users"
-        index, log, more = _item_side(tables, survey, shared, settings, sides["item_features"])
+        table, rows = tables.total(_stand_ins, add=_add_stand_ins)
+        inputs = Inputs.of(encode(table, survey, shared), sides["item_features"], None, None)
+        index, log, more = _item_side(inputs, rows, settings)
         _require_room_for_items(len(index.items), workers)
         terms = profiles and (profiles[0], profiles[1].terms)
         threads = settings["threads"] or workers.threads
@@ -88,17 +83,13 @@ class ClusterEvents:
         if not count and not users.total(_guests_in_orders):
             raise DataError("No row has a user. Name their column with ", ColumnOption("user"), ".")
         if profiles and not profiled:
-            raise DataError(
-                Option("user_features"),
-                " describes no user that has an event, so nothing can be learned from it. Its IDs "
-                f"look like {profiles[0].ids.at(0)!r}.",
-            )
+            problem = " describes no user that has an event, so nothing can be learned from it."
+            example = f" Its IDs look like {profiles[0].ids.at(0)!r}."
+            raise DataError(Option("user_features"), problem, example)
         roles = log.roles.with_ratings(*map(np.concatenate, zip(*ratings, strict=True)))
         log = replace(log, clock=Clock.of(*np.hstack(times)), roles=roles, items_only=True)
-        fitted = (
-            f"Fitted on {log.left_out:,} events of {count:,} users, in {len(users):,} shard(s) on "
-            f"{len(workers):,} worker(s)."
-        )
+        where = f"in {len(users):,} shard(s) on {len(workers):,} worker(s)"
+        fitted = f"Fitted on {log.left_out:,} events of {count:,} users, {where}."
         return cls(users, index, log, profiles, size, (fitted, *notes, *more))
 
     def shards(self) -> Shards[Shard]:
@@ -112,18 +103,15 @@ class ClusterEvents:
             advice = Message("Pass ", Option("keep_users", False), ".")
             require_memory(3 * self.size, "Keeping the users", advice)
             return *self._gathered(), self.notes
-        cause = (
-            f"The users' events take {self.size / 1e6:,.0f} MB, and the smallest machine has room "
-            f"for {room / 1e6:,.0f} MB, so the"
-        )
+        need = f"The users' events take {self.size / 1e6:,.0f} MB"
+        cause = f"{need}, and the smallest machine has room for {room / 1e6:,.0f} MB, so the"
         outcome = f"{cause if keep_users is None else 'The'} model holds the items' side alone."
         note = Message(outcome, " Give it a user's events with ", Option("history"), ".")
         nobody = self.profiles and self.profiles[1].rows(np.zeros(0, np.int32))
         log = replace(self.log, users=nobody)
         if self.index.items.shared:  # no event will be there to say what each market sells
-            sold = self.shards().total(
-                Shard.listings, len(self.index.domains) + 1, add=Sparse.union
-            )
+            rows = len(self.index.domains) + 1
+            sold = self.shards().total(Shard.listings, rows, add=Sparse.union)
             log = replace(log, offers=sold.union(log.offers or sold))
         return self.index, log, (*self.notes, note)
 
@@ -145,33 +133,20 @@ class ClusterEvents:
         return index, replace(log, items_only=False, left_out=0)
 
 
-def _item_side(
-    tables: Shards[tuple[int, Table]],
-    survey: Survey,
-    shared: Sharing,
-    settings: dict[str, Any],
-    item_features: Any,
-) -> tuple[Index, EventLog, list[str]]:
+def _item_side(inputs: Inputs, rows: Offsets, settings: Named) -> tuple[Index, EventLog, list[str]]:
     """An index and a log with no users, and notes. Stand-ins go the way of a local fit's data."""
-    table, rows = tables.total(_stand_ins, add=_add_stand_ins)
-    inputs = Inputs.of(encode(table, survey, shared), item_features, None, None)
     events, index = inputs.events, inputs.events.index
     # The roles, the usual kind and the homes depend on how many events each row stands for.
-    roles = Roles.of(events, settings, rows)
-    log = EventLog.of(events, roles, inputs.items, None, inputs.offers, 1).of_users(
-        np.zeros(0, np.int32)
-    )
+    roles, nobody = Roles.of(events, settings, rows), np.zeros(0, np.int32)
+    log = EventLog.of(events, roles, inputs.items, None, inputs.offers, 1).of_users(nobody)
     log = replace(log, usual_kind=usual_kind(events, roles, rows), left_out=int(rows.sum()))
     if index.items.shared:  # an item's home is its busiest domain, if it has events
-        from scipy.sparse import csr_array
-
         shape = len(index.items), len(index.domains)
-        counts = csr_array((rows, (events.item, events.domain)), shape)
+        counts = scipy.sparse.csr_array((rows, (events.item, events.domain)), shape)
         busiest = counts.argmax(axis=1).ravel().astype(np.int16)
         home = np.where(np.diff(counts.indptr) > 0, busiest, index.items.home)
         index = replace(index, items=replace(index.items, home=home))
-    index = index.with_users(index.users.take(np.zeros(0, np.int32)))
-    return index, log, [*inputs.notes, *roles.notes(events)]
+    return index.with_users(index.users.take(nobody)), log, [*inputs.notes, *roles.notes(events)]
 
 
 def _stand_ins(numbered: tuple[int, Table]) -> _StandIns:
@@ -205,11 +180,7 @@ def _require_room_for_items(count: int, workers: Workers) -> None:
 
 
 def _encode(
-    numbered: tuple[int, Table],
-    index: Index,
-    log: EventLog,
-    profiles: tuple[FeatureTable, Sparse] | None,
-    threads: int,
+    numbered: tuple[int, Table], index: Index, log: EventLog, profiles: _Terms, threads: int
 ) -> _Users:
     number, table = numbered
     domain = np.zeros(len(table), np.int16)

@@ -18,7 +18,7 @@ from xdcf.data.table import Table
 from xdcf.errors import SettingError
 from xdcf.file_kinds import file_kind
 from xdcf.ranking.cluster.shuffle import read_shuffled
-from xdcf.ranking.cluster.workers import Workers
+from xdcf.ranking.cluster.workers import Named, Workers
 from xdcf.ranking.query import Query
 from xdcf.storage.locking import locked
 
@@ -26,9 +26,7 @@ from xdcf.storage.locking import locked
 _USERS_A_FILE: Final = 1_000_000
 
 
-def write_lists(
-    model: Any, folder: Path, client: Any, history: Any, options: dict[str, Any]
-) -> int:
+def write_lists(model: Any, folder: Path, client: Any, history: Any, options: Named) -> int:
     """As ``Ranker.write_lists``."""
     workers = Workers.of(client)
     model = copy(model)
@@ -54,9 +52,7 @@ def _write_users(number: int, count: int, model: Any, query: Query, folder: Path
     return _write(model, query.take(rows), folder, number)
 
 
-def _write_histories(
-    numbered: tuple[int, Table], model: Any, options: dict[str, Any], folder: Path
-) -> int:
+def _write_histories(numbered: tuple[int, Table], model: Any, options: Named, folder: Path) -> int:
     number, table = numbered
     table = table.take(~table.user.is_guest())
     return _write(model, model.query(history=table, **options), folder, number) if len(table) else 0

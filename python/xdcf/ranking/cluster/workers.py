@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any, Final, Self, TypeVar
+from typing import Any, Final, Self, TypeAlias, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -21,7 +21,7 @@ import pyarrow as pa
 from xdcf.arrays import Array
 from xdcf.errors import MemoryLimitError, MissingExtraError, SettingError
 from xdcf.memory import free_memory
-from xdcf.ranking.shards import Shards
+from xdcf.ranking.shards import Adder, Shards, Work
 from xdcf.runtime import serial_blas
 
 try:
@@ -31,6 +31,7 @@ except ImportError as error:
 
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
+Named: TypeAlias = dict[str, Any]  # keyword arguments that are passed on
 
 # Up to this much in all, each task carries its own copy of the arguments, which saves a step.
 _INLINE_BYTES: Final = 8_000_000
@@ -113,12 +114,12 @@ class Workers:
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.submit(place, partial(_same, parcel))
 
-    def in_rounds(self, count: int, start: Callable[[int], list[Any]]) -> list[list[Any]]:
-        """The futures of ``start(place)`` for each place, begun one for each worker at a time."""
-        started: list[list[Any]] = []
+    def in_rounds(self, count: int, start: Callable[[int], Any]) -> list[Any]:
+        """Each place's future, or list of them, begun by ``start`` for one a worker at a time."""
+        started: list[Any] = []
         for place in range(count):
             if place and place % len(self) == 0:
-                _finish([future for futures in started[-len(self) :] for future in futures])
+                _finish(started[-len(self) :])
             started.append(start(place))
         return started
 
@@ -132,19 +133,12 @@ class ClusterShards(Shards[_Part]):
     def __len__(self) -> int:
         return len(self.futures)
 
-    def map(self, work: Callable[..., _Result], *arguments: Any) -> "ClusterShards[_Result]":
-        workers, job = self.workers, self._send(work, arguments)
-        started = workers.in_rounds(
-            len(self), lambda at: [workers.submit(at, _apply, job, self.futures[at])]
-        )
-        return ClusterShards(workers, [future for (future,) in started])
+    def map(self, work: Work[_Result], *arguments: Any) -> "ClusterShards[_Result]":
+        workers, parts, job = self.workers, self.futures, self._send(work, arguments)
+        done = workers.in_rounds(len(self), lambda at: workers.submit(at, _apply, job, parts[at]))
+        return ClusterShards(workers, done)
 
-    def total(
-        self,
-        work: Callable[..., _Result],
-        *arguments: Any,
-        add: Callable[[_Result, _Result], _Result] = operator.add,
-    ) -> _Result:
+    def total(self, work: Work[_Result], *arguments: Any, add: Adder = operator.add) -> _Result:
         """Each worker adds up its own parts one by one, and then the workers add in pairs."""
         workers = self.workers
         job, sums = self._send(work, arguments, add), dict[int, Any]()
@@ -166,24 +160,19 @@ class ClusterShards(Shards[_Part]):
             yield from (future.result().value for future in self.futures)
 
     def shuffled(
-        self,
-        count: int,
-        divide: Callable[[_Part, int], Sequence[Any]],
-        join: Callable[[list[Any]], _Result],
+        self, count: int, divide: Work[Sequence[Any]], join: Callable[[list[Any]], _Result]
     ) -> "ClusterShards[tuple[int, _Result]]":
         """``count`` numbered parts. Each joins its piece of every old part, in their order."""
         workers = self.workers
-        dividing, joining = self._send(divide, (count,)), self._send(join, ())
+        dividing, job = self._send(divide, (count,)), self._send(join, ())
 
         def pieces(at: int) -> list[Any]:
             whole = workers.submit(at, _apply, dividing, self.futures[at])
             return [workers.submit(at, _piece, whole, new) for new in range(count)]
 
         by_new = list(zip(*workers.in_rounds(len(self), pieces), strict=True))
-        started = workers.in_rounds(
-            count, lambda new: [workers.submit(new, _join, joining, new, *by_new[new])]
-        )
-        return ClusterShards(workers, [future for (future,) in started])
+        done = workers.in_rounds(count, lambda at: workers.submit(at, _join, job, at, *by_new[at]))
+        return ClusterShards(workers, done)
 
     def _send(self, work: Any, arguments: tuple[Any, ...], add: Any = None) -> Any:
         job = Parcel((work, arguments, add))
@@ -230,8 +219,9 @@ def _name(work: Any) -> str:
     return f"{module}.{getattr(work, '__name__', type(work).__name__).lstrip('_')}"
 
 
-def _finish(futures: list[Any]) -> None:
-    """Wait for these, and raise the first one's error at once."""
+def _finish(started: list[Any]) -> None:
+    """Wait for these futures, or lists of them, and raise the first one's error at once."""
+    futures = distributed.futures_of(started)  # type: ignore[no-untyped-call]
     with futures[0].client.as_current():
         distributed.wait(futures)  # type: ignore[no-untyped-call]
     with _naming_deaths():

@@ -54,9 +54,8 @@ def answer(
     lists = parts[0][1] if len(parts) == 1 else Lists.blank(query, min(query.k, item_count))
     for rows, part in parts if len(parts) > 1 else ():
         lists.put(rows, part)
-    if lists.reasons is not None and (
-        query.under_way is not None or inventory.log.roles.pools_kinds
-    ):
+    is_under_way = query.under_way is not None
+    if lists.reasons is not None and (is_under_way or inventory.log.roles.pools_kinds):
         lists.reasons[lists.reasons == BOUGHT_BEFORE] = SEEN_BEFORE  # they may be mere clicks
     lists.domains = inventory.domains_of(query, lists.items)
     return lists

@@ -37,7 +37,10 @@ _GROUP_SHARE: Final = 0.251
 
 def fit(data: SignalData) -> Signal:
     if "als" in data.previous:
-        als = _extended(data.previous["als"].embeddings["factors"], len(data.members))
+        old, count = data.previous["als"].embeddings["factors"], len(data.members)
+        groups = np.pad(_solver(old).groups, (0, count - len(old.items)))
+        items = zero_padded(old.items, count, old.items.shape[1])  # zeros for the new ones
+        als = Embeddings(items, replace(_solver(old), groups=groups))
         rounds = 1 if data.is_update else _LATER_ROUNDS
     else:
         als, rounds = _start(data), _ROUNDS
@@ -79,13 +82,6 @@ def _improved(data: SignalData, als: Embeddings, rounds: int) -> Embeddings:
 def _solver(als: Embeddings) -> Solver:
     assert als.solver is not None
     return als.solver
-
-
-def _extended(als: Embeddings, item_count: int) -> Embeddings:
-    """With zeros for the items that are new since."""
-    groups = np.pad(_solver(als).groups, (0, item_count - len(als.items)))
-    items = zero_padded(als.items, item_count, als.items.shape[1])
-    return Embeddings(items, replace(_solver(als), groups=groups))
 
 
 def _start(data: SignalData, factors: Floats | None = None) -> Embeddings:

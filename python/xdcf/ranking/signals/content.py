@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Final
 
 import numpy as np
+import scipy
 
 from xdcf import _core
 from xdcf.arrays import Floats, Mask, padded, zero_padded
@@ -44,7 +45,7 @@ def fit(data: SignalData) -> Signal | None:
 
     factors = [data.fitted["als"].embeddings["factors"].items] if "als" in data.fitted else []
     wanted = np.hstack([*factors, np.log1p(users)[:, None]])
-    predicted = _regressed(terms, catalogue, wanted, users, threads)
+    predicted = _regressed(terms, catalogue, wanted, data)
     columns = {
         "term_count": np.log1p(terms.counts()),
         "predicted_users": predicted[:, -1],
@@ -58,11 +59,9 @@ def _terms(catalogue: Catalogue, seed: int, threads: int) -> Sparse:
     """The catalogue's terms, and those that stand for its embeddings."""
     if not catalogue.vectors.any():
         return catalogue.terms
-    from scipy.sparse import hstack
-
     marks = catalogue.landmarks(seed, threads)
     share = _LANDMARK_SHARE if len(catalogue.terms.columns) else 1e3
-    both = hstack([catalogue.terms.to_scipy(), share * marks.to_scipy()])
+    both = scipy.sparse.hstack([catalogue.terms.to_scipy(), share * marks.to_scipy()])
     return Sparse.from_scipy(both / np.hypot(1, share))
 
 
@@ -77,10 +76,9 @@ def _nearest(terms: Sparse, users: Floats, targets: Mask, most: int, threads: in
     return replace(links, values=_LINK_UNIT * links.arrays[2] ** np.float32(_LINK_POWER))
 
 
-def _regressed(
-    terms: Sparse, catalogue: Catalogue, wanted: Floats, users: Floats, threads: int
-) -> Floats:
+def _regressed(terms: Sparse, catalogue: Catalogue, wanted: Floats, data: SignalData) -> Floats:
     """What a ridge regression on each item's description gives for ``wanted``."""
+    users, threads = data.item_users, data.threads
     numbers = np.hstack([0.3 * catalogue.dense, 0.5 * catalogue.vectors])
     numbers = zero_padded(numbers, len(terms), padded(numbers.shape[1]))
     trained = np.flatnonzero(catalogue.described & (users > 0))

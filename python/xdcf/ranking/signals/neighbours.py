@@ -37,14 +37,12 @@ def fit(data: SignalData) -> Signal:
         within["recent"], across["recent"] = (Weighting(x, 0.05, 5) for x in (0.3, 0.1))
     if stats.has_stars:
         within["liked"] = Weighting(0.1, by_rating=True)
-    if not stats.has_domains:
-        return Signal(links={"within": Links(table, within, similarity_weight=1)})
-    inside = np.repeat(data.domains, table.counts()) == data.domains.take(table.columns)
-    links = {
-        "within": Links(normalised(table.take(inside)), within, similarity_weight=1),
-        "across": Links(normalised(table.take(~inside)), across, similarity_weight=1),
-    }
-    return Signal(links=links)
+    parts = {"within": (table, within)}
+    if stats.has_domains:
+        inside = np.repeat(data.domains, table.counts()) == data.domains.take(table.columns)
+        own, other = normalised(table.take(inside)), normalised(table.take(~inside))
+        parts = {"within": (own, within), "across": (other, across)}
+    return Signal(links={name: Links(*each, similarity_weight=1) for name, each in parts.items()})
 
 
 def _walk(shard: Shard, pruning: Pruning) -> Sparse:

@@ -12,6 +12,7 @@ from xdcf.data.histories import Histories
 from xdcf.data.roles import WANTED
 from xdcf.ranking.parts import Signal, SignalData
 from xdcf.ranking.shards import Shard, add_guests
+from xdcf.ranking.stats import EventStats
 
 # Where lists are for the days ahead, an event's weight falls by e over this share of the span.
 _FADING: Final = 0.03
@@ -22,7 +23,7 @@ _RATING_PRIOR: Final = 5
 def fit(data: SignalData) -> Signal:
     """Every ranker has this signal: the core finds its most popular items by these columns."""
     stats = data.stats
-    weigh = partial(_weights, data.now, stats.span, stats.has_dates)
+    weigh = partial(_weights, data.now, stats)
     sums = data.shards.total(Shard.sums, weigh, 5, 1)  # each user once, however often they come
     wanted, recent, events = add_guests(sums[:, [0, 1, 5]])
     dated, dates, squared_dates, users_events = sums[0, 2:]
@@ -55,14 +56,12 @@ def fit(data: SignalData) -> Signal:
     return Signal(columns)
 
 
-def _weights(
-    now: float, span: float, has_dates: bool, events: Histories
-) -> Iterator[tuple[Codes, Array]]:
+def _weights(now: float, stats: EventStats, events: Histories) -> Iterator[tuple[Codes, Array]]:
     """For each event: if it is wanted, its recency, if it is dated, its date, and that squared."""
     wanted = events.having(WANTED)
     yield events.item, wanted
-    if has_dates and events.time is not None:
-        date = ((events.time - now) / span).astype(np.float32).clip(-1.5, 0)
+    if stats.has_dates and events.time is not None:
+        date = ((events.time - now) / stats.span).astype(np.float32).clip(-1.5, 0)
         dated = events.time > UNDATED
         recent = np.exp(date / _FADING) * np.where(wanted, 1, 0.1)
         yield from ((events.item, x) for x in (recent, dated, dated * date, dated * date * date))

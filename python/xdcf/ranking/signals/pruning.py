@@ -21,12 +21,9 @@ class Pruning(TopEntries):
 
     def of_sum(self, *tables: Sparse, threads: int) -> Sparse:
         """The strongest entries of the sum of tables whose columns have been weighted already."""
-        stacked = Sparse(
-            starts_of(np.concatenate([table.counts() for table in tables])),
-            np.concatenate([table.columns for table in tables]),
-            len(self.column_weights),
-            np.concatenate([table.arrays[2] for table in tables]),
-        )
+        starts = starts_of(np.concatenate([table.counts() for table in tables]))
+        columns, values = (np.concatenate([x.arrays[at] for x in tables]) for at in (1, 2))
+        stacked = self.table((starts, columns, values))
         # Row r of this matrix picks row r of every table.
         picks = np.arange(len(stacked), dtype=np.int32).reshape(len(tables), -1).T.ravel()
         adder = Sparse(np.arange(len(tables[0]) + 1) * len(tables), picks, len(stacked))

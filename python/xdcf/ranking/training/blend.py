@@ -90,27 +90,25 @@ def fit_blends(
     return blends
 
 
-def _fit_blend(
-    signals: Signals, validation: Validation, effort: float, writer: ExampleWriter
-) -> Blend:
+def _fit_blend(signals: Signals, cases: Validation, effort: float, writer: ExampleWriter) -> Blend:
     users = np.rint(signals.item_users)
     knows_rare_items = bool((users == 1).sum() > _RARE_SHARE * (users > 0).sum())
     blend = replace(_linear(signals, _initial_weights(signals)), knows_rare_items=knows_rare_items)
-    if case_count(validation) < _LEAST_CASES:
+    if case_count(cases) < _LEAST_CASES:
         return blend
 
     rng = np.random.default_rng([writer.seed, 4])
-    few = writer.write(blend.retrieval_weights, sampled(validation, int(effort**0.5 * _SUM_CASES)))
+    few = writer.write(blend.retrieval_weights, sampled(cases, int(effort**0.5 * _SUM_CASES)))
     blend.weights[signals.features.index("constant"), -1] -= _log_total(blend, few)
     weights = trained(blend, few, signals, _SUM, rng).weights
     summed = replace(blend, weights=weights, retrieval_weights=weights[:-1, -1].copy())
-    examples = writer.write(summed.retrieval_weights, validation)
+    examples = writer.write(summed.retrieval_weights, cases)
     schedule = replace(_NETWORK, steps=int(effort * _NETWORK.steps))
     network = trained(summed, examples, signals, schedule, rng)
 
     outputs = examples.outputs(network.weights)
     network = replace(_tempered(network, examples, outputs), cases=len(examples))
-    most_users = max(each.item_users.max() for each, _ in validation)
+    most_users = max(each.item_users.max() for each, _ in cases)
     network.limits[1, signals.features.index(LOG_USERS)] = np.log1p(_USUAL_GROWTH * most_users)
     if len(signals.members) <= DEPTH // 2:  # every item is a candidate
         return network

@@ -5,8 +5,9 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
+from numpy.random import Generator
 
-from xdcf.arrays import Array, Mask, owners, places_within, runs
+from xdcf.arrays import Array, Mask, between, owners, places_within, runs
 from xdcf.data.histories import Histories
 from xdcf.data.roles import INTEREST, ROLES, WANTED
 from xdcf.data.sparse import Sparse
@@ -91,12 +92,7 @@ def sampled(validation: Validation, most: int) -> Validation:
 
 
 def cases_under_way(
-    shard: Shard,
-    known: Mask,
-    answers: Mask,
-    stats: EventStats,
-    shards: int,
-    rng: np.random.Generator,
+    shard: Shard, known: Mask, answers: Mask, stats: EventStats, shards: int, rng: Generator
 ) -> list[Cases]:
     """``known`` marks the events that the signals may see, and ``answers`` those to be found."""
     events, most = shard.histories, _CASES_UNDER_WAY // shards + 1
@@ -119,7 +115,7 @@ class _Draw:
     answers: Mask
     gap: float
     most: int
-    rng: np.random.Generator
+    rng: Generator
 
     def carts(self) -> Cases:
         """Some lines of an order are the basket, and its other held-out lines are wanted."""
@@ -135,14 +131,13 @@ class _Draw:
         items = Sparse(drawn.starts, events.item[places], self.shard.item_count)
         in_basket, is_answer = places_within(row) < sizes[row], self.answers[places]
 
-        users = self._users_at(places[drawn.starts[:-1]])
+        users = self._users_at(firsts := places[drawn.starts[:-1]])
         starts, own = runs(events.starts, users)
         is_earlier = numbers[own] < orders[owners(starts)]
         past = events.at(starts, own).take(self.known[own] & is_earlier)
         cases = Cases.of(self.shard, "cart", users, past, items.take(is_answer))
-        # Lines that the signals have seen are neither right nor wrong.
-        cases = cases.asking(markets=events.domain[places[drawn.starts[:-1]]])
-        return cases.asking(baskets=items.take(in_basket), deny=items.take(in_basket | ~is_answer))
+        deny = items.take(in_basket | ~is_answer)  # what the signals saw is neither right nor wrong
+        return cases.asking(markets=events.domain[firsts], baskets=items.take(in_basket), deny=deny)
 
     def visits(self) -> Cases:
         """A visit so far ends the history, and the event that follows is wanted."""
@@ -168,10 +163,3 @@ class _Draw:
         """Whose events these are. Some become strangers, with the code -1."""
         users = self.shard.histories.starts.searchsorted(places, "right") - 1
         return np.where(self.rng.random(len(users)) < _STRANGER_SHARE, -1, users)
-
-
-def between(begins: Array, ends: Array) -> tuple[Array, Array]:
-    """As ``runs``, for the places from each of ``begins`` up to its end."""
-    # Every other run between these bounds is wanted.
-    bounds = np.stack([begins, ends], axis=1).ravel()
-    return runs(np.append(bounds, 0), np.arange(0, len(bounds), 2))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Final
 
 import numpy as np
+from numpy.random import Generator
 
 from xdcf import _core
 from xdcf.arrays import Codes, Doubles, Floats
@@ -107,7 +108,7 @@ class Schedule:
 
 
 def trained(
-    start: Blend, examples: Examples, signals: Signals, schedule: Schedule, rng: np.random.Generator
+    start: Blend, examples: Examples, signals: Signals, schedule: Schedule, rng: Generator
 ) -> Blend:
     """The best of a few checkpoints, or ``start`` if none clearly beats it."""
     to_raw, limits = _standardisation(examples, signals, rng)
@@ -157,7 +158,7 @@ def trained(
 
 
 def _standardisation(
-    examples: Examples, signals: Signals, rng: np.random.Generator
+    examples: Examples, signals: Signals, rng: Generator
 ) -> tuple[Doubles, Floats]:
     """What turns weights on standardised features into raw ones, and the features' limits."""
     rows = rng.integers(len(examples.features), size=20_000)

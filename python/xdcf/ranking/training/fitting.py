@@ -155,8 +155,10 @@ class RankerSettings:
         first, validation = _fold(data, names, holdout, described)
         data, names = replace(data, is_required=True), list(first.fitted)
         default = "next" if method == "last" else "home"
-        count = case_count(of_placement(validation, default))
-        for fold in range(1, _fold_count(method, count, data.event_count)):
+        needed = -(-_ENOUGH_CASES // max(case_count(of_placement(validation, default)), 1))
+        affordable = 1 + _FOLD_EVENTS // max(data.event_count, 1)
+        most = next(folds for below, folds in _MOST_FOLDS[method] if data.event_count < below)
+        for fold in range(1, min(needed, affordable, most)):
             holdout = Holdout.of(data, method, times, described, fold)
             signals, more = _fold(data, names, holdout, described)
             _require_same_features(first, signals)
@@ -188,14 +190,6 @@ def _fold(
     allowed |= {ALL_ITEMS: known, NEW_ITEMS: holdout.new_items}
     cases = (x.answerable(signals, allowed[x.scope], holdout.now) for x in all_cases)
     return signals, [(signals, x) for x in cases]
-
-
-def _fold_count(method: Method, cases: int, events: int) -> int:
-    """How many holdouts to make, given the ``cases`` that the first one gave."""
-    most = next(folds for below, folds in _MOST_FOLDS[method] if events < below)
-    needed = -(-_ENOUGH_CASES // max(cases, 1))
-    affordable = 1 + _FOLD_EVENTS // max(events, 1)
-    return min(needed, affordable, most)
 
 
 def _method(wanted: str, data: SignalData, times: Doubles) -> Method:

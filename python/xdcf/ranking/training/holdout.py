@@ -7,11 +7,12 @@ given a catalogue, new items.
 """
 
 from dataclasses import dataclass, replace
-from typing import Final, Literal, TypeAlias
+from typing import Final, Literal, Self, TypeAlias
 
 import numpy as np
+from numpy.random import Generator
 
-from xdcf.arrays import Array, Codes, Domains, Doubles, Mask, owners, starts_of
+from xdcf.arrays import Array, Codes, Domains, Doubles, Mask, between, owners, starts_of
 from xdcf.data.histories import Histories
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.roles import INTEREST, WANTED
@@ -19,7 +20,7 @@ from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard
 from xdcf.ranking.signals import SignalData
 from xdcf.ranking.stats import THIN_SHARE, EventStats
-from xdcf.ranking.training.cases import NEW_ITEMS, Cases, between, cases_under_way
+from xdcf.ranking.training.cases import NEW_ITEMS, Cases, cases_under_way
 from xdcf.ranking.visits import order_numbers
 
 Method: TypeAlias = Literal["time", "last", "random"]
@@ -65,7 +66,7 @@ class Holdout:
     @classmethod
     def of(
         cls, data: SignalData, method: Method, times: Doubles, described: Mask, fold: int
-    ) -> "Holdout":
+    ) -> Self:
         """Each ``fold`` holds out other events: by time, the period before the last fold's.
 
         ``times`` is a sorted sample of the events', and new items are drawn from the ``described``.
@@ -99,9 +100,7 @@ class Holdout:
             cases.query.markets[rng.random(len(cases.answers)) < _NO_MARKET_SHARE] = NO_DOMAIN
         return kept, found
 
-    def _split(
-        self, shard: Shard, rng: np.random.Generator
-    ) -> tuple[Shard, list[Cases], Mask, Mask]:
+    def _split(self, shard: Shard, rng: Generator) -> tuple[Shard, list[Cases], Mask, Mask]:
         """By its own method. Also gives which events are kept, and which may be answers."""
         events, placement = shard.histories, "next" if self.method == "last" else "home"
         user, wanted = owners(events.starts), events.having(WANTED)
@@ -114,7 +113,7 @@ class Holdout:
         held, of_new_item = self._held(shard, user, steps, rng), self.new_items[events.item]
         known = events.having(INTEREST) & ~held & ~of_new_item
         new_domain, hidden = self._newcomers(events, user, wanted & held, known, rng)
-        kept = shard.keeping(is_kept := ~(held | of_new_item | hidden))
+        kept = replace(shard, histories=events.take(is_kept := ~(held | of_new_item | hidden)))
         if self.method == "time" and (guests := shard.guests) and guests.time is not None:
             kept = replace(kept, guests=guests.take(guests.time < self.now))
 
@@ -164,7 +163,7 @@ class Holdout:
             found.append(scoped.take(np.flatnonzero(scopes == domain))._replace(scope=domain))
         return kept, found, is_kept, held & wanted
 
-    def _held(self, shard: Shard, user: Codes, wanted: Mask, rng: np.random.Generator) -> Mask:
+    def _held(self, shard: Shard, user: Codes, wanted: Mask, rng: Generator) -> Mask:
         """Where whole orders are held out, only their first lines are ``wanted``."""
         events = shard.histories
         if self.method == "time":
@@ -197,7 +196,7 @@ class Holdout:
         return (held_counts[user] > 0) & (wanted_so_far > (wanted_counts - held_counts)[user])
 
     def _newcomers(
-        self, events: Histories, user: Codes, answers: Mask, known: Mask, rng: np.random.Generator
+        self, events: Histories, user: Codes, answers: Mask, known: Mask, rng: Generator
     ) -> tuple[Array, Mask]:
         """The domain that each user is made new to, or -1, and the events hidden for that."""
         domain = self.domains[events.item]
@@ -253,7 +252,7 @@ def _next_cases(
     return Cases.of(shard, "next", users, events.at(starts, before).take(known[before]), wanted)
 
 
-def _with_short_histories(cases: Cases, rng: np.random.Generator) -> Cases:
+def _with_short_histories(cases: Cases, rng: Generator) -> Cases:
     """With only the last few events. The signals know the others, so those may not be listed."""
     events = cases.histories
     user, lengths = owners(events.starts), rng.choice(_VISITOR_LENGTHS, events.user_count)
