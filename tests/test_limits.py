@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 import xdcf
-from xdcf import memory, runtime
+from xdcf import runtime
 
 GB = 10**9
 V1 = "4:memory:/unseen/box", "memory", "memory.limit_in_bytes"
@@ -30,11 +30,11 @@ def test_a_container_s_limit_counts(tmp_path, monkeypatch, line, folder, limit_f
     (tmp_path / folder / "memory.stat").write_text(
         counters.format(all=900_000_000, half=450_000_000)
     )
-    monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "CGROUP_ROOT", tmp_path)
-    memory.require_memory(GB // 10, "This fit")
+    monkeypatch.setattr(runtime, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(runtime, "CGROUP_ROOT", tmp_path)
+    runtime.require_memory(GB // 10, "This fit")
     with pytest.raises(xdcf.MemoryLimitError, match=r"This fit needs about 0\.20 GB .* 0\.10 GB"):
-        memory.require_memory(GB // 5, "This fit")
+        runtime.require_memory(GB // 5, "This fit")
 
 
 def test_the_address_space_limit_counts():
@@ -43,7 +43,7 @@ def test_the_address_space_limit_counts():
         resource.RLIMIT_AS, (psutil.Process().memory_info().vms + GB // 5, before[1])
     )
     try:
-        free = memory.free_memory()
+        free = runtime.free_memory()
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
     assert free == pytest.approx(GB // 5, rel=0.2)

@@ -11,7 +11,7 @@ import pytest
 
 import xdcf
 from tests.cli.shop import FRAME, table
-from xdcf import atomic_write
+from xdcf import output_files
 from xdcf.cli import table_formats
 
 
@@ -152,6 +152,6 @@ def test_permission_denied_is_reported_as_such(tmp_path, monkeypatch, step):
         patch.setattr(Path, step, deny)
         with (
             pytest.raises(xdcf.SettingError, match=r"lists\.csv: Permission denied"),
-            atomic_write.replacing(tmp_path / "lists.csv", "results"),
+            output_files.replacing(tmp_path / "lists.csv", "results"),
         ):
             pass

@@ -60,7 +60,7 @@ def test_a_fit_that_fails_half_way_leaves_the_model_as_it_was(model, train, test
 
 
 def test_a_fit_too_large_is_refused_before_it_starts(monkeypatch):
-    monkeypatch.setattr(xdcf.memory, "free_memory", lambda: 50_000_000)
+    monkeypatch.setattr(xdcf.runtime, "free_memory", lambda: 50_000_000)
     monkeypatch.setattr(xdcf.MF, "_fit", None)  # a call would be a TypeError
     codes = np.arange(30_000)
     with pytest.raises(xdcf.MemoryLimitError, match="This fit of MF"):

@@ -123,7 +123,7 @@ def test_a_checkpoint_may_start_as_an_empty_file_and_is_not_replaced_by_a_model(
 
 
 def test_a_fit_too_large_for_memory_is_refused(monkeypatch):
-    monkeypatch.setattr("xdcf.memory.free_memory", lambda: 10**9)
+    monkeypatch.setattr("xdcf.runtime.free_memory", lambda: 10**9)
     with pytest.raises(xdcf.MemoryLimitError, match=r"needs about 1\d\.\d+ GB.*Lower factors"):
         xdcf.CDN(layers=(4096,) * 24).fit(TRAIN)
     monkeypatch.setattr(Trainer, "epoch", lambda *_: torch.empty(2**60, dtype=torch.uint8))

@@ -11,8 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import xdcf
 from tests.ranking.planted import DAY, START, clubs
-from xdcf.data.histories import Histories
-from xdcf.ranking.visits import order_numbers
+from xdcf.data.histories import Histories, order_numbers
 
 RECIPES = 12
 

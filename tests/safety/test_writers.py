@@ -17,8 +17,8 @@ import pytest
 import safetensors.numpy
 
 import xdcf
-from xdcf.atomic_write import replacing
 from xdcf.cli import app
+from xdcf.output_files import replacing
 
 pytestmark = [
     pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and file modes"),

@@ -1,13 +1,26 @@
-"""Each user's events, oldest first."""
+"""Each user's events, oldest first, and which of them are one visit or one order."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Annotated, Any, Final, Self
 
 import numpy as np
+import pandas as pd
 
 from xdcf import _core
-from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners, runs
+from xdcf.arrays import (
+    Array,
+    Codes,
+    Domains,
+    Doubles,
+    Floats,
+    Levels,
+    Mask,
+    Offsets,
+    owners,
+    places_within,
+    runs,
+)
 from xdcf.data.clock import UNDATED
 from xdcf.data.roles import DISLIKE, RATINGS_SAMPLED, RETURN, SEEN
 from xdcf.data.scale import HIGHEST_STARS
@@ -19,6 +32,9 @@ _MOST_SAMPLED: Final = 0.01
 CLOCK_SAMPLE: Final = 200_000
 # What a column holds for events that lack it, if not 0.
 _FILLERS: Final = {"time": np.nan, "quantity": 1}
+
+# A longer visit counts as several orders, since its pairs grow with the square of its length.
+_LONGEST_ORDER: Final = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +156,25 @@ class Histories:
         shaped(self, **dict.fromkeys(self.columns, len(self)))
         within(self, domain=(0, sizes.domains - 1))
         require(self.flags is None, "the events have been flagged")
+
+
+def visit_numbers(events: Histories, gap: float) -> Codes:
+    """Each event's visit, counted through all histories. A longer pause than ``gap`` ends one."""
+    opens = np.ones(len(events) + 1, bool)
+    if events.time is not None:
+        opens[1:-1] = (np.diff(events.time) > gap) | (events.time[1:] == UNDATED)
+    opens[events.starts] = True
+    return opens[:-1].cumsum(dtype=np.int32) - 1
+
+
+def order_numbers(events: Histories, gap: float) -> Codes:
+    """Each event's order, counted by their first lines. Where it names none, its visit is one."""
+    opens = places_within(visit_numbers(events, gap)) % _LONGEST_ORDER == 0
+    numbers = opens.cumsum(dtype=np.int32) - 1
+    if events.order is None:
+        return numbers
+    named = owners(events.starts).astype(np.int64) << 32 | events.order.view(np.uint32)
+    return pd.factorize(np.where(events.order == 0, ~numbers, named))[0].astype(np.int32)
 
 
 def listings_of(users: Histories, guests: Histories | None, domains: int, items: int) -> Sparse:

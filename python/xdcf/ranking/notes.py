@@ -7,7 +7,7 @@ import numpy as np
 from xdcf.data.clock import Clock, date_of
 from xdcf.data.index import Index
 from xdcf.messages import ByInterface, Message, Option, counted, listed
-from xdcf.ranking.placements import STAND_INS, served_by
+from xdcf.ranking.query import STAND_INS, served_by
 from xdcf.ranking.ranking import Ranking
 from xdcf.ranking.scorer import Scorer
 

@@ -16,10 +16,20 @@ from xdcf.data.unknown import GivenIds, Unknown, report_unknown
 from xdcf.errors import SettingError, warn
 from xdcf.messages import Message, Option, Part
 
+Placement: TypeAlias = Literal["home", "next", "again", "visit"]  # where a shop shows a list
 Order: TypeAlias = Literal["relevance", "rating"]
 
 ORDERS: Final = Constraint(choices=get_args(Order))
 LENGTHS: Final = Constraint(int, low=1, high=1_000_000)
+
+# The placements whose blends can stand in for each one's own, best first.
+STAND_INS: Final = {
+    "home": (),
+    "next": (),
+    "again": (),
+    "visit": ("cart", "next"),
+    "cart": ("visit",),
+}
 
 
 class Cap(NamedTuple):
@@ -118,3 +128,8 @@ class Query:
         gets_none = self.similar or self.placement == "again"
         outcome = "They get no list." if gets_none else "They get the best sellers."
         report_unknown(unknown, self.asked, outcome if self.by == "relevance" else None)
+
+
+def served_by(placement: str, blends: Mapping[str, Any]) -> str:
+    """The placement whose blend ranks this one's lists. The last resort is the default."""
+    return next(name for name in (placement, *STAND_INS[placement], *blends) if name in blends)

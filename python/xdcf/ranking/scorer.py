@@ -13,8 +13,7 @@ from xdcf.data.roles import SEEN
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.parts import Embeddings, Links, Markets, Signal
-from xdcf.ranking.placements import STAND_INS, served_by
-from xdcf.ranking.query import Query
+from xdcf.ranking.query import STAND_INS, Query, served_by
 from xdcf.ranking.stats import LEAST_REPEATS, EventStats
 from xdcf.storage.packing import Stored
 from xdcf.storage.shapes import ByItem, Sizes, require, shaped

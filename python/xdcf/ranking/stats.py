@@ -7,11 +7,10 @@ import numpy as np
 
 from xdcf.arrays import Array, Domains, Doubles, Floats, Offsets, owners
 from xdcf.data.clock import LEAST_DATE, UNDATED
-from xdcf.data.histories import Histories
+from xdcf.data.histories import Histories, order_numbers, visit_numbers
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard, Shards, add_each
-from xdcf.ranking.visits import order_numbers, visit_numbers
 
 _KINDS: Final = 256
 # Enough times to place a cut within a tenth of a percent of the events.

@@ -13,8 +13,7 @@ from pydantic_core import PydanticCustomError, ValidationError
 
 from xdcf.data.unknown import Unknown
 from xdcf.json_values import unquote_big_integer
-from xdcf.ranking.placements import Placement
-from xdcf.ranking.query import Order
+from xdcf.ranking.query import Order, Placement
 
 # Far above what a shop's page asks for. A batch job is better served by `xdcf recommend`.
 MAX_BODY_BYTES: Final = 1 << 20

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from xdcf.atomic_write import beside, is_own, remove, temporary
 from xdcf.errors import warn
-from xdcf.file_kinds import FileKind, refusal, require_writable
+from xdcf.output_files import FileKind, beside, is_own, refusal, remove, require_writable, temporary
 
 
 @contextmanager

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, Final, TypeAlias
 
 from xdcf.arrays import Array
-from xdcf.atomic_write import draft_of
 from xdcf.errors import ModelFileError
-from xdcf.file_kinds import LONGEST_MODEL_HEADER, FileKind, is_special
+from xdcf.output_files import LONGEST_MODEL_HEADER, FileKind, draft_of, is_special
 from xdcf.storage.locking import locked
 
 Arrays: TypeAlias = dict[str, Array]

@@ -1,19 +1,21 @@
 """What a model keeps of its data: each user's events, and the catalogues."""
 
+import secrets
 import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Self
+from hashlib import blake2b
+from typing import Annotated, Any, Final, Self
 
 import numpy as np
 
-from xdcf.arrays import Array, Codes, Levels, Offsets
+from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, Offsets, lookup
 from xdcf.data.catalogue.catalogue import REVIEWS, Catalogue
 from xdcf.data.clock import DAY, UNDATED, Clock
 from xdcf.data.events import MAX_KINDS, Events, encode_kinds, find_kind, kind_codes
 from xdcf.data.histories import CLOCK_SAMPLE, Histories, clock_sample
+from xdcf.data.ids import NO_DOMAIN, IdColumn
 from xdcf.data.index import Index, Pairs
-from xdcf.data.log.tombstones import Tombstones
 from xdcf.data.roles import RATING_KIND, ROLES, Roles
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.data.sparse import Sparse
@@ -21,6 +23,45 @@ from xdcf.data.table import OTHER_KIND, Table
 from xdcf.errors import DataError
 from xdcf.messages import listed
 from xdcf.storage.shapes import Sizes, compressed, require, within
+
+_FURTHEST: Final = 31 * DAY  # a row dated further ahead has a wrong date, and may be an old one
+
+
+@dataclass(frozen=True, eq=False)
+class Tombstones:
+    """What is kept of forgotten users, so that an update does not bring them back.
+
+    That is a salted hash of each ID with its domain, in order, and when it was forgotten.
+    """
+
+    salt: Annotated[int, (0, 2**63)] = field(default_factory=lambda: secrets.randbits(63))
+    hashes: Annotated[Offsets, "hashes"] = field(default_factory=lambda: np.zeros(0, np.int64))
+    times: Annotated[Doubles, "hashes"] = field(default_factory=lambda: np.zeros(0))
+
+    def adding(self, users: IdColumn, domain: Domains, clock: Clock | None) -> Self:
+        """``NO_DOMAIN`` is every domain. No time is before the last on the model's ``clock``."""
+        hashes = np.append(self._hashes(users, domain), self.hashes)
+        now = max(time.time(), clock.last if clock else 0)
+        times = np.append(np.full(len(users), now), self.times)
+        hashes, newest = np.unique(hashes, return_index=True)
+        return replace(self, hashes=hashes, times=times[newest])
+
+    def bar(self, users: IdColumn, domain: Domains, times: Doubles | None) -> Mask:
+        """The rows of forgotten users, but for those dated after that."""
+        barred = np.zeros(len(users), bool)
+        times = np.full(len(users), np.nan) if times is None else times
+        for where in (np.full_like(domain, NO_DOMAIN), domain):
+            hashes = self._hashes(users, where)
+            places = self.hashes.searchsorted(hashes)
+            since = lookup(self.times, places)
+            is_new = (times > since) & (times < np.maximum(since, time.time()) + _FURTHEST)
+            barred |= (lookup(self.hashes, places) == hashes) & ~is_new
+        return barred
+
+    def _hashes(self, users: IdColumn, domain: Domains) -> Offsets:
+        key, names = self.salt.to_bytes(8), users.names.to_pylist()
+        digests = b"".join(blake2b(x.encode(), digest_size=8, key=key).digest() for x in names)
+        return np.frombuffer(digests, "<i8")[users.codes] ^ domain
 
 
 @dataclass(frozen=True, eq=False)

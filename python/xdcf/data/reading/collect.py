@@ -28,10 +28,9 @@ from xdcf.data.reading.source import Source
 from xdcf.data.reading.time_column import TimeCollector
 from xdcf.data.readings import Reading, recall
 from xdcf.errors import DataError
-from xdcf.file_kinds import are_result_columns
-from xdcf.memory import require_memory
 from xdcf.messages import ColumnOption
-from xdcf.runtime import progress, thread_map
+from xdcf.output_files import are_result_columns
+from xdcf.runtime import progress, require_memory, thread_map
 
 _TOTAL: Final = re.compile(r"(grand |sub)?totals?\b\W*|sum|average|mean", re.IGNORECASE)
 # Beside the rows so far, their codes and the search for repeats take at least this much.

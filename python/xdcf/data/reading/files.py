@@ -31,7 +31,7 @@ from xdcf.data.reading.formats.text import is_utf8, read_pieces
 from xdcf.data.reading.source import Source
 from xdcf.data.readings import recall
 from xdcf.errors import DataError, XdcfError
-from xdcf.file_kinds import file_kind
+from xdcf.output_files import file_kind
 
 _DECOMPRESSORS: Final[dict[bytes, Callable[[IO[bytes]], Any]]] = {
     rb"\x1f\x8b": gzip.open,

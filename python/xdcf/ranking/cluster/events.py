@@ -26,11 +26,11 @@ from xdcf.data.roles import Roles
 from xdcf.data.sparse import Sparse
 from xdcf.data.table import Table
 from xdcf.errors import DataError, MemoryLimitError
-from xdcf.memory import free_memory, require_memory
 from xdcf.messages import ColumnOption, Message, Option
 from xdcf.ranking.cluster.shuffle import read_shuffled
 from xdcf.ranking.cluster.workers import ClusterShards, Named, Parcel, Workers
 from xdcf.ranking.shards import Shard, Shards, add_each
+from xdcf.runtime import free_memory, require_memory
 
 # The users' rows fit a machine if they take this share of its memory. Joining them takes three
 # copies, and a worker that writes lists must hold the model too.

@@ -11,12 +11,11 @@ from typing import Any, Final
 import numpy as np
 import pyarrow.parquet as pq
 
-from xdcf.atomic_write import beside, draft_folder, replacing, temporary
 from xdcf.data.reading.side_tables import read_id_table
 from xdcf.data.reading.source import as_sources
 from xdcf.data.table import Table
 from xdcf.errors import SettingError
-from xdcf.file_kinds import file_kind
+from xdcf.output_files import beside, draft_folder, file_kind, replacing, temporary
 from xdcf.ranking.cluster.shuffle import read_shuffled
 from xdcf.ranking.cluster.workers import Named, Workers
 from xdcf.ranking.query import Query

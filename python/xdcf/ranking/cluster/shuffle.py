@@ -32,8 +32,8 @@ from xdcf.data.reading.time_column import UnclearDatesError
 from xdcf.data.readings import Reading
 from xdcf.data.table import Table
 from xdcf.errors import DataError, SettingError
-from xdcf.file_kinds import file_kind
 from xdcf.messages import ColumnOption, Message
+from xdcf.output_files import file_kind
 from xdcf.ranking.cluster.workers import ClusterShards, Workers
 from xdcf.ranking.shards import add_each
 

@@ -20,9 +20,8 @@ import pyarrow as pa
 
 from xdcf.arrays import Array
 from xdcf.errors import MemoryLimitError, MissingExtraError, SettingError
-from xdcf.memory import free_memory
 from xdcf.ranking.shards import Adder, Shards, Work
-from xdcf.runtime import serial_blas
+from xdcf.runtime import free_memory, serial_blas
 
 try:
     import distributed

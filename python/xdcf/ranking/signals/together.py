@@ -7,13 +7,13 @@ import numpy as np
 import scipy
 
 from xdcf.arrays import Doubles, owners
+from xdcf.data.histories import order_numbers
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.parts import Links, Signal, SignalData, Weighting
 from xdcf.ranking.shards import Shard
 from xdcf.ranking.signals.pruning import Pruning, normalised
 from xdcf.ranking.stats import EventStats
-from xdcf.ranking.visits import order_numbers
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _LINKS: Final = 200

@@ -13,7 +13,7 @@ import numpy as np
 
 from xdcf import _core
 from xdcf.arrays import Array, Doubles, Floats
-from xdcf.ranking.placements import STAND_INS, served_by
+from xdcf.ranking.query import STAND_INS, served_by
 from xdcf.ranking.scorer import DEPTH, LOG_USERS, Blend, Scorer, Signals
 from xdcf.ranking.training.cases import (
     ALL_ITEMS,

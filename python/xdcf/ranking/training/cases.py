@@ -8,14 +8,13 @@ import scipy
 from numpy.random import Generator
 
 from xdcf.arrays import Array, Mask, between, owners, places_within, runs
-from xdcf.data.histories import Histories
+from xdcf.data.histories import Histories, order_numbers, visit_numbers
 from xdcf.data.roles import INTEREST, ROLES, WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.query import Query
 from xdcf.ranking.scorer import Signals
 from xdcf.ranking.shards import Shard
 from xdcf.ranking.stats import EventStats
-from xdcf.ranking.visits import order_numbers, visit_numbers
 
 # A case's list is of all items, of the hidden items, or of the domain with this code.
 ALL_ITEMS: Final = -1

@@ -16,7 +16,6 @@ from xdcf.data.clock import LEAST_DATE, UNDATED
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.errors import MemoryLimitError, SettingError
-from xdcf.memory import require_memory
 from xdcf.messages import ColumnOption, Option
 from xdcf.ranking.parts import Embeddings
 from xdcf.ranking.ranking import Ranking
@@ -29,7 +28,7 @@ from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_c
 from xdcf.ranking.training.domain_sets import DomainSets
 from xdcf.ranking.training.examples import ExampleWriter
 from xdcf.ranking.training.holdout import MANY_EVENTS, Holdout, Method
-from xdcf.runtime import progress, serial_blas
+from xdcf.runtime import progress, require_memory, serial_blas
 from xdcf.storage.shapes import MisfitError, require
 
 # Where one holdout gives the blend too few cases, small data has several folds. One period of time

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from xdcf.arrays import Array, Codes, Domains, Doubles, Mask, between, owners, starts_of
-from xdcf.data.histories import Histories
+from xdcf.data.histories import Histories, order_numbers
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.roles import INTEREST, WANTED
 from xdcf.data.sparse import Sparse
@@ -21,7 +21,6 @@ from xdcf.ranking.shards import Shard
 from xdcf.ranking.signals import SignalData
 from xdcf.ranking.stats import THIN_SHARE, EventStats
 from xdcf.ranking.training.cases import NEW_ITEMS, Cases, cases_under_way
-from xdcf.ranking.visits import order_numbers
 
 Method: TypeAlias = Literal["time", "last", "random"]
 

@@ -33,8 +33,8 @@ from xdcf.data.reading.formats.header import (
 from xdcf.data.reading.formats.splitting import UNIT, Dialect, SplitRows, split, split_all
 from xdcf.data.reading.formats.text import MAX_LINE_CHARACTERS, TextPiece
 from xdcf.errors import DataError
-from xdcf.file_kinds import are_result_columns
 from xdcf.messages import Option, Part
+from xdcf.output_files import are_result_columns
 
 # In our own results, an apostrophe keeps a spreadsheet from running such a cell as a formula.
 _DISARMED: Final = "^'('*(\\s*[=+\\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]))"

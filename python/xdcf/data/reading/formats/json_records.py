@@ -19,7 +19,7 @@ from xdcf.data.reading.formats.block import Block, Origin
 from xdcf.data.reading.formats.tables import field_of, keys_of, table_block
 from xdcf.data.reading.formats.text import MAX_JSON_CHARACTERS, TextPiece
 from xdcf.errors import DataError
-from xdcf.memory import require_memory
+from xdcf.runtime import require_memory
 
 # Python's objects take about this many times the room of their JSON.
 _BYTES_PER_CHARACTER: Final = 6
