@@ -7,20 +7,8 @@ from typing import Annotated, Any, Final, Self
 import numpy as np
 import pandas as pd
 
-from xdcf import _core
-from xdcf.arrays import (
-    Array,
-    Codes,
-    Domains,
-    Doubles,
-    Floats,
-    Levels,
-    Mask,
-    Offsets,
-    owners,
-    places_within,
-    runs,
-)
+from xdcf import _core, arrays
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Mask, Offsets, owners
 from xdcf.data.clock import UNDATED
 from xdcf.data.roles import DISLIKE, RATINGS_SAMPLED, RETURN, SEEN
 from xdcf.data.scale import HIGHEST_STARS
@@ -133,7 +121,7 @@ class Histories:
 
     def of_users(self, users: Array) -> Self:
         """The histories of these users, in this order. That of -1 is empty."""
-        return self.at(*runs(self.starts, users))
+        return self.at(*arrays.runs(self.starts, users))
 
     def followed_by(self, newer: Self, threads: int = 1) -> Self:
         """These events and the ``newer`` ones of the same users.
@@ -169,7 +157,7 @@ def visit_numbers(events: Histories, gap: float) -> Codes:
 
 def order_numbers(events: Histories, gap: float) -> Codes:
     """Each event's order, counted by their first lines. Where it names none, its visit is one."""
-    opens = places_within(visit_numbers(events, gap)) % _LONGEST_ORDER == 0
+    opens = arrays.places_within(visit_numbers(events, gap)) % _LONGEST_ORDER == 0
     numbers = opens.cumsum(dtype=np.int32) - 1
     if events.order is None:
         return numbers

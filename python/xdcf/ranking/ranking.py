@@ -6,19 +6,8 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from xdcf import _core
-from xdcf.arrays import (
-    Array,
-    Codes,
-    Domains,
-    Doubles,
-    Floats,
-    lookup,
-    owners,
-    padded,
-    unit_rows,
-    zero_padded,
-)
+from xdcf import _core, arrays
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, lookup, owners, zero_padded
 from xdcf.data.catalogue.matches import Matches
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index
@@ -60,7 +49,8 @@ class _Similarity:
 
     def alternatives(self, items: Codes, threads: int) -> Floats:
         """By their audiences and their descriptions."""
-        asked = zero_padded(lookup(self._units, items).T, self._units.shape[1], padded(len(items)))
+        shape = self._units.shape[1], arrays.padded(len(items))
+        asked = zero_padded(lookup(self._units, items).T, *shape)
         cells = np.ascontiguousarray(_core.product(self._units, asked, threads).T[: len(items)])
         # The strongest of a row's links may be mere chance, so they count where embeddings agree.
         support = 0.1 + cells.clip(0)
@@ -125,7 +115,7 @@ class _Similarity:
         units = []
         for vectors in spaces.values():
             # Best sellers all point one way, since everyone buys them.
-            popular = unit_rows(np.einsum("i,ij->j", signals.item_users, vectors)[None])
+            popular = arrays.unit_rows(np.einsum("i,ij->j", signals.item_users, vectors)[None])
             squares = np.einsum("ij,ij->i", vectors, vectors)
             vectors = vectors - np.einsum("ij,kj->ik", vectors, popular) * popular
             lengths = np.sqrt(len(spaces) * (squares + 0.2 * squares.mean() + 1e-12))

@@ -1,7 +1,7 @@
 """What is known about items, or users, as terms and vectors that models can learn from."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Final, Self, TypeAlias
@@ -15,14 +15,7 @@ from numpy.typing import NDArray
 from xdcf import _core, arrays
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, places_within, starts_of, unit_rows
 from xdcf.data.catalogue.column import Column, Encoded
-from xdcf.data.catalogue.values import (
-    as_numbers,
-    as_text,
-    has_codes,
-    is_numeric,
-    kind_of,
-    named_columns,
-)
+from xdcf.data.catalogue.values import kind_of, named_columns, of_one_type
 from xdcf.data.index import Role
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, warn
@@ -104,7 +97,8 @@ class Catalogue:
                     values = given[column.name]
                     part = _with_rows(part, changed, column.encode(values))
                     if column.name in raw:
-                        raw[column.name] = _with_cells(raw[column.name], changed, values)
+                        both = pa.concat_arrays(of_one_type(raw[column.name], values))
+                        raw[column.name] = both.take(_replacing(len(self), changed))
             parts.append((column, part))
         return self._assembled(self.role, parts, raw)
 
@@ -247,17 +241,6 @@ def _with_rows(old: Encoded, rows: Array, new: Encoded) -> Encoded:
     places = _replacing(len(old.numbers), rows)
     terms = scipy.sparse.vstack([old.terms, new.terms], format="csr")[places]
     return Encoded(terms, np.vstack([old.numbers, new.numbers])[places])
-
-
-def _with_cells(old: pa.Array, rows: Array, new: pa.Array) -> pa.Array:
-    if not (has_codes(new) or pa.types.is_large_string(old.type)):  # a cast would spoil a barcode
-        with suppress(pa.ArrowException):  # such as a price of 9.5 after whole ones
-            new = new.cast(old.type)
-    if new.type != old.type and is_numeric(old.type) and is_numeric(new.type):
-        old, new = (pa.array(as_numbers(each), from_pandas=True) for each in (old, new))
-    elif new.type != old.type:
-        old, new = as_text(old), as_text(new)
-    return pa.concat_arrays([old, new]).take(_replacing(len(old), rows))
 
 
 def _serialised(columns: dict[str, pa.Array]) -> NDArray[np.uint8]:

@@ -8,14 +8,7 @@ import pyarrow as pa
 import scipy
 
 from xdcf.arrays import UNKNOWN, Array, Doubles, Floats
-from xdcf.data.catalogue.values import (
-    Kind,
-    as_days,
-    as_numbers,
-    as_vectors,
-    date_orders,
-    decimal_mark,
-)
+from xdcf.data.catalogue.values import Kind, as_days, as_numbers, as_vectors, notation_of
 from xdcf.data.catalogue.words import Counts, Hashes, count_terms
 from xdcf.storage.shapes import Sizes, require
 
@@ -66,7 +59,7 @@ class Column:
             return column._fit_terms(count_terms(values, kind))
         if kind == "other":
             return column, column.missing(len(values))
-        column = replace(column, notation=column._notation_of(values))
+        column = replace(column, notation=notation_of(values, kind, ""))
         numbers = column._parse(values)
         column = column._fit_numbers(numbers)
         return column, column._of_numbers(numbers)
@@ -149,15 +142,7 @@ class Column:
         if self.is_embedding:
             return as_vectors(values)
         parse = as_days if self.kind == "date" else as_numbers
-        return parse(values, self._notation_of(values))[:, None]
-
-    def _notation_of(self, values: pa.Array) -> str:
-        """What these values prove, or else what those of the fit did."""
-        if self.is_embedding or not pa.types.is_large_string(values.type):
-            return self.notation
-        if self.kind == "date":
-            return next(iter(date_orders(values)), self.notation)
-        return decimal_mark(values, self.notation)
+        return parse(values, notation_of(values, self.kind, self.notation))[:, None]
 
     def _fit_numbers(self, numbers: Array) -> Self:
         rows = np.flatnonzero(~np.isnan(numbers).all(axis=1))

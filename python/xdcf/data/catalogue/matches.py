@@ -1,6 +1,7 @@
-"""Which items of separate shops are one product, or at least alike."""
+"""Which items of separate shops are one product, or at least alike: by their codes and words."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Annotated, Any, Final, NamedTuple
@@ -8,20 +9,12 @@ from typing import Annotated, Any, Final, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from xdcf.arrays import (
-    Array,
-    Codes,
-    Domains,
-    Floats,
-    Levels,
-    Mask,
-    owners,
-    places_within,
-    starts_of,
-)
+from xdcf import arrays
+from xdcf.arrays import Array, Codes, Domains, Floats, Levels, Mask, owners
 from xdcf.data.catalogue.catalogue import Catalogue, scaled
-from xdcf.data.catalogue.identity import shared_codes, wordings
+from xdcf.data.catalogue.values import LABEL_NAME, as_text
 from xdcf.data.catalogue.words import count_terms
 from xdcf.data.ids import as_column
 from xdcf.data.index import Index
@@ -41,6 +34,14 @@ _ITEMS_A_KEY: Final = 32  # bounds the work for a key that many items have
 _CANDIDATES: Final = 6  # for each item
 _TABLES, _BLOCK = 12, 128  # the hashes of embeddings, and the items that are compared at once
 
+# Names of columns: of titles, the surest first; of codes; and of what may be a shop's own numbers.
+_TITLES: Final = ("title", "^(item|product)?.?name$", "name", "^product$|description")
+_CODE: Final = r"(?i)gtin|isbn|bar.?code|part.?n[uo]|(?<![a-z])(ean|upc|mpn|asin|isrc)(?![a-z])"
+_MAYBE_CODE: Final = r"(?i)(product|item|article)?.?(code|sku|id|ref|number)$"
+# Too short to be unique, a filler, or a barcode that a shop made for its own shelves.
+_NO_CODE: Final = r"^(?:\D*|\d{0,5}|.{0,3}|9+|2\d0000\d{7})$"
+_MOST_SHARING: Final = 3  # a code on more items of one shop is a placeholder
+
 
 @dataclass(frozen=True, eq=False)
 class Matches(Stored):
@@ -56,7 +57,7 @@ class Matches(Stored):
         items = np.flatnonzero(self.product != np.arange(len(self.product)))
         similarity, homes = self.similarity.astype(float).round(4), index.items.home
         items = items[np.argsort(-similarity[items], kind="stable")]
-        titles, columns = wordings(catalogue, homes)[:1] if catalogue else [], {}
+        titles, columns = _wordings(catalogue, homes)[:1] if catalogue else [], {}
         for prefix, codes in [("", items), ("matched_", self.product[items].astype(np.intp))]:
             columns[f"{prefix}item"] = index.items.values(codes)
             columns[f"{prefix}domain"] = as_column(index.domain_names.take(homes[codes]))
@@ -77,12 +78,12 @@ def match_items(catalogue: Catalogue, homes: Domains, item_events: Array, thread
 
     The item of the domain with most events stands for a product.
     """
-    products, codes = _Products(homes, item_events), shared_codes(catalogue, homes)
+    products, codes = _Products(homes, item_events), _shared_codes(catalogue, homes)
     items, code = codes.index.to_numpy(), pd.factorize(codes)[0]
     firsts = items[np.unique(code, return_index=True)[1]][code]  # the first with each code
     products.join(items, firsts, np.ones(len(items)), np.full(len(items), BASES.index("code")))
 
-    spaces = [_by_words(texts, homes, threads) for texts in wordings(catalogue, homes)]
+    spaces = [_by_words(texts, homes, threads) for texts in _wordings(catalogue, homes)]
     spaces += [_by_embedding(catalogue.embedding, homes)] if catalogue.vectors.any() else []
     bases = np.array([BASES.index(space.basis) for space in spaces])
     chances, terms = [[space.chance] for space in spaces], catalogue.terms.to_scipy()
@@ -102,6 +103,68 @@ def match_items(catalogue: Catalogue, homes: Domains, item_events: Array, thread
         order = near[np.argsort(-scores, kind="stable")]
         products.join(left[order], right[order], best[order], basis[order])
     return products.matches()
+
+
+def title_columns(names: list[Any]) -> list[str]:
+    """Those that are named like a title, the likeliest first."""
+    return [x for pattern in _TITLES for x in names if re.search(pattern, str(x), re.I)]
+
+
+def _wordings(catalogue: Catalogue, homes: Domains) -> list[pa.Array]:
+    """Each item's title, and its title with its other texts if it has any.
+
+    Labels, numbers and links are left out: shops have them in common by chance.
+    """
+    texts, titles = {}, title_columns(catalogue.table.column_names)
+    for name, values in _texts(catalogue, "text", "tags", "category"):
+        cells = pd.DataFrame({"home": homes, "text": values.to_pandas()}).dropna()
+        is_title = re.search("|".join(_TITLES[:2]), name, re.I)  # which variants may share
+        is_varied = cells.duplicated().mean() < (0.9 if is_title else 0.5)
+        # Links and codes have no spaces, and are in ASCII.
+        has_words = is_title or cells["text"].str.contains("[^!-~]").mean() > 0.5
+        if is_varied and has_words and not LABEL_NAME.search(name.removesuffix("_name")):
+            texts[name] = values
+    if not (columns := [texts[x] for x in dict.fromkeys([*titles, *texts]) if x in texts]):
+        return []
+    first, space = pc.coalesce(*columns), pa.scalar(" ", pa.large_string())
+    whole = pc.binary_join_element_wise(*(x.fill_null("") for x in columns), space)
+    has_several = sum(pc.count(each).as_py() for each in columns) > pc.count(first).as_py()
+    return [first, whole] if has_several else [first]
+
+
+def _shared_codes(catalogue: Catalogue, homes: Domains) -> "pd.Series[str]":
+    """By item, its codes from columns whose name or digits show that all shops use them."""
+    found = [pd.Series([], dtype=str)]
+    for name, values in _texts(catalogue, "text", "tags", "category", "number"):
+        sample = values.drop_null()[:200].to_pylist()
+        # A shop's running numbers differ only in their last digits, and so collide with another's.
+        scattered = {re.sub(r"\D", "", x)[:-6] for x in sample if re.match(_MAYBE_CODE, name)}
+        enough = max(len(set(sample)) / 2, len(sample) / 10, 2)  # more than chance would give
+        if re.search(_CODE, name) or max(len(scattered), sum(map(_is_gtin, {*sample}))) > enough:
+            codes = values.to_pandas().dropna().str.upper()
+            codes = codes.str.replace(r"\.0+$|[^0-9A-Z]", "", regex=True)
+            codes = codes[~codes.str.contains(_NO_CODE)]
+            # Both forms of an ISBN hold the same nine digits, and spreadsheets drop leading zeros.
+            if "isbn" in name.lower():
+                codes = codes.str.replace(r"^(\d{5,9})[\dX]$", r"\1", regex=True)
+            codes = codes.str.replace(r"^0?978(\d{9})\d$", r"\1", regex=True).str.lstrip("0")
+            sharing = codes.groupby([homes[codes.index], codes]).transform("size")
+            found.append(codes[(sharing <= _MOST_SHARING) & (codes != "")])
+    return pd.concat(found)
+
+
+def _texts(catalogue: Catalogue, *kinds: str) -> Iterator[tuple[str, pa.Array]]:
+    for column in catalogue.columns:
+        if column.kind in kinds and column.name in catalogue.table.column_names:
+            values = as_text(catalogue.column(column.name))
+            yield column.name, pc.if_else(pc.equal(values, ""), None, values)
+
+
+def _is_gtin(text: str) -> bool:
+    """Whether this has a barcode's length and check digit."""
+    digits = re.sub("[ -]", "", text)[::-1]
+    weighted = digits + digits[1::2] * 2  # every second digit counts three times
+    return bool(re.fullmatch(r"\d{8,14}", digits)) and sum(map(int, weighted)) % 10 == 0
 
 
 class _Products:
@@ -133,7 +196,7 @@ class _Products:
 
 
 class _Space(NamedTuple):
-    """One way to compare items."""
+    """One way to find near items of other domains, without comparing all pairs."""
 
     basis: str
     rows: Any  # of unit length, in NumPy or SciPy
@@ -154,19 +217,20 @@ def _by_words(texts: pa.Array, homes: Domains, threads: int) -> _Space:
     rarest = terms.take(crosses[terms.columns]).heaviest(crosses, _RAREST, threads)
     # The keys are words, and their twos and threes, which stay rare however large the shops are.
     rows, hashes = owners(rarest.starts), np.zeros((len(homes), _RAREST), np.uint64)
-    hashes[rows, places_within(rows)] = pd.util.hash_array(rarest.columns + 1)
+    hashes[rows, arrays.places_within(rows)] = pd.util.hash_array(rarest.columns + 1)
     sets = [[*each] for size in (1, 2, 3) for each in combinations(range(_RAREST), size)]
     has = rarest.counts()[:, None] > [each[-1] for each in sets]  # enough words for the set
     key = pd.factorize(np.column_stack([hashes[:, each].sum(axis=1) for each in sets])[has])[0]
     counts, ones = np.bincount(key), np.ones(len(homes), np.float32)
     rarity = np.reciprocal(counts, dtype=np.float32)
-    keys = Sparse(starts_of(has.sum(axis=1)), key.astype(np.int32), len(counts), rarity[key])
+    starts = arrays.starts_of(has.sum(axis=1))
+    keys = Sparse(starts, key.astype(np.int32), len(counts), rarity[key])
     keys = keys.take(counts[key] > 1)  # by item, the keys that another has too
 
     def candidates(among: Mask) -> Array:
         left = keys.take(np.repeat(among, keys.counts()))
         right = left.transposed(threads)
-        right = right.take(places_within(owners(right.starts)) < _ITEMS_A_KEY)
+        right = right.take(arrays.places_within(owners(right.starts)) < _ITEMS_A_KEY)
         best = TopEntries(ones, np.full(len(ones), _CANDIDATES, np.int32), domains=homes)
         links = best.of_product(left, right, threads)
         return np.array([owners(links.starts), links.columns])

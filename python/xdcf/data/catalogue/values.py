@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from typing import Final, Literal, TypeAlias
 
 import numpy as np
@@ -148,6 +149,23 @@ def decimal_mark(text: pa.Array, usual: str = "") -> str:
         return usual or "." * bool(_count(digits, GROUPED[","]))
     # Prices have no thousandths, and what writes 1.299 with its decimals writes no bare 999.
     return "," if _count(text, rf"{_MONEY}|^\s*\d{{3}}\s*$") else "."
+
+
+def notation_of(values: pa.Array, kind: Kind, usual: str) -> str:
+    """The decimal mark, or the order of the day, that these values prove; else the ``usual``."""
+    if kind == "embedding" or not pa.types.is_large_string(values.type):
+        return usual
+    return next(iter(date_orders(values)), usual) if kind == "date" else decimal_mark(values, usual)
+
+
+def of_one_type(old: pa.Array, new: pa.Array) -> list[pa.Array]:
+    """Both in the type of the ``old`` values if it fits, or else as doubles or text."""
+    if not (has_codes(new) or pa.types.is_large_string(old.type)):  # a cast would spoil a barcode
+        with suppress(pa.ArrowException):  # such as a price of 9.5 after whole ones
+            new = new.cast(old.type)
+    if new.type != old.type and is_numeric(old.type) and is_numeric(new.type):
+        return [pa.array(as_numbers(each), from_pandas=True) for each in (old, new)]
+    return [old, new] if new.type == old.type else [as_text(old), as_text(new)]
 
 
 def has_codes(values: pa.Array) -> bool:

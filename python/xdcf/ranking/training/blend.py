@@ -15,14 +15,7 @@ from xdcf import _core
 from xdcf.arrays import Array, Doubles, Floats
 from xdcf.ranking.query import STAND_INS, served_by
 from xdcf.ranking.scorer import DEPTH, LOG_USERS, Blend, Scorer, Signals
-from xdcf.ranking.training.cases import (
-    ALL_ITEMS,
-    Cases,
-    Validation,
-    case_count,
-    of_placement,
-    sampled,
-)
+from xdcf.ranking.training.cases import Cases, Validation, case_count, of_placement, sampled
 from xdcf.ranking.training.examples import Examples, ExampleWriter, Schedule, trained
 
 # Chosen by their NDCG on validation rows (bench/README.md).
@@ -60,10 +53,10 @@ _RECALL_CASES: Final = 150
 # An evaluation of the default lists sets this, to spare its many fits the other placements.
 only_default: Final = ContextVar("only_default", default=False)
 
-_LEADING: Final = 10
+_LEADING: Final = 10  # the items of a list that set its temperature
 _POWERS: Final = np.geomspace(0.4, 2, 5)  # of the probabilities; the best is interpolated
 _PRIOR_HITS: Final = 3  # as the blend has them
-_TOTAL_CASES: Final = 500
+_TOTAL_CASES: Final = 500  # for the regression of the sum of a user's scores
 _TOTAL_RIDGE: Final = 0.5
 
 
@@ -208,7 +201,7 @@ def _tempered(blend: Blend, examples: Examples, outputs: Floats) -> Blend:
 
 
 def normalised(
-    blends: dict[str, Blend], signals: Signals, all_cases: list[Cases], writer: ExampleWriter
+    blends: dict[str, Blend], signals: Signals, of_all_items: list[Cases], writer: ExampleWriter
 ) -> dict[str, Blend]:
     """Make a score the item's expected share of the user's events, for the final ``signals``.
 
@@ -217,12 +210,9 @@ def normalised(
     changes either. The default blend also serves "again", among what the user has.
     """
     found, sold = blends.copy(), signals.item_users > 0
+    of_sold = [(signals, cases.asking(allowed=sold)) for cases in of_all_items]
     for placement, blend in blends.items():
-        whole = [
-            (signals, cases.asking(allowed=sold))
-            for cases in all_cases
-            if cases.scope == ALL_ITEMS and cases.query.placement == placement
-        ]
+        whole = of_placement(of_sold, placement)
         if not case_count(whole):
             continue
         examples = writer.write(blend.retrieval_weights, sampled(whole, _TOTAL_CASES))

@@ -110,7 +110,7 @@ class Schedule:
 def trained(
     start: Blend, examples: Examples, signals: Signals, schedule: Schedule, rng: Generator
 ) -> Blend:
-    """The best of a few checkpoints, or ``start`` if none clearly beats it."""
+    """The best of a few checkpoints on cases kept apart, or ``start`` if none clearly beats it."""
     to_raw, limits = _standardisation(examples, signals, rng)
     order = rng.permutation(len(examples)).astype(np.int32)
     checked_count = min(int(_CHECKED_SHARE * len(order)), schedule.steps * 2) + 20

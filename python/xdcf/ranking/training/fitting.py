@@ -50,13 +50,13 @@ _BYTES_AN_EVENT: Final = 45
 _BYTES_AN_ITEM: Final = 5000
 _BYTES_A_USER: Final = 700
 
-_log = logging.getLogger(__name__)
-
-# So few items are all in the pool anyway, as its most popular.
+# So few items need no inverted index: all are in the pool anyway, as its most popular.
 _FEWEST_INDEXED: Final = 12 * DEPTH
 _SAMPLED_A_CELL: Final = 24
 _K_MEANS_ROUNDS: Final = 2
 _BLOCK_ROWS: Final = 2048
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,8 @@ class RankerSettings:
         size = data.event_count + _EVENTS_AN_ITEM * int(sold.sum())
         blends = fit_blends(first, validation, default, size, writer)
         _log.info("Learned the blends by %s in %.2f s", method, time.perf_counter() - started)
-        cases, writer = [x for _, x in validation], ExampleWriter(self.seed, data.threads)
+        cases = [x for _, x in validation if x.scope == ALL_ITEMS]
+        writer = ExampleWriter(self.seed, data.threads)
         del validation
         signals = _fit_signals(replace(data, previous=first.fitted), names)
         _require_same_features(first, signals)
