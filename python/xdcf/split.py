@@ -16,9 +16,8 @@ import pandas as pd
 from xdcf.arrays import Array, Doubles, Mask, Offsets, lookup, places_within, starts_of
 from xdcf.constraints import Constraint
 from xdcf.data.clock import LEAST_DATE, UNDATED
-from xdcf.data.cut import Cut, Method
-from xdcf.data.events import Events, Ratings
-from xdcf.data.histories import Histories
+from xdcf.data.events import Cut, Events, Method, Ratings
+from xdcf.data.histories import Histories, visit_numbers
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.log.event_log import clock_of
 from xdcf.data.matching import pair_keys
@@ -26,11 +25,11 @@ from xdcf.data.reading.api import read_ratings_or_events
 from xdcf.data.roles import WANTED, Roles, kinds_named, target_option
 from xdcf.errors import DataError, SettingError
 from xdcf.messages import ColumnOption
-from xdcf.ranking.visits import visit_numbers
 
 __all__ = ["Split", "at_time", "given", "kfold", "last", "last_event", "last_order"]
 __all__ += ["new_items", "new_users", "random"]
 
+Domain: TypeAlias = str | None  # one by its name, or all
 Target: TypeAlias = str | Sequence[str] | None
 _SEEDS: Final = Constraint(int, high=2**63 - 1)
 # The longest pause within a test visit, in seconds; and one that makes each event a visit.
@@ -68,12 +67,7 @@ class Split:
 
 
 def random(
-    ratings: Any,
-    share: float = 0.2,
-    *,
-    domain: str | None = None,
-    orders: bool = False,
-    seed: int = 0,
+    ratings: Any, share: float = 0.2, *, domain: Domain = None, orders: bool = False, seed: int = 0
 ) -> Split:
     """Test on a share of the pairs of a user and an item, drawn at random.
 
@@ -89,7 +83,7 @@ def random(
 
 
 def kfold(
-    ratings: Any, folds: int = 5, *, domain: str | None = None, orders: bool = False, seed: int = 0
+    ratings: Any, folds: int = 5, *, domain: Domain = None, orders: bool = False, seed: int = 0
 ) -> list[Split]:
     """Splits that between them test on every row once.
 
@@ -105,12 +99,7 @@ def kfold(
 
 
 def last(
-    ratings: Any,
-    share: float = 0.2,
-    *,
-    domain: str | None = None,
-    target: Target = None,
-    seed: int = 0,
+    ratings: Any, share: float = 0.2, *, domain: Domain = None, target: Target = None, seed: int = 0
 ) -> Split:
     """Test on the last share of each user's rows, by time.
 
@@ -137,7 +126,7 @@ def last(
     return _ending(data, rows, NO_GAP, rows[held])
 
 
-def last_event(ratings: Any, *, domain: str | None = None, target: Target = None) -> Split:
+def last_event(ratings: Any, *, domain: Domain = None, target: Target = None) -> Split:
     """Test on each user's last row, if they have an earlier one: the papers' leave-one-out.
 
     Rows of one time keep their order, and a named order counts as one row. What a user did after
@@ -151,7 +140,7 @@ def last_event(ratings: Any, *, domain: str | None = None, target: Target = None
     return _ending(*_eligible(ratings, domain, target or ()), NO_GAP)
 
 
-def last_order(ratings: Any, *, domain: str | None = None, target: Target = None) -> Split:
+def last_order(ratings: Any, *, domain: Domain = None, target: Target = None) -> Split:
     """Test on each user's last order, whole, if they have an earlier row.
 
     Without a column of orders it is their last visit, which a pause of over half an hour ends.
@@ -165,9 +154,7 @@ def last_order(ratings: Any, *, domain: str | None = None, target: Target = None
     return _ending(data, rows, VISIT_GAP if has_dates(data) else 0)
 
 
-def at_time(
-    ratings: Any, cut: Any = None, *, share: float = 0.2, domain: str | None = None
-) -> Split:
+def at_time(ratings: Any, cut: Any = None, *, share: float = 0.2, domain: Domain = None) -> Split:
     """Train on what came before one moment, and test on the rest, guests' orders included.
 
     Args:
@@ -199,7 +186,7 @@ def at_time(
 
 
 def given(
-    ratings: Any, n: int = 5, *, share: float = 0.2, domain: str | None = None, seed: int = 0
+    ratings: Any, n: int = 5, *, share: float = 0.2, domain: Domain = None, seed: int = 0
 ) -> Split:
     """Given-N: some users keep ``n`` of their items, drawn at random, and the rest are the test.
 
@@ -216,9 +203,7 @@ def given(
     return holding(data, rows[np.isin(user, tested) & (place >= n)])
 
 
-def new_users(
-    ratings: Any, domain: str | None = None, *, share: float = 0.2, seed: int = 0
-) -> Split:
+def new_users(ratings: Any, domain: Domain = None, *, share: float = 0.2, seed: int = 0) -> Split:
     """Test on all that some users did in a domain, to which they are then new.
 
     Args:
@@ -230,9 +215,7 @@ def new_users(
     return _cold_start(ratings, "user", domain, share, seed)
 
 
-def new_items(
-    ratings: Any, domain: str | None = None, *, share: float = 0.2, seed: int = 0
-) -> Split:
+def new_items(ratings: Any, domain: Domain = None, *, share: float = 0.2, seed: int = 0) -> Split:
     """Test on all the rows of some items, which are then new.
 
     Args:
@@ -268,6 +251,13 @@ def shuffled_histories(data: Events, rows: Offsets, seed: int) -> tuple[Offsets,
     return place[pair], count[pair]
 
 
+def in_domain(data: Events, domain: Domain) -> Mask:
+    """The rows of this domain, or with None every row."""
+    if domain is None:
+        return np.ones(len(data), bool)
+    return data.domain == data.index.domain_code(domain)
+
+
 def has_dates(data: Events) -> bool:
     """Whether the times are seconds, and not counters such as the places in a session."""
     return data.timestamp is not None and bool((data.timestamp > LEAST_DATE).any())
@@ -300,16 +290,6 @@ def _shuffled(ratings: Any, domain: Any, orders: bool, seed: int) -> tuple[Event
     return data, rows, shuffled_places(replace(data, item=data.order.hashes()), rows, seed)
 
 
-def _of_kind(data: Events, target: Target) -> Mask:
-    """The events of the kind ``target``, or of several; by default all that show interest."""
-    names = [target] if isinstance(target, str) else target or []
-    kinds = [kind for name in names for kind in kinds_named(name, data.kinds)]
-    if names and not kinds:
-        found = f"The kinds are {', '.join(data.kinds)}" if data.kinds else "The rows name no kinds"
-        raise DataError("No event is of the kind in ", target_option(names[0]), f". {found}.")
-    return Roles.with_targets(kinds).flags(data, data.kinds) & WANTED > 0
-
-
 def _places_by_user(user: Array, *keys: Array) -> tuple[Offsets, Offsets]:
     """Each row's place among its user's rows, sorted by the last key first; and their count."""
     user = user + 1  # guests are -1
@@ -335,13 +315,11 @@ def _ending(data: Events, rows: Offsets, gap: float, held: Offsets | None = None
     return replace(holding(data, held, "last", times=times[held]), in_train=in_train)
 
 
-def _cold_start(ratings: Any, role: str, domain: str | None, share: float, seed: int) -> Split:
+def _cold_start(ratings: Any, role: str, domain: Domain, share: float, seed: int) -> Split:
     data, rows = _eligible(ratings, domain)
     code = NO_DOMAIN if domain is None else data.index.domain_code(domain)
-    codes, inside = data.user if role == "user" else data.item, np.ones(len(data), bool)
+    codes, inside = data.user if role == "user" else data.item, in_domain(data, domain)
     candidates, what = codes[rows], f"{role}s"
-    if domain is not None:
-        inside = data.domain == code
     if domain is not None and (role == "user" or data.index.items.shared):
         candidates, what = np.intersect1d(candidates, codes[~inside]), f"shared {role}s"
         if not len(candidates):
@@ -355,14 +333,20 @@ def _cold_start(ratings: Any, role: str, domain: str | None, share: float, seed:
 
 
 def _eligible(
-    ratings: Any, domain: str | None, target: Target = None, orders: bool = False
+    ratings: Any, domain: Domain, target: Target = None, orders: bool = False
 ) -> tuple[Events, Offsets]:
-    """The data, and the rows that may be tested on: with a ``target``, those ``_of_kind``."""
+    """The data, and the rows that may be tested. An empty ``target`` is any kind of interest."""
     data = read_ratings_or_events(ratings)
     eligible = (data.user >= 0) | (orders and data.in_order)  # guests count only by their orders
-    eligible &= target is None or _of_kind(data, target)
-    if domain is not None:
-        eligible &= data.domain == data.index.domain_code(domain)
+    if target is not None:
+        names = [target] if isinstance(target, str) else target
+        kinds = [kind for name in names for kind in kinds_named(name, data.kinds)]
+        if names and not kinds:
+            known = ", ".join(data.kinds)
+            found = f"The kinds are {known}" if data.kinds else "The rows name no kinds"
+            raise DataError("No event is of the kind in ", target_option(names[0]), f". {found}.")
+        eligible &= Roles.with_targets(kinds).flags(data, data.kinds) & WANTED > 0
+    eligible &= in_domain(data, domain)
     if not eligible.any():
         raise DataError(f"Too few {data.unit}: there are none to test on.")
     return data, np.flatnonzero(eligible)

@@ -14,7 +14,7 @@ from sklearn.calibration import calibration_curve
 
 import xdcf
 from tests.simulate import simulate, split
-from xdcf.evaluation.metrics import sampled_depth
+from xdcf.evaluation.list_scoring import sampled_depth
 
 
 def test_rating_metrics_are_scikit_learns():

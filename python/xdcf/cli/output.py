@@ -4,17 +4,15 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Final, TypeAlias
 
-from xdcf.atomic_write import replacing
 from xdcf.cli.command import Options, flag, switch
 from xdcf.cli.file_options import files_of, split_name
 from xdcf.cli.messages import say, worded
 from xdcf.cli.options import FORCE, OUTPUT
 from xdcf.errors import SettingError
-from xdcf.file_kinds import FileKind, require_writable
+from xdcf.output_files import FileKind, replacing, require_writable
 
 Inputs: TypeAlias = Iterable[str | Path | list[str] | Options | None]
 
@@ -48,13 +46,12 @@ class Output(Options):
 
     def show(self, result: Any, table: Any, summary: str) -> None:
         """A result in full for a person, or else its table, with a summary on standard error."""
-        if self._format == "text":
-            with self._opened() as file:
-                file.write(f"{worded(str(result))}\n".encode())
-                file.flush()
-        else:
+        if self._format != "text":
             say(summary)
-            self.write([table])
+            return self.write([table])
+        with self._opened() as file:
+            file.write(f"{worded(str(result))}\n".encode())
+            file.flush()
 
     def _opened(self) -> AbstractContextManager[IO[bytes]]:
         if self.output is None:
@@ -76,7 +73,7 @@ class OutputWithPage(Output):
         if self.html is not None:
             page = result.page()
             with replacing(self.html, "page", force=self.force) as file:
-                file.write(replace(page, lead=list(map(worded, page.lead))).html().encode())
+                file.write(page._replace(lead=list(map(worded, page.lead))).html().encode())
             say(f"Wrote {self.html}.")
 
 

@@ -4,7 +4,7 @@ from .evaluating import calibration_table as calibration_table
 from .evaluating import evaluate as evaluate
 from .evaluating import score_lists as score_lists
 from .evaluating import score_rows as score_rows
-from .metrics import text_scores as text_scores
+from .scoring import text_scores as text_scores
 from .transfer.experiment import transfer_report as transfer_report
 from .transfer.result import TransferReport as TransferReport
 from .tuning import Tuning as Tuning

@@ -12,14 +12,12 @@ from xdcf.data.reading.api import read_ratings_or_events, read_table
 from xdcf.errors import SettingError, warn
 from xdcf.evaluation import splitting
 from xdcf.evaluation.comparison import Comparison, comparison_of
-from xdcf.evaluation.harness import Harness, Outcome
-from xdcf.evaluation.leaks import BUYING_AGAIN, hide_test_rows
+from xdcf.evaluation.harness import BUYING_AGAIN, Harness, Outcome, hide_test_rows
 from xdcf.evaluation.list_scoring import PROTOCOLS
 from xdcf.evaluation.models_compared import Compared, OwnModel, name_of, named, with_baselines
 from xdcf.evaluation.pool import pool
 from xdcf.evaluation.scoring import Scoring
-from xdcf.evaluation.side_data import cut_side, read_side
-from xdcf.evaluation.splitting import Splitter, are_dated_events, holds_ratings, splits_by
+from xdcf.evaluation.splitting import Splitter, cut_side, holds_ratings, read_side, splits_by
 from xdcf.evaluation.tuning import best_settings
 from xdcf.messages import Message, Option, listed
 from xdcf.models.classical.popular import Popular
@@ -87,13 +85,13 @@ def compare(
         rates = holds_ratings(data, domain) and all(m.abilities.predicts for m in given.values())
         metrics = ("rmse", "mae") if rates and not placement else ("ndcg", "recall")
     options: dict[str, Any] = {"by": by, "exclude_seen": exclude_seen, "negatives": negatives}
-    options |= {"placement": placement, "seed": seed}
-    scoring, compared = Scoring.of(given.values(), data, metrics, domain, k, **options), given
-    on_future = not scoring.of_ratings and are_dated_events(data, domain)
+    options |= {"domain": domain, "placement": placement, "seed": seed}
+    scoring, compared = Scoring.of(given.values(), data, metrics, k, **options), given
+    on_future = not scoring.of_ratings and splitting.are_dated_events(data, domain)
     is_usual = placement or (on_future and split is None and test is None)
     if baselines or (baselines is None and is_usual):
         compared = with_baselines(given, data, placement)
-        scoring = Scoring.of(compared.values(), data, metrics, domain, k, **options)
+        scoring = Scoring.of(compared.values(), data, metrics, k, **options)
     if split is None:
         split = splitting.usual_split(data, placement, on_future)
 
@@ -114,15 +112,19 @@ def compare(
     if placement in ("next", "visit") and test is None and cut and cut.method == "random":
         raise SettingError(Option("placement", placement), " needs a split by time, or by user.")
 
-    validation = split if isinstance(split, str) and split != "kfold" else "random"
+    # Each training set is split again, in this way, to tune on.
+    way = split if isinstance(split, str) and split != "kfold" else "random"
     tuned = [name for name, model in given.items() if trials and not isinstance(model, OwnModel)]
 
     def work(task: tuple[str, int], threads: int) -> Outcome:
         name, run = task
         if name not in tuned:
             return runs[run].run(compared[name], run, threads)
-        model = _tuned(compared[name], runs[run], validation, trials, seed + run, threads)
-        return replace(runs[run].run(model, run, threads), details={"tuned": repr(model)})
+        model, outer = compared[name].clone(), runs[run]
+        hide_test_rows(model, outer.split)
+        inner = Harness(splits_by(way, outer.split.train, scoring, seed + run)[0], scoring, side)
+        model.set_params(**best_settings(model, inner, trials, seed + run, threads))
+        return replace(outer.run(model, run, threads), details={"tuned": repr(model)})
 
     tasks = [(name, run) for name in compared for run in range(len(runs))]
     rows = len(data) * len(tasks) * (trials + 1)
@@ -139,15 +141,6 @@ def compare(
         if not found.table[scoring.of_lists[0]].count():
             warn("The list metrics are NaN. ", found.notes[-1])
     return replace(found, runs=found.runs.join(pd.DataFrame(details)))
-
-
-def _tuned(model: Any, outer: Harness, way: str, trials: int, seed: int, threads: int) -> Any:
-    """A copy of the model, with the best settings for training rows held out this ``way``."""
-    model = model.clone()
-    hide_test_rows(model, outer.split)
-    (split,) = splits_by(way, outer.split.train, outer.scoring, seed)
-    inner = Harness(split, outer.scoring, outer.side)
-    return model.set_params(**best_settings(model, inner, trials, seed, threads))
 
 
 def _ranker_of(model: Compared, by: str) -> str:

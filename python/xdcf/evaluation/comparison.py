@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 import pandas as pd
 
-from xdcf.evaluation.metrics import calibration, sign_of
+from xdcf.evaluation.scoring import calibration, sign_of
 from xdcf.evaluation.uncertainty import LEVEL, Arms, Bootstrap, holm, mean_interval, paired_sums
 from xdcf.messages import joined
 from xdcf.report import plots
@@ -16,6 +16,25 @@ from xdcf.report.page import Displayable, Page, Plot, Section, format_intervals,
 
 _FEWEST_IN_A_BIN: Final = 30
 _ENDS: Final = ["value", "low", "high"]
+_DIRECTIONS: Final = {1: "higher is better", -1: "lower is better"}
+_OVERALL: Final = (
+    "Held-out results with 95% intervals. Models are tested on the same users, so a difference can "
+    "be clear although the intervals overlap. p is how often chance alone would put a model this "
+    "far from the best."
+)
+_PAIRED_TESTS: Final = (
+    "The difference between each two models. p comes from resampling users, and is corrected for "
+    "the number of pairs."
+)
+_CALIBRATION: Final = (
+    "Whether the model's probabilities can be trusted, with one line for each level of the scale. "
+    "On the diagonal, a level with a probability of 30% turns up 30% of the time. Points that rest "
+    f"on under {_FEWEST_IN_A_BIN} ratings are left out."
+)
+_LOSSES: Final = (
+    "The loss is the error that training lowers. Each fit has a loss of its own, so compare the "
+    "shapes and not the heights."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,25 +76,13 @@ class Comparison(Displayable):
         tests = self.tests.drop(columns="p_t").rename(columns={"p_users": "p"})
         for metric in self.metrics:
             ends = {metric: "value", f"{metric}_low": "low", f"{metric}_high": "high"}
-            rows, labels = table.rename(columns=ends), (_direction(metric), "")
-            overall.append(plots.intervals(metric, rows, "model", None, labels))
+            rows, labels = table.rename(columns=ends), (_DIRECTIONS[sign_of(metric)], "")
+            overall.append(plots.intervals(metric, rows, "model", "", labels))
         by_activity = _breakdown(self.by_activity, "group", "training rows")
         by_domain = _breakdown(self.by_domain, "domain", "")
         sections = [
-            Section(
-                "Overall",
-                "Held-out results with 95% intervals. Models are tested on the same users, so a "
-                "difference can be clear although the intervals overlap. p is how often chance "
-                "alone would put a model this far from the best.",
-                overall,
-                table,
-            ),
-            Section(
-                "Paired tests",
-                "The difference between each two models. p comes from resampling users, and is "
-                "corrected for the number of pairs.",
-                table=tests if len(tests) else None,
-            ),
+            Section("Overall", _OVERALL, overall, table),
+            Section("Paired tests", _PAIRED_TESTS, table=tests if len(tests) else None),
             Section("By activity", "Users by their number of training rows.", by_activity),
             Section("By domain", "The domains with most test users, up to twelve.", by_domain),
             *diagnostic_sections(self.calibration, self.losses),
@@ -95,11 +102,8 @@ def _breakdown(table: pd.DataFrame, by: str, label: str) -> list[Plot]:
     """A plot of each metric in the largest groups or domains, if there are several."""
     kept = table.groupby(by)["users"].max().nlargest(12).index
     parts = table[table[by].isin(kept) & (len(kept) > 1)].groupby("metric", sort=False)
-    return [plots.intervals(x, part, by, "model", (_direction(str(x)), label)) for x, part in parts]
-
-
-def _direction(metric: str) -> str:
-    return "higher is better" if sign_of(metric) > 0 else "lower is better"
+    labels = {metric: (_DIRECTIONS[sign_of(str(metric))], label) for metric, _ in parts}
+    return [plots.intervals(metric, part, by, "model", labels[metric]) for metric, part in parts]
 
 
 def comparison_of(arms: Arms, domains: Sequence[str] = (), seed: int = 0) -> Comparison:
@@ -147,21 +151,9 @@ def diagnostics_of(arms: Arms) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def diagnostic_sections(bins: pd.DataFrame, losses: pd.DataFrame) -> list[Section]:
     bins = bins[bins["count"] >= _FEWEST_IN_A_BIN]
-    return [
-        Section(
-            "Calibration",
-            "Whether the model's probabilities can be trusted, with one line for each level of the "
-            "scale. On the diagonal, a level with a probability of 30% turns up 30% of the time. "
-            f"Points that rest on under {_FEWEST_IN_A_BIN} ratings are left out.",
-            [plots.calibration(name, part) for name, part in bins.groupby("model", sort=False)],
-        ),
-        Section(
-            "Loss curves",
-            "The loss is the error that training lowers. Each fit has a loss of its own, so "
-            "compare the shapes and not the heights.",
-            [plots.losses(name, part) for name, part in losses.groupby("model", sort=False)],
-        ),
-    ]
+    levels = [plots.calibration(name, part) for name, part in bins.groupby("model", sort=False)]
+    curves = [plots.losses(name, part) for name, part in losses.groupby("model", sort=False)]
+    return [Section("Calibration", _CALIBRATION, levels), Section("Loss curves", _LOSSES, curves)]
 
 
 def _intervals(

@@ -17,10 +17,9 @@ from xdcf.data.reading.api import read_table
 from xdcf.data.table import Table, take_columns
 from xdcf.data.unknown import Unknown, report_unknown
 from xdcf.errors import DataError, UnsupportedError, warn
-from xdcf.evaluation.harness import Harness, Outcome
-from xdcf.evaluation.leaks import known_orders, rated_in_training
-from xdcf.evaluation.metrics import LIST_METRICS, RATING_METRICS, calibration, probability_scores
-from xdcf.evaluation.scoring import Scoring, has_rating, lengths_of
+from xdcf.evaluation import scoring
+from xdcf.evaluation.harness import Harness, Outcome, rated_in_training
+from xdcf.evaluation.scoring import RATING_METRICS, Scoring, calibration, has_rating
 from xdcf.evaluation.splitting import ready_made
 from xdcf.messages import joined
 from xdcf.models.rating_model import RatingModel
@@ -98,9 +97,8 @@ def score_lists(
     A guest's cart has no ``user``, and audiences have an ``item`` in its place.
 
     Args:
-        model: A fitted model.
         k: The length of a list. With several, the columns are named as in ``ndcg@10``.
-        test, placement, domain, by, like, exclude_seen: As in ``evaluate``.
+        model, test, placement, domain, by, like, exclude_seen: As in ``evaluate``.
         negatives: As in ``evaluate``. A user's figure is the mean over their relevant items.
     """
     _, _, split = _read(model, test, domain)
@@ -122,7 +120,7 @@ def score_rows(model: RatingModel[Any], test: Any) -> pd.DataFrame:
         test: Anything that ``read`` takes. Rows that the model was fitted on draw a warning.
     """
     labels, pairs, ratings = _every_rating(model, test)
-    losses, _ = probability_scores(model, pairs, ratings)
+    losses, _ = scoring.probability_scores(model, pairs, ratings)
     predictions = model.expected_ratings(pairs)
     return pd.DataFrame({"rating": ratings, "prediction": predictions, "log_loss": losses}, labels)
 
@@ -131,11 +129,10 @@ def calibration_table(model: RatingModel[Any], test: Any) -> pd.DataFrame:
     """For each level and tenth of predicted probability: ``rows``, ``predicted`` and ``observed``.
 
     Args:
-        model: A fitted model that predicts ratings.
-        test: Anything that ``read`` takes. Rows that the model was fitted on draw a warning.
+        model, test: As in ``score_rows``.
     """
     _, pairs, ratings = _every_rating(model, test)
-    return calibration(probability_scores(model, pairs, ratings)[1])
+    return calibration(scoring.probability_scores(model, pairs, ratings)[1])
 
 
 def _read(
@@ -179,19 +176,30 @@ def _measure(model: Any, split: Split, of_ratings: tuple[str, ...], arguments: A
     k, placement = arguments["k"], arguments["placement"]
     options = {x: arguments[x] for x in ("placement", "by", "like", "exclude_seen", "negatives")}
     if k is None:
-        scoring = Scoring(of_ratings, placement=placement)
+        asked = Scoring(of_ratings, placement=placement)
     else:
-        lengths, roles = lengths_of(k), model.event_log.roles
-        of_lists = [f"{name}@{length}" for length in lengths for name in LIST_METRICS]
-        scoring = Scoring((*of_ratings, *of_lists), arguments["domain"], lengths, roles, **options)
-    harness = Harness(split, scoring, ready_made=True)
+        lengths, roles = scoring.lengths_of(k), model.event_log.roles
+        of_lists = [f"{name}@{length}" for length in lengths for name in scoring.LIST_METRICS]
+        asked = Scoring((*of_ratings, *of_lists), arguments["domain"], lengths, roles, **options)
+    harness = Harness(split, asked, ready_made=True)
     outcome = harness.measure(model)
     notes = [harness.rated[1] if of_ratings else "", "" if k is None else harness.relevant[1]]
     if placement == "cart":
-        notes.append(known_orders(model.event_log.guests, model.index, split))
+        notes.append(_known_orders(model, split))
     if any(notes):
         warn(joined(" ", filter(None, notes)))
     return outcome
+
+
+def _known_orders(model: Recommender[Any], split: Split) -> str:
+    """A warning if the model was fitted on most of the guests' test orders."""
+    test = split.ratings.to_table().take(split.in_test & (split.ratings.user < 0))
+    if (guests := model.event_log.guests) is None or guests.order is None or test.order is None:
+        return ""
+    lines = model.index.find(test)._replace(user=test.order.hashes())
+    known = among(lines, Pairs(guests.order, guests.item, guests.domain))[lines.user > 0]
+    is_most = 2 * known.sum() > len(known)  # unrelated files may number their orders alike
+    return "The model was fitted on most of these guests' orders, which flatter it." * bool(is_most)
 
 
 def _require_ratings(model: Recommender[Any], split: Split) -> None:

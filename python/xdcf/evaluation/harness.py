@@ -1,4 +1,7 @@
-"""One model on one split: fit it, and sum its scores user by user."""
+"""One model on one split: fit it, and sum its scores user by user.
+
+Test rows that the model has seen are left out: they would flatter its ratings and sink its lists.
+"""
 
 import logging
 import time
@@ -14,21 +17,26 @@ import pandas as pd
 from xdcf.arrays import Array, Mask, lookup
 from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
-from xdcf.data.matching import pair_keys
+from xdcf.data.index import Index, Pairs
+from xdcf.data.matching import among, among_at, pair_keys
 from xdcf.data.roles import SEEN
-from xdcf.evaluation.leaks import hide_test_rows, unseen_ratings, unseen_relevant
+from xdcf.errors import DataError
 from xdcf.evaluation.list_scoring import Cases, cases_of, list_sums
-from xdcf.evaluation.metrics import mean_of, probability_scores
-from xdcf.evaluation.models_compared import OwnModel, name_of
-from xdcf.evaluation.scoring import Scoring, has_rating, in_domain
-from xdcf.evaluation.side_data import Side, cut_side
-from xdcf.messages import listed
+from xdcf.evaluation.models_compared import Compared, OwnModel, name_of
+from xdcf.evaluation.scoring import Scoring, has_rating, mean_of, probability_scores
+from xdcf.evaluation.splitting import Side, cut_side
+from xdcf.messages import Message, Option, listed
+from xdcf.models.rating_model import RatingModel
 from xdcf.ranking.training.blend import only_default
-from xdcf.split import Split
+from xdcf.split import Split, in_domain
 
 _log = logging.getLogger(__name__)
 
 KEYS: Final = ["user", "domain", "count", "known"]
+BUYING_AGAIN: Final = Message(" If buying again counts, pass ", Option("exclude_seen", False), ".")
+# Two unrelated sites can have a user and an item of the same IDs, but seldom the same rating too.
+_SAME_DATA_SHARE: Final = 0.9
+_SAME_DATA_ROWS: Final = 10
 
 
 @dataclass(frozen=True)
@@ -93,12 +101,8 @@ class Harness:
 
     def measure(self, model: Any, fit_seconds: float = 0) -> Outcome:
         """Score a model that was fitted on the split's training rows."""
-        of_ratings = of_lists = bins = None
-        coverage: dict[int, float] = {}
-        if self.scoring.of_ratings:
-            of_ratings, bins = self._rating_sums(model)
-        if self.scoring.of_lists:
-            of_lists, coverage = self._list_sums(model)
+        of_ratings, bins = self._rating_sums(model) if self.scoring.of_ratings else (None, None)
+        of_lists, coverage = self._list_sums(model) if self.scoring.of_lists else (None, {})
         sums = pd.concat([of_ratings, of_lists], ignore_index=True)
         sums["known"] = lookup(self.known_counts, sums["user"].to_numpy())
         sums = sums[[*KEYS, *self.scoring.metrics]]
@@ -108,26 +112,30 @@ class Harness:
     def rated(self) -> tuple[Mask, str]:
         """The test rows whose ratings are scored, and any warning about the others.
 
-        In a split by time, a later rating of the same item is a test row like any other.
+        A ready-made test set loses the pairs that have a training rating, unless all have. In a
+        split by time, a later rating of the same item is a test row like any other.
         """
         rated = self.split.in_test & has_rating(self.split.ratings)
-        return unseen_ratings(self.split, rated) if self.ready_made else (rated, "")
+        if not (self.ready_made and (seen := rated_in_training(self.split, rated)).any()):
+            return rated, ""
+        if (seen == rated).all():
+            cause = "The model was fitted on all of these ratings, so its errors here are training"
+            return rated, f"{cause} errors, and flatter it. Test it on rows that were held out."
+        share = f"{seen.sum():,} of the {rated.sum():,} test ratings"
+        return rated & ~seen, f"The model was fitted on {share}, so it is measured on the rest."
 
     @cached_property
     def relevant(self) -> tuple[Mask, str]:
         """The test rows that every model's lists should hold, and any warning about the others."""
-        data, scoring, also_seen = self.split.ratings, self.scoring, None
+        data, scoring = self.split.ratings, self.scoring
         relevant = scoring.relevant(data, self.split.in_test & in_domain(data, scoring.domain))
-        if not relevant.any():
-            where = "" if scoring.domain is None else f" in {scoring.domain!r}"
-            if has_rating(data)[self.split.in_test].any() and not scoring.targets:
-                return relevant, f"No test rating{where} is a like, so no list is scored."
-            kind = f" of the kind {listed(scoring.targets)}" if scoring.targets else ""
-            return relevant, f"No test user{where} has an event{kind}, so no list is scored."
-        if (more := cut_side(self.side, self.split.cut).get("interactions")) is not None:
-            pairs = data.index.find(more.to_table())
-            also_seen = pairs.take(scoring.having(replace(more, domain=pairs.domain), SEEN))
-        return unseen_relevant(self.split, relevant, scoring, also_seen)
+        if relevant.any():
+            return self._unseen(relevant)
+        where = "" if scoring.domain is None else f" in {scoring.domain!r}"
+        if has_rating(data)[self.split.in_test].any() and not scoring.targets:
+            return relevant, f"No test rating{where} is a like, so no list is scored."
+        kind = f" of the kind {listed(scoring.targets)}" if scoring.targets else ""
+        return relevant, f"No test user{where} has an event{kind}, so no list is scored."
 
     @cached_property
     def cases(self) -> Cases:
@@ -142,6 +150,42 @@ class Harness:
         if data.unit == "events":
             users = users[~pd.Series(pair_keys(data.pairs.take(rows))).duplicated()]
         return np.bincount(users, minlength=max(len(data.index.users), len(data.index.items)))
+
+    def _unseen(self, relevant: Mask) -> tuple[Mask, str]:
+        """The ``relevant`` test rows that a list can be expected to hold, and any warning.
+
+        A row of an item that its user has already is either a training row or a later repeat. A
+        repeat counts unless lists exclude seen items, and only a training row deserves a warning.
+        """
+        split, scoring, data = self.split, self.scoring, self.split.ratings
+        past = split.in_train & (scoring.having(data, SEEN) | has_rating(data))
+        seen = known = data.pairs.take(past)
+        if (more := cut_side(self.side, split.cut).get("interactions")) is not None:
+            pairs = data.index.find(more.to_table())
+            counts_as_seen = scoring.having(replace(more, domain=pairs.domain), SEEN)
+            known = seen.followed_by(pairs.take(counts_as_seen))
+        has, times = _among(data, relevant, known), data.timestamp
+        if not has.any():
+            return relevant, ""
+
+        if times is not None and not any(np.isnan(times[rows]).all() for rows in (has, past)):
+            trained = has.copy()
+            trained[has] = among_at(data.pairs.take(has), times[has], seen, times[past])
+        elif scoring.exclude_seen or (has == relevant).all():
+            trained = has
+        else:  # without times, only a rating shows that a row is no repeat
+            trained = rated_in_training(split, has)
+        kept = relevant & ~(has if scoring.exclude_seen else trained)
+        if not kept.any():
+            warning = "No list can be scored: the model was fitted on every relevant test item."
+        elif trained.any():
+            share = f"{trained.sum():,} of the {relevant.sum():,} relevant test rows"
+            cause = f"The model was fitted on the user and item of {share}"
+            warning = f"{cause}, so lists are scored on the rest."
+        else:
+            return kept, ""
+        may_repeat = scoring.exclude_seen and not has_rating(data)[has].all()
+        return kept, Message(warning, BUYING_AGAIN if may_repeat else "")
 
     def _rating_sums(self, model: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         data, rows, bins = self.split.ratings, self.rated[0], None
@@ -179,3 +223,45 @@ def losses_of(model: Any) -> list[float]:
     """A model's training loss by epoch, if it keeps one; of its first task, if it has several."""
     curve = getattr(model, "loss_curve", None)
     return [] if curve is None else pd.DataFrame(curve).iloc[:, 0].tolist()
+
+
+def rated_in_training(split: Split, rows: Mask) -> Mask:
+    """Those of the rows whose user has a training rating of their item."""
+    data = split.ratings
+    rated = data.pairs.take(split.in_train & has_rating(data))
+    return _among(data, rows, rated, len(data.domains))
+
+
+def hide_test_rows(model: Compared, split: Split) -> None:
+    """Drop each tested pair of IDs from a model's ``source``. A fitted source must have none."""
+    source, index = model.get_params().get("source"), split.ratings.index
+    if isinstance(source, RatingModel) and (test := split.test).rating is not None:
+        seen = pair_keys(_by_name(source.rated.pairs(), source.index, test.index))
+        asked = pair_keys(_by_name(test.pairs, test.index, test.index))
+        _, theirs, ours = np.intersect1d(seen, asked, return_indices=True)
+        stars = test.index.to_stars(test.rating[ours], test.domain[ours])
+        same = np.isclose(source.rated.stars[theirs], stars).sum()
+        if same >= max(_SAME_DATA_SHARE * len(ours), min(_SAME_DATA_ROWS, len(test))):
+            cause = f"The source model was fitted on {same:,} of the test ratings."
+            then = " instead, and the test rows will be kept out of them."
+            raise DataError(cause, " Pass its ratings as ", Option("source"), then)
+    elif isinstance(source, Events):
+        tested = _by_name(split.ratings.pairs.take(split.in_test), index, index)
+        shared = among(_by_name(source.pairs, source.index, index), tested)
+        if shared.all():
+            raise DataError("The source holds nothing but test ratings. Give it other data.")
+        model.set_params(source=source.take(~shared) if shared.any() else source)
+
+
+def _among(data: Events, rows: Mask, others: Pairs, domain_count: int = 1) -> Mask:
+    found = np.zeros_like(rows)
+    if len(others.user):
+        found[rows] = among(data.pairs.take(rows), others, domain_count)
+    return found
+
+
+def _by_name(pairs: Pairs, index: Index, known: Index) -> Pairs:
+    """Each row's two IDs as places among those of ``known``, whatever their domain."""
+    user = known.users.find_names(index.users.names)[index.users.name[pairs.user]]
+    item = known.items.find_names(index.items.names)[index.items.name[pairs.item]]
+    return Pairs(user, item, pairs.domain)

@@ -4,8 +4,9 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 
-from xdcf.arrays import Array, Codes, Doubles, Mask, lookup, owners
+from xdcf.arrays import Array, Codes, Doubles, Mask, lookup, owners, places_within
 from xdcf.data.clock import UNDATED
 from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
@@ -13,12 +14,11 @@ from xdcf.data.matching import among
 from xdcf.data.roles import SEEN, WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError
-from xdcf.evaluation.metrics import LIST_METRICS, list_metrics, sampled_depth, sampled_metrics
 from xdcf.evaluation.models_compared import Compared
-from xdcf.evaluation.scoring import Scoring, in_domain
+from xdcf.evaluation.scoring import LIST_METRICS, Scoring
 from xdcf.messages import Option
 from xdcf.ranking.query import LENGTHS, Query
-from xdcf.split import NO_GAP, VISIT_GAP, Split, has_dates, order_numbers
+from xdcf.split import NO_GAP, VISIT_GAP, Split, has_dates, in_domain, order_numbers
 
 # For notes and errors. Any other list should hold all of its user's relevant rows.
 PROTOCOLS: Final = {
@@ -31,6 +31,8 @@ PROTOCOLS: Final = {
 _MOST_GIVEN: Final = 3
 # Lists are asked for in blocks of about this many entries, to bound the memory.
 _BLOCK_ENTRIES: Final = 1 << 21
+# Ranks that are less likely than this to reach a sample's top k are not looked for.
+_NEGLIGIBLE: Final = 1e-9
 
 
 class Cases(NamedTuple):
@@ -159,11 +161,16 @@ def list_sums(
     rank = rank[np.lexsort((rank, owner))]
 
     if negatives:
-        others = _listable_counts(model, query, candidates)
-        others -= np.bincount(owner[lookup(candidates, known.item)], minlength=len(users))
-        scores, coverage = [sampled_metrics(owner, rank, k, others, negatives) for k in lengths], {}
+        # How many irrelevant candidates each list could hold.
+        listable = owner[lookup(candidates, known.item)]
+        others = candidates.sum() - np.bincount(listable, minlength=len(users))
+        if query.exclude_seen:
+            seen = model.seen.rows(query.users)
+            others -= np.bincount(owners(seen.starts)[candidates[seen.columns]], None, len(users))
+        scores = [_sampled_metrics(owner, rank, k, others, negatives) for k in lengths]
+        coverage = {}
     else:
-        scores, counts = [list_metrics(owner, rank, k) for k in lengths], np.ones_like(counts)
+        scores, counts = [_list_metrics(owner, rank, k) for k in lengths], np.ones_like(counts)
         coverage = {k: (best_rank < k).sum() / max(candidates.sum(), 1) for k in lengths}
     table = pd.DataFrame({"user": users, "domain": domain, "count": counts})
     return pd.concat([table, *scores], axis=1).set_axis(columns, axis=1), coverage
@@ -195,10 +202,43 @@ def _ranks(model: Compared, query: Query, owner: Array, item: Codes) -> tuple[Do
     return rank, best_rank
 
 
-def _listable_counts(model: Compared, query: Query, candidates: Mask) -> Array:
-    """How many of the candidates each user's list could hold."""
-    counts = np.full(len(query.users), candidates.sum())
-    if query.exclude_seen:
-        seen = model.seen.rows(query.users)
-        counts -= np.bincount(owners(seen.starts)[candidates[seen.columns]], minlength=len(counts))
-    return counts
+def _list_metrics(owner: Array, rank: Doubles, k: int) -> pd.DataFrame:
+    """Each list's metrics, as in trec_eval. Relevant item ``r`` has ``rank[r]`` in ``owner[r]``.
+
+    Ranks count from 0, and are infinite for an item that is not listed. The relevant items are
+    sorted by list and then by rank, and every list has one.
+    """
+    ideal_rank, is_hit = places_within(owner), rank < k
+    relevant, hits = np.bincount(owner), np.bincount(owner, is_hit)
+    dcg = np.bincount(owner, is_hit / np.log2(rank + 2))
+    ideal_dcg = np.bincount(owner, (ideal_rank < k) / np.log2(ideal_rank + 2))
+    precision_at_hit = is_hit * (ideal_rank + 1) / (rank + 1)
+    scores: Any = {"recall": hits / relevant, "precision": hits / k, "ndcg": dcg / ideal_dcg}
+    scores["map"] = np.bincount(owner, precision_at_hit) / relevant
+    scores["hit_rate"] = (hits > 0).astype(float)
+    scores["mrr"] = np.bincount(owner, precision_at_hit * (ideal_rank == 0))
+    return pd.DataFrame(scores)
+
+
+def _sampled_metrics(
+    owner: Array, rank: Doubles, k: int, irrelevant: Array, negatives: int
+) -> pd.DataFrame:
+    """As ``_list_metrics``, with each relevant item ranked against a sample of ``negatives``.
+
+    List ``u`` has ``irrelevant[u]`` items to draw from. The number of those drawn that outrank the
+    relevant item is hypergeometric, so the expectation is exact and nothing is drawn. A list's row
+    is the sum over its relevant items.
+    """
+    listed, places = np.isfinite(rank), np.arange(min(k, negatives + 1))
+    ahead = (rank - places_within(owner))[listed, None]
+    population = np.maximum(irrelevant[owner][listed, None], np.maximum(ahead, 1))
+    drawn = np.minimum(population, negatives)
+    probabilities = np.exp(scipy.stats.hypergeom.logpmf(places, population, ahead, drawn))
+    expected = pd.DataFrame(probabilities) @ _list_metrics(places, places.astype(float), k)
+    return expected.groupby(owner[listed]).sum().reindex(range(len(irrelevant)), fill_value=0.0)
+
+
+def sampled_depth(items: int, negatives: int, k: int) -> int:
+    """How many of ``items`` can outrank one that may still reach a sample's top ``k``."""
+    # The Poisson tail lies above the hypergeometric one.
+    return int(np.ceil(items * scipy.special.gammainccinv(k, _NEGLIGIBLE) / negatives))

@@ -15,9 +15,9 @@ from xdcf.data.clock import UNDATED
 from xdcf.data.events import Events
 from xdcf.data.log.event_log import clock_of
 from xdcf.data.reading.api import read, read_table
+from xdcf.data.reading.side_tables import FeatureTable
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, SettingError
-from xdcf.evaluation.side_data import side_frame
 from xdcf.models.base import Model
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import Abilities
@@ -97,9 +97,8 @@ class OwnModel:
 
     def lists(self, query: Query) -> SimpleNamespace:
         """``recommend`` for the query's users, as ``items``: their codes, padded with -1."""
-        index, options = self.index, dict[str, Any]()
-        if not query.exclude_seen:
-            options["exclude_seen"] = False
+        index = self.index
+        options: dict[str, Any] = {} if query.exclude_seen else {"exclude_seen": False}
         if query.placement:
             options["placement"] = query.placement
         if query.domains and index.has_domains:
@@ -122,6 +121,15 @@ class OwnModel:
 
     def _has(self, method: str) -> bool:
         return callable(getattr(self.model, method, None))
+
+
+def side_frame(name: str, part: Events | FeatureTable) -> pd.DataFrame:
+    """One part of the side data as a DataFrame."""
+    if isinstance(part, Events):
+        return part.to_pandas()
+    keys = {name.removesuffix("_features"): part.ids, "domain": part.domain}
+    ids = pd.DataFrame({key: each.values() for key, each in keys.items() if each is not None})
+    return pd.concat([ids, part.columns.to_pandas()], axis=1)
 
 
 def _call(method: Any, first: Any, **options: Any) -> Any:

@@ -32,8 +32,7 @@ def pool(work: Work, *, fits: int, rows: int, jobs: int | None, client: Any) -> 
     if client is None:
         client = getattr(get_active_backend()[0], "client", None)
     if client is not None:
-        with _on_cluster(work, client) as runner:
-            yield runner
+        yield from _on_cluster(work, client)
         return
 
     cores = thread_count()
@@ -48,7 +47,6 @@ def pool(work: Work, *, fits: int, rows: int, jobs: int | None, client: Any) -> 
         yield lambda tasks: parallel(delayed(work)(task, threads) for task in tasks)
 
 
-@contextmanager
 def _on_cluster(work: Work, client: Any) -> Iterator[Runner]:
     try:
         from distributed import Client, WorkerPlugin, get_worker

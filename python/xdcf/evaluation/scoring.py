@@ -1,23 +1,31 @@
-"""What is measured: the metrics, how lists are made, and which rows are relevant."""
+"""What is measured: which rows are relevant, how lists are made, and scores of ratings and text."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, Final, Self, get_args
 
 import numpy as np
+import pandas as pd
 
-from xdcf.arrays import Codes, Mask
+from xdcf.arrays import Codes, Doubles, Mask
 from xdcf.constraints import Constraint
 from xdcf.data.events import Events, Ratings
+from xdcf.data.index import Pairs
 from xdcf.data.roles import WANTED, Roles
-from xdcf.errors import DataError, SettingError, UnsupportedError
-from xdcf.evaluation.metrics import LIST_METRICS, RATING_METRICS
+from xdcf.errors import DataError, MissingExtraError, SettingError, UnsupportedError
 from xdcf.evaluation.models_compared import Compared, OwnModel, common_settings, name_of
 from xdcf.messages import Option
-from xdcf.ranking.placements import Placement
-from xdcf.ranking.query import LENGTHS, ORDERS, Order, Query
+from xdcf.models.rating_model import RatingModel
+from xdcf.ranking.query import LENGTHS, ORDERS, Order, Placement, Query
+from xdcf.split import in_domain
 
 _PLACEMENTS: Final = Constraint(choices=(*get_args(Placement), "cart", "audience"), optional=True)
+RATING_METRICS: Final = ("rmse", "mae", "log_loss")
+LIST_METRICS: Final = ("recall", "precision", "ndcg", "map", "hit_rate", "mrr")
+_BINS: Final = 10
+_LEAST_PROBABILITY: Final = 1e-15
+_ROUGE: Final = {"rouge1": "rouge_1", "rouge2": "rouge_2", "rougeL": "rouge_l"}
 
 
 @dataclass(frozen=True)
@@ -57,15 +65,9 @@ class Scoring:
 
     @classmethod
     def of(
-        cls,
-        models: Collection[Compared],
-        data: Events,
-        metrics: str | Sequence[str],
-        domain: str | None,
-        k: int | Sequence[int],
-        **options: Any,
+        cls, models: Collection[Compared], data: Events, metrics: Any, k: Any, **options: Any
     ) -> Self:
-        """Check, before any fit, that these models can be measured so."""
+        """From the arguments of ``compare``. Check, before any fit, that they suit the models."""
         names, given = list[str](), lengths_of(k)
         lengths = list(given)
         for metric in [metrics] if isinstance(metrics, str) else metrics or [""]:
@@ -78,9 +80,11 @@ class Scoring:
             names += [f"{name}@{each}" for each in given] if at_each else [metric]
         settings = common_settings(models)
         roles = Roles.of(data, settings) if data.kinds else Roles()
-        scoring = cls(tuple(dict.fromkeys(names)), domain, lengths_of(lengths), roles, **options)
+        scoring = cls(
+            tuple(dict.fromkeys(names)), lengths=lengths_of(lengths), roles=roles, **options
+        )
 
-        rated = in_domain(data, domain) & has_rating(data)
+        rated = in_domain(data, scoring.domain) & has_rating(data)
         first = next(iter(scoring.of_ratings), None)
         if first and not rated.any():
             raise DataError(f"The test rows have no ratings, so there is no {first}. Try ndcg.")
@@ -144,8 +148,78 @@ def has_rating(data: Events) -> Mask:
     return ~np.isnan(data.rating) & data.index.rated[data.domain]
 
 
-def in_domain(data: Events, domain: str | None) -> Mask:
-    """The rows of this domain, or with None every row."""
-    if domain is None:
-        return np.ones(len(data), bool)
-    return data.domain == data.index.domain_code(domain)
+def sign_of(metric: str) -> int:
+    """1 if more is better, and -1 if less is."""
+    return -1 if metric in RATING_METRICS else 1
+
+
+def mean_of(metric: str, total: Any, count: Any) -> Any:
+    """A metric from its total over so many rows or lists. RMSE's total is of squared errors."""
+    return (total / count) ** (0.5 if metric == "rmse" else 1)
+
+
+def probability_scores(
+    model: RatingModel[Any], pairs: Pairs, ratings: Doubles
+) -> tuple[Doubles, pd.DataFrame]:
+    """Each rating's log loss, and the sums for ``calibration`` by level and bin of probability."""
+    index, domain, levels = model.index, pairs.domain, model.levels
+    given = index.level_columns[domain, index.to_levels(index.to_stars(ratings, domain), domain)]
+    probabilities, rows = model.level_probabilities(pairs), np.arange(len(ratings))
+    log_losses = -np.log(np.maximum(probabilities[rows, given], _LEAST_PROBABILITY))
+
+    cell, size = (probabilities * _BINS).astype(np.intp), len(levels) * _BINS
+    np.minimum(cell, _BINS - 1, out=cell)
+    cell += np.arange(len(levels)) * _BINS
+    sums = {"rows": np.bincount(cell.ravel(), minlength=size)}
+    sums["predicted"] = np.bincount(cell.ravel(), probabilities.ravel(), size)
+    sums["observed"] = np.bincount(cell[rows, given], minlength=size)
+    return log_losses, pd.DataFrame(sums, pd.Index(levels.repeat(_BINS), name="level"))
+
+
+def calibration(bins: pd.DataFrame) -> pd.DataFrame:
+    """From the sums of ``probability_scores``, each bin's ``predicted`` and ``observed`` share."""
+    used = bins[bins["rows"] > 0].reset_index()
+    return used.assign(predicted=used.predicted / used.rows, observed=used.observed / used.rows)
+
+
+def text_scores(
+    generated: Iterable[str], real: Iterable[str | None], *, max_words: int = 100
+) -> "pd.Series[float]":
+    """Corpus BLEU and mean ROUGE F-scores, from 0 to 100, and the share of distinct texts.
+
+    Both sides are read as the models read them: in lower case, and in any script.
+
+    Args:
+        generated: The texts to score.
+        real: The reviews, paired by position. Rows with none are left out.
+        max_words: Each text is cut to this length.
+    """
+    try:
+        from rouge_score.rouge_scorer import RougeScorer
+        from sacrebleu.metrics.bleu import BLEU
+
+        from xdcf.models.neural.text.tokens import tokenise
+    except ImportError as error:
+        raise MissingExtraError.of("text_scores", "neural") from error
+
+    def spaced(text: object) -> str:
+        return " ".join(tokenise(text, max_words)).lower() if isinstance(text, str) else ""
+
+    Constraint(int, low=1).check("max_words", max_words)
+    texts, reviews = list(map(spaced, generated)), list(map(spaced, real))
+    if len(texts) != len(reviews):
+        raise DataError(f"There are {len(texts):,} generated texts for {len(reviews):,} reviews.")
+    if not any(reviews):
+        raise DataError("None of these rows has a real review to compare with.")
+    texts = [text for text, review in zip(texts, reviews, strict=True) if review]
+    reviews = list(filter(None, reviews))
+
+    def words(text: str) -> list[str]:  # ROUGE's own tokeniser would drop all letters outside ASCII
+        return [token for token in text.split() if token[0].isalnum()]
+
+    scorer = RougeScorer(list(_ROUGE), tokenizer=SimpleNamespace(tokenize=words))
+    rouge = list(map(scorer.score, reviews, texts))
+    scores = {"bleu": BLEU(tokenize="none", force=True).corpus_score(texts, [reviews]).score}
+    for key, name in _ROUGE.items():
+        scores[name] = 100 * float(np.mean([each[key].fmeasure for each in rouge]))
+    return pd.Series(scores | {"distinct": len(set(texts)) / len(texts)})

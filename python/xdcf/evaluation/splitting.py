@@ -1,26 +1,30 @@
-"""From the ``split=`` and ``test=`` arguments to splits."""
+"""What each fit gets: a split from ``split=`` or ``test=``, and the side data before its cut."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Final, TypeAlias
 
 import numpy as np
 
 from xdcf import split
 from xdcf.constraints import Constraint
-from xdcf.data.cut import Cut
-from xdcf.data.events import Events, Ratings
+from xdcf.data.events import Cut, Events, Ratings
 from xdcf.data.ids import IdColumn
-from xdcf.data.index import Pairs
+from xdcf.data.index import Index, Pairs, Role
+from xdcf.data.reading.api import read_interactions
+from xdcf.data.reading.side_tables import FeatureTable, read_features
 from xdcf.data.roles import Roles
 from xdcf.data.table import Table
 from xdcf.errors import DataError, SettingError
-from xdcf.evaluation.scoring import Scoring, in_domain
-from xdcf.split import Split
+from xdcf.evaluation.scoring import Scoring
+from xdcf.split import Split, in_domain
 
 # The name of a function of ``xdcf.split``, or a function of (ratings, seed) that calls one.
 Splitter: TypeAlias = str | Callable[[Events, int], Split | Sequence[Split]]
+# Keywords of ``fit``: ``interactions`` as ``Events``, and each ``FeatureTable``; missing or None.
+Side: TypeAlias = dict[str, Any]
 
 _NAMES: Final = Constraint(choices=[name for name in split.__all__ if name.islower()])
 # Times outside these seconds since 1970 are counters, not dates.
@@ -63,25 +67,19 @@ def splits_by(way: Any, data: Events, scoring: Scoring, seed: int, folds: int = 
         made = way(data, seed)
         found = made if isinstance(made, list | tuple) else [made]
         if not (found and all(isinstance(s, Split) and s.ratings is data for s in found)):
-            raise SettingError(
-                "A function given as split= must return what xdcf.split makes of its ratings, as "
-                "in: lambda ratings, seed: xdcf.split.given(ratings, 10, seed=seed)."
-            )
+            wanted = "A function given as split= must return what xdcf.split makes of its ratings"
+            example = "lambda ratings, seed: xdcf.split.given(ratings, 10, seed=seed)"
+            raise SettingError(f"{wanted}, as in: {example}.")
     else:
-        found = _named_splits(way, data, scoring, seed, folds)
+        _NAMES.check("split", way)
+        options: dict[str, Any] = {} if way.startswith(("at_time", "last_")) else {"seed": seed}
+        if way in ("random", "kfold") and data.order is not None:
+            options["orders"] = scoring.placement in ("again", "cart")
+        if way.startswith("last") and data.kind is not None:
+            options["target"] = scoring.targets
+        make = partial(getattr(split, way), data, domain=scoring.domain, **options)
+        found = make(folds) if way == "kfold" else [make()]
     return [tested_in(each, scoring) for each in found]
-
-
-def _named_splits(way: str, data: Events, scoring: Scoring, seed: int, folds: int) -> Any:
-    _NAMES.check("split", way)
-    options: dict[str, Any] = {} if way.startswith(("at_time", "last_")) else {"seed": seed}
-    if way in ("random", "kfold") and data.order is not None:
-        options["orders"] = scoring.placement in ("again", "cart")
-    if way == "kfold":
-        return split.kfold(data, folds, domain=scoring.domain, **options)
-    if way.startswith("last") and data.kind is not None:
-        options["target"] = scoring.targets
-    return [getattr(split, way)(data, domain=scoring.domain, **options)]
 
 
 def tested_in(whole: Split, scoring: Scoring) -> Split:
@@ -134,3 +132,44 @@ def moment_of(made: Split) -> str:
     if not _FIRST_DATE <= seconds < _LAST_DATE:
         return f"the time {seconds:.10g}"
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def read_side(index: Index, interactions: Any, item_features: Any, user_features: Any) -> Side:
+    """Rows that name no domain get theirs from the ``index`` of all the data.
+
+    A training part could not place the items that it lacks.
+    """
+    return {
+        "interactions": None if interactions is None else _interactions(interactions, index),
+        "item_features": None if item_features is None else _features(item_features, "item", index),
+        "user_features": None if user_features is None else _features(user_features, "user", index),
+    }
+
+
+def cut_side(side: Side, cut: Cut | None) -> Side:
+    """Without the interactions that would tell a model about the test rows."""
+    if (interactions := side.get("interactions")) is None or cut is None:
+        return side
+    keep = cut.keep(interactions.to_table())
+    return side | {"interactions": interactions.take(keep) if keep.any() else None}
+
+
+def _interactions(source: Any, index: Index) -> Events:
+    table = read_interactions(source, index)[0]
+    if not index.has_domains:
+        table = replace(table, domain=None)
+    elif table.domain is None:
+        table = replace(table, domain=IdColumn.of(index.domains, index.encode(table).domain))
+    domains = index.domains if table.domain is None else table.domain.used_names()
+    return Events.from_table(table, dict.fromkeys(domains or index.domains), index.shared)
+
+
+def _features(source: Any, role: Role, index: Index) -> FeatureTable:
+    features, entities = read_features(source, role, index), index.entities(role)
+    if features.domain is not None or entities.shared or len(index.domains) == 1:
+        return features
+    rows, codes = entities.find_everywhere(features.ids)
+    if not len(codes):  # which the first fit will explain
+        return features
+    domain = IdColumn.of(index.domains, entities.home[codes])
+    return FeatureTable(features.ids.take(rows), domain, features.columns.take(rows))

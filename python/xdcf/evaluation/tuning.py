@@ -14,12 +14,11 @@ import pandas as pd
 from xdcf.constraints import Constraint
 from xdcf.data.reading.api import read_ratings_or_events
 from xdcf.errors import DataError, SettingError
+from xdcf.evaluation import splitting
 from xdcf.evaluation.harness import Harness
-from xdcf.evaluation.metrics import sign_of
 from xdcf.evaluation.models_compared import Compared, OwnModel, checked, name_of
 from xdcf.evaluation.pool import Runner, pool
-from xdcf.evaluation.scoring import Scoring
-from xdcf.evaluation.side_data import cut_side, read_side
+from xdcf.evaluation.scoring import Scoring, sign_of
 from xdcf.evaluation.splitting import Splitter, are_dated_events, holds_ratings, splits_by
 from xdcf.messages import ByInterface, counted
 from xdcf.runtime import progress
@@ -88,9 +87,9 @@ def tune(
             dated events, and otherwise ``"random"``.
         domain: Validate in this domain alone.
         k: The length of a list.
-        exclude_seen, negatives, interactions, item_features, user_features: As in ``compare``.
         seed: Fixes the split and the search.
         batch: How many trials are proposed at a time, and so may run side by side.
+        exclude_seen, negatives, interactions, item_features, user_features: As in ``compare``.
         jobs, client: As in ``compare``.
     """
     Constraint(int, low=1, high=100_000).check("trials", trials)
@@ -107,17 +106,17 @@ def tune(
         metric = "rmse" if holds_ratings(data, domain) and model.abilities.predicts else "ndcg"
     placement = None if len(data.index.users) else "cart"  # all that guests' orders can test
     options = {"exclude_seen": exclude_seen, "negatives": negatives, "placement": placement}
-    scoring = Scoring.of([model], data, [metric], domain, [k], **options)
+    scoring = Scoring.of([model], data, [metric], [k], domain=domain, **options)
     if split is None:
         split = "at_time" if scoring.of_lists and are_dated_events(data, domain) else "random"
-    side = read_side(data.index, interactions, item_features, user_features)
+    side = splitting.read_side(data.index, interactions, item_features, user_features)
     work = partial(_score, model, Harness(splits_by(split, data, scoring, seed)[0], scoring, side))
     rows = len(data) * trials
     with pool(work, fits=min(batch, trials), rows=rows, jobs=jobs, client=client) as runner:
         tried = _search(model, ranges, runner, trials, batch, metric, seed)
     _, best, score = tried[0]
     table = pd.DataFrame([{"trial": at, metric: value, **each} for at, each, value in tried])
-    fitted = model.clone().set_params(**best).fit(data, **cut_side(side, data.cut))
+    fitted = model.clone().set_params(**best).fit(data, **splitting.cut_side(side, data.cut))
     return Tuning(fitted, best, score, metric, table)
 
 

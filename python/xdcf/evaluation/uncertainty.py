@@ -6,10 +6,11 @@ from typing import Final, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from xdcf.arrays import Array, Doubles, Floats
 from xdcf.evaluation.harness import Outcome
-from xdcf.evaluation.metrics import mean_of
+from xdcf.evaluation.scoring import mean_of
 
 LEVEL: Final = 0.05
 FEWEST_USERS: Final = 5
@@ -56,12 +57,14 @@ class Estimate(NamedTuple):
 
         With several ``claims``, Bonferroni's correction makes the 95% hold for all together.
         """
-        from scipy.special import stdtr, stdtrit
-
         if not freedom > 0:
             return cls(float(value), np.nan, np.nan, np.nan, np.nan, 0)
-        reach = error * stdtrit(freedom, 1 - LEVEL / claims / 2)
-        p = 2 * claims * stdtr(freedom, -abs(value) / error) if error > 0 else value == 0
+        reach = error * scipy.special.stdtrit(freedom, 1 - LEVEL / claims / 2)
+        p = (
+            2 * claims * scipy.special.stdtr(freedom, -abs(value) / error)
+            if error > 0
+            else not value
+        )
         ends = float(value - reach), float(value + reach)
         return cls(float(value), *ends, min(float(p), 1), error, freedom)
 

@@ -3,28 +3,23 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from xdcf.atomic_write import replacing
-
-_TEMPLATE = Path(__file__).with_name("page.html")
+from xdcf.output_files import replacing
 
 
-@dataclass(frozen=True)
-class Plot:
+class Plot(NamedTuple):
     title: str
     base64: str  # of an SVG image
     wide: bool = False
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     """Left out of the page if it has nothing but its caption."""
 
     title: str
@@ -35,8 +30,7 @@ class Section:
     cards: Sequence[tuple[str, dict[str, list[tuple[str, bool]]]]] = ()
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(NamedTuple):
     title: str
     lead: Sequence[str]
     sections: Sequence[Section]
@@ -48,7 +42,8 @@ class Page:
         from jinja2 import StrictUndefined, Template
 
         options: Any = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
-        template = Template(_TEMPLATE.read_text("utf-8"), undefined=StrictUndefined, **options)
+        text = Path(__file__).with_name("page.html").read_text("utf-8")
+        template = Template(text, undefined=StrictUndefined, **options)
         return template.render(page=self, fragment=fragment, cell=_cell, numeric=is_numeric_dtype)
 
 

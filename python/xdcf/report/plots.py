@@ -48,7 +48,7 @@ def _plot(draw: Callable[..., None]) -> Callable[..., Plot]:
         with style.context(["default", _STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             figure = Figure((_WIDTH, 3), layout="constrained")
-            figure.suptitle(_label(title, 48), size=10.5, weight="bold")
+            figure.suptitle(_labels([title], 48)[0], size=10.5, weight="bold")
             draw(figure.add_subplot(), *arguments)
             svg = io.BytesIO()
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator"]))
@@ -70,10 +70,8 @@ def shares(axes: Axes, counts: pd.Series[float]) -> None:
 
 
 @_plot
-def grid(
-    axes: Axes, cells: pd.DataFrame, form: str, low: float = 0, high: float | None = None
-) -> None:
-    """A matrix in shades, with its figures where they fit."""
+def grid(axes: Axes, cells: pd.DataFrame, form: str, low: float = 0, high: float = 0) -> None:
+    """A matrix in shades, with its figures where they fit. ``high`` defaults to the largest."""
     rows, columns = cells.shape
     large = max(rows, columns) > 8
     _resize(axes, 1.6 + (0.2 if large else 0.4) * rows, 8 if large else _WIDTH)
@@ -98,16 +96,11 @@ def grid(
 
 @_plot
 def intervals(
-    axes: Axes,
-    table: pd.DataFrame,
-    by: str,
-    series: str | None,
-    labels: tuple[str, str],
-    band: float | None = None,
+    axes: Axes, table: pd.DataFrame, by: str, series: str, labels: tuple[str, str], band: float = 0
 ) -> None:
     """``value`` from ``low`` to ``high``, in one row for each of ``by`` and one colour a series.
 
-    ``band`` shades that far on each side of 0.
+    ``series`` may be blank. ``band`` shades that far on each side of 0.
     """
     places = {name: place for place, name in enumerate(table[by].unique())}
     parts: list[Any] = list(table.groupby(series, sort=False)) if series else [("", table)]
@@ -118,7 +111,7 @@ def intervals(
         colour = _GREY if name == "control" else f"C{at % 10}"
         axes.hlines(height, part["low"], part["high"], colour)
         handles += axes.plot(part["value"], height, _MARKERS[at % 10], color=colour, ms=5)
-    if band is not None:
+    if band:
         axes.axvspan(-band, band, color="#d8dee4", zorder=0)
         axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(places)), _labels(places))
@@ -162,10 +155,6 @@ def _resize(axes: Axes, height: float, width: float = _WIDTH) -> None:
 
 
 def _labels(names: Iterable[Any], longest: int = 20) -> list[str]:
-    return [_label(str(name), longest) for name in names]
-
-
-def _label(text: str, longest: int) -> str:
     """Short enough to fit, and without the control characters that XML forbids."""
-    text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    texts = ["".join(x if x.isprintable() else " " for x in str(name)) for name in names]
+    return [text if len(text) <= longest else text[: longest - 1] + "…" for text in texts]

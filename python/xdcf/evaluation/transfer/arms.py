@@ -1,8 +1,8 @@
 """The design of the transfer report: its sources, what each arm trains on, and the folds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,14 +18,13 @@ from xdcf.data.reading.inputs import Inputs
 from xdcf.data.reading.side_tables import FeatureTable
 from xdcf.data.table import take_columns
 from xdcf.errors import DataError
+from xdcf.evaluation.harness import Harness
 from xdcf.evaluation.models_compared import Compared
-from xdcf.evaluation.scoring import in_domain
-from xdcf.evaluation.side_data import Side
-from xdcf.evaluation.splitting import are_dated_events, moment_of
+from xdcf.evaluation.splitting import Side, are_dated_events, cut_side, moment_of
 from xdcf.evaluation.uncertainty import group_of
 from xdcf.messages import Option
 from xdcf.runtime import thread_count
-from xdcf.split import Split, at_time, holding, shuffled_histories, shuffled_places
+from xdcf.split import Split, at_time, holding, in_domain, shuffled_histories, shuffled_places
 
 ALL: Final = "all"
 OUTSIDE: Final = "source"
@@ -43,8 +42,7 @@ class Arm(IntEnum):
     CONTROL = 2  # together, but with the link between the source and the target broken
 
 
-@dataclass(frozen=True)
-class Auxiliary:
+class Auxiliary(NamedTuple):
     """Other domains; or the target's own interactions; or ratings for the model's ``source``."""
 
     name: str
@@ -94,14 +92,20 @@ def matched_items(data: Events, side: Side, target: str, sources: list[Auxiliary
 
 
 def arm_of(
-    arm: Arm, source: Auxiliary, target: str, model: Compared, train: Events, side: Side, seed: int
+    arm: Arm, source: Auxiliary, model: Compared, fold: Harness, seed: int
 ) -> tuple[Compared, Events, Side]:
-    """The model, its training rows and its side data. ``side`` has been cut."""
-    domains = (target,) if arm == Arm.ALONE else (target, *source.domains)
+    """The model, its training rows and its side data."""
+    train, side = fold.split.train, cut_side(fold.side, fold.split.cut)
+    domains = (fold.scoring.domain or UNNAMED, *(() if arm == Arm.ALONE else source.domains))
     train = train.select([name for name in domains if name in train.domains])
     side = {name: _within(part, domains) for name, part in side.items() if part is not None}
-    if source.outside is not None:
-        model = _with_outside(model, source.outside, arm, seed)
+    if (outside := source.outside) is not None and arm == Arm.ALONE:
+        settings = {name: x for name, x in model.get_params().items() if name != "source"}
+        model = (models.CFMPM if isinstance(model, models.TLMPM) else type(model))(**settings)
+    elif outside is not None:
+        if arm == Arm.CONTROL:
+            outside = _shuffled_ratings(outside, np.ones(len(outside), bool), seed)
+        model = model.clone().set_params(source=outside)
     elif arm == Arm.CONTROL:
         train = unlinked(train, _in_domains(train, source.domains), seed)
         for name, part in side.items():
@@ -173,16 +177,6 @@ def _shuffled_ratings(data: Events, rows: Mask, seed: int) -> Events:
     at_random = np.lexsort((shuffled_places(data, places, seed), data.domain[places]))
     moved[places[in_order]] = places[at_random]
     return replace(data, **take_columns(data, ("rating", "review"), moved))
-
-
-def _with_outside(model: Compared, outside: Events, arm: Arm, seed: int) -> Compared:
-    if arm == Arm.CONTROL:
-        outside = _shuffled_ratings(outside, np.ones(len(outside), bool), seed)
-    if arm != Arm.ALONE:
-        return model.clone().set_params(source=outside)
-    settings = model.get_params()
-    del settings["source"]
-    return (models.CFMPM if isinstance(model, models.TLMPM) else type(model))(**settings)
 
 
 def thinned(data: Events, target: str, source: Auxiliary, seed: int) -> list[Split]:

@@ -1,36 +1,41 @@
-"""Running the transfer report: every arm on every fold."""
+"""Running the transfer report: every arm on every fold, and a few users' lists as examples."""
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Final
+from dataclasses import replace
+from itertools import product
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from xdcf import models
+from xdcf.arrays import Array, Codes, Mask
 from xdcf.constraints import Constraint
+from xdcf.data.catalogue.matches import title_columns
 from xdcf.data.events import Events
+from xdcf.data.ids import IdColumn
+from xdcf.data.matching import among
 from xdcf.data.reading.api import read, read_ratings_or_events
 from xdcf.data.reading.source import as_sources
+from xdcf.data.table import Table
 from xdcf.errors import DataError, SettingError
 from xdcf.evaluation.comparison import diagnostics_of
 from xdcf.evaluation.harness import Harness, Outcome
 from xdcf.evaluation.list_scoring import list_sums
-from xdcf.evaluation.models_compared import Compared, OwnModel, checked, name_of
+from xdcf.evaluation.models_compared import Compared, OwnModel, checked, name_of, side_frame
 from xdcf.evaluation.pool import pool
-from xdcf.evaluation.scoring import Scoring, has_rating, in_domain
-from xdcf.evaluation.side_data import cut_side, read_side
-from xdcf.evaluation.splitting import holds_ratings, moment_of
+from xdcf.evaluation.scoring import Scoring, has_rating
+from xdcf.evaluation.splitting import holds_ratings, moment_of, read_side
 from xdcf.evaluation.transfer import arms
 from xdcf.evaluation.transfer.arms import MOST_FOLDS, OUTSIDE, Arm, Auxiliary, group_shares, thinned
-from xdcf.evaluation.transfer.examples import example_lists, examples_of
 from xdcf.evaluation.transfer.result import TransferReport
 from xdcf.evaluation.transfer.verdict import STRANGERS, is_settled, judged
-from xdcf.evaluation.uncertainty import FEWEST_USERS
+from xdcf.evaluation.uncertainty import FEWEST_USERS, group_of
 from xdcf.messages import ByInterface, Option, listed
 from xdcf.models.base import Model
 from xdcf.runtime import progress
+from xdcf.split import in_domain
 
 # Fewer folds say too little about the variance between fits.
 _FIRST_FOLDS: Final = 5
@@ -38,6 +43,12 @@ _FIRST_FOLDS: Final = 5
 _SMALL_TARGET: Final = 20_000
 # Each source that is tested by itself costs two more fits in every fold.
 _MOST_SINGLES: Final = 5
+_EXAMPLE_COLUMNS: Final = ["user", "group", "list", "item", "domain", "title", "wanted"]
+_USERS: Final = 3  # whose lists the page shows
+_DRAWN: Final = 100  # of each group, among whom the examples are chosen
+_ITEMS: Final = 5
+_PAST_ITEMS: Final = 3  # in the target, and as many elsewhere
+_LONGEST_TITLE: Final = 90
 
 
 def transfer_report(
@@ -64,7 +75,6 @@ def transfer_report(
     control in which the link between the domains is broken.
 
     Args:
-        ratings: Ratings or events, or anything that ``read`` or ``read_events`` takes.
         target: The domain that should gain.
         source: Ratings that share nothing with the target, for the model's own ``source``.
         model: One of xdcf's, or your own as in ``compare``. By default ``BayesCF`` if the target
@@ -77,7 +87,7 @@ def transfer_report(
         folds: From 2 to 10; more test more users. By default 5, and 5 more if the target is small
             or the verdict still open.
         seed: Fixes the folds, the fits and the intervals.
-        exclude_seen, jobs, client: As in ``compare``.
+        ratings, exclude_seen, jobs, client: As in ``compare``.
     """
     Constraint(int, low=2, high=MOST_FOLDS, optional=True).check("folds", folds)
     Constraint(int, high=2**31).check("seed", seed)
@@ -107,53 +117,69 @@ def transfer_report(
     rates = model.abilities.predicts and has_rating(data)[in_target].any()
     metrics = ["rmse"] if rates else []
     metrics += ["ndcg"] if model.abilities.recommends or not rates else []
-    scoring = Scoring.of([model], data, metrics, target, [k], exclude_seen=exclude_seen)
+    scoring = Scoring.of([model], data, metrics, [k], domain=target, exclude_seen=exclude_seen)
     harnesses = [Harness(split, scoring, side) for split in splits]
     # Unless something else is known of them, the users with no target rows are strangers already.
     in_others = data.index.users.shared and len(data.domains) > 1
     strangers = STRANGERS if in_others or side["interactions"] or side["user_features"] else "0"
     shares = group_shares(data, target, every[-1].members, strangers)
-    experiment = _Experiment(model, target, sources, harnesses, overlap, shares, strangers, seed)
+    work = _Experiment(model, sources, harnesses, strangers, seed).run
 
-    # Each fold's outcome, by the source's place and the arm. One fit alone serves every source.
-    outcomes: dict[tuple[int, Arm], list[Outcome]] = {(0, Arm.ALONE): []}
-    outcomes |= {(at, arm): [] for at in range(len(sources)) for arm in (Arm.TOGETHER, Arm.CONTROL)}
+    # Each fold's outcome, by the source's name and the arm. One fit alone serves every source.
+    alone = list[Outcome]()
+    outcomes = {x.name: {"ALONE": alone, "TOGETHER": [], "CONTROL": []} for x in sources}
+    members = {each.name: each.members for each in sources}
+    designs = [(0, Arm.ALONE), *product(range(len(sources)), (Arm.TOGETHER, Arm.CONTROL))]
     is_staged = folds is None and in_target.sum() >= _SMALL_TARGET
     stages = [_FIRST_FOLDS, MOST_FOLDS] if is_staged else [folds or MOST_FOLDS]
-    fits = len(outcomes) * stages[0]
-    with pool(experiment.run, fits=fits, rows=len(data) * fits, jobs=jobs, client=client) as runner:
+    fits = len(designs) * stages[0]
+    with pool(work, fits=fits, rows=len(data) * fits, jobs=jobs, client=client) as runner:
         for stage in stages:
-            tasks = [(*key, fold) for key in outcomes for fold in range(len(outcomes[key]), stage)]
+            tasks = [(at, arm, fold) for at, arm in designs for fold in range(len(alone), stage)]
             done = progress(runner(tasks), "Testing transfer", len(tasks))
             for outcome, (at, arm, _) in zip(done, tasks, strict=True):
-                outcomes[at, arm].append(outcome)
-            report = experiment.report(outcomes)
-            if is_settled(report.answers):
+                outcomes[sources[at].name][arm.name].append(outcome)
+            table, answers = judged(outcomes, members, shares, seed)
+            if is_settled(answers):
                 break
-    others = _file_names(source, interactions, item_features, user_features)
+
+    together = outcomes[every[-1].name]["TOGETHER"]
+    learned = [fit.details["correlation"] for fit in together if "correlation" in fit.details]
+    calibration, losses = diagnostics_of({"alone": alone, "together": together})
     options = [Option("shared", data.index.shared)] if every[-1].domains else []
     options += [Option(x) for x, part in (side | {"source": source}).items() if part is not None]
-    items = len(pd.unique(data.item[in_target]))
-    return replace(report, files=(*data.sources, *others), items=items, options=tuple(options))
+    return TransferReport(
+        target=target,
+        model=name_of(model),
+        k=k,
+        folds=len(alone),
+        tested_from=moment_of(splits[0]),
+        answers=answers,
+        table=table,
+        examples=_examples(harnesses[0], alone[0], together[0]),
+        overlap=overlap,
+        correlation=sum(learned[1:], learned[0]) / len(learned) if learned else None,
+        calibration=calibration,
+        losses=losses,
+        strangers=strangers,
+        items=len(pd.unique(data.item[in_target])),
+        options=tuple(options),
+        files=(*data.sources, *_file_names(source, interactions, item_features, user_features)),
+    )
 
 
-@dataclass(frozen=True)
-class _Experiment:
+class _Experiment(NamedTuple):
     model: Compared
-    target: str
     sources: list[Auxiliary]
     folds: list[Harness]
-    overlap: pd.DataFrame
-    shares: "pd.Series[float]"
     strangers: str  # their group
     seed: int
 
     def run(self, task: tuple[int, Arm, int], threads: int) -> Outcome:
         """Fit one arm of one source in one fold. The first fold keeps some lists to show."""
         place, arm, fold = task
-        harness, source, seed = self.folds[fold], self.sources[place], self.seed + fold
-        train, side = harness.split.train, cut_side(harness.side, harness.split.cut)
-        model, train, side = arms.arm_of(arm, source, self.target, self.model, train, side, seed)
+        harness, seed, members = self.folds[fold], self.seed + fold, self.sources[-1].members
+        model, train, side = arms.arm_of(arm, self.sources[place], self.model, harness, seed)
         fitted, seconds = harness.fit(model, train, side, fold, threads)
         outcome = harness.measure(fitted, seconds)
         if self.strangers != "0" and harness.scoring.of_lists and isinstance(fitted, Model):
@@ -161,36 +187,8 @@ class _Experiment:
         if len(train.domains) > 1 and hasattr(fitted, "domain_correlation"):
             outcome.details["correlation"] = fitted.domain_correlation
         if fold == 0 and arm != Arm.CONTROL and harness.scoring.of_lists:
-            members = self.sources[-1].members
-            outcome.details["lists"] = example_lists(fitted, harness, members, seed)
+            outcome.details["lists"] = _example_lists(fitted, harness, members, seed)
         return outcome
-
-    def report(self, outcomes: dict[tuple[int, Arm], list[Outcome]]) -> TransferReport:
-        fits = {
-            source.name: {arm.name: outcomes[0 if arm == Arm.ALONE else at, arm] for arm in Arm}
-            for at, source in enumerate(self.sources)
-        }
-        members = {each.name: each.members for each in self.sources}
-        table, answers = judged(fits, members, self.shares, self.seed)
-        (alone, together, _), first = fits[self.sources[-1].name].values(), self.folds[0]
-        learned = [fit.details["correlation"] for fit in together if "correlation" in fit.details]
-        lists = alone[0].details.get("lists"), together[0].details.get("lists")
-        calibration, losses = diagnostics_of({"alone": alone, "together": together})
-        return TransferReport(
-            target=self.target,
-            model=name_of(self.model),
-            k=first.scoring.lengths[0],
-            folds=len(alone),
-            tested_from=moment_of(first.split),
-            answers=answers,
-            table=table,
-            examples=examples_of(first, *lists),
-            overlap=self.overlap,
-            correlation=sum(learned[1:], learned[0]) / len(learned) if learned else None,
-            calibration=calibration,
-            losses=losses,
-            strangers=self.strangers,
-        )
 
 
 def _with_strangers(sums: pd.DataFrame, model: Any, harness: Harness) -> pd.DataFrame:
@@ -232,3 +230,73 @@ def _outside(model: Compared, source: Any) -> Events:
     if isinstance(source, Model):
         raise SettingError("source= must be ratings, not a model: the control shuffles them.")
     return read(source)
+
+
+def _example_lists(model: Any, harness: Harness, members: Mask, seed: int) -> pd.DataFrame | None:
+    """The top of some members' lists. ``user`` is their code in the split, and ``item`` an ID."""
+    data, index, (relevant, _) = harness.split.ratings, model.index, harness.relevant
+    users = np.unique(data.user[relevant])
+    users = np.random.default_rng([seed, 4]).permutation(users[members[users]])
+    groups = pd.Series(users).groupby(group_of(harness.known_counts[users]).codes)
+    if not len(users := groups.head(_DRAWN).to_numpy()):
+        return None
+    target, domain = harness.scoring.domain or "", index.domain_code(harness.scoring.domain)
+    ids = data.index.users.column(users)
+    known = index.users.find(ids, np.full(len(users), domain, np.int16), "user")
+    items = model.lists(harness.scoring.query(known, _ITEMS, (domain,))).items
+    row, rank = (items >= 0).nonzero()
+    item = index.items.column(items[row, rank])
+    listed = data.index.find(Table(ids.take(row), item, IdColumn.repeated(target, len(row))))
+    hit = among(listed, data.pairs.take(relevant))
+    columns = {"user": users[row], "item": item.values(), "domain": target, "wanted": hit}
+    return pd.DataFrame(columns).assign(dcg=hit / np.log2(rank + 2))
+
+
+def _examples(harness: Harness, fit_alone: Outcome, fit_together: Outcome) -> pd.DataFrame:
+    """A few typical users' two lists, and what they liked or chose in training."""
+    alone, together = fit_alone.details.get("lists"), fit_together.details.get("lists")
+    if alone is None or together is None or (alone.empty and together.empty):
+        return pd.DataFrame(columns=_EXAMPLE_COLUMNS)
+    data, target = harness.split.ratings, harness.scoring.domain
+    users = _typical_users(alone, together, harness.known_counts)
+    rows = harness.scoring.relevant(data, harness.split.in_train & np.isin(data.user, users))
+    past = data.take(rows).to_pandas().assign(user=data.user[rows], wanted=False)
+    past = past if "domain" in past else past.assign(domain=target)
+    past = past.sort_values([x for x in ("timestamp", "rating") if x in past], kind="stable")[::-1]
+    past = past.drop_duplicates(["user", "item", "domain"])
+    past = past.groupby(["user", past["domain"] == target]).head(_PAST_ITEMS)
+
+    lists = {"history": past, "alone": alone, "together": together}
+    shown = pd.concat([each.assign(list=name) for name, each in lists.items()])
+    shown = pd.concat([shown[shown["user"] == user] for user in users], ignore_index=True)
+    codes = shown["user"].to_numpy(np.int32)
+    shown["user"], shown["title"] = data.index.users.values(codes), _titles(shown, harness)
+    return shown.assign(group=np.asarray(group_of(harness.known_counts[codes])))[_EXAMPLE_COLUMNS]
+
+
+def _typical_users(alone: pd.DataFrame, together: pd.DataFrame, known: Array) -> Codes:
+    """From each of the coldest groups, the user whose change in DCG is nearest the group's mean.
+
+    One drawn blindly could mislead either way. Among equals, the lists with most to show win.
+    """
+    before, after = (each.groupby("user")["dcg"].sum() for each in (alone, together))
+    users = pd.DataFrame({"before": before, "after": after}).fillna(0)
+    users = users.assign(known=known[users.index], group=group_of(known[users.index]).codes)
+    change = users["after"] - users["before"]
+    users["deviation"] = (change - change.groupby(users["group"]).transform("mean")).abs()
+    users = users.sort_values(["deviation", "after"], ascending=[True, False])
+    users["turn"] = users.groupby("group").cumcount()
+    return users.sort_values(["turn", "known"]).head(_USERS).sort_values("known").index.to_numpy()
+
+
+def _titles(shown: pd.DataFrame, harness: Harness) -> list[str]:
+    """Each item's title, or its ID if it has none."""
+    features = harness.side.get("item_features")
+    catalogue = pd.DataFrame() if features is None else side_frame("item", features)
+    keys, titles = ["item", "domain"] if "domain" in catalogue else ["item"], {}
+    if names := title_columns(list(catalogue)):
+        catalogue = catalogue.dropna(subset=names[:1])
+        ids = map(tuple, catalogue[keys].astype(str).values)
+        titles = dict(zip(ids, catalogue[names[0]], strict=True))
+    texts = [str(titles.get(tuple(key)) or key[0]) for key in shown[keys].astype(str).values]
+    return [x if len(x) <= _LONGEST_TITLE else x[: _LONGEST_TITLE - 1] + "…" for x in texts]

@@ -1,23 +1,26 @@
-"""What the transfer report found, and its answers in plain words."""
+"""What the transfer report found, in plain words and as a page."""
 
 import datetime
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, Final
 
 import numpy as np
 import pandas as pd
 
 from xdcf.evaluation.comparison import diagnostic_sections
-from xdcf.evaluation.transfer import sections
 from xdcf.evaluation.transfer import verdict as rule
 from xdcf.evaluation.transfer.arms import ALL, INTERACTIONS, MOST_FOLDS, OUTSIDE
 from xdcf.evaluation.transfer.verdict import HELPS, HURTS, MEASURES, MIXED, NO_GAIN, TOO_LITTLE
 from xdcf.messages import ByInterface, Message, Option, joined
-from xdcf.report.page import Displayable, Page, format_intervals, format_p
+from xdcf.report import plots
+from xdcf.report.page import Displayable, Page, Plot, Section, format_intervals, format_p
 
 _COUNTS: Final = {"0": "no", "1-5": "1 to 5", "6-20": "6 to 20", "21+": "more than 20"}
 _NAMES: Final = {ALL: "all the other domains", OUTSIDE: "the source", INTERACTIONS: "interactions"}
+_SUBJECTS: Final = {"ndcg": "Lists", "rmse": "Predicted ratings"}
 _CHANGES: Final = {"lists": ("better", "worse"), "ratings": ("more accurate", "less accurate")}
 # With a smaller share of the target's items matched, a better catalogue is the first thing to try.
 _FEW_MATCHES: Final = 0.2
@@ -59,9 +62,9 @@ class TransferReport(Displayable):
     calibration: pd.DataFrame  # model ("alone" or "together"), level, predicted, observed, count
     losses: pd.DataFrame  # model, step, loss
     strangers: str
-    items: int = 0  # of the target
-    options: tuple[Option, ...] = ()  # those that a fit together takes
-    files: tuple[str, ...] = ()
+    items: int  # of the target
+    options: tuple[Option, ...]  # those that a fit together takes
+    files: tuple[str, ...]
     date: datetime.date = field(default_factory=datetime.date.today)
 
     @property
@@ -115,35 +118,118 @@ class TransferReport(Displayable):
         return [Message("Or read the two as domains, with ", Option("shared", "none"), ". ", give)]
 
     def page(self) -> Page:
-        target = self.target or "the target"
-        other = self._source(self.overlap["source"].iloc[-1])
-        # Under any other finding, a high correlation would seem to contradict it.
-        explains = ((self.answers["of"] == "ratings") & (self.answers["finding"] == HELPS)).any()
-        files = f" from {', '.join(self.files)}" if self.files else ""
-        parts = [
-            sections.examples(self.examples, target, other, self._users),
-            sections.method(self.overlap, target, self.model, self.folds, self.tested_from),
-            sections.gains(self._named, target, self.k, self._source),
-            sections.statistics(self._named),
-            sections.correlation(self.correlation if explains else None, self.target),
+        target, table, k = self.target or "the target", self._shown_table, self.k
+        moment = self.tested_from
+        test = f"what they did from {moment} on" if moment else "what was hidden"
+        measures = {
+            "ndcg": f"Lists are measured by NDCG@{k}, which runs from 0, when none of the user's "
+            f"choices is in the top {k}, to 1, when they fill the top places.",
+            "rmse": "Predicted ratings are measured by RMSE, the root of their mean squared error.",
+        }
+        figures = ["users", "alone", "together", "control", "gain", "percent_gain", "p"]
+        sections = [
+            Section(
+                "What users would see",
+                f"The top of a few users' lists for {target}. A tick marks an item that the user "
+                "really chose, which was hidden from the model. Each is typical: their lists "
+                "changed about as much as those of others like them. The answer above rests on all "
+                "the users tested.",
+                cards=list(self._cards()),
+            ),
+            Section(
+                "How it was tested",
+                f"Part of some users' history in {target} was hidden, to make newcomers of them. "
+                f"The model ({self.model}) was trained with and without the other data, and tested "
+                f"on {test}. As a control, it was also trained with that data's users, items or "
+                f"descriptions shuffled, which breaks its link to {target}. All this was done "
+                f"{self.folds} times, hiding different rows. The table shows what each source of "
+                f"other data has in common with {target}. Of many sources, only the largest are "
+                "tested singly.",
+                table=self.overlap,
+            ),
+            Section(
+                "Who gains",
+                f"Users are grouped by how many items of {target} the model knew them to have. "
+                "Each dot is a gain, and its line the likely range. A change inside the grey band "
+                "is too small to matter. A gain counts only if its whole line is right of the band "
+                "and it also beats the control; a loss, if its whole line is left of it. "
+                + " ".join(text for name, text in measures.items() if name in set(table["metric"])),
+                list(self._gain_plots(table, target)),
+            ),
+            Section(
+                "Statistics",
+                "The same in figures: each measure fitted alone, together and with the control, "
+                "and the gain. p is how often chance would give such a result if the true change "
+                "were trivial or, for a gain, no more than the control's; under 0.05 counts as "
+                "clear. The ranges and p are corrected for the number of rows.",
+                table=table[["source", "group", "metric", "effect", *figures]],
+            ),
+            Section(
+                "Why ratings gain",
+                "How far a user's ratings in one domain go with their ratings in another, as the "
+                "model learned it: 1 is fully, and 0 not at all.",
+                self._correlation_plots(),
+            ),
             *diagnostic_sections(self.calibration, self.losses),
         ]
         title = f"Does the other data help {target}?"
+        files = f" from {', '.join(self.files)}" if self.files else ""
         byline = f"Made on {self.date:%Y-%m-%d}{files}."
-        key = sections.key(set(self.answers["of"]), target, self.k)
-        return Page(title, self._summary_lines(), parts, self.verdict, byline, key)
+        return Page(title, self._summary_lines(), sections, self.verdict, byline, self._key(target))
+
+    def _key(self, target: str) -> str:
+        """The terms of the answer."""
+        key = f"To fit together is to train one model on {target} and the other data; to fit apart "
+        key += f"is to train it on {target} alone. The percentages compare the two. "
+        if "lists" in set(self.answers["of"]):
+            key += f"A list of {self.k} is better if it has more of what the user really chose, "
+            key += "nearer the top. A stranger is a visitor of whom nothing is known. "
+        if "ratings" in set(self.answers["of"]):
+            key += "A predicted rating is more accurate if it is nearer the one that was given. "
+        return f"{key}A likely range allows for chance, with 95% confidence."
+
+    def _cards(self) -> Iterator[Any]:
+        other = self._source(self.overlap["source"].iloc[-1])
+        for (user, group), rows in self.examples.groupby(["user", "group"], sort=False):
+            past = rows[rows["list"] == "history"]
+            named = past["title"] + (" (" + past["domain"] + ")").where(past["domain"] != "", "")
+            lists = {"From their history": [(name, False) for name in list(named) or ["Nothing"]]}
+            for name, heading in [("alone", f"Without {other}"), ("together", f"With {other}")]:
+                listed = rows[rows["list"] == name]
+                lists[heading] = list(zip(listed["title"], listed["wanted"], strict=True))
+            yield f"User {user}, one of the {self._users(str(group))}", lists
+
+    def _gain_plots(self, table: pd.DataFrame, target: str) -> Iterator[Plot]:
+        *single, whole = table["source"].unique()
+        for source, (metric, measure) in product([whole, *single], MEASURES.items()):
+            rows = table[(table["source"] == source) & (table["metric"] == metric)]
+            if len(rows := rows[rows["alone"] > 0]):
+                arms = pd.concat([_in_percent(rows, "real"), _in_percent(rows, "control")])
+                title = f"{_SUBJECTS[metric]}, adding {self._source(source)}"
+                labels = "gain in percent", f"items in {target}"
+                yield plots.intervals(title, arms, "group", "arm", labels, measure.trivial)
+
+    def _correlation_plots(self) -> list[Plot]:
+        # Under any other finding, a high correlation would seem to contradict it.
+        explains = ((self.answers["of"] == "ratings") & (self.answers["finding"] == HELPS)).any()
+        if not explains or (cells := self.correlation) is None or len(cells) < 2:
+            return []
+        if self.target in cells and len(cells) > plots.MOST_ROWS:
+            nearest = cells[self.target].abs().nlargest(plots.MOST_ROWS).index
+            cells = cells.loc[nearest, nearest]
+        return [plots.grid("Correlation between domains", cells, "{:.2f}", -1, 1)]
 
     def __repr__(self) -> str:
-        table = self._named
-        shown = table[["source", "group", "metric", "users", "alone", "together", "control"]].copy()
-        shown["percent_gain"] = format_intervals(table, "percent", "+.1f")
-        shown["p"], shown["effect"] = table["p"].map(format_p), table["effect"]
+        columns = ["source", "group", "metric", "users", "alone", "together", "control"]
+        shown = self._shown_table[[*columns, "percent_gain", "p", "effect"]]
+        shown = shown.assign(p=shown["p"].map(format_p))
         figures = shown.to_string(index=False, float_format="{:.4f}".format)
         return Message(f"Verdict: {self.verdict} ({self.model}).\n", self.summary, f"\n\n{figures}")
 
     @property
-    def _named(self) -> pd.DataFrame:
-        return self.table.replace({"group": {self.strangers: rule.STRANGERS}})
+    def _shown_table(self) -> pd.DataFrame:
+        table = self.table.replace({"group": {self.strangers: rule.STRANGERS}})
+        return table.assign(percent_gain=format_intervals(table, "percent", "+.1f"))
 
     def _source(self, name: str) -> str:
         return name if name == ALL and len(self.overlap) == 1 else _NAMES.get(name, name)
@@ -183,7 +269,7 @@ class TransferReport(Displayable):
         some_gain = (groups["percent_low"] > MEASURES[metric].trivial).any()
         if some_gain and answer.finding in (NO_GAIN, TOO_LITTLE):
             facts += " The gain is not clearly more than shuffled data (other people's) would give."
-        return Message(f"{sections.SUBJECTS[metric]}: {finding}. {facts} ", advice)
+        return Message(f"{_SUBJECTS[metric]}: {finding}. {facts} ", advice)
 
     def _more_data(self, answer: Any) -> str:
         needed, tested = answer.more_data * self.folds / MOST_FOLDS, f"{answer.users:,} were tested"
@@ -215,3 +301,9 @@ def _range(row: Any) -> str:
 
 def _percent(size: float) -> str:
     return f"{size:.1f}%" if size < 10 else f"{size:,.0f}%"
+
+
+def _in_percent(rows: pd.DataFrame, arm: str) -> pd.DataFrame:
+    prefix = "control_" if arm == "control" else ""
+    ends = rows[[f"{prefix}gain", f"{prefix}low", f"{prefix}high"]].div(rows["alone"], axis=0) * 100
+    return ends.set_axis(["value", "low", "high"], axis=1).assign(group=rows["group"], arm=arm)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from xdcf.arrays import Mask
 from xdcf.errors import DataError
-from xdcf.evaluation.metrics import sign_of
+from xdcf.evaluation.scoring import sign_of
 from xdcf.evaluation.transfer.arms import Arm
 from xdcf.evaluation.uncertainty import LEVEL, Arms, Bootstrap, Estimate, paired_sums
 
