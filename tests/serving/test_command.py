@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.cli.shop import NO_USERS
 from tests.contract.shop import shop_model
 from tests.serving.running import eventually, items_of, running
-from xdcf.serving.access import Access
+from xdcf.serving.middleware import Access
 from xdcf.serving.snapshots import Watcher
 from xdcf.serving.workers import MAX_HEADER_BYTES, run, server_config
 

@@ -15,7 +15,8 @@ import xdcf
 from tests.contract.shop import shop_model
 from tests.serving.running import items_of
 from xdcf.ranking.rules import selection
-from xdcf.serving import answers, create_app, schemas, work_queue
+from xdcf.serving import answers, create_app, schemas
+from xdcf.serving import app as application
 from xdcf.serving.snapshots import Watcher
 
 LIST = "/v1/recommend?user=1"
@@ -59,7 +60,7 @@ def held(monkeypatch):
     ids=lambda body: str(body)[:30],
 )
 def test_heavy_requests_fill_only_their_own_queue(visit, held, monkeypatch, heavy):
-    monkeypatch.setattr(work_queue, "MAX_QUEUED", 4)
+    monkeypatch.setattr(application, "MAX_QUEUED", 4)
 
     async def crowd(client):
         asked = [asyncio.create_task(client.post("/v1/recommend", json=heavy)) for _ in range(5)]
@@ -76,8 +77,8 @@ def test_heavy_requests_fill_only_their_own_queue(visit, held, monkeypatch, heav
 
 def test_a_long_wait_and_a_crowd_of_small_requests_get_503(visit, held, monkeypatch):
     clock = SimpleNamespace(**vars(time) | {"monotonic": lambda: 0})
-    monkeypatch.setattr(work_queue, "time", clock)
-    monkeypatch.setattr(work_queue, "MAX_QUEUED", 4)
+    monkeypatch.setattr(application, "time", clock)
+    monkeypatch.setattr(application, "MAX_QUEUED", 4)
 
     async def crowd(client):
         url = "/v1/recommend?user=2&k=1000"
@@ -85,7 +86,7 @@ def test_a_long_wait_and_a_crowd_of_small_requests_get_503(visit, held, monkeypa
         await next(asyncio.as_completed(asked))
         while len(held.begun) < 2:
             await asyncio.sleep(0.001)
-        clock.monotonic = lambda: work_queue.MAX_WAIT_SECONDS + 1
+        clock.monotonic = lambda: application.MAX_WAIT_SECONDS + 1
         held.release.set()
         assert sorted(x.status_code for x in await asyncio.gather(*asked)) == [200] * 2 + [503] * 3
         small = await asyncio.gather(*(client.get(LIST) for _ in range(5)))
@@ -97,7 +98,7 @@ def test_a_long_wait_and_a_crowd_of_small_requests_get_503(visit, held, monkeypa
 def test_only_plain_lists_that_have_proved_quick_run_on_the_event_loop(visit, monkeypatch):
     now, cost, on_loop, recommend = [0.0], [0.001], [], answers.recommend
     clock = SimpleNamespace(**vars(time) | {"perf_counter": lambda: now[0]})
-    monkeypatch.setattr(work_queue, "time", clock)
+    monkeypatch.setattr(application, "time", clock)
     monkeypatch.setattr(selection, "time", SimpleNamespace(thread_time=lambda: 0))
 
     def timed(*given):
@@ -123,7 +124,7 @@ def test_a_request_that_outlasts_its_queues_time_moves_on_to_the_next(visit, mon
     recommend, clock = answers.recommend, SimpleNamespace(**vars(time))
     monkeypatch.setattr(answers, "recommend", lambda *given: tries.append(1) or recommend(*given))
     clock.thread_time = itertools.count().__next__  # a second for each step
-    for module in (selection, work_queue):
+    for module in (selection, application):
         monkeypatch.setattr(module, "time", clock)
 
     async def ask(client):

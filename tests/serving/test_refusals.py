@@ -5,7 +5,8 @@ from starlette.testclient import TestClient
 
 import xdcf
 from xdcf.cli import app
-from xdcf.serving import answers, create_app, schemas, work_queue, workers
+from xdcf.serving import answers, create_app, schemas, workers
+from xdcf.serving import app as application
 
 LIST = "/v1/recommend?user=1"
 
@@ -59,7 +60,7 @@ def test_urls_and_the_other_routes_are_held_to_the_same(client):
 
 
 def test_too_much_work_is_refused_before_any_queue(client, monkeypatch):
-    monkeypatch.setattr(work_queue, "MAX_QUEUED", 0)
+    monkeypatch.setattr(application, "MAX_QUEUED", 0)
     monkeypatch.setattr(schemas, "MAX_AUDIENCE_PAIRS", 10)
     page = {"users": list(range(100)), "items": [1] * 1001}
     assert "100,100 entries" in client.post("/v1/rerank", json=page).text

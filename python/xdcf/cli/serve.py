@@ -13,19 +13,17 @@ from xdcf.runtime import usable_cores
 
 # Each worker holds a copy of the model, so a large machine gets more only when asked.
 _USUAL_WORKERS: Final = 4
+_WORKERS_HELP: Final = f"Processes. Default: one a core, up to {_USUAL_WORKERS}."
+_LOCAL: Final = "127.0.0.1"
 
 
 def serve(
     model: Path = options.MODEL_FILE,
     columns: list[str] | None = options.COLUMNS,
     deny: Path | None = options.DENY,
-    host: str = flag(
-        "ADDRESS", "Where to listen. All but loopback need a token.", default="127.0.0.1"
-    ),
+    host: str = flag("ADDRESS", "Where to listen. All but loopback need a token.", default=_LOCAL),
     port: int = flag("N", "0 takes any free one.", default=8000, min=0, max=65535),
-    workers: int | None = flag(
-        "N", f"Processes. Default: one a core, up to {_USUAL_WORKERS}.", min=1, max=256
-    ),
+    workers: int | None = flag("N", _WORKERS_HELP, min=1, max=256),
     token_file: Path | None = flag("FILE", "Holds the token for requests. Default: $XDCF_TOKEN."),
     allow_host: list[str] | None = flag("NAME", "Accept this Host header."),
     allow_origin: list[str] | None = flag("URL", "Let this site's pages call."),
@@ -40,11 +38,15 @@ def serve(
       xdcf serve shop.xdcf --columns title --deny sold_out.txt
       curl "http://127.0.0.1:8000/v1/recommend?user=ann&k=3"
     """
-    from xdcf.serving.access import Access, is_loopback
+    from xdcf.serving.middleware import Access, is_loopback
     from xdcf.serving.snapshots import Watcher
     from xdcf.serving.workers import listen, run
 
-    token, name = _token(token_file), f"[{host}]" if ":" in host else host
+    # The token is never an argument, which other users of the machine could read.
+    token = os.environ.get("XDCF_TOKEN", "").strip() or None
+    if token_file is not None:
+        token = token_file.read_text("utf-8-sig", errors="replace").strip()
+    name = f"[{host}]" if ":" in host else host
     if is_loopback(host):
         hosts = [name, *(allow_host or ())]
     elif token is None:
@@ -61,10 +63,3 @@ def serve(
     say(f"Serving {model} at http://{name}:{listener.getsockname()[1]} until Ctrl-C.")
     logging.getLogger("xdcf.serving").setLevel(logging.INFO)  # swaps, even without --verbose
     run(watcher, listener, access, workers, shutdown_delay)
-
-
-def _token(file: Path | None) -> str | None:
-    """Never from an argument, which other users of the machine could read."""
-    if file is None:
-        return os.environ.get("XDCF_TOKEN", "").strip() or None
-    return file.read_text("utf-8-sig", errors="replace").strip()

@@ -1,13 +1,21 @@
-"""The ASGI application: its routes, and their OpenAPI description."""
+"""The ASGI application: its routes, their OpenAPI description, and the queues for their work."""
 
-import base64
-import hashlib
+import asyncio
+import logging
+import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+import time
+import traceback
+from base64 import b64encode
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -18,18 +26,20 @@ from pydantic_core import to_json
 from starlette.middleware import Middleware
 
 import xdcf
-from xdcf.errors import SettingError
+from xdcf.errors import XdcfError
 from xdcf.json_values import quote_big_integers
+from xdcf.ranking.rules.selection import DeadlineError, deadline
 from xdcf.serving import answers, schemas
-from xdcf.serving.access import Access
-from xdcf.serving.metrics import Metrics, shared_counts
+from xdcf.serving.middleware import Access, Metrics, shared_counts
 from xdcf.serving.snapshots import Snapshot, Watcher
-from xdcf.serving.work_queue import WorkQueues
 
+_log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
 _to_json = partial(to_json, inf_nan_mode="null", bytes_mode="base64", fallback=str)
 _LONG_NUMBER: Final = re.compile(rb"[:,\[]-?\d{16}")
 _SMALL_BODY: Final = 4096  # bytes, which are checked within a millisecond
 _ENTRY_BYTES: Final = 25  # so many take as long to check as an entry takes to list
+_BAD_REQUESTS: Final = (RequestValidationError, ValidationError, XdcfError)
 _REFUSALS: Final[dict[int | str, dict[str, Any]]] = {
     400: {"description": "The Host header is not allowed, or the body cannot be read."},
     401: {"model": schemas.Refusal, "description": "The token is missing or wrong."},
@@ -40,6 +50,22 @@ _REFUSALS: Final[dict[int | str, dict[str, Any]]] = {
 # With IDs of a usual length, a URL then stays within the limit on headers.
 MAX_REPEATS: Final = 200
 _REPEATED: Final = {"type": "array", "items": {"type": "string"}, "maxItems": MAX_REPEATS}
+_PAGE: Final = Path(__file__).with_name("page.html").read_text("utf-8")
+(_SCRIPT,) = re.findall(rb"<script>(.*)</script>", _PAGE.encode(), re.DOTALL)
+# The page may run its own script, and reach nothing but the service.
+_POLICY: Final = (
+    f"default-src 'none'; script-src 'sha256-{b64encode(sha256(_SCRIPT).digest()).decode()}'; "
+    "style-src 'unsafe-inline'; connect-src 'self'; img-src data:; form-action 'none'; "
+    "frame-ancestors 'none'"
+)
+# In each queue. So many plain requests are answered in a quarter of a second.
+MAX_QUEUED: Final = 256
+MAX_WAIT_SECONDS: Final = 2
+_LOOP_SECONDS: Final = 0.005
+# By queue: a request's largest size in entries of lists, its processor time, and the threads.
+_SIZES: Final = (600, 10_000, 200_000, math.inf)
+_SECONDS: Final = (0.01, 0.4, 4, math.inf)
+_THREADS: Final = (16, 2, 2, 2)
 
 
 def create_app(
@@ -80,12 +106,11 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
         telemetry={"exclude": lambda _: True, "auto_configure": False},  # it would record IDs
         max_body_size=schemas.MAX_BODY_BYTES,
         middleware=[Middleware(metrics.counting), *access.middleware()],
-        exception_handlers={RequestValidationError: _refuse, ValidationError: _refuse},
+        exception_handlers=dict.fromkeys(_BAD_REQUESTS, _refuse),
         responses=_REFUSALS,
         generate_unique_id_function=lambda route: route.name,
     )
-    queues = WorkQueues()
-    page, page_headers = _page()
+    queues = _WorkQueues()
 
     async def respond(name: str, body: schemas.Body, is_plain: bool = False) -> Response:
         def encoded() -> tuple[int, bytes]:
@@ -95,11 +120,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
             return len(answer.get("fallback_users", ())), text
 
         snapshot = current()
-        try:
-            size = answers.size(snapshot, body)
-        except SettingError as error:
-            raise HTTPException(422, str(error)) from None
-        fallbacks, text = await queues.run(encoded, size, is_plain)
+        fallbacks, text = await queues.run(encoded, answers.size(snapshot, body), is_plain)
         metrics.count_fallbacks(fallbacks)
         headers = {"Cache-Control": "no-store"}
         if snapshot.is_stopping:  # so that the client's next request goes elsewhere
@@ -120,9 +141,13 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
             checked = check() if is_small else await queues.run(check, length / _ENTRY_BYTES)
             return await respond(name, checked)
 
-        path, parameters = f"/v1/{route}", {"parameters": list(_openapi_parameters(route, kind))}
+        path, fields, parameters = f"/v1/{route}", kind.model_json_schema()["properties"], []
+        for each, use in schemas.URL_PARAMETERS[route].items():
+            schema = _REPEATED if use == "repeated" else fields.get(each, {"type": "string"})
+            required = use == "required"
+            parameters.append({"name": each, "in": "query", "required": required, "schema": schema})
         described = {"response_model": answer, "description": getattr(answers, name).__doc__}
-        app.get(path, name=get_name, openapi_extra=parameters, **described)(get)
+        app.get(path, name=get_name, openapi_extra={"parameters": parameters}, **described)(get)
         if name != "history":
             app.post(path, name=name, **described)(post)
 
@@ -157,7 +182,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
 
     @app.get("/", include_in_schema=False)
     async def show_page() -> Response:
-        return HTMLResponse(page, headers=page_headers)
+        return HTMLResponse(_PAGE, headers={"Content-Security-Policy": _POLICY})
 
     if access.token is not None:
         description = app.openapi()
@@ -165,13 +190,6 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
         description["components"]["securitySchemes"] = {"token": bearer}
         description["security"] = [{"token": []}]
     return app
-
-
-def _openapi_parameters(route: str, body: type[schemas.Body]) -> Iterator[dict[str, Any]]:
-    fields = body.model_json_schema()["properties"]
-    for name, use in schemas.URL_PARAMETERS[route].items():
-        schema = _REPEATED if use == "repeated" else fields.get(name, {"type": "string"})
-        yield {"name": name, "in": "query", "required": use == "required", "schema": schema}
 
 
 def _body_of_url(route: str, pairs: list[tuple[str, str]]) -> dict[str, Any]:
@@ -205,10 +223,11 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-async def _refuse(request: Request, error: RequestValidationError | ValidationError) -> Response:
+async def _refuse(request: Request, error: Any) -> Response:
     """The first fault in a line. FastAPI's own answer would repeat the whole input."""
-    fault = error.errors()[0]
-    if isinstance(fault.get("input"), bytes):
+    if isinstance(error, XdcfError):
+        detail = str(error)
+    elif isinstance((fault := error.errors()[0]).get("input"), bytes):
         detail = "Send the body as JSON, with Content-Type: application/json."
     else:
         place = ".".join(str(part) for part in fault["loc"] if part != "body")
@@ -216,13 +235,62 @@ async def _refuse(request: Request, error: RequestValidationError | ValidationEr
     return JSONResponse({"detail": detail}, 422)
 
 
-def _page() -> tuple[str, dict[str, str]]:
-    """The page, and a policy that lets it run its own script and reach nothing but the service."""
-    page = Path(__file__).with_name("page.html").read_text("utf-8")
-    (script,) = re.findall(r"<script>(.*)</script>", page, re.DOTALL)
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = (
-        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
-        "connect-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'"
-    )
-    return page, {"Content-Security-Policy": policy}
+class _WorkQueues:
+    """The queues for the model's work, in which a request waits only for others of its size."""
+
+    def __init__(self) -> None:
+        self._threads = [ThreadPoolExecutor(count, "xdcf-request") for count in _THREADS]
+        self._counts = [0] * len(_SIZES)  # waiting or running; only the event loop changes them
+        self._loop_size = 0.0  # what fits in ``_LOOP_SECONDS``, at the last plain request's pace
+
+    async def run(
+        self, work: Callable[[], _Result], size: float, is_plain: bool = False
+    ) -> _Result:
+        """What ``work`` returns, or an error that becomes the request's answer.
+
+        Work goes to a thread, so that the event loop stays free to answer others. Plain work that
+        has proved quick does not: passing the interpreter's lock to and fro costs a third more.
+        Work that takes longer than its ``size`` suggested starts again in the next queue.
+        """
+        queue = bisect_left(_SIZES, size)
+        if self._counts[queue] >= MAX_QUEUED:
+            raise _busy()
+        latest_start = time.monotonic() + MAX_WAIT_SECONDS
+        is_plain = is_plain and queue == 0
+
+        def attempt() -> _Result:
+            start, fits = time.perf_counter(), 0.0
+            earlier = deadline.set(time.thread_time() + _SECONDS[queue])
+            try:
+                if time.monotonic() > latest_start:
+                    raise _busy()
+                result = work()
+                fits = size * _LOOP_SECONDS / (time.perf_counter() - start)
+                return result
+            except (DeadlineError, HTTPException, *_BAD_REQUESTS):
+                raise
+            except Exception as error:
+                # An error's message may quote a user's ID, so only its type and place are logged.
+                place = "".join(traceback.format_tb(error.__traceback__))
+                _log.error("A request failed with %s:\n%s", type(error).__name__, place)
+                detail = "The request failed. The service's log says where."
+                raise HTTPException(500, detail) from None
+            finally:
+                deadline.reset(earlier)
+                if is_plain:
+                    self._loop_size = fits
+
+        self._counts[queue] += 1
+        try:
+            await asyncio.sleep(0)  # so that the requests that came with it are counted
+            with suppress(DeadlineError):
+                if is_plain and size <= self._loop_size:
+                    return attempt()
+                return await asyncio.wrap_future(self._threads[queue].submit(attempt))
+        finally:
+            self._counts[queue] -= 1
+        return await self.run(work, _SIZES[queue + 1])
+
+
+def _busy() -> HTTPException:
+    return HTTPException(503, "The service is busy. Try again.", {"Retry-After": "1"})

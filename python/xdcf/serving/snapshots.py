@@ -72,7 +72,12 @@ class Watcher:
     def _snapshot(self) -> Snapshot:
         model, allowed, files = self._model.content, None, {"model": self._model.status}
         if self._deny is not None:
-            query = model.query([], deny=_in_domains(self._deny.content, model))
+            denied = self._deny.content
+            # A row that names a domain which the model lacks would stop a swap to that model.
+            if denied.domain is not None and model.index.has_domains:
+                known = np.isin(denied.domain.names, model.domains)[denied.domain.codes]
+                denied = IdTable(denied.ids.take(known), domain=denied.domain.take(known))
+            query = model.query([], deny=denied)
             allowed = query.allowed
             files["deny"] = self._deny.status.model_copy(update={"notes": list(query.notes)})
         users = model.index.users
@@ -160,11 +165,3 @@ def _read_items(path: Path) -> IdTable:
     if table.user is not None:
         raise DataError(f"{path} has a column of users. It must list items, for everyone.")
     return table
-
-
-def _in_domains(table: IdTable, model: Recommender[Any]) -> IdTable:
-    """Without the rows that name a domain which the model lacks, and would stop a swap to it."""
-    if table.domain is None or not model.index.has_domains:
-        return table
-    known = np.isin(table.domain.names, model.domains)[table.domain.codes]
-    return IdTable(table.ids.take(known), domain=table.domain.take(known))

@@ -20,14 +20,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, BinaryIO, Final
+from typing import Any, Final
 
 import uvicorn
 
 from xdcf.errors import SettingError, XdcfWarning
-from xdcf.serving.access import Access
 from xdcf.serving.app import build_app
-from xdcf.serving.metrics import shared_counts
+from xdcf.serving.middleware import Access, shared_counts
 from xdcf.serving.snapshots import POLL_SECONDS, Snapshot, Watcher, warm_up
 
 _log = logging.getLogger(__name__)
@@ -84,24 +83,20 @@ def _keep(work: Callable[[socket.socket], None], watcher: Watcher, stop: threadi
         with far_end:
             process.start()
         with channel, suppress(OSError), channel.makefile("wb") as stream:
-            sent = None
+            sent: Snapshot | None = None
             while process.is_alive() and not stop.is_set():
                 if (snapshot := watcher.snapshot) is not sent:
-                    _send(stream, snapshot, sent)
+                    changes = dict(vars(snapshot))
+                    if sent is not None and sent.model is snapshot.model:  # the worker has it
+                        del changes["model"]
+                    pickle.dump(changes, stream, protocol=5)  # which streams arrays with no copy
+                    stream.flush()
                     sent = snapshot
                 stop.wait(POLL_SECONDS / 4)
         process.join(DRAIN_SECONDS + 1)
         process.kill()
         if not stop.wait(POLL_SECONDS):
             _log.warning("A worker ended with the status %s. Starting another.", process.exitcode)
-
-
-def _send(stream: BinaryIO, snapshot: Snapshot, sent: Snapshot | None) -> None:
-    """The model is left out if the worker has it. Protocol 5 streams arrays with no copy."""
-    is_new = sent is None or sent.model is not snapshot.model
-    changes = {name: x for name, x in vars(snapshot).items() if is_new or name != "model"}
-    pickle.dump(changes, stream, protocol=5)
-    stream.flush()
 
 
 def server_config(app: Any) -> uvicorn.Config:
@@ -140,16 +135,14 @@ def _work(listener: socket.socket, access: Access, counts: Any, row: int, channe
         try:
             with suppress(EOFError, pickle.UnpicklingError):
                 while True:
-                    snapshot = _warm(replace(snapshot, **pickle.load(stream)))
+                    latest = replace(snapshot, **pickle.load(stream))
+                    warm_up(latest.model)
+                    snapshot = latest
         finally:  # after any failure too, since this worker would fall behind the others
             server.should_exit = True
 
     with suppress(EOFError, pickle.UnpicklingError):  # the parent has ended already
-        snapshot = _warm(Snapshot(**pickle.load(stream)))
+        snapshot = Snapshot(**pickle.load(stream))
+        warm_up(snapshot.model)
         threading.Thread(target=follow, daemon=True).start()
         server.run([listener])
-
-
-def _warm(snapshot: Snapshot) -> Snapshot:
-    warm_up(snapshot.model)
-    return snapshot

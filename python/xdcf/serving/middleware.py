@@ -1,0 +1,185 @@
+"""What every request passes: it is counted, and its address, Host, token and origin are checked.
+
+All workers keep the counts in one block of shared memory. prometheus-client's own way to share them
+needs files, and the service writes none.
+"""
+
+import hmac
+import ipaddress
+import re
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing.sharedctypes import RawArray
+from typing import Any, Final
+
+import numpy as np
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from starlette.datastructures import Headers
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from xdcf.errors import SettingError
+from xdcf.serving.schemas import URL_PARAMETERS
+from xdcf.serving.snapshots import Snapshot
+
+_LOOPBACK_NAMES: Final = ("localhost", "127.0.0.1", "[::1]")
+# The page holds no data, and a load balancer has no token.
+_OPEN_PATHS: Final = ("/", "/health")
+_ADDRESS: Final = re.compile(r"([0-9.]+|\[[0-9a-fA-F:.]+\])(:[0-9]+)?")
+# Labels come only from these lists, so no ID can become one. Each list's last takes the rest.
+_PATHS: Final = (*(f"/v1/{name}" for name in URL_PARAMETERS), "other")
+_STATUSES: Final = ("200", "400", "401", "404", "413", "422", "500", "503", "other")
+_BOUNDS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)  # in seconds
+_COUNTS: Final = [
+    ("requests", float, (len(_PATHS), len(_STATUSES))),
+    ("buckets", float, (len(_PATHS), len(_BOUNDS) + 1)),
+]
+_ROW: Final = np.dtype([*_COUNTS, ("seconds", float, len(_PATHS)), ("fallbacks", float)])
+
+
+@dataclass(frozen=True)
+class Access:
+    """The settings of ``create_app`` that have these names."""
+
+    token: str | None = field(default=None, repr=False)
+    hosts: tuple[str, ...] = ()
+    origins: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
+            raise SettingError("The token must be one word of ASCII characters, and not empty.")
+        for host in self.hosts:
+            if not re.fullmatch(r"\*|(\*\.)?[\w.-]+|\[[\w:]+\]", host):
+                raise SettingError(f"Give a host as in shop.example, with no port, not {host!r}.")
+        for origin in self.origins:
+            if not re.fullmatch(r"\*|\w+://[^/*]+", origin):
+                raise SettingError(f"Give an origin as in https://shop.example, not {origin!r}.")
+
+    def middleware(self) -> list[Middleware]:
+        """Outermost first. A browser asks for leave to cross origins without the token."""
+        # Without this check, any site could read the answers by pointing its own name at loopback.
+        hosts = [*_LOOPBACK_NAMES, *self.hosts]
+        layers = [Middleware(_HostCheck, allowed_hosts=hosts, www_redirect=False)]
+        if self.origins:
+            allowed: Any = {"allow_methods": ["GET", "POST"], "allow_headers": ["Authorization"]}
+            layers.append(Middleware(CORSMiddleware, allow_origins=self.origins, **allowed))
+        return [*layers, Middleware(_Gate, self)]
+
+    def admits(self, scope: Scope) -> bool:
+        """With no token and no named host, only a connection to loopback is admitted.
+
+        That protects an application which someone else's server has bound to a public address.
+        """
+        if self.token is None:
+            address, port = scope.get("server") or ("", None)  # a Unix socket has no port
+            return bool(self.hosts) or port is None or is_loopback(address)
+        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+        is_right = hmac.compare_digest(token.strip().encode(), self.token.encode())
+        return is_right and scheme.lower() == "bearer"
+
+
+class _HostCheck(TrustedHostMiddleware):
+    """Admits probes, whose Host is an address or absent. Rebinding needs a name."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_probe = scope["type"] == "http" and _own_path(scope) in (*_OPEN_PATHS, "/metrics")
+        is_probe = is_probe and bool(_ADDRESS.fullmatch(Headers(scope=scope).get("host", "0")))
+        await (self.app if is_probe else super().__call__)(scope, receive, send)
+
+
+@dataclass
+class _Gate:
+    app: ASGIApp
+    access: Access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app, is_http = self.app, scope["type"] == "http"
+        if is_http and not (self.access.admits(scope) or _own_path(scope) in _OPEN_PATHS):
+            detail = "This address needs the service's token, as Authorization: Bearer TOKEN."
+            app = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        await app(scope, receive, send)
+
+
+def is_loopback(host: str) -> bool:
+    """No name is looked up: any but localhost may lead elsewhere."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _own_path(scope: Scope) -> str:
+    """A request's path below the place where the application is mounted."""
+    return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
+def shared_counts(workers: int) -> Any:
+    """Memory for the counts, which a process may hand to those that it starts."""
+    return RawArray("b", workers * _ROW.itemsize)
+
+
+class Metrics(Collector):
+    """Each worker adds to its own row, so there is no lock for a killed one to leave held."""
+
+    def __init__(self, current: Callable[[], Snapshot], counts: Any, worker: int) -> None:
+        self._current, self._rows = current, np.frombuffer(counts, _ROW)
+        self._own = self._rows[worker]
+
+    def counting(self, app: ASGIApp) -> ASGIApp:
+        """The middleware that counts and times every request."""
+
+        async def counted_app(scope: Scope, receive: Receive, send: Send) -> None:
+            start = time.perf_counter()
+
+            async def counting_send(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    seconds, path = time.perf_counter() - start, _place(_PATHS, _own_path(scope))
+                    self._own["requests"][path, _place(_STATUSES, str(message["status"]))] += 1
+                    self._own["buckets"][path, bisect_left(_BOUNDS, seconds)] += 1
+                    self._own["seconds"][path] += seconds
+                await send(message)
+
+            await app(scope, receive, counting_send)
+
+        return counted_app
+
+    def count_fallbacks(self, lists: int) -> None:
+        self._own["fallbacks"] += lists
+
+    def collect(self) -> Iterator[Metric]:
+        """The totals of all workers."""
+        totals = {name: self._rows[name].sum(axis=0) for name in _ROW.names or ()}
+        requests = CounterMetricFamily("xdcf_requests", "Requests.", labels=["path", "status"])
+        for (path, status), count in np.ndenumerate(totals["requests"]):
+            requests.add_metric([_PATHS[path], _STATUSES[status]], count)
+        yield requests
+
+        times = HistogramMetricFamily("xdcf_request_seconds", "Time to answer.", labels=["path"])
+        for place, path in enumerate(_PATHS):
+            bounds, counts = [*map(str, _BOUNDS), "+Inf"], totals["buckets"][place].cumsum()
+            buckets = list(zip(bounds, counts, strict=True))
+            times.add_metric([path], buckets, totals["seconds"][place])
+        yield times
+        about = "Lists for users of whom nothing is known."
+        yield CounterMetricFamily("xdcf_fallback_lists", about, totals["fallbacks"])
+
+        per_file = partial(GaugeMetricFamily, labels=["file"])
+        stale = per_file("xdcf_file_stale", "1 if a new file was refused.")
+        written = per_file("xdcf_file_modified_seconds", "When the version in use was written.")
+        for name, file in self._current().files.items():
+            stale.add_metric([name], file.error is not None)
+            written.add_metric([name], file.modified.timestamp())
+        yield from (stale, written)
+
+
+def _place(labels: tuple[str, ...], value: str) -> int:
+    return labels.index(value) if value in labels else len(labels) - 1
