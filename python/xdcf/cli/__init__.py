@@ -10,10 +10,9 @@ from collections.abc import Sequence
 import typer
 
 import xdcf
-from xdcf.cli import evaluate, fit, predict, recommend
+from xdcf.cli import evaluate, fit, recommend
 from xdcf.cli.command import StrictCommand, with_groups
-from xdcf.cli.demo import demo
-from xdcf.cli.doctor import doctor
+from xdcf.cli.demo import demo, doctor
 from xdcf.cli.messages import say, showing_log
 from xdcf.cli.serve import serve
 from xdcf.messages import message_of
@@ -53,8 +52,8 @@ def _options(
 for command in (
     *(fit.describe, evaluate.transfer, fit.fit, serve),
     *(recommend.recommend, recommend.rerank, recommend.similar, recommend.bought_together),
-    *(recommend.audience, recommend.matches, predict.quotes),
-    *(predict.predict, predict.generate, fit.update, fit.forget),
+    *(recommend.audience, recommend.matches, recommend.quotes),
+    *(recommend.predict, recommend.generate, fit.update, fit.forget),
     *(evaluate.evaluate, evaluate.compare, fit.tune, evaluate.reproduce, doctor, demo),
 ):
     app.command(cls=StrictCommand)(with_groups(command))

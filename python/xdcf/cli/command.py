@@ -81,8 +81,8 @@ class StrictCommand(TyperCommand):
                 each.help = f"{each.help}  [may repeat]"
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        for before, each in pairwise(["", *args]):
-            if re.match(r"[\w+]+://[^/]*:[^/]*@", each) and before != "--database":
+        for before, word in pairwise(["", *args]):
+            if re.match(r"[\w+]+://[^/]*:[^/]*@", word) and before != "--database":
                 ctx.fail("A URL with a password can only follow --database.")  # or errors echo it
         own = {name for each in self.params for name in each.opts}
         if "--target-event" in own and "--target" not in own:  # its name in xdcf 0.2

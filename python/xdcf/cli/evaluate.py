@@ -109,7 +109,11 @@ def compare(
     output.check(data, test)
     chosen = {name: model_of(name, seed=settings.seed) for name in models or []}
     events = data.read(*chosen.values())
-    usual = ["Ranker"] if experiment.placement else _usual_models(events)
+    usual = ["Ranker"]  # placements and dated events get their baselines from the comparison itself
+    if isinstance(events, xdcf.Ratings) and not experiment.placement:
+        usual = ["Biases", "MF", "CFMPM", "BayesCF"]
+    elif events.timestamp is None and not experiment.placement:
+        usual = ["Ranker", "Popular"]
     chosen = chosen or {name: model_of(name, seed=settings.seed) for name in usual}
     for name, value in given(source=data.read_source(), **settings.of_ranker).items():
         takers = [model for model in chosen.values() if name in model.get_params()]
@@ -142,10 +146,3 @@ def reproduce(
 
     paths = [*data, *(more or [])]
     rerun(paper, paths if len(paths) > 1 else paths[0], out, quick=quick, jobs=jobs, force=force)
-
-
-def _usual_models(events: "xdcf.Events") -> list[str]:
-    if isinstance(events, xdcf.Ratings):
-        return ["Biases", "MF", "CFMPM", "BayesCF"]
-    # Dated events get their baselines from the comparison itself.
-    return ["Ranker", "Popular"] if events.timestamp is None else ["Ranker"]

@@ -13,8 +13,8 @@ from xdcf.cli.data_options import DataOptions, ModelOptions, TrainingData, model
 from xdcf.cli.file_options import FeatureOptions, FileOptions, split_name
 from xdcf.cli.messages import say
 from xdcf.cli.output import Output, OutputWithPage, check_outputs
-from xdcf.file_kinds import file_kind
 from xdcf.messages import joined, message_of
+from xdcf.output_files import file_kind
 
 
 def describe(output: OutputWithPage, data: DataOptions, model: str | None = options.MODEL) -> None:
@@ -60,7 +60,10 @@ def fit(
       xdcf fit books.csv --model TLMPM --source movies.csv -o books.xdcf
       xdcf fit events/ --scheduler tcp://scheduler:8786 -o shop.xdcf
     """
-    output = output or _model_path(data.files)
+    if output is None:  # in the current folder, and named after the data if they are one path
+        file = Path(split_name(data.files[0])[1])
+        stem = file.name.partition(".")[0] if len(data.files) == 1 and os.path.exists(file) else ""
+        output = Path(f"{stem or 'model'}.xdcf")
     check_outputs({"model": output}, [data], force)
     if scheduler is None and keep_users is not None:
         raise xdcf.SettingError("--keep-users and --no-keep-users need --scheduler.")
@@ -134,10 +137,8 @@ def update(
     check_outputs({"model": output}, [events, files], force)
     with xdcf.lock(output):
         fitted = xdcf.load(model)
-        with (
-            warnings.catch_warnings(record=True) as caught,
-            files.side_tables(ratings=files.sources(events, main=True)) as tables,
-        ):
+        side_tables = files.side_tables(ratings=files.sources(events, main=True))
+        with warnings.catch_warnings(record=True) as caught, side_tables as tables:
             fitted = fitted.fold_in(**tables)
         for text in (message_of(warning.message) for warning in caught):
             if text not in fitted.notes:  # which follow
@@ -235,10 +236,3 @@ def _replace(path: Path, model: Any, force: bool, allow_smaller: bool) -> None:
             "was left as it is. If the export is not truncated, pass --allow-smaller."
         )
     model.save(path, force=force)
-
-
-def _model_path(files: list[str]) -> Path:
-    """In the current folder, and named after the data if they are one file or folder."""
-    file = Path(split_name(files[0])[1])
-    stem = file.name.partition(".")[0] if len(files) == 1 and os.path.exists(file) else ""
-    return Path(f"{stem or 'model'}.xdcf")
