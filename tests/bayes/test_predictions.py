@@ -11,7 +11,7 @@ from scipy.stats import norm
 from tests.bayes.twin import bounds, random_domains
 from xdcf import _core
 from xdcf.arrays import padded, starts_of, zero_padded
-from xdcf.models.bayes.summary import DomainDeviations, Summary
+from xdcf.models.bayes.posterior import DomainDeviations, Summary
 
 ROWS = 6
 

@@ -20,9 +20,9 @@ from tests.bayes.twin import (
 )
 from xdcf import _core
 from xdcf.arrays import zero_padded
-from xdcf.models.bayes.domain_steps import DomainSteps
+from xdcf.models.bayes.population import Regression
 from xdcf.models.bayes.priors import TraitPrior
-from xdcf.models.bayes.regression import Regression
+from xdcf.models.bayes.sampler import DomainSteps
 
 # The fixed parts of the priors.
 RIDGE_MEAN, DEVIATION_SHAPE, SLOPE_SPREAD = 4.0, 2.0, 0.1
@@ -33,8 +33,8 @@ def steps_for(case, priors, rng):
     histograms = np.zeros(priors.domains.gaps.shape)
     np.add.at(histograms, (case.domain, case.levels), 1)
     truth, case.chain.domains = case.chain.domains, priors.domains
-    steps = DomainSteps(case.chain, case.sweep, priors, histograms, rng, 1)
-    case.chain.domains = truth
+    steps = DomainSteps(case.chain, case.sweep, priors, histograms, 1)
+    steps.rng, case.chain.domains = rng, truth
     return steps
 
 

@@ -11,14 +11,12 @@ import pandas as pd
 from xdcf.arrays import Doubles, padded
 from xdcf.data.index import Pairs
 from xdcf.models.base import learned_from
-from xdcf.models.bayes import cold_start
 from xdcf.models.bayes.duplicates import merge_duplicates
 from xdcf.models.bayes.posterior import Posterior
 from xdcf.models.bayes.priors import RatingHabits
 from xdcf.models.bayes.sampler import Sampler
-from xdcf.models.bayes.shrinkage import OffsetShrinkage
-from xdcf.models.bayes.start import ChainPlan, ChainStart
-from xdcf.models.bayes.summarise import summarise
+from xdcf.models.bayes.start import ChainPlan, ChainStart, OffsetShrinkage
+from xdcf.models.bayes.summarise import calibrate, cold_start_rows, corrected, summarise
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import Abilities, setting
 from xdcf.models.training import Training
@@ -117,16 +115,15 @@ class BayesCF(RatingModel[Posterior]):
             sampler.run(int(burn_in * plan.sweeps), max(round(kept * plan.sweeps), 1))
             return replace(summarise(sampler), bins=start.bins, hidden_taste=start.hidden_taste)
 
-        held = cold_start.hold_out(train, seed) if plan.sweeps >= _FEWEST_FOR_PILOT else None
+        held = cold_start_rows(train, seed) if plan.sweeps >= _FEWEST_FOR_PILOT else None
         if held is None:
             model = run(Sampler(train, start.levels, start), _BURN_IN, 1 - _BURN_IN)
         else:
             sampler = Sampler(train.take(~held), start.levels[~held], start)
             pilots = [run(sampler, burn_in, _PILOT_SUMMARY) for burn_in in (_PILOT_BURN_IN, 0)]
-            corrections = cold_start.calibrate(sampler, pilots, train.take(held))
+            corrections = calibrate(sampler, pilots, train.take(held))
             sampler = Sampler(train, start.levels, start).resumed(sampler)
-            model = run(sampler, _SECOND_BURN_IN, _AFTER_PILOT)
-            model = cold_start.corrected(model, sampler, corrections)
+            model = corrected(run(sampler, _SECOND_BURN_IN, _AFTER_PILOT), sampler, corrections)
         return replace(model, hedge=OffsetShrinkage.fit(train, start))
 
     def _memory_needed(self, train: Training) -> int:

@@ -117,10 +117,10 @@ class Sweep:
     factors: int
     styles: int
     seed: int
+    style_period: int = 2
     number: int = 0
     warming: bool = False
     relaxation: float = -0.5  # over-relaxed draws make the running means settle sooner
-    style_period: int = 2
     same_streams: bool = False
 
 

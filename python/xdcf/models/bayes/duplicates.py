@@ -13,12 +13,11 @@ from typing import Annotated, Final, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from xdcf import _core
+from xdcf import _core, arrays
 from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, Offsets, counts_of, lookup, owners
 from xdcf.data.index import Pairs
 from xdcf.data.sparse import Sparse
-from xdcf.models.bayes.bins import level_shares
-from xdcf.models.bayes.summary import replace_runs
+from xdcf.models.bayes.start import level_shares
 from xdcf.models.training import Groups, RatingRows, Training
 from xdcf.storage.shapes import ByItem, Sizes, shaped, sorted_rows
 
@@ -91,6 +90,13 @@ class Duplicates:
     @cached_property
     def _keys(self) -> Offsets:
         return np.append(owners(self.known.starts).astype(np.int64) << 32 | self.known.columns, -1)
+
+
+def replace_runs(starts: Offsets, rows: Codes, new_starts: Offsets) -> tuple[Offsets, Offsets]:
+    """As ``runs``, with new entries for these rows. The places count the old ones, then the new."""
+    picked = np.arange(len(starts) - 1)
+    picked[rows] = len(picked) + np.arange(len(rows))
+    return arrays.runs(np.append(starts, starts[-1] + new_starts[1:]), picked)
 
 
 class _Variants(NamedTuple):

@@ -1,15 +1,18 @@
-"""The users, or the items: their place in the chain, their learned priors and running means."""
+"""The users, or the items: their place in the chain, their running means and learned priors.
+
+In those priors, traits regress on features, with a full covariance.
+"""
 
 from typing import Final
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Array, Doubles, Floats, aligned_zeros, padded
+from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, aligned_zeros, padded, zero_padded
+from xdcf.data.sparse import Sparse
 from xdcf.models.bayes.chain import DomainTerms, RowState, RunningMeans, Slots, Tally
 from xdcf.models.bayes.design import DesignMatrix, without_reviews
 from xdcf.models.bayes.priors import TraitPrior
-from xdcf.models.bayes.regression import Regression, TermRegression
 from xdcf.models.bayes.start import ChainStart
 from xdcf.models.training import Training
 
@@ -17,6 +20,149 @@ from xdcf.models.training import Training
 # It can then use factors that the others ignore. The smaller ones share the largest's.
 _OWN_SHARE: Final = 0.2
 _OWN_ROWS: Final = 30
+# The mean of each ridge's prior: a group of features explains a fifth of the traits' variance.
+_RIDGE: Final = 4.0
+
+
+class Regression:
+    """traits = features · coefficients + any terms' effects + N(0, covariance), for rated rows.
+
+    A feature's coefficients are N(0, covariance / ridge), with one learned ridge for each group
+    of features (Simm et al., 2017).
+    """
+
+    def __init__(
+        self, features: Floats, groups: Codes, rated: Mask, prior: TraitPrior, threads: int
+    ) -> None:
+        self.features, self.groups, self.prior, self.threads = features, groups, prior, threads
+        used = features if rated.all() else features[rated]
+        self.row_count = len(used)
+        self.gram = _core.cross_product(used, used, threads)[: len(groups), : len(groups)]
+        strengths, directions = np.linalg.eigh(self.gram)
+        self.gram_root = directions * np.sqrt(np.maximum(strengths, 0))
+        self.ridges = np.full(groups.max() + 1, _RIDGE)
+        self.covariance: Array = prior.covariance
+        self.precision: Array = np.linalg.inv(prior.covariance)
+        self.coefficients: Array = np.zeros((len(groups), len(prior.covariance)))
+        self.terms: TermRegression | None = None
+        # The traits' own mean and covariance, whatever explains them.
+        self.mean, self.moments = np.zeros(len(prior.covariance)), prior.covariance
+        self.kept = RunningMeans()
+
+    def draw(self, traits: Floats, rng: np.random.Generator, relaxation: float = 0) -> None:
+        """Draw the coefficients, then the covariance, then the ridges."""
+        size, count = len(self.covariance), len(self.groups)
+        squares = all_squares = _core.cross_product(traits, traits, self.threads)[:size, :size]
+        if self.terms is not None:
+            traits = traits - self.terms.effects
+            squares = _core.cross_product(traits, traits, self.threads)[:size, :size]
+        crossed = _core.cross_product(self.features, traits, self.threads)[:count, :size]
+        self.mean = crossed[0] / self.row_count
+        self.moments = all_squares / self.row_count - np.outer(self.mean, self.mean)
+
+        # Noise added to the right-hand side gives a draw without another factorisation.
+        ridges, root = self.ridges[self.groups], np.linalg.cholesky(self.covariance)
+        precision, normals = self.gram + np.diag(ridges), rng.standard_normal((2, count, size))
+        noise = (self.gram_root @ normals[0] + np.sqrt(ridges)[:, None] * normals[1]) @ root.T
+        right = (1 - relaxation) * crossed + np.sqrt(1 - relaxation**2) * noise
+        drawn = relaxation * self.coefficients + np.linalg.solve(precision, right)
+
+        explained = drawn.T @ (crossed - precision @ drawn / 2)
+        scatter = self.prior.weight * self.prior.covariance + squares - explained - explained.T
+        root = _wishart_root(scatter, self.prior.weight + size + 1 + self.row_count + count, rng)
+        self.coefficients, self.precision = drawn, root @ root.T
+        self.covariance = np.linalg.inv(self.precision)
+
+        shapes = 1 + size * np.bincount(self.groups) / 2
+        rates = 1 / _RIDGE + np.bincount(self.groups, np.square(drawn @ root).sum(axis=1)) / 2
+        self.ridges = rng.gamma(shapes, 1 / rates)
+
+    def keep(self) -> None:
+        """Add this draw to the running means."""
+        covariance = self.covariance
+        if self.terms is not None:
+            covariance = covariance + self.terms.error_covariance
+            self.kept.add(by_term=self.terms.means)
+        self.kept.add(coefficients=self.coefficients, covariance=covariance)
+        self.kept.add(mean=self.mean, moments=self.moments)
+
+    def rotate(self, turn: Floats) -> None:
+        turn = turn[: len(self.covariance), : len(self.covariance)]
+        self.coefficients = self.coefficients @ turn
+        self.covariance = turn.T @ self.covariance @ turn
+
+    def prior_of_rows(self, width: int) -> tuple[Floats, Floats]:
+        """Each row's prior mean, and the prior precision, padded to the traits' width."""
+        coefficients = zero_padded(self.coefficients, self.features.shape[1], width)
+        means = _core.product(self.features, coefficients, self.threads)
+        if self.terms is not None:
+            means += self.terms.effects
+        return means, zero_padded(self.precision, width, width)
+
+
+class TermRegression:
+    """traits = terms · coefficients + the rest, with a coefficient for each term and trait.
+
+    There are too many terms to solve for together, so each is drawn given the others. Each column
+    of the catalogue learns how much it tells of the bias, and how much of the other traits.
+    """
+
+    def __init__(self, terms: Sparse, columns: Codes, size: int, threads: int) -> None:
+        """``terms`` has empty rows where there is no rating. ``columns`` is by term."""
+        self.terms, self.by_term = terms, terms.transposed(threads)
+        self.columns, self.size, self.threads = columns, size, threads
+        self.described = (terms.counts() > 0).astype(np.float32)
+        self.squares = np.bincount(terms.columns, terms.arrays[2] ** 2, len(columns))
+        # The prior variance of a coefficient, over that of a trait.
+        self.variances = np.full((columns.max() + 1, 2), 1 / _RIDGE)
+        self.coefficients = np.zeros((len(columns), padded(size)), np.float32)
+        self.means = self.coefficients  # given all else, which are steadier than the draws
+        self.effects = np.zeros((len(terms), padded(size)), np.float32)
+        self.error_covariance = np.zeros((size, size))  # of a row's effect
+
+    def draw(self, residuals: Floats, covariance: Doubles, rng: np.random.Generator) -> None:
+        """``residuals`` are the traits less their prior means, and zero for unrated rows."""
+        # Whitened traits are independent, and the first is still the bias.
+        root, width = np.linalg.cholesky(covariance), padded(self.size)
+        whiten = zero_padded(np.linalg.inv(root).T, width, width)
+        restore = zero_padded(root.T, width, width)
+        kinds = np.minimum(np.arange(width), 1)
+        drawn = _core.product(self.coefficients, whiten, self.threads)
+        ridges = np.ascontiguousarray(1 / self.variances[:, kinds], np.float32)
+        whitened, seed = _core.product(residuals, whiten, self.threads), int(rng.integers(2**63))
+        means = _core.draw_terms(*self.by_term.arrays, self.columns, ridges, drawn, whitened, seed)
+        self.coefficients = _core.product(drawn, restore, self.threads)
+        self.means = _core.product(means, restore, self.threads)
+        effects = self.terms.times(self.coefficients, self.threads)
+        self.effects = effects - self.described[:, None] * self.typical(self.coefficients)
+
+        # MacKay's update. A draw of the variances would barely move, with so many terms.
+        signal = self.squares[:, None] * self.variances[self.columns]
+        determined = signal / (signal + 1)
+        sizes = np.square(means[:, 0]), np.square(means[:, 1 : self.size]).mean(axis=1)
+        for kind, size in enumerate(sizes):
+            total = np.bincount(self.columns, size) + 1 / _RIDGE
+            self.variances[:, kind] = total / (np.bincount(self.columns, determined[:, kind]) + 1)
+        errors = determined.sum(axis=0) / max(self.described.sum(), 1)
+        self.error_covariance = root * errors[kinds[: self.size]] @ root.T
+
+    def typical(self, coefficients: Floats) -> Floats:
+        """The mean effect, which stands in for that of a row with no terms."""
+        totals = np.bincount(self.terms.columns, self.terms.values, len(self.columns))
+        return (totals / max(self.described.sum(), 1)).astype(np.float32) @ coefficients
+
+    def rotate(self, turn: Floats) -> None:
+        self.coefficients = _core.product(self.coefficients, turn, self.threads)
+        self.means = _core.product(self.means, turn, self.threads)
+        self.effects = _core.product(self.effects, turn, self.threads)
+
+
+def _wishart_root(scatter: Doubles, freedom: float, rng: np.random.Generator) -> Doubles:
+    """A square root of a draw of the precision, by Bartlett's decomposition."""
+    size = len(scatter)
+    bartlett = np.tril(rng.standard_normal((size, size)), -1)
+    np.fill_diagonal(bartlett, np.sqrt(rng.chisquare(freedom - np.arange(size))))
+    return np.linalg.solve(np.linalg.cholesky(scatter).T, bartlett)
 
 
 class Population:

@@ -133,13 +133,11 @@ class Priors:
         own_weight = 1 + histograms.sum(axis=1) / _LOCATION_RATINGS
         moves = trust * (locations - own.locations) / own_weight
         domains = own.with_log_gaps(own.log_gaps() + trust * differences)
-        return replace(
-            self,
-            users=self.users.informed_by(styles, trust),
-            items=self.items.informed_by(habits.items, trust),
-            domains=replace(domains, locations=(own.locations + moves).astype(np.float32)),
-            gap_spread=_GAP - fade * max(_GAP - spread, 0),
-        )
+        domains = replace(domains, locations=(own.locations + moves).astype(np.float32))
+        users = self.users.informed_by(styles, trust)
+        items = self.items.informed_by(habits.items, trust)
+        gap_spread = _GAP - fade * max(_GAP - spread, 0)
+        return replace(self, users=users, items=items, domains=domains, gap_spread=gap_spread)
 
 
 def _domains(level_counts: Codes, histograms: Doubles, spread: float) -> DomainTerms:
