@@ -15,8 +15,8 @@ from xdcf.data.scale import STAR_SPAN, Scale
 from xdcf.errors import SettingError
 from xdcf.models.base import learned_from
 from xdcf.models.classical.offsets import ShrunkOffsets
-from xdcf.models.psychometric.parameters import LearnedCFMPM, resting_rows
-from xdcf.models.psychometric.start import DescentRates, at_rest, most_likely, resample
+from xdcf.models.psychometric import parameters
+from xdcf.models.psychometric.parameters import DescentRates, LearnedCFMPM, most_likely, resample
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
 from xdcf.models.training import Training
@@ -58,11 +58,7 @@ class Psychometric(RatingModel[LearnedCFMPM]):
 
     @classmethod
     def as_published(cls, **settings: Any) -> Self:
-        """The paper's plain algorithm: no offsets, one penalty, one rating after another.
-
-        Args:
-            **settings: Any others of the model's.
-        """
+        """With these ``settings``, the paper's algorithm: no offsets, one penalty, rows in turn."""
         return cls(algorithm="published", **settings)
 
     @property
@@ -116,10 +112,8 @@ class Psychometric(RatingModel[LearnedCFMPM]):
         model = replace(model, most_probable=self.estimate == "mode")
         if model.offsets is None:
             rated = [counts > 0 for counts in train.counts()]  # the others get the mean row
-            user, item = (
-                table.mean(axis=0, dtype=np.float64, where=kept[:, None]).astype(np.float32)
-                for table, kept in zip((model.users, model.items), rated, strict=True)
-            )
+            user = model.users.mean(0, np.float64, where=rated[0][:, None]).astype(np.float32)
+            item = model.items.mean(0, np.float64, where=rated[1][:, None]).astype(np.float32)
             model.users[~rated[0]], model.items[~rated[1]] = user, item
             return replace(model, resting_user=user, resting_item=item)
         left = train.rows.residuals(lambda pairs: model.psychometric_score(pairs, self._threads))
@@ -153,17 +147,15 @@ class Psychometric(RatingModel[LearnedCFMPM]):
             sample = slice(None, None, len(train) // _SAMPLE + 1)
             stars, residuals = rows.stars[sample], targets[sample]
             thresholds = most_likely(stars, residuals, level_count) if frozen is None else frozen
-            centre, slope = at_rest(thresholds)
+            centre, slope = parameters.at_rest(thresholds)
             noise = max(float(residuals.std()), 0.01)
             rates = DescentRates.adaptive(self.dimensions, sums, slope, noise, self.regularization)
             targets += centre
         threshold_rate = self.threshold_rate if frozen is None else 0
-        user, item = resting_rows(self.dimensions)
+        user, item = parameters.resting_rows(self.dimensions)
+        tables = user[None], item[None], user, item  # ``descend`` draws the users and the items
         blank = LearnedCFMPM(
-            users=user[None],
-            items=item[None],
-            resting_user=user,
-            resting_item=item,
+            *tables,
             thresholds=thresholds,
             dimensions=int(self.dimensions),
             combine=self.combine,
