@@ -134,9 +134,7 @@ def fetch(name: str, *, cache: Folder = None, mirror: str | None = None) -> Path
 def load(name: str, *, cache: Folder = None, mirror: str | None = None, **options: Any) -> Ratings:
     """``fetch`` a data set and ``read`` it, on its publisher's scale.
 
-    Args:
-        name, cache, mirror: As in ``fetch``.
-        **options: Those of ``read``.
+    ``name``, ``cache`` and ``mirror`` are as in ``fetch``, and ``options`` are those of ``read``.
     """
     # Amazon's reviews have a few zeros, which no customer can give.
     usual: Any = {"scale": info(name).scale, "missing": 0 if name.startswith("amazon") else None}

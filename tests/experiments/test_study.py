@@ -5,8 +5,8 @@ import pytest
 
 import xdcf
 from xdcf.evaluation.harness import Outcome
-from xdcf.experiments import plots, reproduce
-from xdcf.experiments.study import Run, Study
+from xdcf.experiments import reproduce
+from xdcf.experiments.study import Run, Study, bar_chart, line_chart
 
 
 def test_a_second_call_does_only_what_the_first_did_not_finish(tmp_path):
@@ -48,8 +48,8 @@ def test_what_is_missing_is_named(tmp_path):
 def test_names_stay_text_in_plots(tmp_path):
     table = pd.DataFrame({"x": [1, 2], "y": [3, 4], "name": r"$\bad{$"})
     study = Study([], tmp_path)
-    study.plot("lines", plots.lines(table, "x", "y", "name", "name"))
-    study.plot("bars", plots.bars(table.pivot(index="x", columns="name", values="y"), "y"))
+    study.plot("lines", line_chart(table, "x", "y", "name", "name"))
+    study.plot("bars", bar_chart(table.pivot(index="x", columns="name", values="y"), "y"))
     assert (tmp_path / "lines.png").read_bytes()[1:4] == b"PNG"
 
 
@@ -60,7 +60,7 @@ def test_a_run_replaces_only_an_earlier_runs_files(tmp_path, name):
     def run(**options):
         study = Study([], tmp_path, show=len, **options)
         study.table("data", "The data", table)
-        study.plot("data", plots.bars(table.pivot(index="x", columns="name", values="y"), "y"))
+        study.plot("data", bar_chart(table.pivot(index="x", columns="name", values="y"), "y"))
 
     (tmp_path / name).write_text("user,item,rating\nann,dune,5\n")
     with pytest.raises(xdcf.SettingError, match="force=True"):

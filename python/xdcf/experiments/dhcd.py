@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
@@ -17,8 +16,7 @@ from xdcf.evaluation.harness import KEYS, Harness, Outcome, losses_of
 from xdcf.evaluation.scoring import Scoring
 from xdcf.evaluation.splitting import tested_in
 from xdcf.evaluation.uncertainty import Arms, Bootstrap, paired_sums
-from xdcf.experiments import plots
-from xdcf.experiments.study import Run, Study
+from xdcf.experiments.study import Run, Study, line_chart
 from xdcf.split import Split, last, random, shuffled_histories
 
 _ONE_DOMAIN: Final = ["MF", "NCF", "CDL", "CFGCN"]
@@ -121,7 +119,7 @@ class _Protocol:
         shown = wide.loc[:, wide.columns.isin([1, 2, 5, 10, 25, 50])].round(4).to_string()
         title = f"Figure 2, {self.name}: the ratings' mean squared error in training"
         self.study.table(f"{self.name}-convergence", title, curves, shown)
-        self.study.plot(f"{self.name}-convergence", plots.lines(curves, "epoch", "loss", "model"))
+        self.study.plot(f"{self.name}-convergence", line_chart(curves, "epoch", "loss", "model"))
 
     def weight_sweep(self) -> None:
         ratios, rows = _RATIOS[::3] if self.study.quick else _RATIOS, []
@@ -137,7 +135,7 @@ class _Protocol:
         table = pd.DataFrame(rows, columns=["metric", "ratio", "value", "low", "high", "p"])
         title = f"Figure 3, {self.name}: by λ_r / λ_s; intervals and p are against the lowest ratio"
         self.study.table(f"{self.name}-weights", title, table)
-        figure = plots.lines(table.assign(model="DHCD"), "ratio", "value", "model", "metric")
+        figure = line_chart(table.assign(model="DHCD"), "ratio", "value", "model", "metric")
         self.study.plot(f"{self.name}-weights", figure)
 
     def _fit(self, names: list[str], split: str, domain: str = "") -> Arms:
@@ -204,7 +202,11 @@ def data_sets(study: Study) -> dict[str, Ratings]:
         folders = [path for path in study.data if path.is_dir()]
         files = sorted(x for path in folders for kind in _AMAZON_FILES for x in path.glob(kind))
     if len(files) >= 2:
-        domains = {_category(path, files): study.using(path) for path in files}
+        # reviews_Books_5.json.gz is Books, unless another file would have that name too.
+        names = [x.name.split(".")[0].removeprefix("reviews_").removesuffix("_5") for x in files]
+        numbered = [f"{x}_{files.index(path) + 1}" for x, path in zip(names, files, strict=True)]
+        names = [x if names.count(x) == 1 else numbered[at] for at, x in enumerate(names)]
+        domains = dict(zip(names, map(study.using, files), strict=True))
         data["amazon"] = combine(domains, shared="users", duplicates="last")
     elif files or not data:
         raise DataError(
@@ -234,13 +236,6 @@ def cold_split(whole: Split) -> Split:
     in_train = np.zeros(len(ratings), bool)
     in_train[rows[place < COLD_RATINGS]] = True
     return Split(ratings, in_train, whole.in_test)
-
-
-def _category(path: Path, files: list[Path]) -> str:
-    """``reviews_Books_5.json.gz`` is Books, unless another file would have that name too."""
-    names = [x.name.split(".")[0].removeprefix("reviews_").removesuffix("_5") for x in files]
-    name = names[files.index(path)]
-    return name if names.count(name) == 1 else f"{name}_{files.index(path) + 1}"
 
 
 def _in_two_domains(ratings: Ratings, name: str) -> Ratings:

@@ -1,24 +1,31 @@
-"""What a paper's protocol needs: its data files, fits that resume, and somewhere to put results."""
+"""One run of a paper's protocol: its data files, fits that resume, and its tables and figures."""
 
+import math
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import file_digest, sha256
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+from matplotlib import rc_context
+from matplotlib.figure import Figure
 
-from xdcf.atomic_write import draft_of, replacing
 from xdcf.errors import DataError, SettingError
 from xdcf.evaluation.comparison import Comparison, comparison_of
 from xdcf.evaluation.harness import Outcome
 from xdcf.evaluation.pool import WORTH_PROCESSES, Work, pool
 from xdcf.evaluation.uncertainty import Arms
+from xdcf.output_files import draft_of, replacing
 from xdcf.runtime import progress
 
 # The fields of an outcome that are kept beside its sums, as JSON in the Parquet file.
 _KEPT = ("fit_seconds", "losses", "details")
+_PAPERS = ("tlmpm", "dhcd")
+_MARKERS = "osD^vPX*<>"
 
 
 class Run(NamedTuple):
@@ -130,3 +137,79 @@ class Study:
         except OSError as error:
             raise SettingError(f"Cannot write to {self.folder}: {error.strerror}.") from error
         return path
+
+
+@rc_context({"text.parse_math": False})
+def line_chart(
+    table: pd.DataFrame, x: str, y: str, line: str, panel: str | None = None, log_x: bool = False
+) -> Figure:
+    """``y`` against ``x``: one line for each value of ``line``, one panel for each of ``panel``.
+
+    Columns ``low`` and ``high``, if there are any, are drawn as a band.
+    """
+    panels: list[Any] = list(table.groupby(panel, sort=False)) if panel else [("", table)]
+    columns = min(3, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure((3.6 * columns + 2.6, 3.2 * rows), layout="constrained")
+    names, handles = list(table[line].unique()), {}
+    for place, (title, part) in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, place, title=title, xlabel=x, ylabel=y)
+        for name, points in part.groupby(line, sort=False):
+            at = names.index(name)
+            marker = _MARKERS[at % len(_MARKERS)] if len(points) <= 20 else ""
+            (handles[name],) = axes.plot(points[x], points[y], f"C{at % 10}", marker=marker, ms=4)
+            if "low" in points:
+                band = points["low"], points["high"]
+                axes.fill_between(points[x], *band, color=f"C{at % 10}", alpha=0.12, linewidth=0)
+        if log_x:
+            axes.set_xscale("log")
+            axes.minorticks_off()
+        if len(ticks := part[x].unique()) <= 10:
+            axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(handles.values(), map(str, handles), loc="outside right upper", frameon=False)
+    return figure
+
+
+@rc_context({"text.parse_math": False})
+def bar_chart(heights: pd.DataFrame, label: str) -> Figure:
+    """A group of bars for each row, with one bar for each column."""
+    figure = Figure((6.4, 3.2), layout="constrained")
+    axes = heights.plot.bar(ax=figure.add_subplot(), ylabel=label, rot=0, width=0.8, legend=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def reproduce(
+    paper: str,
+    data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    quick: bool = False,
+    jobs: int | None = None,
+    show: Callable[[str], object] = print,
+    force: bool = False,
+) -> dict[str, pd.DataFrame]:
+    """Rerun a paper's experiments, and return its tables by name.
+
+    Args:
+        paper: ``"tlmpm"`` or ``"dhcd"``.
+        data: Folders of the data sets, or their files.
+        out: The folder for the tables and plots, by default ``results/<paper>``. Each finished fit
+            is kept there, so a second call takes up where the first stopped.
+        quick: Run a small part, to show that everything works.
+        jobs: How many fits run at once. By default one for each usable core.
+        show: Is given each table as text, as soon as it is ready.
+        force: Replace files in ``out`` that are not an earlier run's.
+    """
+    if paper not in _PAPERS:
+        raise SettingError(f"There is no paper {paper!r}. The papers are {' and '.join(_PAPERS)}.")
+    paths = [Path(data)] if isinstance(data, str | os.PathLike) else [Path(each) for each in data]
+    if missing := [path for path in paths if not path.exists()]:
+        raise DataError(f"There is no file or folder {missing[0]}.")
+    folder = Path("results", paper + "-quick" * quick) if out is None else Path(out)
+    study = Study(paths, folder, quick, jobs, show, force)
+    import_module(f"xdcf.experiments.{paper}").run(study)
+    show(f"The tables and plots are in {folder}.")
+    return study.tables

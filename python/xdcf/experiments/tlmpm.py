@@ -22,8 +22,7 @@ from xdcf.evaluation.harness import Harness, Outcome
 from xdcf.evaluation.scoring import Scoring
 from xdcf.evaluation.tuning import best_settings
 from xdcf.evaluation.uncertainty import LEVEL
-from xdcf.experiments import plots
-from xdcf.experiments.study import Run, Study
+from xdcf.experiments.study import Run, Study, bar_chart, line_chart
 from xdcf.models.training import Training
 
 _SOURCE: Final = "EachMovie"
@@ -80,10 +79,10 @@ def run(study: Study) -> None:
     sizes = pd.concat([_table_1(study, data, name) for name in _TARGETS], ignore_index=True)
     shown = sizes.pivot(index=["data", "model"], columns="dimensions", values="mae")
     study.table("dimensions", "MAE by the number of dimensions", sizes, shown.round(4))
-    study.plot("dimensions", plots.lines(sizes, "dimensions", "mae", "model", "data", log_x=True))
+    study.plot("dimensions", line_chart(sizes, "dimensions", "mae", "model", "data", log_x=True))
 
     cells = pd.concat([_given_n(study, data, name) for name in _TARGETS], ignore_index=True)
-    study.plot("given-n", plots.lines(cells, "given", "mae", "model", "training"))
+    study.plot("given-n", line_chart(cells, "given", "mae", "model", "training"))
 
 
 def _describe(study: Study, data: dict[str, Ratings]) -> None:
@@ -96,7 +95,7 @@ def _describe(study: Study, data: dict[str, Ratings]) -> None:
     shares = pd.DataFrame(means, columns=["data", "level", "share"])
     wide = shares.pivot(index="data", columns="level", values="share")
     study.table("levels", "Figure 1: the share of each level", shares, wide.round(3))
-    study.plot("levels", plots.bars(wide.T, "share"))
+    study.plot("levels", bar_chart(wide.T, "share"))
 
 
 def _table_1(study: Study, data: dict[str, Ratings], name: str) -> pd.DataFrame:

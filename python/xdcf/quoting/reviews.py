@@ -12,6 +12,7 @@ from xdcf.arrays import Codes, Doubles, Floats, Mask, Offsets, counts_of, owners
 from xdcf.data.catalogue.contacts import without_contacts
 from xdcf.data.catalogue.words import MARKUP, split_words
 from xdcf.data.sparse import Sparse
+from xdcf.data.table import Table
 
 # At most so many reviews are read: of an item, of a user, and to learn which words are usual.
 # The cost then follows the lists, however many reviews there are.
@@ -53,14 +54,12 @@ class Sentences:
     def of(cls, reviews: pa.LargeStringArray) -> Self:
         lists = _split(reviews)
         text = pc.utf8_trim_whitespace(lists.flatten())
-        rows, words, attached = [], [], []
-        for start in range(0, max(len(text), 1), _BATCH):
-            batch = split_words(text[start : start + _BATCH])
-            rows.append(batch.row + start)
-            words.append(batch.text)
-            attached.append(batch.attached)
-        row, word = np.concatenate(rows), pa.concat_arrays(words).dictionary_encode()
-        lengths = np.bincount(row, 1 - np.concatenate(attached) / 2, len(text)).astype(float)
+        firsts = range(0, max(len(text), 1), _BATCH)
+        batches = [split_words(text[first : first + _BATCH]) for first in firsts]
+        row = np.concatenate([x.row + first for x, first in zip(batches, firsts, strict=True)])
+        word = pa.concat_arrays([x.text for x in batches]).dictionary_encode()
+        attached = np.concatenate([x.attached for x in batches])
+        lengths = np.bincount(row, 1 - attached / 2, len(text)).astype(float)
         shown = pc.invert(pc.match_substring_regex(text, _NOT_FOR_SHOW))
         quotable = shown.to_numpy(zero_copy_only=False) & (lengths > 0)
 
@@ -106,19 +105,12 @@ class Reviews:
     sample: Offsets  # those that show how everyone does
 
     @classmethod
-    def of(
-        cls,
-        text: pa.LargeStringArray,
-        user: Codes,
-        item: Codes,
-        rating: Doubles,
-        listed_users: Codes,
-        listed_items: Codes,
-    ) -> Self:
-        """From the columns of all reviews, those that are read for these users and items."""
+    def of(cls, table: Table, item: Codes, rating: Doubles, users: Codes, items: Codes) -> Self:
+        """Of all reviews, with their items and ratings, those read for these users and items."""
+        text, user = table.review, table.user.codes
         written = pc.binary_length(text).fill_null(0).to_numpy() > 0
-        by_item = _stratified(item, written & np.isin(item, listed_items), rating, _ITEM_REVIEWS)
-        by_user = _stratified(user, written & np.isin(user, listed_users), rating, _USER_REVIEWS)
+        by_item = _stratified(item, written & np.isin(item, items), rating, _ITEM_REVIEWS)
+        by_user = _stratified(user, written & np.isin(user, users), rating, _USER_REVIEWS)
         sample = np.flatnonzero(written)[:: written.sum() // _SAMPLE_REVIEWS + 1]
         row = np.unique(np.concatenate([by_item.columns, by_user.columns, sample]))
         by_item, by_user = (
