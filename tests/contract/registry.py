@@ -2,7 +2,7 @@
 
 import xdcf
 from tests.simulate import simulate
-from xdcf.models.saving import model_class
+from xdcf.models.base import model_class
 
 QUICK = {"TLMPM": {"source": simulate(seed=1)}}
 QUICK["BayesCF"] = {"sweeps": 30}

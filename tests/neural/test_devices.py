@@ -7,7 +7,7 @@ from torch import distributed
 import xdcf
 from tests.neural.corpus import TEST
 from xdcf.models.neural import engine
-from xdcf.models.neural.engine.devices import Processes, choose_device
+from xdcf.models.neural.engine.layers import Processes, choose_device
 
 
 @pytest.fixture

@@ -10,8 +10,7 @@ import torch
 import xdcf
 from tests.neural.corpus import TEST, TINY, TRAIN, InspectedDHCD
 from xdcf.data.reading.api import read_table
-from xdcf.models.neural.engine.decoding import choose, repeats
-from xdcf.models.neural.engine.review_network import SampledSoftmax, exact_losses
+from xdcf.models.neural.engine.review_network import SampledSoftmax, choose, exact_losses, repeats
 from xdcf.models.neural.engine.review_task import symbol_losses
 from xdcf.models.neural.engine.trainer import Trainer
 

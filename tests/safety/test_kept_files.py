@@ -9,7 +9,7 @@ from tests.contract.registry import MODELS
 from tests.safety.keep import CURRENT, KEPT
 from tests.safety.tiny import RATINGS, answers
 from xdcf.data.roles import Roles
-from xdcf.models.migration import upgrade_format_2
+from xdcf.models.loading import upgrade_format_2
 from xdcf.storage.model_file import read_model_file
 
 PREDICTIONS = {"predict", "predict_proba", "perplexity"}

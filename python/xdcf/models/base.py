@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Self
 
 import numpy as np
 
+from xdcf import errors, models
 from xdcf.data.events import Events, Ratings
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
@@ -21,17 +22,14 @@ from xdcf.data.reading.side_tables import read_id_table
 from xdcf.data.roles import Roles
 from xdcf.data.unknown import Unknown, report_unknown
 from xdcf.errors import MemoryLimitError, NotFittedError, SettingError, UnsupportedError
-from xdcf.memory import require_memory
 from xdcf.models.fitted import ABSENT, Deferred, Fitted, L, ParameterRows, later
-from xdcf.models.folding import without_users
 from xdcf.models.learned import Learned, Link, Predictor
-from xdcf.models.saving import register, save_fitted
 from xdcf.models.settings import Abilities, Settings, setting
 from xdcf.models.training import RatingRows, Training
-from xdcf.models.truncation import signs_of_truncation
+from xdcf.models.updating import signs_of_truncation, without_users
 from xdcf.ranking.ranking import Ranking
 from xdcf.ranking.rules.given_items import codes_of
-from xdcf.runtime import thread_count
+from xdcf.runtime import require_memory, thread_count
 
 _log = logging.getLogger(__name__)
 
@@ -45,6 +43,9 @@ _MISSING_METHODS: Final = {
     **dict.fromkeys(["generate", "perplexity"], _NO_TEXT),
 }
 _TOO_LARGE: Final = "Use smaller settings, such as fewer factors, or less data."
+_LISTED: Final = models.__all__  # type: ignore[attr-defined]
+# The models that the running program has defined itself. A later class replaces one of its name.
+_OWN_MODELS: dict[str, type] = {}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -67,7 +68,8 @@ class Model(Settings, ABC, Generic[L]):
         super().__init_subclass__()
         for parent in cls.__bases__:
             cls.abilities |= getattr(parent, "abilities", Abilities())
-        register(cls)
+        if cls.__module__.partition(".")[0] != "xdcf":
+            _OWN_MODELS[cls.__name__] = cls
 
     def _fit(self, train: Training) -> L:
         """Learn from ratings as codes and stars, without changing ``self``."""
@@ -77,10 +79,8 @@ class Model(Settings, ABC, Generic[L]):
         """Fit again on part of the rows. A model with a ``source`` reuses what it carried over."""
         return self._fit(train)
 
-    def _fit_ranking(
-        self, index: Index, log: EventLog, threads: int, cut: str = "auto", earlier: Any = None
-    ) -> Any:
-        """``cut`` is the method of the split that made the events. An update has an ``earlier``."""
+    def _fit_ranking(self, index: Index, log: EventLog, threads: int, cut: str) -> Any:
+        """``cut`` is the method of the split that made the events."""
         raise NotImplementedError
 
     def _memory_needed(self, train: Training) -> int:
@@ -147,13 +147,12 @@ class Model(Settings, ABC, Generic[L]):
         found, gone = np.full(len(table.ids), -1, np.int32), np.zeros(len(self.index.users), bool)
         found[rows], gone[codes] = codes, True
         report_unknown(unknown, {"user": (table.ids, found)}, "There is nothing of them to forget.")
-        return self._with_fit(without_users(self._complete(), gone, table))
+        return self._with_fit(without_users(self._fitted, gone, table, self._threads))
 
     def lost_since(self, earlier: "Model[Any]") -> list[str]:
         """What shows that this fit had a truncated export: most events, or the latest weeks, gone.
 
-        Args:
-            earlier: The model that this one would replace. One of another shop gives nothing.
+        ``earlier`` is the model that this one would replace. One of another shop gives nothing.
         """
         return signs_of_truncation(earlier._fitted, self._fitted)
 
@@ -164,7 +163,11 @@ class Model(Settings, ABC, Generic[L]):
             path: A new file, an empty one, or an earlier model.
             force: Replace the file whatever it holds.
         """
-        save_fitted(self._fitted, Path(path), force, self._threads)
+        kind = type(self._fitted.settings)
+        if kind.__name__ in _LISTED and model_class(kind.__name__) is not kind:
+            cause = f"it would open as xdcf's {kind.__name__}"
+            raise errors.ModelFileError(f"Cannot write {Path(path)}: {cause}. Rename your class.")
+        self._fitted.save(Path(path), force, self._threads)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -193,11 +196,10 @@ class Model(Settings, ABC, Generic[L]):
 
     def _learn(self, inputs: Inputs) -> tuple[Any, ParameterRows | None]:
         """What ``_fit`` learns from the ratings, and which users and items had any."""
-        abilities = self.abilities
         if self.learned_type is Learned or not inputs.given.index.rated.any():
             return Learned(), None
-        train = Training.of(inputs.given, self._threads, abilities.reads_reviews)
-        if abilities.predicts_from_features:
+        train = Training.of(inputs.given, self._threads, self.abilities.reads_reviews)
+        if self.abilities.predicts_from_features:
             train = replace(train, user_features=inputs.users, item_features=inputs.items)
             train = train.with_products(self._threads)
         by_user, by_item = train.counts()
@@ -218,11 +220,6 @@ class Model(Settings, ABC, Generic[L]):
     def _rank(self, index: Index, log: Deferred[EventLog], cut: str, threads: int) -> Any:
         with self._within_memory():
             return self._fit_ranking(index, log.get(threads), threads, cut)
-
-    def _complete(self) -> Fitted[L]:
-        """The state, with every part built."""
-        self._fitted.parts(self._threads)
-        return self._fitted
 
     @contextmanager
     def _within_memory(self, needed: int = 0) -> Iterator[None]:
@@ -263,6 +260,15 @@ class Model(Settings, ABC, Generic[L]):
             if reason is None:
                 return object.__getattribute__(self, name)
             raise UnsupportedError(f"{type(self).__name__} {reason}.")
+
+
+def model_class(name: str) -> Any:
+    """xdcf's model of this name, else the program's own, else None.
+
+    A file gives only a name, so it cannot make anything be imported but xdcf's own models.
+    """
+    found = getattr(models, name) if name in _LISTED else _OWN_MODELS.get(name)
+    return found if hasattr(found, "learned_type") else None
 
 
 def learned_from(source: Any, fresh: Model[L], taker: str) -> L:

@@ -1,9 +1,12 @@
-"""Everything that a fitted model answers from. Some parts are built when first needed."""
+"""Everything that a fitted model answers from, and saving it under its class's name."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cached_property, partial
+from numbers import Real
+from pathlib import Path
 from typing import Any, Final, Generic, Self, TypeVar
 
 import numpy as np
@@ -13,9 +16,11 @@ from xdcf.data.index import Index, Pairs
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.new_ids import old_codes
 from xdcf.models.learned import Folding, Learned, Link
+from xdcf.output_files import require_writable
 from xdcf.ranking.rules.inventory import Inventory
 from xdcf.runtime import thread_count
-from xdcf.storage.packing import Stored
+from xdcf.storage.model_file import write_model_file
+from xdcf.storage.packing import Stored, pack
 from xdcf.storage.shapes import ByItem, ByUser, Sizes, within
 
 L = TypeVar("L", bound=Learned, covariant=True)
@@ -81,7 +86,7 @@ class ParameterRows:
 
 @dataclass(frozen=True, eq=False)
 class Fitted(Stored, Generic[L]):
-    """A model's data, perhaps a predictor, and its ranking."""
+    """A model's data, perhaps a predictor, and its ranking. Some parts are built when needed."""
 
     settings: Any  # an unfitted model with the settings of this fit
     index: Index
@@ -102,6 +107,14 @@ class Fitted(Stored, Generic[L]):
             "link": self.link.get(threads),
             "ranking": self.ranking.get(threads),
         }
+
+    def save(self, path: Path, force: bool, threads: int) -> None:
+        require_writable(path, "model", force=force)  # before the parts, which take long
+        arrays: dict[str, Array] = {}
+        settings = {name: _plain(value) for name, value in self.settings.get_params().items()}
+        parts = {name: pack(part, name, arrays) for name, part in self.parts(threads).items()}
+        description = {"model": type(self.settings).__name__, "settings": settings, **parts}
+        write_model_file(path, description, arrays, "model", force=force)
 
     def renumbered(self, index: Index, users: Codes) -> Self:
         """Under ``index``, whose users had these old codes; -1 for a new one.
@@ -130,3 +143,16 @@ class Fitted(Stored, Generic[L]):
     @cached_property
     def inventory(self) -> Inventory:
         return Inventory(self.index, self.log.get(thread_count(self.settings.threads)))
+
+
+def _plain(value: Any) -> Any:
+    """A setting as JSON. Data and models given as settings are not kept."""
+    if isinstance(value, tuple | list) or getattr(value, "ndim", None) == 1:
+        return [_plain(part) for part in value]
+    if isinstance(value, Mapping):
+        return {str(name): _plain(part) for name, part in value.items()}
+    if isinstance(value, timedelta | np.timedelta64):
+        return value / np.timedelta64(1, "s")
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if isinstance(value, str | Real) else None

@@ -96,10 +96,8 @@ class Learned(Stored):
 
     def keep_users(self, users: Codes) -> Self:
         """For ``forget``: a copy with only these users' parameters, renumbered from 0."""
-        raise UnsupportedError(
-            f"{type(self).__name__} does not say which of its arrays are by user, so it cannot "
-            "forget any. Give it a keep_users method."
-        )
+        cause = f"{type(self).__name__} does not say which of its arrays are by user"
+        raise UnsupportedError(f"{cause}, so it cannot forget any. Give it a keep_users method.")
 
 
 @dataclass(frozen=True, eq=False)

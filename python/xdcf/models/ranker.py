@@ -1,6 +1,5 @@
 """The model for purchases and clicks."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from xdcf.ranking.signals import SIGNALS
 from xdcf.ranking.training.fitting import RankerSettings
 from xdcf.ranking.training.holdout import Method
 from xdcf.runtime import usable_cores
+from xdcf.storage.model_file import PathName
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -80,24 +80,14 @@ class Ranker(Recommender[Learned]):
             fitted = super().fit(events, **sides)._fitted
 
         clock, ranking = fitted.log.get().clock, fitted.ranking.get()
-        notes = (
-            *fitted.notes,
-            *(clock.notes() if clock else ()),
-            *domain_notes(ranking, fitted.index),
-            f"Signals: {', '.join(ranking.signals)}.",
-        )
+        notes = [*fitted.notes, *(clock.notes() if clock else ())]
+        notes += [*domain_notes(ranking, fitted.index), f"Signals: {', '.join(ranking.signals)}."]
         if ranking.holdout != "none":
-            notes = (*notes, *placement_notes(ranking.scorers[0], clock))
-        return self._set_fit(replace(fitted, notes=notes))
+            notes += placement_notes(ranking.scorers[0], clock)
+        return self._set_fit(replace(fitted, notes=tuple(notes)))
 
     def write_lists(
-        self,
-        folder: str | os.PathLike[str],
-        k: int = 10,
-        *,
-        client: Any,
-        history: Any = None,
-        **options: Any,
+        self, folder: PathName, k: int = 10, *, client: Any, history: Any = None, **options: Any
     ) -> int:
         """Have a cluster's workers write every user's list as Parquet. Gives the number of users.
 
@@ -114,27 +104,19 @@ class Ranker(Recommender[Learned]):
 
         return write_lists(self, Path(folder), client, history, {"k": k, **options})
 
-    def check_settings(self) -> None:
-        """Raise ``SettingError`` for a setting that ``fit`` would refuse."""
-        super().check_settings()
-        # Not checked on loading, since the program may not have registered the file's signals.
-        if not set(self._ranker_settings().signals or ()) <= set(SIGNALS):
-            raise self._bad_signals()
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        names = self._ranker_settings().signals
+    def check_settings(self, loading: bool = False) -> None:
+        super().check_settings(loading)
+        if (names := self._ranker_settings().signals) is None:
+            return
         are_names = isinstance(names, list | tuple) and all(isinstance(x, str) for x in names)
-        if names is not None and not (are_names and names):
-            raise self._bad_signals()
+        # A program that loads a model need not have registered the file's signals.
+        if not (are_names and names and (loading or set(names) <= set(SIGNALS))):
+            known = ", ".join(map(repr, SIGNALS))
+            raise SettingError(f"signals must be some of {known}, not {self.signals!r}.")
 
     def _ranker_settings(self) -> RankerSettings:
         names = [self.signals] if isinstance(self.signals, str) else self.signals
         return RankerSettings(self.seed, self.holdout, names)
-
-    def _bad_signals(self) -> SettingError:
-        known = ", ".join(map(repr, SIGNALS))
-        return SettingError(f"signals must be some of {known}, not {self.signals!r}.")
 
     def _fit_on_cluster(
         self, client: Any, source: Any, options: Any, keep_users: bool | None, sides: Any

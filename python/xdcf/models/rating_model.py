@@ -16,8 +16,8 @@ from xdcf.data.reading.api import read_table
 from xdcf.data.unknown import Unknown, report_unknown
 from xdcf.errors import UnsupportedError
 from xdcf.messages import Option
-from xdcf.models.history import History
 from xdcf.models.learned import Folding, Link, Predictor
+from xdcf.models.queries import History
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import Abilities
 from xdcf.models.training import RatingRows, Training
@@ -67,8 +67,7 @@ class RatingModel(Recommender[P]):
             kind: ``"mean"`` is the expected rating; the ``"median"`` minimises absolute error.
             history: Ratings that count for this call, beside any that the model has for the same
                 users. BayesCF, CFMPM and TLMPM take them.
-            unknown: What an ID that the model lacks draws: one warning (``"warn"``), an error
-                (``"raise"``) or nothing (``"ignore"``). It is predicted as a newcomer.
+            unknown: As in ``recommend``. An ID that the model lacks is predicted as a newcomer.
         """
         Constraint(choices=("mean", "median")).check("kind", kind)
         model, codes, labels = self._read_pairs(pairs, history, unknown)
@@ -80,8 +79,7 @@ class RatingModel(Recommender[P]):
     ) -> pd.DataFrame:
         """The probability of each of ``levels``, for each pair.
 
-        Args:
-            pairs, history, unknown: As in ``predict``.
+        ``pairs``, ``history`` and ``unknown`` are as in ``predict``.
         """
         model, codes, labels = self._read_pairs(pairs, history, unknown)
         return pd.DataFrame(model.level_probabilities(codes), labels, self.levels, copy=False)

@@ -18,14 +18,13 @@ from xdcf.data.sparse import Sparse
 from xdcf.data.unknown import Unknown
 from xdcf.errors import SettingError, UnsupportedError
 from xdcf.messages import Option
-from xdcf.models import folding, queries
+from xdcf.models import queries, updating
 from xdcf.models.audience import audiences
 from xdcf.models.base import Model
 from xdcf.models.fitted import L
 from xdcf.models.settings import Abilities
 from xdcf.ranking.lists import Lists
-from xdcf.ranking.placements import Placement
-from xdcf.ranking.query import Order, Query
+from xdcf.ranking.query import Order, Placement, Query
 from xdcf.ranking.ranking import Ranking
 from xdcf.ranking.rules.inventory import Inventory
 from xdcf.ranking.rules.selection import answer
@@ -125,26 +124,18 @@ class Recommender(Model[L]):
         """
         return self._table(self.query, locals())
 
-    def query(
-        self,
-        users: Any = None,
-        k: int = 10,
-        *,
-        domain: Any = None,
-        history: Any = None,
-        **options: Any,
-    ) -> Query:
+    def query(self, users: Any = None, k: int = 10, **options: Any) -> Query:
         """A request for ``lists``, in this model's codes.
 
         Args:
-            users, k, domain, history: As in ``recommend``.
+            users, k: As in ``recommend``.
             **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes; and
                 the ``items`` of ``rerank``.
         """
         if options.get("like") is not None and not self.abilities.predicts:
             cause = f"{self!r} predicts no ratings"
             raise UnsupportedError(cause, ", so it has no ", Option("like"), ".")
-        options |= {"domain": domain, "history": history, "ratings": self.abilities.predicts}
+        options["ratings"] = self.abilities.predicts
         return queries.of_users(self._fitted, users, k, self._threads, **options)
 
     def lists(self, query: Query) -> Lists:
@@ -234,23 +225,15 @@ class Recommender(Model[L]):
         """
         return self._table(self.similar_query, locals() | {"placement": "audience"})
 
-    def similar_query(
-        self,
-        items: Any,
-        k: int = 10,
-        *,
-        domain: Any = None,
-        item_domain: Any = None,
-        **options: Any,
-    ) -> Query:
+    def similar_query(self, items: Any, k: int = 10, **options: Any) -> Query:
         """A request for ``lists`` of similar items, in this model's codes.
 
         Args:
-            items, k, domain, item_domain: As in ``similar_items``.
+            items, k: As in ``similar_items``.
             **options: Its other arguments, but for ``unknown``, which ``Query.report`` takes. With
                 ``placement="together"`` it is ``bought_together``, and ``"audience"`` that call.
         """
-        return queries.of_items(self._fitted, items, k, domain, item_domain, **options)
+        return queries.of_items(self._fitted, items, k, **options)
 
     def fold_in(
         self, ratings: Any = None, *, item_features: Any = None, user_features: Any = None
@@ -267,7 +250,7 @@ class Recommender(Model[L]):
         """
         features = read_all_features(item_features, user_features, self.index)
         with self._within_memory():
-            fitted = folding.fold_in(self._complete(), ratings, features, self._threads)
+            fitted = updating.fold_in(self._fitted, ratings, features, self._threads)
         return self._with_fit(fitted)
 
     def fit_ranker(self) -> Self:
@@ -309,15 +292,14 @@ class Recommender(Model[L]):
         """Which items appear in the ``domain`` of this code."""
         return self._fitted.inventory.items_of(domain)
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def check_settings(self, loading: bool = False) -> None:
+        super().check_settings(loading)
         check_chosen(self.event_roles)
 
-    def _fit_ranking(
-        self, index: Index, log: EventLog, threads: int, cut: str = "auto", earlier: Any = None
-    ) -> Any:
-        if earlier is None:
-            return self._ranker_settings().fit(index, log, cut, threads)
+    def _fit_ranking(self, index: Index, log: EventLog, threads: int, cut: str) -> Any:
+        return self._ranker_settings().fit(index, log, cut, threads)
+
+    def _update_ranking(self, earlier: Any, index: Index, log: EventLog, threads: int) -> Any:
         return self._ranker_settings().update(earlier, index, log, threads)
 
     def _ranker_settings(self) -> RankerSettings:
@@ -351,7 +333,5 @@ class Recommender(Model[L]):
 def _are_strangers(log: EventLog, users: Codes) -> Mask:
     """Which of these users have neither events nor features."""
     starts = log.histories.starts
-    has_no_events = (users < 0) | (starts[users] == starts[users + 1])
-    if log.users is None:
-        return has_no_events
-    return has_no_events & ~lookup(log.users.described, users)
+    no_events = (users < 0) | (starts[users] == starts[users + 1])
+    return no_events if log.users is None else no_events & ~lookup(log.users.described, users)

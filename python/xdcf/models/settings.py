@@ -42,11 +42,8 @@ class Settings:
     def constraints(cls) -> dict[str, Constraint]:
         return {each.name: each.metadata["constraint"] for each in fields(cls) if each.metadata}
 
-    def check_settings(self) -> None:
-        """Raise ``SettingError`` for a setting that ``fit`` would refuse."""
-        self._check_settings()
-
-    def _check_settings(self) -> None:
+    def check_settings(self, loading: bool = False) -> None:
+        """Raise ``SettingError`` for a setting that ``fit``, or ``loading`` a file, refuses."""
         for name, constraint in self.constraints().items():
             constraint.check(name, getattr(self, name))
 

@@ -13,6 +13,7 @@ from xdcf.output_files import LONGEST_MODEL_HEADER, FileKind, draft_of, is_speci
 from xdcf.storage.locking import locked
 
 Arrays: TypeAlias = dict[str, Array]
+PathName: TypeAlias = str | os.PathLike[str]
 FORMAT_VERSION: Final = 3
 
 

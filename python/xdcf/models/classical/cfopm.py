@@ -9,8 +9,8 @@ from xdcf import _core
 from xdcf.arrays import Codes, Doubles, Floats, cross_counts, lookup
 from xdcf.data.index import Pairs
 from xdcf.data.scale import LOWEST_STARS, STAR_SPAN
+from xdcf.models.classical.neighbours import PearsonNeighbours, RatingResiduals
 from xdcf.models.classical.offsets import ShrunkOffsets
-from xdcf.models.classical.pcc import PearsonNeighbours, RatingResiduals
 from xdcf.models.learned import Predictor
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting

@@ -86,8 +86,8 @@ class Popular(RatingModel[LearnedBiases]):
     learned_type = LearnedBiases
     ranking_type = BestSellers
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def check_settings(self, loading: bool = False) -> None:
+        super().check_settings(loading)
         _seconds(self.half_life)
 
     def _fit(self, train: Training) -> LearnedBiases:
@@ -97,9 +97,10 @@ class Popular(RatingModel[LearnedBiases]):
         user = np.zeros(train.user_count, np.float32)
         return LearnedBiases(ShrunkOffsets(means, user, item, 0, self.shrink))
 
-    def _fit_ranking(
-        self, index: Index, log: EventLog, threads: int, cut: str = "auto", earlier: Any = None
-    ) -> BestSellers:
+    def _update_ranking(self, earlier: Any, index: Index, log: EventLog, threads: int) -> Any:
+        return self._fit_ranking(index, log, threads, "auto")
+
+    def _fit_ranking(self, index: Index, log: EventLog, threads: int, cut: str) -> BestSellers:
         half_life, clock = _seconds(self.half_life), log.clock and log.clock.in_real_time()
         if half_life < np.inf and clock is None:
             raise SettingError("half_life needs the times of the events, and these have none.")

@@ -129,9 +129,8 @@ class TextModel(NeuralModel[N]):
         """exp of the mean over reviews of each review's mean −log p (the paper's equation 5).
 
         Args:
-            ratings: A table or file of users, items and reviews.
+            ratings, unknown: As in ``review_losses``.
             per: ``"symbol"`` divides a character model's loss by characters, not by words.
-            unknown: Whether to ``"warn"`` of new IDs, ``"raise"`` or ``"ignore"`` them.
         """
         Constraint(choices=("word", "symbol")).check("per", per)
         rows = self.review_losses(ratings, unknown=unknown)

@@ -1,10 +1,10 @@
-from .decoding import Decoder as Decoder
-from .devices import choose_device as choose_device
-from .devices import using_threads as using_threads
+from .layers import choose_device as choose_device
 from .layers import restore as restore
+from .layers import using_threads as using_threads
 from .ratings import ContentTask as ContentTask
 from .ratings import RatingNetwork as RatingNetwork
 from .ratings import RatingTask as RatingTask
+from .review_network import Decoder as Decoder
 from .review_network import ReviewNetwork as ReviewNetwork
 from .review_task import ReviewTask as ReviewTask
 from .review_task import review_losses as review_losses

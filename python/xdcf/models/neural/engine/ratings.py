@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from xdcf.arrays import Array, Codes, Floats, owners
 from xdcf.data.index import Pairs
-from xdcf.models.neural.engine.devices import to_tensor
-from xdcf.models.neural.engine.layers import IdEmbeddings, batches_of, blank, linear
+from xdcf.models.neural.engine.layers import IdEmbeddings, batches_of, blank, linear, to_tensor
 from xdcf.models.neural.engine.settings import RatingShape, Shape
 from xdcf.models.neural.engine.trainer import Task, Trainer
 from xdcf.models.neural.text.vocabulary import Corpus

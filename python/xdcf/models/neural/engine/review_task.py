@@ -12,8 +12,7 @@ from torch import Tensor
 from xdcf.arrays import Array, Doubles, Floats
 from xdcf.data.index import Pairs
 from xdcf.errors import MissingExtraError
-from xdcf.models.neural.engine.devices import to_tensor
-from xdcf.models.neural.engine.layers import batches_of
+from xdcf.models.neural.engine.layers import batches_of, to_tensor
 from xdcf.models.neural.engine.review_network import ReviewNetwork, SampledSoftmax, exact_losses
 from xdcf.models.neural.engine.trainer import LEARNING_RATE, Task, Trainer
 from xdcf.models.neural.text.vocabulary import END, Corpus
@@ -178,10 +177,9 @@ def _has_gensim(required: bool) -> bool:
         import gensim  # noqa: F401
     except ImportError as error:
         if required:
-            raise MissingExtraError(
-                "tie_words=False takes its word vectors from gensim, which is not installed. "
-                "Run pip install gensim, or use tie_words=True."
-            ) from error
+            cause = "tie_words=False takes its word vectors from gensim, which is not installed."
+            advice = "Run pip install gensim, or use tie_words=True."
+            raise MissingExtraError(f"{cause} {advice}") from error
         logger.warning("gensim is not installed, so the word vectors start at random.")
         return False
     return True

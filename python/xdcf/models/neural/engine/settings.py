@@ -88,11 +88,7 @@ class NeuralModel(Model[L]):
 
     @classmethod
     def as_published(cls, **settings: Any) -> Self:
-        """The architecture and settings of the DHCD paper.
-
-        Args:
-            **settings: Those that should differ from the paper's.
-        """
+        """The architecture and settings of the DHCD paper, but for these ``settings``."""
         model = cls()
         own = {name: value for name, value in _PUBLISHED.items() if name in model.get_params()}
         return model.set_params(**own | cls._published | settings)
@@ -104,8 +100,8 @@ class NeuralModel(Model[L]):
         frame = pd.DataFrame(learned.losses).sort_index(axis="columns")
         return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="epoch"))
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def check_settings(self, loading: bool = False) -> None:
+        super().check_settings(loading)
         device = self.device
         if not (isinstance(device, str) and re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", device)):
             raise SettingError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')

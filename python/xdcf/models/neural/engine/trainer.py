@@ -15,13 +15,12 @@ from torch import Tensor, nn
 
 from xdcf.arrays import Array, Domains, Floats, Offsets
 from xdcf.errors import DataError, ModelFileError, SettingError
-from xdcf.file_kinds import require_writable
-from xdcf.memory import require_memory
-from xdcf.models.neural.engine.devices import Processes, choose_device, using_threads
-from xdcf.models.neural.engine.layers import IdEmbeddings, batches_of, initialise, weights_of
+from xdcf.models.neural.engine import layers
+from xdcf.models.neural.engine.layers import IdEmbeddings, Processes, batches_of, weights_of
 from xdcf.models.neural.engine.settings import NeuralModel, Shape
 from xdcf.models.training import Training
-from xdcf.runtime import progress, thread_count
+from xdcf.output_files import require_writable
+from xdcf.runtime import progress, require_memory, thread_count
 from xdcf.storage.model_file import read_model_file, write_model_file
 from xdcf.storage.packing import pack, unpack
 
@@ -87,7 +86,7 @@ class Trainer:
 
     def __init__(self, model: NeuralModel[Any], train: Training, shape: Shape) -> None:
         self.model, self.train, self.pairs, self.shape = model, train, train.rows.pairs(), shape
-        self.device = choose_device(model.device, required=True)
+        self.device = layers.choose_device(model.device, required=True)
         self.embeddings = IdEmbeddings(shape)
         self.tasks: dict[str, Task] = {}
         self.held = np.zeros(len(train), bool)
@@ -108,7 +107,7 @@ class Trainer:
         self.epochs = self.model.epochs or epochs
         self.processes = Processes.join(self.device) if self.model.distributed else Processes()
         try:
-            with using_threads(thread_count(self.model.threads)):
+            with layers.using_threads(thread_count(self.model.threads)):
                 self._allocate()
                 state = self._resume()
                 while state.epochs < self.epochs and not self._stalled(state):
@@ -177,7 +176,7 @@ class Trainer:
         floats += sum(task.step_floats for task in tasks) if self.device.type == "cpu" else 0
         advice = "Lower factors, hidden_size, layers or batch_size."
         require_memory(4 * floats, f"This fit of {type(model).__name__}", advice)
-        initialise(self.network, model.seed)
+        layers.initialise(self.network, model.seed)
         self.network.to(self.device)
 
         tables = [module for module in self.network.modules() if isinstance(module, IdEmbeddings)]
@@ -218,10 +217,9 @@ class Trainer:
         """Rank 0 opens the checkpoint or initialises the weights, and every process takes them."""
         fingerprint = self._fingerprint.hexdigest()
         if len(set(self.processes.gather(fingerprint))) > 1:
-            raise DataError(
-                "The processes of this torchrun job have different data or settings. Give each "
-                "the same, or pass distributed=False to fit a separate model in each."
-            )
+            cause = "The processes of this torchrun job have different data or settings."
+            advice = "Give each the same, or pass distributed=False to fit a separate model in each"
+            raise DataError(f"{cause} {advice}.")
         try:
             opened: Any = self._open(fingerprint) if self.processes.rank == 0 else None
         except ModelFileError as error:

@@ -105,10 +105,8 @@ def learn_reviews(
         usual = np.clip(round(len(corpus.codes) ** 0.5 / _MIN_COUNT_DIVISOR), *_MIN_COUNT_RANGE)
         min_count = min(usual, highest)
     if highest < min_count:
-        raise DataError(
-            f"No word occurs {min_count} times in the reviews; the commonest occurs "
-            f"{highest} times. Lower min_count, or leave it to follow the data."
-        )
+        cause = f"No word occurs {min_count} times in the reviews; the commonest occurs {highest}"
+        raise DataError(f"{cause} times. Lower min_count, or leave it to follow the data.")
     kept = [commonest[word] for word, n in totals.most_common(_MOST_WORDS) if n >= min_count]
     words = pa.array([*_MARKERS, *kept], pa.large_string())
     first = corpus.codes[corpus.starts[:-1][corpus.lengths > 0]]

@@ -1,23 +1,27 @@
-"""Changes without a refit: ``fold_in`` adds events and features, and ``forget`` drops users."""
+"""Keeping a model up to date: ``fold_in``, ``forget``, and the signs that a refit lost data."""
 
 import logging
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
 
-from xdcf.arrays import UNKNOWN, Codes, Mask, owners
+from xdcf.arrays import UNKNOWN, Codes, Doubles, Mask, Offsets, counts_of, lookup, owners
+from xdcf.data.clock import DAY, UNDATED, date_of
 from xdcf.data.events import Events, encode_kinds
 from xdcf.data.histories import Histories
-from xdcf.data.ids import IdColumn
+from xdcf.data.ids import Entities, IdColumn
 from xdcf.data.index import Index, Role
 from xdcf.data.log.batches import fingerprint, new_rows
-from xdcf.data.log.event_log import histories_of
-from xdcf.data.log.tombstones import Tombstones
+from xdcf.data.log.event_log import Tombstones, histories_of
 from xdcf.data.new_ids import NewIds, append_ids, old_codes
 from xdcf.data.reading.api import read_table
 from xdcf.data.reading.inputs import described, feature_rows, offers_of
 from xdcf.data.reading.side_tables import FeatureTable, IdTable
+from xdcf.data.sparse import Sparse
 from xdcf.data.table import COLUMNS, Table, take_columns
 from xdcf.errors import DataError, UnsupportedError
 from xdcf.messages import Option, counted, joined
@@ -26,14 +30,18 @@ from xdcf.models.learned import Folding
 from xdcf.models.training import Groups, RatingRows
 from xdcf.ranking.ranking import Ranking
 
+_Features = dict[Role, FeatureTable]
+
 _log = logging.getLogger(__name__)
 _NO_EVENTS: Final = Table(IdColumn.repeated("none", 0), IdColumn.repeated("none", 0))
+_MOST_LOST_TIME: Final = 10 * DAY
+# A domain or a kind with fewer events may halve by chance.
+_FEWEST: Final = 200
+_ROWS_SAMPLED: Final = 10_000
 
 
-def fold_in(
-    fitted: Fitted[Any], source: Any, features: dict[Role, FeatureTable], threads: int
-) -> Fitted[Any]:
-    """``fitted`` must have all its parts built."""
+def fold_in(fitted: Fitted[Any], source: Any, features: _Features, threads: int) -> Fitted[Any]:
+    fitted.parts(threads)  # a part that is built later would know only the old events
     log, before = fitted.log.get(), fitted.index
     if log.items_only:
         cause = "This model holds the items' side alone, and an update needs the earlier events too"
@@ -51,7 +59,9 @@ def fold_in(
         return replace(fitted, notes=tuple(notes))
 
     index = append_ids(before, NewIds.of_table(before, table, "fold_in") + described(features))
-    index = _with_rated_domains(index, events)
+    if events.rating is not None and index.unrated:
+        rated = {index.domains[code] for code in np.unique(events.domain[~np.isnan(events.rating)])}
+        index = replace(index, unrated=tuple(name for name in index.unrated if name not in rated))
     events = replace(events, index=index, **index.find(table, events.domain)._asdict())
     fitted = fitted.renumbered(index, old_codes(len(before.users), len(index.users)))
     fitted = _with_features(fitted, events, features)
@@ -59,7 +69,7 @@ def fold_in(
     fitted = with_events(fitted, new, events.kinds, threads, learn_items=True)
     log = fitted.log.get().with_guests(events, threads).with_clock()
     log = replace(log, batches=np.union1d(log.batches, fingerprint(batch)))
-    ranking = fitted.settings._fit_ranking(index, log, threads, earlier=fitted.ranking.get())
+    ranking = fitted.settings._update_ranking(fitted.ranking.get(), index, log, threads)
 
     users = counted(len(index.users) - len(before.users), "new user")
     items = counted(len(index.items) - len(before.items), "new item")
@@ -75,11 +85,7 @@ def fold_in(
 
 
 def with_events(
-    fitted: Fitted[Any],
-    new: Histories,
-    kinds: tuple[str, ...],
-    threads: int,
-    learn_items: bool = False,
+    fitted: Fitted[Any], new: Histories, kinds: tuple[str, ...], threads: int, learn_items: bool
 ) -> Fitted[Any]:
     """With these events in its histories. A ``Folding`` model also learns from their ratings."""
     log, learned, index = fitted.log.get(), fitted.learned, fitted.index
@@ -138,16 +144,7 @@ def _groups(index: Index, rows: RatingRows, codes: Codes, by_item: bool = False)
     return Groups(not by_item, codes, starts, other, domain, stars, index.to_levels(stars, domain))
 
 
-def _with_rated_domains(index: Index, events: Events) -> Index:
-    if events.rating is None or not index.unrated:
-        return index
-    rated = {index.domains[code] for code in np.unique(events.domain[~np.isnan(events.rating)])}
-    return replace(index, unrated=tuple(name for name in index.unrated if name not in rated))
-
-
-def _with_features(
-    fitted: Fitted[Any], events: Events, features: dict[Role, FeatureTable]
-) -> Fitted[Any]:
+def _with_features(fitted: Fitted[Any], events: Events, features: _Features) -> Fitted[Any]:
     """The catalogues with new and changed rows, under the encoders of the fit."""
     log, index, learned = fitted.log.get(), fitted.index, fitted.learned
     catalogues = dict(zip(("user", "item"), log.features, strict=True))
@@ -179,11 +176,9 @@ def _with_features(
     return replace(fitted, log=ready(replace(log, users=users, items=items)), learned=learned)
 
 
-def without_users(fitted: Fitted[Any], gone: Mask, named: IdTable) -> Fitted[Any]:
-    """``fitted`` must have all its parts built, or they would still hold the events of all.
-
-    Every ID in ``named`` gets a tombstone: one that is unknown today may be in tonight's rows.
-    """
+def without_users(fitted: Fitted[Any], gone: Mask, named: IdTable, threads: int) -> Fitted[Any]:
+    """Every ID in ``named`` gets a tombstone: one unknown today may be in tonight's rows."""
+    fitted.parts(threads)  # a part that is built later would still hold the events of all
     if gone.all() and len(gone):
         raise DataError("These are all the model's users. To forget them, delete the model.")
     events = counted(int(fitted.log.get().histories.counts()[gone].sum()), "event")
@@ -201,3 +196,68 @@ def without_users(fitted: Fitted[Any], gone: Mask, named: IdTable) -> Fitted[Any
         users = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, UNKNOWN)
         rows = replace(rows, users=users, user_count=int(kept.sum()))
     return replace(fitted, log=ready(log), learned=learned, parameter_rows=rows, notes=(note,))
+
+
+def signs_of_truncation(earlier: Fitted[Any], new: Fitted[Any]) -> list[str]:
+    """Of the new fit's export, each with its figure in both. Different shops give none."""
+    before, now = _times_by_part(earlier), _times_by_part(new)
+    parts = [x for x in before if x in now and len(before[x]) >= (1 if x == "events" else _FEWEST)]
+    halved = [x for x in parts if len(now[x]) < len(before[x]) / 2]
+    found = [f"{len(now[x]):,} {x}, against {len(before[x]):,}" for x in halved[:1]]
+    clock, new_clock = earlier.log.get().clock, new.log.get().clock
+    if clock and new_clock:
+        ends = {"events up to": (new_clock.latest, clock.latest)}
+        # One domain or kind may stop early, or weeks may be missing before a last day.
+        for part in () if halved else parts:
+            own, old = now[part][-len(before[part]) :], before[part]
+            ends[f"98% of its {part} by"] = own[-1 - len(own) // 50], old[-1 - len(old) // 50]
+        for what, (end, old_end) in ends.items():
+            if end > UNDATED and np.diff(clock.read(np.array([end, old_end]))) > _MOST_LOST_TIME:
+                found.append(f"{what} {date_of(end)}, against {date_of(old_end)}")
+                break
+    return found if found and _is_same_shop(earlier, new) else []
+
+
+def _times_by_part(fitted: Fitted[Any]) -> dict[str, Doubles]:
+    """The sorted times of all events, and of those in each domain and of each kind."""
+    log = fitted.log.get()
+    if log.items_only:
+        return {"events": np.broadcast_to(UNDATED, log.left_out)}
+    parts = defaultdict[str, list[Doubles]](list)
+    for events in filter(None, (log.histories, log.guests)):
+        times = np.full(len(events), UNDATED) if events.time is None else events.time
+        times = log.clock.in_real_time().read(times) if log.clock else times
+        parts["events"].append(times)
+        groups: Any = {"in": (fitted.index.domains, events.domain), "of": (log.kinds, events.kind)}
+        for word, (names, codes) in groups.items():
+            if codes is not None and any(names):
+                for code, rows in pd.Series(times).groupby(codes).indices.items():
+                    parts[f"events {word} {names[code]!r}"].append(times[rows])
+    return {name: np.sort(np.concatenate(times)) for name, times in parts.items()}
+
+
+def _is_same_shop(earlier: Fitted[Any], new: Fitted[Any]) -> bool:
+    """Most of the new items are known. Numbers collide by chance, so then events must agree."""
+    old, own = earlier.log.get().histories, new.log.get().histories
+    items = _codes_in(earlier.index.items, new.index.items)
+    some = own.sampled(len(own) // _ROWS_SAMPLED + 1)
+    sampled = items[own.item[some]] if len(own) else items
+    if (sampled >= 0).mean() < 0.5:
+        return False
+    ids = new.index.users.names, new.index.items.names
+    if not (len(old) and len(own)) or any(pc.utf8_is_digit(x).false_count for x in ids):
+        return True
+    users = _codes_in(earlier.index.users, new.index.users)[owners(own.starts)[some]]
+    held = Sparse(old.starts, old.item, 0).holds(users, sampled)
+    sales = lookup(counts_of(old.item, len(earlier.index.items)), items)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        agreement = np.corrcoef(np.log1p([sales, counts_of(own.item, len(items))]))[0, 1]
+    return bool(held.mean() > 0.5 or agreement > 0.5)
+
+
+def _codes_in(known: Entities, side: Entities) -> Offsets:
+    """For each of ``side``, the first code that its ID has among the ``known``, or -1."""
+    rows, codes = known.find_everywhere(side.column())
+    first = np.full(len(side), UNKNOWN)
+    first[rows[::-1]] = codes[::-1]  # the last to be written stays
+    return first
