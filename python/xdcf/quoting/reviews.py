@@ -117,7 +117,7 @@ class Reviews:
             Sparse(each.starts, np.searchsorted(row, each.columns).astype(np.int32), len(row))
             for each in (by_item, by_user)
         )
-        sentences, sample = Sentences.of(text.take(row)), np.searchsorted(row, sample)
+        sentences, sample = Sentences.of(pc.take(text, row)), np.searchsorted(row, sample)
         return cls(row, user[row], item[row], rating[row], sentences, by_item, by_user, sample)
 
     def counts(self, groups: Sparse, terms: Codes) -> Floats:
