@@ -1,5 +1,6 @@
 """Notes, warnings and errors as records, which each interface words in its own way."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -61,6 +62,24 @@ class Message(str):
 def joined(separator: str, messages: Iterable[str]) -> Message:
     """As ``separator.join``, but the messages keep their parts."""
     return Message(*[part for each in messages for part in (separator, each)][1:])
+
+
+def for_file(file: str, name: str, value: str | int) -> ByInterface:
+    """An option for one file, as in ``--sheet shop.xlsx=new``. A number is a column's."""
+    flag = name if isinstance(value, str) else f"{name}-column"
+    return ByInterface(str(Option(name, value)), f"--{flag} {shlex.quote(f'{file}={value}')}")
+
+
+def sql_advice(query: str, database: str | None = None) -> ByInterface:
+    """A query as it is typed. It ends a message, so that no full stop is copied with it."""
+    given = {"sql": query} | ({} if database is None else {"database": database})
+    command = " ".join(f"--{option} {shlex.quote(text)}" for option, text in given.items())
+    return ByInterface(f"xdcf.SQL({', '.join(map(repr, given.values()))})", command)
+
+
+def sql_text(text: str, mark: str = "'") -> str:
+    """As SQL takes a file's name, or with double quotes a column's."""
+    return mark + text.replace(mark, mark * 2) + mark
 
 
 def message_of(problem: BaseException | str) -> str:

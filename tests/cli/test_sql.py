@@ -26,6 +26,11 @@ def test_a_query_stands_for_the_main_file(run, command):
     assert tables[0] == tables[1]
 
 
+def test_a_file_may_be_named_like_a_query(run):
+    FRAME.to_csv("from 2024.csv", index=False)
+    assert run("describe 'from *.csv'").out == run("describe ratings.csv").out
+
+
 def test_queries_for_domains_side_tables_updates_and_forgetting(run):
     FRAME.to_sql("ratings", "sqlite:///shop.db", index=False)
     Path("items.sql").write_text("select distinct item, 'Title ' || item as title from ratings;")

@@ -124,9 +124,9 @@ CELLS = pd.DataFrame({"order_id": range(60), "items": BASKETS})
         (WIDE.to_csv(sep=";", index=False, header=False), "one basket a line"),
         (WIDE.assign(user="ann").to_csv(index=False), "a column for each item"),
         (CELLS.assign(items=CELLS["items"].str.join("|")).to_csv(), "a basket in each cell"),
-        (CELLS.to_csv(index=False), "a basket in each cell"),
+        (CELLS.to_csv().replace("'", "").translate({91: "{", 93: "}"}), "a basket in each cell"),
     ],
-    ids=["lines", "padded lines", "columns", "cells", "lists"],
+    ids=["lines", "padded lines", "columns", "cells", "arrays"],
 )
 def test_baskets_are_refused_with_a_query_that_reads_them(write, content, cause):
     with pytest.raises(xdcf.DataError, match=cause) as error:
@@ -137,7 +137,7 @@ def test_baskets_are_refused_with_a_query_that_reads_them(write, content, cause)
 
 @pytest.mark.parametrize("key", ["order_id", "entity_id"])
 def test_orders_are_joined_to_their_lines(write, key):
-    write("order_id,sku\n1,a\n1,b\n2,a\n", "lines.csv")
+    write("order_id,sku,email\n1,a,ann\n1,b,ann\n2,a,bob\n", "lines.csv")
     with pytest.raises(xdcf.DataError, match="no item column") as error:
         xdcf.read_events(write(f"{key},email,status\n1,ann,complete\n2,bob,canceled\n"))
     rows = xdcf.read_events(advised_query(error)).to_pandas()

@@ -110,7 +110,9 @@ def test_void_orders_are_counted_and_can_be_kept():
         ({"cancelled_at": pd.to_datetime(["2025-01-02", None, None, None])}, "cd"),
         ({"status": "refunded", "quantity": [1, -1, 1, 1]}, "b"),
         ({"status": "refunded", "event": ["buy", "refund", "buy", "buy"]}, "b"),
-        ({"status": "cancelled", "order_status": "paid"}, "abcd"),
+        ({"status": ["Buyer cancelled"] * 2 + ["Refund requested"] * 2, "state": "NY"}, "cd"),
+        ({"financial_status": ["voided", "", "paid", ""], "fulfillment_status": "open"}, "cd"),
+        ({"cancelled_at": ["1970-01-01", "0001-01-01", "0", "no"], "refunded": 12.5}, "abcd"),
         ({"newsletter_status": "cancelled", "cancel_reason": "late"}, "abcd"),
     ],
 )
@@ -187,6 +189,22 @@ def test_usual_names_are_found_inside_records_and_lists():
     rows = xdcf.read_events(frame).to_pandas().to_numpy().tolist()
     assert rows == [[1, "a", 2], [1, "7", 1], [2, "a", 1]]
     assert len(xdcf.read_events({"user": [1, 2], "items": [["a", "b"], ["a"]]})) == 3
+
+
+def test_lists_as_pandas_and_json_lines_save_them(write):
+    frame = pd.DataFrame({"user": [1, 2], "items": [[{"item_id": "a"}, {"item_id": "b"}]] * 2})
+    for content in (frame.to_csv(), frame.to_json(orient="records", lines=True)):
+        assert xdcf.read_events(write(content)).to_pandas()["item"].tolist() == [*"abab"]
+    titles = ['["Heroes"] album', "Low", "Lodger"]
+    assert (
+        xdcf.read_events({"user": [1, 2, 3], "item": titles}).to_pandas()["item"].tolist() == titles
+    )
+
+
+@pytest.mark.parametrize("item", ["isbn", "thing"])
+def test_a_stream_s_own_column_of_items(item):
+    rows = {"user_pseudo_id": [1, 2], "event_name": ["purchase", "page_view"], item: ["a", None]}
+    assert len(xdcf.read_events(rows, item=item if item == "thing" else None)) == 1
 
 
 def test_a_list_that_was_cut_short_is_a_fault_and_not_an_order_without_items(write):

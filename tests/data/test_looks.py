@@ -26,7 +26,7 @@ def column(columns, role, **options):
 def test_an_item_that_numbers_the_rows_gives_way(misfit):
     rows = {"user": LINES.email, "item_id": misfit, "sku": LINES.sku, "item_name": LINES.name}
     assert column(rows, "item") == LINES.sku.tolist()
-    with pytest.raises(xdcf.DataError, match=r"'item_id' is not the item.*'sku', 'isbn'"):
+    with pytest.raises(xdcf.DataError, match=r"'item_id' is not the item.*'sku' and 'isbn'"):
         column(rows | {"isbn": LINES["product"]}, "item")
 
 
@@ -61,13 +61,13 @@ def test_a_user_who_is_empty_or_new_in_each_order_gives_way(misfit):
     rows = {"customer_id": misfit, "sku": LINES.sku, "order_id": LINES.order}
     rows |= {"customer_unique_id": LINES.buyer + 1}
     assert column(rows, "user") == [*LINES.buyer + 1]
-    with pytest.raises(xdcf.DataError, match="'customer_unique_id', 'buyer_email' could be"):
+    with pytest.raises(xdcf.DataError, match="'customer_unique_id' and 'buyer_email' could be"):
         column(rows | {"buyer_email": LINES.email}, "user")
 
 
 def test_neither_a_name_nor_a_flag_is_a_better_user():
     rows = {"customer_id": LINES.order, "sku": LINES.sku, "order_id": LINES.order}
-    others = {"customer": "Sam " + LINES.buyer.astype(str), "email": LINES.buyer % 2 == 0}
+    others = {"customer": "Sam" + LINES.buyer.astype(str), "email": LINES.buyer % 2 == 0}
     assert column(rows | others, "user") == [*LINES.order]
 
 
@@ -94,6 +94,10 @@ def test_guests_by_their_address_through_an_update_and_forgetting():
     model = xdcf.Popular().fit(rows[:-30]).fold_in(rows[-30:]).forget("b3@example.com")
     accounts = LINES.account.astype(str).where(LINES.account.notna(), LINES.email)
     assert set(model.index.users.values()) == set(accounts) - {"b3@example.com"}
+    guests = rows[rows.customer_id == 0]
+    assert set(model.recommend(history=guests).user) == set(guests.email)
+    till = rows.assign(email=rows.email.where(rows.customer_id > 2, "none@example.com"))
+    assert pd.isna(column(till, "user")).sum() == len(guests)
     for options in ({"fallback_user": False}, {"user": "customer_id"}):
         model = xdcf.Popular().fit(xdcf.read_events(rows[:-30], **options)).fold_in(rows[-30:])
         assert set(model.index.users.values()) == set(LINES.account.dropna())
@@ -103,7 +107,7 @@ def test_guests_by_their_address_through_an_update_and_forgetting():
     ("columns", "is_found"),
     [
         ({"Sale Date": LINES.time.dt.strftime("%m/%d/%y %H:%M")}, True),
-        ({"when": LINES.time}, True),
+        ({"updated_at": LINES.time.dt.strftime("%d-%b-%y %H:%M")}, True),
         ({"paid_at": np.array(SECONDS) * 1000}, True),
         ({"placed": LINES.time, "packed": LINES.time + pd.Timedelta("1D")}, True),
         ({"when": LINES.time, "delivery_date": LINES.time, "launch": LAUNCH}, True),
@@ -147,6 +151,11 @@ def test_a_column_of_kinds_is_found_by_its_words(name, values, is_found):
     assert column(PLAIN.assign(**{name: kinds}), "event") == (kinds if is_found else None)
 
 
+def test_a_product_s_type_is_no_kind_of_event():
+    types = (LINES["product"] % 3).map({0: "Watches", 1: "Sale", 2: "Displays"})
+    assert column(PLAIN.assign(type=types), "event") is None
+
+
 def test_a_catalogue_s_id_is_the_column_that_matches_the_events():
     events = PLAIN.assign(item=LINES.sku.map(dict(zip(VARIANTS.sku, range(24), strict=True))))
     products = VARIANTS.assign(shelf=np.arange(24)[::-1], ID=range(24))[
@@ -160,8 +169,10 @@ def test_a_catalogue_s_id_is_the_column_that_matches_the_events():
         xdcf.Popular().fit(events, item_features=products.drop(columns="ID"))
     with pytest.raises(xdcf.DataError, match="describes no item"):
         xdcf.Popular().fit(events, item_features=xdcf.Source(products, item="sku"))
-    with pytest.raises(xdcf.DataError, match="'shelf_no', 'ID' could be the item"):
-        xdcf.Popular().fit(events, item_features=products.rename(columns={"shelf": "shelf_no"}))
+    with pytest.raises(xdcf.DataError, match="'number' and 'ID' could be the item"):
+        xdcf.Popular().fit(events, item_features=products.rename(columns={"shelf": "number"}))
+    with pytest.warns(xdcf.XdcfWarning, match='matches more events.*item="ID"'):
+        xdcf.Popular().fit(events, item_features=products.assign(sku=products.ID + 8))
 
 
 def test_notes_count_only_the_rows_that_are_kept():

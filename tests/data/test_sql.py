@@ -136,6 +136,11 @@ def test_a_missing_sqlite_file_is_not_created(write):
     assert not list(Path().iterdir())
 
 
+def test_a_url_in_the_place_of_the_query_is_not_repeated():
+    with pytest.raises(xdcf.SettingError, match=r"^SQL takes the query first[^@]*$"):
+        SQL("postgresql://ann:secret@/shop")
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     for module, database in (("duckdb", None), ("psycopg", "postgresql:///shop")):
         monkeypatch.setitem(sys.modules, module, None)

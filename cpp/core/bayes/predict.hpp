@@ -15,7 +15,7 @@ struct Summary {
   Span<const Domain> slot_domains;
   Span<const float> deviations, slot_variances;
   Span<const float> absent_variances;  // by domain: what a row without a slot there adds
-  // `CarryOver` of summary.py, or empty. It applies to a row that has slots only in other domains.
+  // `ColdStartCorrection` of posterior.py, or empty: for a row with slots only in other domains.
   Matrix<const float> carry_centres, carry_effects;
   Span<const float> carry_offsets, carry_shrinks, carry_variances;
 };

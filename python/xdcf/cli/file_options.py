@@ -19,9 +19,7 @@ from xdcf.messages import ColumnOption, Option
 
 _ROLES: Final = tuple(USUAL_NAMES)
 _PER_FILE: Final = (*(f"{role}_column" for role in _ROLES), "encoding", "date_format", "sheet")
-_QUERY: Final = re.compile(
-    r"(?i)\s*((select|with|from|table|values|unpivot)[\s*]|\(\s*select|-- |/\*\s)"
-)
+_QUERY: Final = re.compile(r"(?i)[\s(]*((select|with|from|table|unpivot)\s|select\*|-- |/\*\s)")
 
 
 def _column(role: str) -> Any:
@@ -169,7 +167,8 @@ def files_of(file: str) -> list[Path]:
 
 
 def _is_query(file: str) -> bool:
-    return file.lower().endswith(".sql") if os.path.isfile(file) else bool(_QUERY.match(file))
+    is_script = os.path.isfile(file) and file.lower().endswith(".sql")
+    return is_script or bool(_QUERY.match(file) and not files_of(file))
 
 
 def _split_file(argument: str) -> tuple[str, str]:

@@ -148,11 +148,7 @@ def _or_another(role: str, faults: Faults) -> str:
 
 
 def columns_of(table: Table) -> dict[str, Any]:
-    return {
-        name: column
-        for name, column in vars(table).items()
-        if name != "notes" and column is not None
-    }
+    return {x: column for x, column in vars(table).items() if x != "notes" and column is not None}
 
 
 def require_few_domains(table: Table) -> None:

@@ -76,7 +76,7 @@ class NumberCollector:
 
     def __init__(self, role: str, faults: Faults) -> None:
         self._role, self._faults = role, faults
-        self._values = GrowingArray(np.float64 if role == "rating" else np.float32)
+        self._values = GrowingArray(np.float32 if role == "quantity" else np.float64)
 
     def add(self, array: pa.Array, start: int) -> None:
         values = as_numbers(array, self._role)

@@ -14,16 +14,16 @@ import pyarrow as pa
 
 from xdcf.data.reading.batch import Batch, Survey
 from xdcf.data.reading.cells import NumberCollector, TextCollector
-from xdcf.data.reading.column_advice import looks_like_stars, two_columns
+from xdcf.data.reading.column_advice import looks_like_stars, several_columns
 from xdcf.data.reading.column_names import plain
 from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.faults import Faults, added_up, counting_note
 from xdcf.data.reading.files import read_blocks
 from xdcf.data.reading.formats.block import UNNAMED_INDEX, Block, Origin
 from xdcf.data.reading.id_column import IdCollector, LenientIdCollector, rows_named
-from xdcf.data.reading.line_items import StatusCollector, statuses
+from xdcf.data.reading.layouts import reshaped
+from xdcf.data.reading.line_items import statuses
 from xdcf.data.reading.looks import examine
-from xdcf.data.reading.reshape import reshaped
 from xdcf.data.reading.source import Source
 from xdcf.data.reading.time_column import TimeCollector
 from xdcf.data.readings import Reading, recall
@@ -153,16 +153,15 @@ def _find_columns(
             places[role] = header.index(faults.names[role])
     for role, at in places.items():
         if continues and faults.names.get(role, header[at]) != header[at]:
-            raise two_columns(block.name, role, [header[at], faults.names[role]], at)
+            raise several_columns(block.name, role, [header[at], faults.names[role]], at)
         faults.names[role] = header[at]
     if not wanted.is_by_id and set(block.unnamed) & set(places.values()):
         taken = ", ".join(sorted(places, key=places.__getitem__))
         faults.notes.append(f"{block.name} has no header. Its columns were taken as {taken}.")
     others = _others(block, places)
     faults.other_names |= dict.fromkeys(header[at] for at in others)
-    if wanted.finds_stars and not (
-        "rating" in places or wanted.ignores("rating") or batch.is_known
-    ):
+    is_settled = "rating" in places or wanted.ignores("rating")
+    if wanted.finds_stars and not is_settled and not batch.is_known:
         others += [places["review"]] if "review" in places else []
         starred = ((block.name, header[at]) for at in others if looks_like_stars(block, at))
         batch.starred = batch.starred or next(starred, None)
@@ -176,13 +175,11 @@ def _others(block: Block, places: dict[str, int]) -> list[int]:
 
 
 def _collector(role: str, batch: Batch, wanted: WantedColumns) -> Any:
-    if role in ("rating", "quantity"):
+    if role in ("rating", "quantity", "status"):
         return NumberCollector(role, batch.faults)
     if role == "timestamp":
         strict = "rating" in wanted.roles  # a prediction can do without the time of its pair
         return TimeCollector(batch.faults, batch.source.date_format, batch.recalled, strict)
-    if role == "status":
-        return StatusCollector()
     if role in ("order", "fallback_user") and role not in batch.source.matched:
         return LenientIdCollector(role, Faults())
     return TextCollector() if role == "review" else IdCollector(role, batch.faults)

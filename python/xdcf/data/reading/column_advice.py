@@ -7,17 +7,10 @@ from typing import Final
 
 from xdcf.data.reading.cells import filled_text
 from xdcf.data.reading.column_names import plain, role_of
-from xdcf.data.reading.formats.block import (
-    SAMPLE_ROWS,
-    Block,
-    is_number,
-    option_for_file,
-    sql_advice,
-    sql_quoted,
-)
-from xdcf.data.reading.formats.header import are_baskets
+from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, is_number
+from xdcf.data.reading.formats.delimited import are_baskets
 from xdcf.errors import DataError
-from xdcf.messages import ByInterface, ColumnOption, Message, Option, Part, listed
+from xdcf.messages import ByInterface, ColumnOption, Message, for_file, listed, sql_advice, sql_text
 
 _STARS: Final = re.compile(r"(?i)(\d\d?([.,](0+|50*))?)( ?(stars?|/ ?\d+|out of \d+.*))?")
 # Counters and codes are small whole numbers too.
@@ -49,8 +42,9 @@ def no_column(block: Block, role: str, is_by_id: bool) -> DataError:
     if block.unnamed:
         lack = "several columns and no header" if is_by_id else "too few columns"
         return DataError(f"{block.name} has {lack}. It needs a column named {role!r}.")
-    problem = f"{block.name} has no {role} column; its columns are {listed([*filter(None, block.header)])}. "
-    problem, choice = f"{problem}Rename one to {role!r}, or name it with ", ColumnOption(role)
+    names, choice = listed([name for name in block.header if name]), ColumnOption(role)
+    problem = f"{block.name} has no {role} column; its columns are {names}. "
+    problem += f"Rename one to {role!r}, or name it with "
     if is_by_id:
         return DataError(problem, ByInterface(f"xdcf.Source(..., {role}=).", f"--{role}-column."))
     if role == "rating":
@@ -61,42 +55,39 @@ def no_column(block: Block, role: str, is_by_id: bool) -> DataError:
 
 def _missing_advice(block: Block, role: str) -> str:
     """How to add a column that the table lacks."""
-    file, is_file = sql_quoted(block.name), block.origin.is_file
+    file, is_file = sql_text(block.name), _can_query(block)
+    families = Counter(re.sub(r"\d+", r"\\d+", x) for x in block.header if _NUMBERED.fullmatch(x))
+    if is_file and families.total() > 1:
+        columns = f"columns({sql_text(f'^{max(families, key=families.__getitem__)}$')})"
+        rows = f"select row_number() over () as order_id, * from {file}"
+        query = sql_advice(f"unpivot ({rows}) on {columns} into name line value item")
+        return Message(" If each row is an order with a column for each item, read ", query)
     if role == "user":
         query = sql_advice(f"select *, 'me' as user from {file}")
         step = query if is_file else 'frame.assign(user="me")'
         return Message(" If the rows are all one person's, add a user column: ", step)
-    families = Counter(re.sub(r"\d+", r"\\d+", x) for x in block.header if _NUMBERED.fullmatch(x))
-    if is_file and families.total() > 1:
-        columns = f"columns({sql_quoted(f'^{max(families, key=families.__getitem__)}$')})"
-        rows = f"select row_number() over () as order_id, * from {file}"
-        step = sql_advice(f"unpivot ({rows}) on {columns} into name line value item")
-        return Message(" If each row is an order with a column for each item, read ", step)
     keys = [name for name in block.header if role_of(name)[0] == "order" or name == "entity_id"]
     if not (keys and is_file):
         return ""
-    ours, theirs = (sql_quoted(x, '"') for x in (keys[0], keys[0].replace("entity", "order")))
+    ours, theirs = (sql_text(x, '"') for x in (keys[0], keys[0].replace("entity", "order")))
     join = f"select * from {file} o join 'lines.csv' l on o.{ours} = l.{theirs}"
     return Message(" If the orders' lines are in another file, join them, as in ", sql_advice(join))
 
 
-def several_columns(block: Block, role: str, places: Sequence[int], cause: str = "") -> DataError:
-    names = [block.header[at] for at in places]
-    problem = f"{block.name}: {cause}Any of {listed(names)} could be the {role}. Choose, as in "
-    return DataError(problem, ColumnOption(role, names[0]), ".")
+def _can_query(block: Block) -> bool:
+    """Whether it is from a file of a kind that DuckDB reads with no download, unlike a workbook."""
+    return block.origin.is_file and not block.name.lower().endswith((".xlsx", ".xlsm"))
 
 
 def require_no_baskets(block: Block, at: int) -> None:
     """Refuse a column of items whose cells are lists of them, as in ``tea, jam``."""
     text = filled_text(block.column(at)[:SAMPLE_ROWS]).drop_null()
-    cells = {cell.strip("[]'") for cell in text.to_pylist()}
-    for separator in (
-        x for x in ",;|" if are_baskets([re.split(rf"'?[{x}] ?'?", cell) for cell in cells])
-    ):
-        name, file = sql_quoted(block.header[at], '"'), sql_quoted(block.name)
-        parts = f"trim(unnest(string_split({name}, '{separator}')), ' []''')"
+    cells = {cell.strip("[]{}") for cell in text.to_pylist()}
+    for separator in (x for x in ",;|" if are_baskets([cell.split(x) for cell in cells])):
+        name, file = sql_text(block.header[at], '"'), sql_text(block.name)
+        parts = f"trim(unnest(string_split({name}, '{separator}')), ' []{{}}\"')"
         query = sql_advice(f"select * replace ({parts} as {name}) from {file}")
-        step = query if block.origin.is_file else "pandas' str.split"
+        step = query if _can_query(block) else "pandas' str.split"
         problem = f"{block.name}: {block.header[at]!r} holds a basket in each cell. If each is "
         choice = ColumnOption("item", block.header[at])
         raise DataError(problem, "one item, pass ", choice, ". Otherwise split it with ", step)
@@ -107,17 +98,17 @@ def no_such_column(name: str, header: Sequence[str], role: str, column: object) 
     return DataError(problem, ColumnOption(role), f". It has {listed(header)}.")
 
 
-def two_columns(source: str, role: str, names: Sequence[str], at: int) -> DataError:
+def several_columns(source: str, role: str, names: Sequence[str], at: int = 0) -> DataError:
     """``at`` is the place of the first, by which it can be told from another of its name."""
-    choice = _by_number(role, at, source) if names[0] == names[1] else ColumnOption(role, names[0])
-    problem = f"{source}: both {names[0]!r} and {names[1]!r} could be the {role} column."
-    return DataError(problem, " Drop one, or choose as in ", choice, ".")
+    choice = ColumnOption(role, names[0]) if names[0] != names[1] else for_file(source, role, at)
+    problem = f"{source}: {'both ' * (len(names) == 2)}{' and '.join(map(repr, names))} could be"
+    return DataError(f"{problem} the {role} column. Choose one, as in ", choice, ".")
 
 
 def no_header(block: Block, roles: Sequence[str]) -> DataError:
     first = [block.sample(at)[0] for at in block.unnamed[:20]]
     places = {"user": 0, "item": 1, "rating": len(block.unnamed) - 1}
-    numbers = [_by_number(role, places[role], block.name) for role in roles]
+    numbers = [for_file(block.name, role, places[role]) for role in roles]
     return DataError(
         f"{block.name} has no header, and its {len(block.unnamed)} columns are not just user, "
         f"item, rating and timestamp: it starts with {first!r:.200}. Add a header, or give each "
@@ -128,10 +119,6 @@ def no_header(block: Block, roles: Sequence[str]) -> DataError:
     )
 
 
-def _by_number(role: str, at: int, source: str) -> ByInterface:
-    return option_for_file(Option(role, at, flag=f"{role}-column"), source)
-
-
 def _wide_advice(block: Block) -> str:
     """Advice for a table that has a row for each user and a column for each item."""
     others = range(1, min(len(block.header), 20))
@@ -139,12 +126,9 @@ def _wide_advice(block: Block) -> str:
     cells = [cell for at in others for cell in block.sample(at) if cell.lower() not in _EMPTY]
     if named or len(others) < 3 or not all(is_number(x) and len(x) < 8 for x in cells):
         return ""
-    step: Part = (
-        "frame.melt(frame.columns[0], var_name='item', value_name='rating').dropna()"
-        ".set_axis(['user', 'item', 'rating'], axis=1)"
-    )
-    if block.origin.is_file:
-        table = f"read_csv({sql_quoted(block.name)}, header = true) t(user)"
-        step = sql_advice(f"unpivot {table} on * exclude user into name item value rating")
+    table = f"read_csv({sql_text(block.name)}, header = true) t(user)"
+    query = sql_advice(f"unpivot {table} on * exclude user into name item value rating")
+    melt = "frame.melt(frame.columns[0], var_name='item', value_name='rating').dropna()"
+    step = query if _can_query(block) else f"{melt}.set_axis(['user', 'item', 'rating'], axis=1)"
     problem = "It looks like a wide table, with a column for each item, where xdcf needs one row"
     return Message(f" {problem} for each rating. Reshape it with ", step)

@@ -29,6 +29,7 @@ USUAL_NAMES: Final = {
         "items movie book product song track game",
         "lineitemname productname itemname",
         "variantid listingid itemnumber itemno productnumber productno idproduct",
+        "productref productreference articleno articlenumber partno partnumber material materialno",
         "producthandle",
     ),
     "rating": (
@@ -65,9 +66,10 @@ USUAL_NAMES: Final = {
     ),
     "status": (
         "orderstatus financialstatus paymentstatus fulfillmentstatus transactionstatus poststatus",
-        "status",
+        "status state orderstate paymentstate displayfinancialstatus salestatus invoicestatus",
         "cancelledat canceledat cancelled canceled iscancelled iscanceled cancellationdate",
-        "itemstatus linestatus lineitemstatus orderitemstatus",
+        "refunded isrefunded voided isvoided voidedat",
+        "itemstatus itemsstatus linestatus lineitemstatus lineitemsstatus orderitemstatus",
     ),
     "fallback_user": (),  # it has one of the user's names
 }
@@ -99,4 +101,5 @@ def role_of(name: str) -> tuple[str, int]:
 
 def plain(name: str) -> str:
     """Without case, punctuation, a unit in brackets, or a type as in ``user_id:token``."""
-    return re.sub(r"(?<=\w)\s*[(\[].*|:(token|float)$|[\W_]", "", name[:200].strip().casefold())
+    name = name[:200].strip().casefold()
+    return re.sub(r"(?<=\w)\s*[(\[\uff08](?!s\)).*|:(token|float)$|[\W_]", "", name)

@@ -7,7 +7,7 @@ from typing import Any, Final, TypeAlias
 
 import pyarrow as pa
 
-from xdcf.data.reading.column_advice import no_column, no_header, no_such_column, two_columns
+from xdcf.data.reading.column_advice import no_column, no_header, no_such_column, several_columns
 from xdcf.data.reading.column_names import LAST_RESORTS, plain, role_of
 from xdcf.data.reading.formats.block import UNNAMED_INDEX, Block, Origin, Row
 from xdcf.data.readings import Reading
@@ -32,9 +32,7 @@ class WantedColumns:
     given: tuple[tuple[str, Column], ...] = ()
     finds_stars: bool = False  # whether to look for ratings under a name of their own
     known: tuple[tuple[str, str], ...] = ()  # each role's names in earlier sources
-    examines: bool = (
-        False  # whether cells may overrule a usual name, as they never do in later rows
-    )
+    examines: bool = False  # whether cells may overrule a usual name; never in later rows
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -115,7 +113,7 @@ def _by_name(
 ) -> dict[str, int]:
     def only(role: str, places: list[int]) -> int:
         if len(places) > 1 and role not in ("order", "status"):  # a file is of use without these
-            raise two_columns(source, role, [header[at] for at in places], places[0])
+            raise several_columns(source, role, [header[at] for at in places], places[0])
         return places[0]
 
     found = {role: only(role, places) for role, places in wanted.chosen(header).items()}

@@ -20,7 +20,7 @@ from zipfile import BadZipFile, ZipFile
 import pyarrow as pa
 
 from xdcf.data.reading.columns import WantedColumns
-from xdcf.data.reading.formats.block import Block, Origin, sql_advice
+from xdcf.data.reading.formats.block import Block, Origin
 from xdcf.data.reading.formats.delimited import read_delimited
 from xdcf.data.reading.formats.folders import FilePart, find_files, is_hidden
 from xdcf.data.reading.formats.json_records import is_json, read_json
@@ -31,6 +31,7 @@ from xdcf.data.reading.formats.text import is_utf8, read_pieces
 from xdcf.data.reading.source import Source
 from xdcf.data.readings import recall
 from xdcf.errors import DataError, XdcfError
+from xdcf.messages import sql_advice
 from xdcf.output_files import file_kind
 
 _DECOMPRESSORS: Final[dict[bytes, Callable[[IO[bytes]], Any]]] = {

@@ -39,7 +39,9 @@ def mark_guests(batch: Batch, index: Index | None, is_whole: bool) -> None:
     if second is not None:
         user = batch.columns["user"]
         counts = counts_of(user.codes, len(user.names))
-        batch.mark_guests(find_guests(user.names, counts, [], given, index, _shared(user, second)))
+        # Even a history, which has no guests, has second IDs for those who were the fit's.
+        ids = given if given is None or index is None else [*given, *index.guests]
+        batch.mark_guests(find_guests(user.names, counts, [], ids, index, _shared(user, second)))
         stand_in(batch)
     user, keep = batch.columns["user"], batch.faults.settle()
     counts = counts_of(user.codes if keep is None else user.codes[keep], len(user.names))
@@ -52,8 +54,11 @@ def stand_in(batch: Batch) -> None:
     user, second = batch.columns["user"], batch.hints.get("fallback_user")
     if second is None or not (blank := user.is_guest()).any():
         return
-    is_nobody = _usual_guests(second.names, counts_of(second.codes, len(second.names)))
-    key = np.where(is_nobody[second.codes] | second.is_guest(), -1, second.codes)
+    counts = counts_of(second.codes[~second.is_guest()], len(second.names))
+    is_nobody = _usual_guests(second.names, counts) | (counts == 0)
+    if len(counts) >= MANY_USERS:  # a till has one address for all who give none
+        is_nobody |= counts > max(_LEAD * np.partition(counts, -2)[-2], _FEWEST_ROWS)
+    key = np.where(is_nobody[second.codes], -1, second.codes)
     user, name = user.take(donors(key, ~blank, user.codes)), batch.faults.names["fallback_user"]
     if (alone := user.is_guest() & (key >= 0)).any():
         # Two columns may number their people alike. Addresses and long tokens never coincide.

@@ -62,19 +62,13 @@ def read_all_features(
 ) -> dict[Role, FeatureTable]:
     """As ``read_features``, for each table that is given."""
     sources: dict[Role, Any] = {"item": item_features, "user": user_features}
-    return {
-        role: read_features(each, role, index, *records)
-        for role, each in sources.items()
-        if each is not None
-    }
+    given = {role: each for role, each in sources.items() if each is not None}
+    return {role: read_features(each, role, index, *records) for role, each in given.items()}
 
 
 def described(features: dict[Role, FeatureTable]) -> list[NewIds]:
     """The IDs of these tables, which may be new."""
-    return [
-        NewIds(role, table.ids, table.domain, f"{role}_features")
-        for role, table in features.items()
-    ]
+    return [NewIds(role, x.ids, x.domain, f"{role}_features") for role, x in features.items()]
 
 
 def feature_rows(index: Index, role: Role, features: FeatureTable) -> Array:

@@ -1,21 +1,24 @@
-"""Shops' exports, known by their header, as tables with one plain column for each role."""
+"""Exports as tables with one plain column for each role, by a layout that their header names."""
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from importlib.resources import files
+from itertools import accumulate, groupby
 from typing import Final
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.data.reading.cells import TEXT, filled_text
-from xdcf.data.reading.column_names import plain
+from xdcf.data.reading.cells import TEXT, as_numbers, filled_text
+from xdcf.data.reading.column_names import plain, role_of
+from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.formats.block import Block
 from xdcf.data.reading.line_items import donors
+from xdcf.data.reading.records import is_nested, opened
 
 _PLACEHOLDER: Final = re.compile(r"\{(.*?)\}")
 
@@ -40,37 +43,92 @@ class Layout:
         """``names`` keeps each role's column from block to block, whose fields may differ."""
         block = replace(block, notes=(f"Read as {self.name}{self.remark}.", *block.notes))
         for rule in self.left_out:
-            if places_of(block.header, rule["column"]):
+            if _places_of(block.header, rule["column"]):
                 cells = _first_filled(block, rule["column"]).fill_null("")
                 rows = pc.match_substring_regex(cells, f"(?i)^({rule.get('value', '')})$")
                 if "equals" in rule:
-                    rows = pc.equal(cells, _first_filled(block, rule["equals"])).fill_null(False)
+                    others = _first_filled(block, rule["equals"])
+                    rows = as_numbers(cells, "quantity") == as_numbers(others, "quantity")
                 block = block.leaving_out(np.asarray(rows), rule["rows"])
-        if places_of(block.header, self.product):
+        if _places_of(block.header, self.product):
             block = _filled_down(block, _first_filled(block, self.product), self.inherited)
         columns = {}
         for role, spec in self.columns.items():
-            places = places_of(block.header, spec)
-            if places or role in names or (role == "item" and self.records):
-                name = names.setdefault(role, block.header[places[0]] if places else "")
-                columns[name or role] = cache(partial(_column, block, spec, role))
-        roles = {role: name or role for role, name in names.items()}
-        block = replace(block.with_columns(columns), proposed=roles)
-        return without_itemless(block, columns[roles["item"]]()) if "item" in roles else block
+            places = _places_of(block.header, spec)
+            # A stream's first block may have no record with an item.
+            if places or role in names or (role == "item" and "" in block.header and self.records):
+                name = names.setdefault(role, block.header[places[0]] if places else "item")
+                columns[name] = partial(_column, block, spec, role)
+        return replace(block.with_columns(columns), proposed=dict(names))
 
 
-def without_itemless(block: Block, items: pa.Array) -> Block:
-    return block.leaving_out(np.asarray(filled_text(items).is_null()), "with no item")
+def reshaped(blocks: Iterable[Block], wanted: WantedColumns) -> Iterator[tuple[Block, Layout]]:
+    """Each block with its records opened and its layout applied, and that layout."""
+    of_items, names = wanted.required == ("item",), dict[tuple[str, str], dict[str, str]]()
+    for block in _whole_catalogues(blocks) if of_items else blocks:
+        takes_layout = len(block) and (of_items or wanted.of_events)
+        layout = _layout_of(block.header, of_items) if takes_layout else Layout()
+        records = _records(block, wanted, layout) if len(block) else []
+        flat = opened(block, records, partial(_is_item, wanted, layout)) if records else block
+        if layout.name:
+            flat = layout.apply(flat, names.setdefault((block.name, layout.name), {}))
+        # Rows with no item are page views, say. A line that lacks only a named column is a fault.
+        is_stream = layout.records or flat.lines is not block.lines
+        if is_stream or "item" in flat.proposed:
+            at = (wanted if is_stream else replace(wanted, given=())).named(flat).get("item")
+            if at is not None:
+                missing = np.asarray(filled_text(flat.column(at)).is_null())
+                flat = flat.leaving_out(missing, "with no item")
+        yield flat, layout
+
+
+def _whole_catalogues(blocks: Iterable[Block]) -> Iterator[Block]:
+    """A file of variants as one block, since a product's rows may be far apart."""
+    for (_, header), run in groupby(blocks, lambda block: (block.origin.name, block.header)):
+        parts = list(run)  # a Parquet file is still open, since it ends with a block of no header
+        yield from [_joined(parts)] if _layout_of(header, True).product else parts
+
+
+def _joined(blocks: list[Block]) -> Block:
+    def column(at: int) -> pa.Array:
+        parts = [each.column(at) for each in blocks]
+        are_alike = len({part.type for part in parts}) == 1
+        return pa.concat_arrays(parts if are_alike else list(map(filled_text, parts)))
+
+    starts = zip(blocks, accumulate(map(len, blocks), initial=0), strict=False)
+    bad = {start + at: why for each, start in starts for at, why in each.malformed.items()}
+    lines = np.concatenate([np.asarray(each.lines, int) for each in blocks])
+    return replace(blocks[0], lines=lines, column=cache(column), malformed=bad)
+
+
+def _records(block: Block, wanted: WantedColumns, layout: Layout) -> list[int]:
+    """The columns to open: the layout's, those that a named path leads into, or if need be all."""
+    paths = [x for _, x in (*wanted.given, *wanted.known) if isinstance(x, str) and "." in x]
+    places = {at for at, x in enumerate(block.header) for path in paths if path.startswith(f"{x}.")}
+    if layout.name or not wanted.of_events or block.unnamed:
+        return sorted(places.union(_places_of(block.header, layout.records)))
+    found = wanted.named(block)
+    is_flat = all(x in found and not is_nested(block.column(found[x])) for x in ("user", "item"))
+    return sorted(places if is_flat else range(len(block.header)))
+
+
+def _is_item(wanted: WantedColumns, layout: Layout, path: str) -> bool:
+    if not (wanted.of_events or wanted.is_by_id):
+        return False
+    if ("item", path) in (*wanted.given, *wanted.known):
+        return True
+    spec = layout.columns.get("item")
+    return bool(_places_of((path,), spec)) if spec else role_of(path)[0] == "item"
 
 
 @lru_cache(maxsize=64)
-def layout_of(header: tuple[str, ...], catalogue: bool) -> Layout:
+def _layout_of(header: tuple[str, ...], catalogue: bool) -> Layout:
     alike = (each for each in _layouts() if each.catalogue == catalogue)
-    return next((x for x in alike if all(places_of(header, spec) for spec in x.header)), Layout())
+    return next((x for x in alike if all(_places_of(header, spec) for spec in x.header)), Layout())
 
 
 @lru_cache(maxsize=256)
-def places_of(header: tuple[str, ...], spec: str) -> list[int]:
+def _places_of(header: tuple[str, ...], spec: str) -> list[int]:
     """The places of the columns that ``spec`` names, in its order."""
     names, spec = [plain(name.replace("#", "No")) for name in header], spec.replace("#", "No")
     patterns = (".*".join(map(plain, each.split("*"))) for each in spec.split("|"))
@@ -85,7 +143,7 @@ def _layouts() -> list[Layout]:
 
 def _column(block: Block, spec: str, role: str) -> pa.Array:
     """A role's column. It keeps its type unless others stand in for some of its cells."""
-    if (places := places_of(block.header, spec)) and not block.from_text:
+    if (places := _places_of(block.header, spec)) and not block.from_text:
         first = block.column(places[0])
         if (not places[1:] and role != "item") or not filled_text(first).null_count:
             return first
@@ -101,7 +159,7 @@ def _alternatives(block: Block, spec: str) -> Iterator[pa.Array]:
     """Each is a column, or text such as ``id:{ID}``, which is blank where one of its columns is."""
     for each in spec.split("|"):
         parts = _PLACEHOLDER.split(each if "{" in each else f"{{{each}}}")
-        if all(places := [places_of(block.header, name) for name in parts[1::2]]):
+        if all(places := [_places_of(block.header, name) for name in parts[1::2]]):
             parts[1::2] = [filled_text(block.column(found[0])) for found in places]
             parts[::2] = [pa.scalar(text, TEXT) for text in parts[::2]]
             yield pc.binary_join_element_wise(*parts, pa.scalar("", TEXT))
@@ -114,5 +172,5 @@ def _filled_down(block: Block, groups: pa.Array, spec: str) -> Block:
         column = block.column(at)
         return column.take(donors(key, np.asarray(filled_text(column).is_valid())))
 
-    places = places_of(block.header, spec)
+    places = _places_of(block.header, spec)
     return block.with_columns({block.header[at]: partial(filled, at) for at in places})

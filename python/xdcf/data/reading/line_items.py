@@ -1,5 +1,6 @@
 """What the lines of an order share: its customer, its time, and a status that may void them."""
 
+import re
 from typing import Final
 
 import numpy as np
@@ -9,49 +10,38 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Array, Mask
 from xdcf.data.reading.batch import Batch
-from xdcf.data.reading.cells import ROUNDED, GrowingArray, are_blank, filled_text
+from xdcf.data.reading.cells import ROUNDED, are_blank, filled_text
 from xdcf.data.reading.column_names import plain, role_of
+from xdcf.data.reading.faults import counting_note
 from xdcf.data.reading.formats.block import Block
 from xdcf.data.roles import meaning_of
 from xdcf.messages import ColumnOption
 
-_VOID: Final = (
-    r"(wc|order|payment)?(cancel(l?ed|lation)?|fail(ed|ure)|void(ed)?|(full?y?)?refund(ed)?|"
-    r"declined|trash|(checkout|auto)draft|(suspected)?fraud)(by.*|infull)?"
-)
+_VOID: Final = r"cancel|refund|void|fail|error|declin|fraud|trash|(checkout|auto).draft"
+_NOT_VOID: Final = r"partial|requested|pending|refundable|delivery.fail|^(not?|non|un).?(can|ref)"
+# A column such as "Cancelled at" says yes, or has a date other than those that mean never.
+_YES, _NEVER = r"^(true|t|yes|y|1)$", r"^(0000|0001|1900|1970|9999)-|\d[/.](1900|1970)|^0+$"
 _NO_ID: Final = rf"^\(not set\)$|{ROUNDED}"
-# The bits of a row's status.
-_GIVEN, _VOID_ORDER, _VOID_LINE = 1, 2, 4
-
-
-class StatusCollector:
-    """Gathers what ``statuses`` gives."""
-
-    def __init__(self) -> None:
-        self._bits = GrowingArray(np.int8)
-
-    def add(self, array: pa.Array, start: int) -> None:
-        self._bits.add(np.nan_to_num(array.to_numpy(zero_copy_only=False).astype(float)))
-
-    def finish(self, from_text: bool) -> Array:
-        return self._bits.array()
+# A row has a bit for each column that voids it, and so many places higher, for each that is blank.
+_COLUMNS: Final = 15
 
 
 def statuses(block: Block, chosen: int, void: str) -> pa.Array:
-    """Each row's bits, from the ``chosen`` column and all that are plainly an order's status."""
-    bits = np.zeros(len(block), np.int8)
-    for at, name in enumerate(map(plain, block.header)):
-        if at != chosen and (role_of(name)[0] != "status" or name == "status"):
-            continue
+    """Each row's bits, from the ``chosen`` column and all others that are named for a status."""
+    bits, names = np.zeros(len(block), np.int32), [plain(name) for name in block.header]
+    places = [at for at, name in enumerate(names) if at == chosen or role_of(name)[0] == "status"]
+    for bit, at in enumerate(places[:_COLUMNS]):
         cells = filled_text(block.column(at)).dictionary_encode("encode")
-        words = pc.replace_substring_regex(pc.utf8_lower(cells.dictionary), "[^a-z0-9]", "")
-        # A column such as "Cancelled at" has a date, or says yes.
-        pattern = r"true|t|yes|y|1|0*[1-9]\d{3}.*|[a-z]+\d{4}.*" if "cancel" in name else _VOID
-        is_void = pc.match_substring_regex(words, f"^({pattern}|{void or pattern})$")
-        is_void = np.asarray(is_void.fill_null(False))
-        by_order = _GIVEN * np.asarray(words.is_valid()) + _VOID_ORDER * is_void
-        own = _VOID_LINE * is_void if "item" in name or "line" in name else by_order
-        bits |= own.astype(np.int8)[cells.indices]
+        words = cells.dictionary.to_pandas().fillna("").str.lower().str
+        if re.search("cancel|refund|void", names[at]):
+            is_dated = words.contains(r"\d") & (words.count(_NEVER) == 0)
+            is_void = words.match(_YES) | (is_dated & names[at].endswith(("at", "date")))
+        else:
+            is_void = (words.count(_VOID) > 0) & (words.count(_NOT_VOID) == 0)
+            is_void |= words.strip().isin(void.split("|")) & (words.len() > 0)
+        inherits = (words.len() == 0) & (re.search("item|line", names[at]) is None)
+        own = np.asarray(is_void, np.int32) + (np.asarray(inherits, np.int32) << _COLUMNS)
+        bits |= own[cells.indices] << bit
     return pa.array(bits)
 
 
@@ -71,6 +61,8 @@ def donors(key: Array, filled: Mask, values: Array | None = None) -> Array:
 def fill_down(batch: Batch) -> None:
     """Exports may give an order's customer, time, status and even its ID on its first line only."""
     columns, hints = batch.columns, batch.hints
+    if "status" in hints:
+        hints["status"] = np.nan_to_num(hints["status"]).astype(np.int32)
     if "order" not in batch.faults.names:
         return
     names = columns["order"].names
@@ -79,11 +71,13 @@ def fill_down(batch: Batch) -> None:
     ids = [(x, role) for x in (columns, hints) for role in ("user", "fallback_user") if role in x]
     blanks = [owner[role].is_guest() for owner, role in ids]
     times, status = columns.get("timestamp"), hints.get("status")
-    if times is not None and "user" in batch.faults.names:
-        continues = np.isnan(times) & blanks[0] & columns["order"].is_guest()
-        if continues.any():
-            above = np.maximum.accumulate(np.where(continues, 0, np.arange(len(times))))
+    if "user" in batch.faults.names and not (times is None and status is None):
+        is_bare = np.isnan(times) if times is not None else hints["status"] >> _COLUMNS > 0
+        if (continues := is_bare & blanks[0] & columns["order"].is_guest()).any():
+            above = np.maximum.accumulate(np.where(continues, 0, np.arange(len(continues))))
             columns["order"] = columns["order"].take(above)
+            after = " row(s) have no order and no user, and are taken as lines of the order above."
+            batch.faults.notes.append(counting_note("", int(continues.sum()), after))
     key = columns["order"].codes
     for part in (batch.faults.row_origins(), getattr(columns.get("domain"), "codes", None)):
         key = key if part is None else pd.factorize(key + (part.astype(np.int64) << 32))[0]
@@ -94,15 +88,16 @@ def fill_down(batch: Batch) -> None:
     if times is not None and np.isnan(times).any():
         columns["timestamp"] = times[donors(key, ~np.isnan(times), times)]
     if status is not None:
-        voids = status & _VOID_ORDER
-        hints["status"] = status | voids[donors(key, status & _GIVEN > 0, voids)]
+        by_order, rows = np.zeros(key.max(initial=0) + 2, np.int32), np.flatnonzero(key >= 0)
+        np.bitwise_or.at(by_order, key[rows], status[rows])
+        hints["status"] = status | (by_order[key] & status >> _COLUMNS)
 
 
 def leave_out_void(batch: Batch) -> None:
     """A return stays, whatever its status, since it cancels a purchase."""
     if "status" not in batch.hints:
         return
-    void, kind = batch.hints["status"] >= _VOID_ORDER, batch.columns.get("kind")
+    void, kind = batch.hints["status"] % (1 << _COLUMNS) > 0, batch.columns.get("kind")
     if "quantity" in batch.columns:
         void &= ~(batch.columns["quantity"] < 0)
     if kind is not None:

@@ -19,7 +19,7 @@ from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.block import Block, is_number
 from xdcf.data.reading.source import Source
-from xdcf.data.reading.time_column import TimeCollector, UnclearDatesError
+from xdcf.data.reading.time_column import TimeCollector
 from xdcf.data.readings import Reading
 from xdcf.data.roles import meaning_of
 from xdcf.errors import DataError, warn
@@ -29,13 +29,15 @@ _MOST_ROWS: Final = 100_000
 # So many IDs that come back in one column, and none in another, are no chance.
 _RECURRING: Final = 5
 _STAND_INS: Final = "email|visitor|anonymous|userid|distinctid|clientid|cookie|session"
-_ID_NAMES: Final = r"(id|sku|code|no|nr|number|key|ref|ean|upc|gtin|isbn)$"
-_DATE: Final = r"(?=.{6,60}$)(\d{5}|.{0,20}\d[-/., ].*\d\d).*"
+_ID_NAMES: Final = "(item|product|variant|entity|post|customer)?(id|code|no|number|ean|upc|gtin)"
+_DATE: Final = r"(?=.{6,60}$)(\d{5}|.{0,20}\d[-/.,\s].*\d\d).*"
 _TIME_NAMES: Final = "date|time|stamp"
 _ORDER_TIME_NAMES: Final = "^(order)?(purchase|order|sale|sold|creat|placed|invoice|transaction)"
-_OTHER_TIME_NAMES: Final = "birth|dob|expir|deliver|ship|approv|updat|modif|cancel|refund|return"
+_OTHER_TIME_NAMES: Final = "deliver|ship|approv|updat|modif"
+_NO_TIME_NAMES: Final = "birth|dob|expir|cancel|refund|return"
 _KIND_NAMES: Final = "type|kind|action|event|feedback|activity|behavio"
 _INTEREST: Final = r"(?i)view|click|cart|basket|wish|like|fav|star|read|play|watch|detail"
+_USER_ID_NAMES: Final = "id$|email|username"
 _YEARS_1980_TO_2100: Final = (3.2e8, 4.1e9)
 
 
@@ -60,9 +62,8 @@ class _Examination:
     def __init__(self, block: Block, wanted: WantedColumns, date_format: str | None) -> None:
         self._block, self._date_format = block, date_format
         self._places, self._ids = wanted.places(block), cache(self._read_ids)
-        self._free = {x for x in wanted.roles if not wanted.ignores(x)} - {
-            *wanted.chosen(block.header)
-        }
+        named = wanted.chosen(block.header)
+        self._free = {x for x in wanted.roles if x not in named and not wanted.ignores(x)}
         self._found: dict[str, str] = {}  # the name of each role's column, where the cells chose it
         self.notes: list[str] = []
 
@@ -95,10 +96,11 @@ class _Examination:
         if not better:
             return
         reason = "was rounded by a spreadsheet" if self._cells(at, ROUNDED) else reasons[better[0]]
-        problem = f"{header[at]!r} is not the {role}, since it {reason}."
+        problem = f"{header[at]!r} is not the {role}, since it {reason}"
         if len(better) > 1:
-            raise several_columns(self._block, role, better, f"{problem} ")
-        self._take(role, better[0], f"{problem} {header[better[0]]!r} is.")
+            names = [header[x] for x in better]
+            raise several_columns(f"{self._block.name}: {problem}", role, names)
+        self._take(role, better[0], f"{problem}. {header[better[0]]!r} is.")
 
     def _item_misfit(self, at: int, other: int) -> str:
         ours, theirs = self._ids(at), self._ids(other)
@@ -106,17 +108,19 @@ class _Examination:
         if ours.dropna().is_unique:
             return "is new in each row" * bool(repeats >= max(_RECURRING, len(ours) / 10))
         # Every order has a first line, fewer have a second, and any product may be on either.
-        counts = pd.to_numeric(ours, errors="coerce").value_counts().sort_index()
-        falls = 0 < len(counts) < theirs.nunique() and counts.iloc[:5].is_monotonic_decreasing
+        numbers = pd.to_numeric(ours, errors="coerce")
+        counts = numbers.value_counts().sort_index()
+        if not 0 < len(counts) < theirs.nunique() or not counts.iloc[:5].is_monotonic_decreasing:
+            return ""
+        begin = (numbers.groupby(self._keys("order", "user")).min() == counts.index[0]).mean() > 0.9
         is_crossed = len(counts) == 1 or ours.groupby(theirs).nunique().mean() > 1.2
-        return "numbers the lines" * bool(falls and is_crossed and counts.index[0] <= 10)
+        return "numbers the lines" * bool(begin and is_crossed and counts.index[0] <= 10)
 
     def _user_misfit(self, at: int, other: int) -> str:
-        place = self._places.get("order", self._places.get("timestamp"))
-        orders = self._ids(at).index.to_series() if place is None else self._ids(place)
+        orders = self._keys("order", "timestamp")
         ours, theirs = ((orders.groupby(self._ids(x)).nunique() > 1).sum() for x in (at, other))
-        is_name = self._ids(other).str.contains(" ").any()
-        return "is new in each order" * bool(not ours and theirs >= _RECURRING and not is_name)
+        is_id = re.search(_USER_ID_NAMES, plain(self._block.header[other]))  # and no first name
+        return "is new in each order" * bool(not ours and theirs >= _RECURRING and is_id)
 
     def _find_stand_in(self, first: int) -> None:
         """A ``first`` choice that gave way for being empty may be filled further down."""
@@ -129,11 +133,12 @@ class _Examination:
 
     def _find_time(self) -> None:
         at, header = self._places.get("timestamp"), self._block.header
-        others = [x for x in self._others() if not re.search(_OTHER_TIME_NAMES, plain(header[x]))]
+        others = [x for x in self._others() if not re.search(_NO_TIME_NAMES, plain(header[x]))]
         if not others or (at is not None and not self._is_no_time(at)):
             return
         dates = [x for x in others if self._holds_dates(x) and not self._is_no_time(x)]
-        likely = [x for x in dates if re.search(_ORDER_TIME_NAMES, plain(header[x]))] or dates
+        likely = [x for x in dates if x not in self._others(_OTHER_TIME_NAMES)] or dates
+        likely = [x for x in likely if x in self._others(_ORDER_TIME_NAMES)] or likely
         if len(likely) == 1:
             self._take("timestamp", likely[0], f"The dates in {header[likely[0]]!r} are the times.")
         elif likely and at is None:
@@ -143,17 +148,23 @@ class _Examination:
 
     def _is_no_time(self, at: int) -> bool:
         """Whether it is empty, a time of day, or a fact of the item or the user, as a launch is."""
-        if not self._ids(at).count() or self._cells(at, r"\d\d?:\d\d[\d:. APMapm]*"):
-            return True
-        for role in ("item", "user") & self._places.keys():
-            # The lines of one order have one time, so they say nothing.
-            order, ids = self._places.get("order"), self._ids(self._places[role])
-            rows = ids.index.to_series() if order is None else self._ids(order)
-            groups = pd.DataFrame({"rows": rows, "times": self._ids(at)}).groupby(ids).nunique()
-            times = groups["times"][(groups["rows"] > 1) & (groups["times"] > 0)]
-            if len(times) >= _RECURRING and times.max() == 1:
+        is_clock = self._cells(at, r"\d\d?:\d\d[\d:. APMapm]*")
+        return is_clock or not self._ids(at).count() or self._follows(at, "item", "user")
+
+    def _follows(self, at: int, *roles: str) -> bool:
+        """Whether it is the same in all the orders of each item, or of each user."""
+        rows = pd.DataFrame({"orders": self._keys("order"), "values": self._ids(at)})
+        for role in self._places.keys() & roles:
+            groups = rows.groupby(self._keys(role)).nunique()
+            values = groups["values"][(groups["orders"] > 1) & (groups["values"] > 0)]
+            if len(values) >= _RECURRING and values.max() == 1:
                 return True
         return False
+
+    def _keys(self, *roles: str) -> "pd.Series[Any]":
+        """The column of the first role that has one, or else the rows' numbers."""
+        at = next((self._places[role] for role in roles if role in self._places), None)
+        return pd.Series(range(min(len(self._block), _MOST_ROWS))) if at is None else self._ids(at)
 
     def _holds_dates(self, at: int) -> bool:
         block, name = self._block, self._block.header[at]
@@ -167,18 +178,21 @@ class _Examination:
         times = TimeCollector(faults, self._date_format, Reading(), strict=True)
         try:
             times.add(pa.array(self._ids(at), pa.large_string(), from_pandas=True), 0)
-            seconds = times.finish(from_text=True)
-        except UnclearDatesError as error:
+            are_recent = pd.Series(times.finish(from_text=True)).between(*_YEARS_1980_TO_2100)
+            if are_recent.sum() <= self._ids(at).count() / 2:
+                return False
+            faults.settle()
+        except DataError as error:  # the table is of use without it
             warn(f"{name!r} is not taken as the time. ", error.message)
             return False
-        are_recent = pd.Series(seconds).between(*_YEARS_1980_TO_2100)
-        return not len(faults.bad_rows()) and are_recent.sum() > self._ids(at).count() / 2
+        return True
 
     def _holds_kinds(self, at: int) -> bool:
         """Whether most rows plainly say what happened, and not all say the same."""
         shares = self._ids(at).value_counts(normalize=True).head(20)
         meanings = [meaning_of(x) or (re.search(_INTEREST, x) and x) for x in shares.index]
-        return len(set(meanings) - {None}) > 1 and shares[list(map(bool, meanings))].sum() > 0.5
+        are_plain = len(set(meanings) - {None}) > 1 and shares[[*map(bool, meanings)]].sum() > 0.5
+        return are_plain and not self._follows(at, "item")  # as a product's type, such as watches
 
     def _is_id(self, at: int, may_be_empty: bool = False) -> bool:
         """Unlike a flag, such as whether to send e-mail."""
@@ -186,11 +200,9 @@ class _Examination:
         return ids.nunique() > min(ids.count() / 10, 2) or (may_be_empty and not ids.count())
 
     def _cells(self, at: int, pattern: str) -> bool:
-        """Whether the first cells that are filled all match."""
-        with suppress(DataError):
-            cells = filled_text(self._block.column(at)[:1000]).drop_null()[:20].to_pylist()
-            return bool(cells) and all(re.fullmatch(pattern, cell) for cell in cells)
-        return False
+        """Whether most of the first cells that are filled match."""
+        cells = filled_text(self._block.column(at)[:1000]).drop_null()[:20].to_pylist()
+        return sum(bool(re.fullmatch(pattern, cell)) for cell in cells) > len(cells) / 2
 
     def _read_ids(self, at: int) -> "pd.Series[str]":
         """The first rows as text, which is missing where it tells nobody and nothing apart."""
@@ -211,23 +223,27 @@ class _Examination:
 
 def _matching_id(block: Block, wanted: WantedColumns, known: pa.Array) -> dict[str, str]:
     """The ID of a table of features, if another column matches the ``known`` IDs far better."""
-    role, usual, counts = wanted.required[0], None, {}
+    role, usual, counts = wanted.required[0], -1, {}
     with suppress(DataError):
         usual = wanted.places(block)[role]
     for at in sorted(range(len(block.header)), key=lambda at: at != usual):
-        name = block.header[at]
+        name = plain(block.header[at])
         with suppress(DataError):
             ids = pc.unique(filled_text(block.column(at)))
             ids = pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
             found = ids.filter(pc.is_in(ids, known))
             # Prices, years and row numbers match numbered items by chance.
-            is_named = at == usual or role_of(name)[0] == role or re.search(_ID_NAMES, plain(name))
+            is_named = at == usual or role_of(name)[0] == role or re.fullmatch(_ID_NAMES, name)
             counts[at] = len(found) * bool(is_named or not pc.all(pc.utf8_is_digit(found)).as_py())
-        if usual is not None and 2 * counts.get(usual, 0) >= len(known):
+        if counts.get(usual, 0) >= 0.9 * len(known):
             return {}
     best = [at for at, count in counts.items() if count == max(counts.values())]
-    if not best or counts[best[0]] <= 2 * counts.get(-1 if usual is None else usual, 0):
+    if not best or counts[best[0]] <= 2 * counts.get(usual, 0):
+        if best and counts[best[0]] > 1.1 * counts.get(usual, 0):
+            choice = ColumnOption(role, block.header[best[0]])
+            problem = f"{block.name}: {block.header[usual]!r} is taken as the ID, though another"
+            warn(problem, " column matches more events. If that is the ID, pass ", choice, ".")
         return {}
     if not all(block.column(at).equals(block.column(best[0])) for at in best):
-        raise several_columns(block, role, best)
+        raise several_columns(block.name, role, [block.header[at] for at in best], best[0])
     return {role: block.header[best[0]]}

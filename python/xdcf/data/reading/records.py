@@ -1,6 +1,8 @@
 """Nested columns as plain ones: a dotted name for each field, and a row for each listed item."""
 
+import ast
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -24,7 +26,9 @@ def is_nested(values: pa.Array) -> bool:
     """Whether a column holds records or lists, perhaps as JSON, which is how CSV holds them."""
     if values.type != TEXT:
         return pa.types.is_nested(values.type)
-    return bool(pc.match_substring_regex(values[:1000], r'^(\[\s*\{?|\{)\s*"').true_count)
+    cells = filled_text(values[:1000])
+    starts = pc.match_substring_regex(cells, r"""^(\[\s*\{?|\{)\s*["']|^\[\]$""")
+    return bool(starts.true_count > starts.false_count)
 
 
 def opened(block: Block, places: Iterable[int], is_item: Callable[[str], bool]) -> Block:
@@ -75,9 +79,10 @@ def _parsed(values: pa.Array) -> tuple[pa.Array, list[int]]:
         return values, []
     records, broken = list[Any](), []
     for row, cell in enumerate(filled_text(values).fill_null("null").to_pylist()):
+        load = ast.literal_eval if re.match(r"[\[{\s]+'", cell) else json.loads  # as pandas saves
         try:
-            records.append(json.loads(cell) if cell[0] in "[{" else None)
-        except (ValueError, RecursionError):
+            records.append(load(cell) if cell[0] in "[{" else None)
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             records.append(None)
             broken.append(row)
     return to_arrow(records), broken

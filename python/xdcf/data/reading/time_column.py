@@ -27,7 +27,10 @@ _PER_SECOND: Final = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY_AND_MONTH: Final = r"^(\d\d?)[-/. ] ?(\d\d?)(?:[-/. ]|, ) ?(\d{4}|\d\d)(?![\d:]|\.\d)(.*)$"
 _ORDERS: Final = (("%d", "%m"), ("%m", "%d"))
 # A date that can be read one way only: the year comes first, or the month is a word.
-_PLAIN_DATE: Final = r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}[T ]\d|^(?=.*[A-Za-z]{3})(?=.*\b\d{4}\b)"
+_PLAIN_DATE: Final = (
+    r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}[T ]\d|^(?=.*[A-Za-z]{3})(?=.*\b\d{4}\b)|"
+    r"^(?:\d\d?-[A-Za-z]{3}|[A-Za-z]{3}-\d\d?)-\d\d\b"
+)
 _NO_DATE: Final = r"^\s*0[-/.:0 TZ]*$"  # as MySQL's 0000-00-00
 # dateutil takes GMT-8 as POSIX does, for 8 hours ahead, so only the offset is left to it.
 _CLOCK: Final = r"(?i)(\d:\d\d[\d:.,]*(?: ?[AP]M)?) *"

@@ -23,9 +23,9 @@ from xdcf.data.reading.faults import added_up
 from xdcf.data.reading.files import read_blocks, reporting_damage
 from xdcf.data.reading.formats.folders import FilePart, find_files
 from xdcf.data.reading.guests import MANY_USERS, find_guests
+from xdcf.data.reading.layouts import reshaped
 from xdcf.data.reading.looks import examine
 from xdcf.data.reading.prepare import Policy, settle
-from xdcf.data.reading.reshape import reshaped
 from xdcf.data.reading.rows import WANTED, read_batch
 from xdcf.data.reading.source import Source
 from xdcf.data.reading.time_column import UnclearDatesError
@@ -88,11 +88,8 @@ def read_shuffled(
     # Every worker that takes part gets as many shards as the others.
     count = min(len(workers), -(-survey.rows // FEWEST_EVENTS))
     count *= -(-survey.rows // (most * count))
-    return (
-        batches.shuffled(count, _divide, Table.stack),
-        settled,
-        added_up(first_notes + notes) + guest_notes,
-    )
+    notes = added_up(first_notes + notes) + guest_notes
+    return batches.shuffled(count, _divide, Table.stack), settled, notes
 
 
 def _examined(source: Source, notes: list[str]) -> Source:

@@ -1,7 +1,6 @@
 """What every source becomes: blocks of rows, with the values as the source holds them."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,6 @@ import pandas as pd
 import pyarrow as pa
 
 from xdcf.arrays import Array, Mask
-from xdcf.messages import ByInterface, Option
 
 Row: TypeAlias = Sequence[str]
 
@@ -94,24 +92,6 @@ class Block:
         """A malformed row stays a fault, since its cells prove nothing."""
         rows = np.setdiff1d(np.flatnonzero(mask), [*self.malformed], assume_unique=True)
         return replace(self, left_out=(*self.left_out, (rows, reason)))
-
-
-def option_for_file(option: Option, file: str) -> ByInterface:
-    """The command takes the file's name before the value, as in ``--sheet shop.xlsx=new``."""
-    argument = shlex.quote(f"{file}={option.value}")
-    return ByInterface(str(option), f"--{option.flag or option.name} {argument}")
-
-
-def sql_advice(query: str, database: str | None = None) -> ByInterface:
-    """A query as it is typed. It ends a message, so that no full stop is copied with it."""
-    given = {"sql": query} | ({} if database is None else {"database": database})
-    command = " ".join(f"--{option} {shlex.quote(text)}" for option, text in given.items())
-    return ByInterface(f"xdcf.SQL({', '.join(map(repr, given.values()))})", command)
-
-
-def sql_quoted(text: str, mark: str = "'") -> str:
-    """As SQL takes a file's name, or with double quotes a column's."""
-    return mark + text.replace(mark, mark * 2) + mark
 
 
 def numbered(width: int) -> tuple[str, ...]:

@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Final
@@ -13,27 +14,12 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Mask
 from xdcf.data.ids import buffers
-from xdcf.data.reading.formats.block import (
-    SAMPLE_ROWS,
-    Block,
-    Origin,
-    Row,
-    is_number,
-    sql_advice,
-    sql_quoted,
-    usual_width,
-)
-from xdcf.data.reading.formats.header import (
-    HeaderScorer,
-    TableStart,
-    are_baskets,
-    known_header,
-    unknown_header,
-)
+from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row, is_number, usual_width
+from xdcf.data.reading.formats.header import HeaderScorer, TableStart, known_header, unknown_header
 from xdcf.data.reading.formats.splitting import UNIT, Dialect, SplitRows, split, split_all
 from xdcf.data.reading.formats.text import MAX_LINE_CHARACTERS, TextPiece
 from xdcf.errors import DataError
-from xdcf.messages import Option, Part
+from xdcf.messages import Option, Part, sql_advice, sql_text
 from xdcf.output_files import are_result_columns
 
 # In our own results, an apostrophe keeps a spreadsheet from running such a cell as a formula.
@@ -134,11 +120,24 @@ def _sniff(
 
 
 def _one_basket_a_line(name: str, separator: str) -> DataError:
-    lines = f"read_csv({sql_quoted(name)}, header = false, sep = chr(31), quote = '') t(line)"
-    items = f"""trim(unnest(string_split(line, '{separator}')), ' "') as item"""
+    lines = f"read_csv({sql_text(name)}, header = false, sep = chr(31), quote = '') t(line)"
+    items = f"""trim(unnest(regexp_extract_all(line, ' *"[^"]*"|[^{separator}]+')), ' "') as item"""
     rows = f"select row_number() over () as order_id, {items} from {lines}"
     step = sql_advice(f"select * from ({rows}) where item <> ''")
     return DataError(f"{name} has one basket a line. Give each item a row, with ", step)
+
+
+def are_baskets(rows: Sequence[Row]) -> bool:
+    """Whether the rows are of many lengths, and their cells recur in any place."""
+    texts = (UNIT.join(map(str.strip, row)).rstrip(UNIT) for row in rows)
+    rows = [text.split(UNIT) for text in texts if text]
+    widths = Counter(map(len, rows))
+    # Events have two to four fields, of which the last may be left out.
+    if widths.keys() <= {2, 3, 4} or max(widths.values()) > 0.9 * len(rows):
+        return False
+    firsts, later = {row[0] for row in rows}, [cell for row in rows for cell in row[1:]]
+    recurring = [cell for cell in later if cell in firsts]
+    return len(recurring) > len(later) / 5 and len(set(recurring)) > 2
 
 
 def _field_pattern(cells: set[str], separator: str) -> str:

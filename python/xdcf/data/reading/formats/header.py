@@ -1,6 +1,5 @@
 """Where the table begins among the first rows of a file, and whether it has a header."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final, Protocol
@@ -74,17 +73,6 @@ def unknown_header(rows: Sequence[Row], wanted: HeaderScorer) -> TableStart:
     if counted or (first and _is_header(first, rest, wanted)):
         return TableStart(first, at + 1, titles)
     return TableStart(numbered(width), at, titles)
-
-
-def are_baskets(rows: Sequence[Row]) -> bool:
-    """Whether the rows are of many lengths, and their cells recur in any place."""
-    rows = [row for row in map(_trimmed, rows) if row]
-    widths = Counter(map(len, rows))
-    if len(widths) < 2 + (1 not in widths) or max(widths.values()) > 0.9 * len(rows):
-        return False
-    firsts, later = {row[0] for row in rows}, [cell for row in rows for cell in row[1:]]
-    recurring = [cell for cell in later if cell in firsts]
-    return len(recurring) > len(later) / 5 and len(set(recurring)) > 2
 
 
 def _is_header(first: Row, rest: Sequence[Row], wanted: HeaderScorer) -> bool:

@@ -34,7 +34,7 @@ def is_json(start: bytes) -> bool:
 def read_json(pieces: Iterator[TextPiece], name: str) -> Iterator[Block]:
     """The header grows as later records bring new fields."""
     first = next(pieces)
-    if not _is_record(first.text.lstrip().partition(b"\n")[0]):
+    if not _is_record(*first.text.strip().partition(b"\n")[::2]):
         records = _document_records(chain([first], pieces), name)
         origin = Origin(name, "record", is_file=True)
         yield replace(table_block(records, name), origin=origin, from_text=True)
@@ -86,13 +86,13 @@ def _document_records(pieces: Iterator[TextPiece], name: str) -> list[dict[str, 
     return list(document)
 
 
-def _is_record(line: bytes) -> bool:
+def _is_record(line: bytes, rest: bytes) -> bool:
     """Whether a line is a record, and not a whole document or the start of one."""
     with suppress(ValueError, RecursionError):
         if line.startswith(b"{"):
             values = json.loads(line.decode()).values()
             flat = [value for value in values if not isinstance(value, dict | list)]
-            return len(flat) > 1 or (bool(flat) and not any(map(_are_records, values)))
+            return bool(rest or flat[1:] or (flat and not any(map(_are_records, values))))
     return False
 
 

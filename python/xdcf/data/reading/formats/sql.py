@@ -1,6 +1,7 @@
 """The result of a query: over files on DuckDB, and over a database through SQLAlchemy."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -41,13 +42,17 @@ class SQL:
         is_place = isinstance(self.database, str | os.PathLike | None)
         if not (isinstance(self.query, str) and is_place):
             raise SettingError("SQL takes a query as text, and perhaps a database's URL or path.")
+        if re.match(r"\s*[\w+]+://", self.query):  # which an error would repeat
+            raise SettingError("SQL takes the query first, and then the database's URL.")
 
     def blocks(self) -> Iterator[Block]:
         origin, first = Origin("The query"), 1
         parts = _over_files(self.query) if self.database is None else _from_database(self)
         for names, columns in parts:
             lines = range(first, first := first + len(columns[0]))
-            yield Block(origin, lines, tuple(names), partial(_converted, columns))
+            # Both sides of a join may have a name. It then means the first.
+            header = (f"{x}_{at}" if x in names[:at] else x for at, x in enumerate(names))
+            yield Block(origin, lines, tuple(header), partial(_converted, columns))
         yield Block(origin)
 
 
@@ -91,7 +96,7 @@ def _from_database(sql: SQL) -> Iterator[tuple[Sequence[str], Sequence[Any]]]:
             options["no_parameters"] = True  # so that % and :name are the query's own
             with connection.exec_driver_sql(sql.query, execution_options=options) as result:
                 names, rows = list(result.keys()), iter(result)
-                while True:
+                while names:
                     columns: list[list[Any]] = [[] for _ in names]
                     while len(columns[0]) < _BLOCK_ROWS and (few := [*islice(rows, _LIVE_ROWS)]):
                         for column, cells in zip(columns, zip(*few, strict=True), strict=True):

@@ -8,9 +8,8 @@ from typing import IO, Final, NamedTuple
 import numpy as np
 
 from xdcf.arrays import Array, Mask
-from xdcf.data.reading.formats.block import option_for_file
 from xdcf.errors import DataError
-from xdcf.messages import ByInterface, Message, Option
+from xdcf.messages import ByInterface, Message, for_file
 
 # Measured on a CSV of 10 million rows: pieces of a quarter this size take a fifth longer.
 PIECE_CHARACTERS: Final = 1 << 22
@@ -93,6 +92,6 @@ def _line_ends(text: bytes) -> Mask:
 
 
 def _advice(name: str, encoding: str) -> Message:
-    choice = option_for_file(Option("encoding", encoding), name)
+    choice = for_file(name, "encoding", encoding)
     choice = ByInterface(f"{choice.python} in read or xdcf.Source", choice.command)
     return Message("Name its encoding, such as ", choice, ", or save it as UTF-8.")

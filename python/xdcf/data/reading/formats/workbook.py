@@ -9,10 +9,10 @@ import numpy as np
 import openpyxl
 import pyarrow as pa
 
-from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row, option_for_file
+from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row
 from xdcf.data.reading.formats.header import HeaderScorer, known_header, unknown_header
 from xdcf.errors import DataError
-from xdcf.messages import Option
+from xdcf.messages import for_file
 
 # Each cell takes microseconds, so these bound the time that a small file can take. Real workbooks
 # are packed 5 to 20 times. A full sheet has 1,048,576 rows, which cost little if they are not
@@ -38,7 +38,7 @@ def read_workbook(
     sheet = usual if sheet is None and usual in filled else sheet
     # A name given for a whole call need not fit a workbook that has only one sheet.
     if sheet not in filled and len(fitting if sheet is None else filled) > 1:
-        choice = option_for_file(Option("sheet", fitting[0]), name)
+        choice = for_file(name, "sheet", fitting[0])
         raise DataError(f"{name} has the sheets {filled}. Choose one of them, as in ", choice, ".")
     title = sheet if sheet in filled else fitting[0]
     layout = known_header(samples[title], wanted) or unknown_header(samples[title], wanted)
