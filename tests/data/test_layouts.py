@@ -207,6 +207,14 @@ def test_a_stream_s_own_column_of_items(item):
     assert len(xdcf.read_events(rows, item=item if item == "thing" else None)) == 1
 
 
+@pytest.mark.parametrize("blank", ["", "NULL", "[]"])
+def test_records_may_begin_far_down(write, blank):
+    rows = pd.DataFrame(exports.snowplow_events())
+    views = rows.loc[[0] * 1500].assign(**dict.fromkeys(rows.columns[-3:], blank))
+    events = xdcf.read_events(write(pd.concat([views, rows]).to_csv(index=False)))
+    assert purchases(events) == TRUTH
+
+
 def test_a_list_that_was_cut_short_is_a_fault_and_not_an_order_without_items(write):
     rows = exports.segment_table()
     rows.loc[2, "products"] = rows.products[2][:20]

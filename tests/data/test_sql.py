@@ -156,6 +156,15 @@ def test_the_transaction_is_read_only_and_a_lost_connection_is_an_error(server):
         xdcf.read_events(SQL(f"select order_id, sku, {dying} from lines", server))
 
 
+@pytest.mark.parametrize("columns", ["1 as uid, 2 as member_id, sku", "line"])
+def test_a_refusal_that_is_kept_holds_no_lock(server, columns):
+    with pytest.raises(xdcf.DataError, match="column") as kept:
+        xdcf.read_events(SQL(f"select {columns} from lines", server))
+    locks = "select count(*) from pg_locks where relation = 'lines'::regclass"
+    events = xdcf.read_events(SQL(f"select 1 as uid, ({locks}) as item", server))
+    assert events.to_pandas()["item"].tolist() == [0], kept
+
+
 def test_postgresql_s_own_types(server):
     lines = """'[{"sku": "a", "quantity": 2}, {"sku": "b"}]'::jsonb as lines"""
     columns = f"'{uuid.UUID(int=7)}'::uuid as user_id, {lines}, 4.5::numeric as rating"

@@ -18,10 +18,9 @@ from xdcf.data.reading.column_advice import looks_like_stars, several_columns
 from xdcf.data.reading.column_names import plain
 from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.faults import Faults, added_up, counting_note
-from xdcf.data.reading.files import read_blocks
 from xdcf.data.reading.formats.block import UNNAMED_INDEX, Block, Origin
 from xdcf.data.reading.id_column import IdCollector, LenientIdCollector, rows_named
-from xdcf.data.reading.layouts import reshaped
+from xdcf.data.reading.layouts import plain_blocks
 from xdcf.data.reading.line_items import statuses
 from xdcf.data.reading.looks import examine
 from xdcf.data.reading.source import Source
@@ -49,7 +48,7 @@ def collect(
     batch, places, last = Batch(source, faults), dict[str, int](), Block(Origin(""))
     collectors = {role: _collector(role, batch, wanted) for role in wanted.required}
     examined = dict(source.examined)
-    for block, layout in progress(reshaped(read_blocks(source, wanted), wanted), "Reading"):
+    for block, layout in progress(plain_blocks(source, wanted), "Reading"):
         start = faults.rows
         faults.extend(block)
         if faults.rows // _ROWS_BETWEEN_CHECKS > start // _ROWS_BETWEEN_CHECKS:

@@ -7,7 +7,7 @@ import lzma
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -62,7 +62,7 @@ _MOST_UNUSABLE_LINES: Final = 1_100_000
 _LINES_PER_ROW: Final = 100
 
 
-def read_blocks(source: Source, wanted: WantedColumns) -> Iterator[Block]:
+def read_blocks(source: Source, wanted: WantedColumns) -> Generator[Block, None, None]:
     """The blocks of a table in memory, or of each file in turn."""
     data = source.data
     parts = data if isinstance(data, list | tuple) and data else [data]

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from importlib.resources import files
@@ -16,9 +17,11 @@ import pyarrow.compute as pc
 from xdcf.data.reading.cells import TEXT, as_numbers, filled_text
 from xdcf.data.reading.column_names import plain, role_of
 from xdcf.data.reading.columns import WantedColumns
+from xdcf.data.reading.files import read_blocks
 from xdcf.data.reading.formats.block import Block
 from xdcf.data.reading.line_items import donors
 from xdcf.data.reading.records import is_nested, opened
+from xdcf.data.reading.source import Source
 
 _PLACEHOLDER: Final = re.compile(r"\{(.*?)\}")
 
@@ -62,24 +65,27 @@ class Layout:
         return replace(block.with_columns(columns), proposed=dict(names))
 
 
-def reshaped(blocks: Iterable[Block], wanted: WantedColumns) -> Iterator[tuple[Block, Layout]]:
+def plain_blocks(source: Source, wanted: WantedColumns) -> Iterator[tuple[Block, Layout]]:
     """Each block with its records opened and its layout applied, and that layout."""
-    of_items, names = wanted.required == ("item",), dict[tuple[str, str], dict[str, str]]()
-    for block in _whole_catalogues(blocks) if of_items else blocks:
-        takes_layout = len(block) and (of_items or wanted.of_events)
-        layout = _layout_of(block.header, of_items) if takes_layout else Layout()
-        records = _records(block, wanted, layout) if len(block) else []
-        flat = opened(block, records, partial(_is_item, wanted, layout)) if records else block
-        if layout.name:
-            flat = layout.apply(flat, names.setdefault((block.name, layout.name), {}))
-        # Rows with no item are page views, say. A line that lacks only a named column is a fault.
-        is_stream = layout.records or flat.lines is not block.lines
-        if is_stream or "item" in flat.proposed:
-            at = (wanted if is_stream else replace(wanted, given=())).named(flat).get("item")
-            if at is not None:
-                missing = np.asarray(filled_text(flat.column(at)).is_null())
-                flat = flat.leaving_out(missing, "with no item")
-        yield flat, layout
+    of_items, names = wanted.required == ("item",), dict[str, dict[str, str]]()
+    with closing(read_blocks(source, wanted)) as blocks:  # a kept error must not hold a transaction
+        for block in _whole_catalogues(blocks) if of_items else blocks:
+            takes_layout = len(block) and (of_items or wanted.of_events)
+            layout = _layout_of(block.header, of_items) if takes_layout else Layout()
+            yield _plain(block, wanted, layout, names.setdefault(block.name, {})), layout
+
+
+def _plain(block: Block, wanted: WantedColumns, layout: Layout, names: dict[str, str]) -> Block:
+    records = _records(block, wanted, layout) if len(block) else []
+    flat = opened(block, records, partial(_is_item, wanted, layout)) if records else block
+    flat = layout.apply(flat, names) if layout.name else flat
+    # Rows with no item are page views, say. A line that lacks only a named column is a fault.
+    is_stream = layout.records or flat.lines is not block.lines
+    usual = wanted if is_stream else replace(wanted, given=())
+    at = usual.named(flat).get("item") if is_stream or "item" in flat.proposed else None
+    if at is None:
+        return flat
+    return flat.leaving_out(np.asarray(filled_text(flat.column(at)).is_null()), "with no item")
 
 
 def _whole_catalogues(blocks: Iterable[Block]) -> Iterator[Block]:

@@ -20,15 +20,16 @@ from xdcf.data.reading.formats.block import Block
 from xdcf.data.reading.formats.tables import to_arrow
 
 _DEEPEST: Final = 4
+_RECORD_OR_LIST: Final = re.compile(r"""\s*(\[\s*\{?|\{)\s*["']|\[\]$""")
 
 
 def is_nested(values: pa.Array) -> bool:
     """Whether a column holds records or lists, perhaps as JSON, which is how CSV holds them."""
     if values.type != TEXT:
         return pa.types.is_nested(values.type)
-    cells = filled_text(values[:1000])
-    starts = pc.match_substring_regex(cells, r"""^(\[\s*\{?|\{)\s*["']|^\[\]$""")
-    return bool(starts.true_count > starts.false_count)
+    cells = [x for x in values[:100].to_pylist() if x and x not in ("NULL", "null", "\\N")]
+    cells = cells or filled_text(values).drop_null()[:100].to_pylist()
+    return 2 * sum(map(bool, map(_RECORD_OR_LIST.match, cells))) > len(cells)
 
 
 def opened(block: Block, places: Iterable[int], is_item: Callable[[str], bool]) -> Block:

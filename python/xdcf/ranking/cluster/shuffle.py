@@ -20,10 +20,10 @@ from xdcf.data.reading.collect import collect
 from xdcf.data.reading.column_names import USUAL_NAMES
 from xdcf.data.reading.columns import WantedColumns
 from xdcf.data.reading.faults import added_up
-from xdcf.data.reading.files import read_blocks, reporting_damage
+from xdcf.data.reading.files import reporting_damage
 from xdcf.data.reading.formats.folders import FilePart, find_files
 from xdcf.data.reading.guests import MANY_USERS, find_guests
-from xdcf.data.reading.layouts import reshaped
+from xdcf.data.reading.layouts import plain_blocks
 from xdcf.data.reading.looks import examine
 from xdcf.data.reading.prepare import Policy, settle
 from xdcf.data.reading.rows import WANTED, read_batch
@@ -96,7 +96,7 @@ def _examined(source: Source, notes: list[str]) -> Source:
     """With the columns that its first rows choose, so that all workers take the same."""
     wanted, found = source.wanting(replace(WANTED["events"], examines=True)), dict[Any, Any]()
     parts = (replace(source, data=part) for part, _ in _portions(source.data))
-    blocks = (block for x in parts for block, _ in reshaped(read_blocks(x, wanted), wanted))
+    blocks = (block for x in parts for block, _ in plain_blocks(x, wanted))
     for block in islice(filter(len, blocks), 1):
         examine(block, wanted, source, found, notes, None)
     return replace(source, examined=found)
