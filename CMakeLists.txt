@@ -59,6 +59,8 @@ foreach(isa IN LISTS XDCF_ISAS)
   pybind11_add_module(${isa} $<TARGET_OBJECTS:bindings> ${core_sources})
   target_compile_options(${isa} PRIVATE ${flags_${isa}})
   set_target_properties(${isa} PROPERTIES OUTPUT_NAME kernels LIBRARY_OUTPUT_DIRECTORY ${isa})
+  # As one file it compiles sooner, but is inlined in another way, so only the sanitised core is.
+  set_target_properties(${isa} PROPERTIES UNITY_BUILD ${XDCF_SANITIZE} UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(${isa} PRIVATE Threads::Threads)
   if(OpenMP_CXX_FOUND)
     target_link_libraries(${isa} PRIVATE OpenMP::OpenMP_CXX)

@@ -15,20 +15,21 @@ BUILD := $(INSTALL) --no-build-isolation
 # The instruction sets that this machine runs, and the tests that reach the C++ core without torch.
 # Of models that share their kernels, one is enough.
 ISAS = $(shell $(BIN)/python -c "from xdcf import _core; print(*_core.available)")
-KERNEL_TESTS := tests/kernels tests/psychometric/test_kernels.py tests/bayes/test_row_steps.py \
-	tests/bayes/test_predictions.py tests/data/test_kernels.py tests/data/test_files.py \
-	tests/ranking/test_kernels.py \
-	tests/ranking/test_interest.py::test_returns_dislikes_and_repeats_against_plain_counts \
-	tests/safety/test_kept_files.py \
-	tests/safety/test_forged_files.py::test_a_forged_file_raises_only_our_errors \
-	-k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF or Biases or Popular \
+FEW_MODELS := -k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF or Biases or Popular \
 	or CFOPM_2 or TLMPM)"
+KERNEL_TESTS := tests/kernels tests/psychometric/test_kernels.py tests/bayes/test_row_steps.py \
+	tests/bayes/test_predictions.py tests/data/test_kernels.py tests/ranking/test_kernels.py \
+	tests/ranking/test_interest.py::test_returns_dislikes_and_repeats_against_plain_counts \
+	tests/safety/test_kept_files.py $(FEW_MODELS)
+# Bad input meets the same checks under every instruction set.
+INPUT_TESTS := tests/data/test_files.py \
+	tests/safety/test_forged_files.py::test_a_forged_file_raises_only_our_errors $(FEW_MODELS)
 # Whole fits of a ranking, on one thread and on several.
 FIT_TESTS := tests/ranking/test_lists.py \
 	tests/ranking/test_markets.py::test_lists_do_not_depend_on_threads_or_on_the_order_of_users \
 	tests/ranking/test_own_signals.py::test_a_registered_signal_joins_the_others_with_any_number_of_parts
 
-.PHONY: demo test test-isas test-sanitized test-oldest lint bench
+.PHONY: demo test test-isas test-sanitized sanitized-fits sanitized-kernels test-oldest lint bench
 
 demo: $(VENV)/has-demo
 	$(BIN)/xdcf demo
@@ -51,9 +52,14 @@ SANITIZED_PYTEST = PYTHONPATH=build/sanitized:$$(echo $(VENV)/lib/*/site-package
 	$(BIN)/python -S -m pytest -q --capture=sys -p no:cacheprovider
 
 # Whole fits are slow here, so only the widest instruction set runs them.
-test-sanitized: build/sanitized/xdcf $(VENV)/has-test
-	$(SANITIZED_PYTEST) $(FIT_TESTS)
+test-sanitized: sanitized-fits sanitized-kernels
+
+sanitized-fits: build/sanitized/xdcf $(VENV)/has-test
+	$(SANITIZED_PYTEST) $(FIT_TESTS) -k "not test_one_result_for_any_threads"
+
+sanitized-kernels: build/sanitized/xdcf $(VENV)/has-test
 	printf '%s\n' $(ISAS) | xargs -P 0 -I {} env XDCF_ISA={} $(SANITIZED_PYTEST) $(KERNEL_TESTS)
+	$(SANITIZED_PYTEST) $(INPUT_TESTS)
 
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt

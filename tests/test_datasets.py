@@ -18,7 +18,7 @@ REVIEWS = [
     {"reviewerID": "A1", "asin": "007", "overall": 5.0, "reviewText": "Good."},
     {"reviewerID": "A2", "asin": "007", "overall": 1.0},
 ]
-AMAZON = gzip.compress("\n".join(map(json.dumps, REVIEWS)).encode())
+AMAZON = gzip.compress("\n".join(map(json.dumps, REVIEWS)).encode(), mtime=0)  # part of a test's ID
 
 
 def movielens():

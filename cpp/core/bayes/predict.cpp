@@ -10,7 +10,7 @@
 namespace xdcf::bayes {
 namespace {
 
-constexpr int kBatch = 64;
+constexpr int kPairs = 64;
 constexpr float kMostUndone = 0.4f;         // of the doubt, by a negative hidden taste
 constexpr float kLeastProbability = 1e-6f;  // no level of a scale is ever ruled out
 
@@ -96,14 +96,14 @@ void predict(const Domains& domains, const Summary& users, const Summary& items,
   const int columns = needed.size();
 
   workers.parallel_for(user_codes.size, 4096, [&](Offset begin, Offset end, int) {
-    float means[kBatch] = {}, variances[kBatch] = {}, log_precisions[kBatch] = {},
-          above[kMaxLevels][kBatch] = {};
+    float means[kPairs] = {}, variances[kPairs] = {}, log_precisions[kPairs] = {},
+          above[kMaxLevels][kPairs] = {};
     float cuts[kMaxLevels], own[kMaxFactors + 1] = {}, base = 0;
     std::vector<float> stretches(round_up(styles));
     Row user{};
 
-    for (Offset first = begin; first < end; first += kBatch) {
-      const int count = std::min<Offset>(kBatch, end - first);
+    for (Offset first = begin; first < end; first += kPairs) {
+      const int count = std::min<Offset>(kPairs, end - first);
       for (int at = 0; at < count; ++at) {
         const Offset pair = first + at, ahead = std::min(pair + 8, end - 1);
         __builtin_prefetch(users.traits[std::max(user_codes[ahead], 0)] + width - 1);

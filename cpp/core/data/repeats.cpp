@@ -8,7 +8,7 @@ namespace xdcf {
 namespace {
 
 constexpr Offset kGrain = 1 << 18;
-constexpr Offset kBatch = 64;
+constexpr Offset kHashed = 64;
 
 inline std::uint64_t hash_of(Code user, Code item) {
   std::uint64_t hash = static_cast<std::uint64_t>(user) << 32 | static_cast<std::uint32_t>(item);
@@ -42,10 +42,10 @@ void mark_possible_repeats(Span<const Code> user, Span<const Code> item, Span<bo
   const Offset rows = user.size;
   Filter seen(rows / 4);
   Offset suspects = 0;
-  std::uint64_t hashes[kBatch];
-  for (Offset begin = 0; begin < rows; begin += kBatch) {
+  std::uint64_t hashes[kHashed];
+  for (Offset begin = 0; begin < rows; begin += kHashed) {
     if (begin % kGrain == 0) workers.poll();
-    const Offset count = std::min(kBatch, rows - begin);
+    const Offset count = std::min(kHashed, rows - begin);
     for (Offset at = 0; at < count; ++at) {
       hashes[at] = hash_of(user[begin + at], item[begin + at]);
       seen.prefetch(hashes[at]);

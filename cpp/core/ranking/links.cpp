@@ -12,7 +12,7 @@
 namespace xdcf::ranking {
 namespace {
 
-constexpr Offset kRowsAtOnce = 32;
+constexpr Offset kRowsInTask = 32;
 
 // One thread's sums for one row. All are zero between rows.
 struct Sums {
@@ -81,9 +81,9 @@ template <class Cost, class Walk>
 std::vector<LinkRows> strongest(const Pruning& pruning, const Workers& workers, Cost cost,
                                 Walk walk) {
   const Offset rows = pruning.most.size, width = pruning.column_weights.size;
-  std::vector<LinkRows> chunks(chunk_count(rows, kRowsAtOnce));
+  std::vector<LinkRows> chunks(chunk_count(rows, kRowsInTask));
   std::vector<Sums> scratch(workers.threads());
-  workers.parallel_for(rows, kRowsAtOnce, [&](Offset begin, Offset end, int worker) {
+  workers.parallel_for(rows, kRowsInTask, [&](Offset begin, Offset end, int worker) {
     Sums& sums = scratch[worker];
     sums.by_column.resize(width);
     float* by_column = sums.by_column.data();
@@ -106,7 +106,7 @@ std::vector<LinkRows> strongest(const Pruning& pruning, const Workers& workers, 
                   sums.columns.data();
         });
       }
-      sums.keep_best(row, count, pruning, chunks[begin / kRowsAtOnce]);
+      sums.keep_best(row, count, pruning, chunks[begin / kRowsInTask]);
     }
   });
   return chunks;
