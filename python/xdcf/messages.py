@@ -73,8 +73,9 @@ def for_file(file: str, name: str, value: str | int) -> ByInterface:
 def sql_advice(query: str, database: str | None = None) -> ByInterface:
     """A query as it is typed. It ends a message, so that no full stop is copied with it."""
     given = {"sql": query} | ({} if database is None else {"database": database})
-    command = " ".join(f"--{option} {shlex.quote(text)}" for option, text in given.items())
-    return ByInterface(f"xdcf.SQL({', '.join(map(repr, given.values()))})", command)
+    is_inert = not set('$`!\\"') & set("".join(given.values()))  # then double quotes read better
+    words = (f'--{x} "{y}"' if is_inert else f"--{x} {shlex.quote(y)}" for x, y in given.items())
+    return ByInterface(f"xdcf.SQL({', '.join(map(repr, given.values()))})", " ".join(words))
 
 
 def sql_text(text: str, mark: str = "'") -> str:

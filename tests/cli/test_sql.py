@@ -1,8 +1,10 @@
 """--sql, --database, and a query in the place of a file."""
 
+import json
+import shlex
+import subprocess
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import xdcf
@@ -22,8 +24,16 @@ ALL = "\"select * from 'ratings.csv' where rating >= 0\""
 def test_a_query_stands_for_the_main_file(run, command):
     tables = [run(command.format(each)).out for each in ("ratings.csv", f"--sql {ALL}")]
     if "compare" in command:
-        tables = [pd.DataFrame(eval(x, {"null": None})).rmse.tolist() for x in tables]
+        tables = [[row["rmse"] for row in json.loads(each)] for each in tables]
     assert tables[0] == tables[1]
+
+
+@pytest.mark.parametrize("name", ["ann's.csv", "$HOME.csv"])
+def test_an_error_s_query_works_as_a_shell_reads_it(run, name):
+    Path(name).write_text("item,rating\na,1\nb,5\n")
+    advice = run(f"describe {shlex.quote(name)}", 1).err.partition("--sql")[2]
+    query = subprocess.check_output(["sh", "-c", f"printf %s {advice}"], text=True)
+    assert table(run(f"describe --sql {shlex.quote(query)}")).ratings.tolist() == [2]
 
 
 def test_a_file_may_be_named_like_a_query(run):

@@ -135,9 +135,9 @@ def test_baskets_are_refused_with_a_query_that_reads_them(write, content, cause)
     assert rows.groupby("order")["item"].agg(list).tolist() == BASKETS
 
 
-@pytest.mark.parametrize("key", ["order_id", "entity_id"])
+@pytest.mark.parametrize("key", ["order_id", "entity_id", "order", "Order No."])
 def test_orders_are_joined_to_their_lines(write, key):
-    write("order_id,sku,email\n1,a,ann\n1,b,ann\n2,a,bob\n", "lines.csv")
+    write(key.replace("entity", "order") + ",sku,email\n1,a,ann\n1,b,ann\n2,a,bob\n", "lines.csv")
     with pytest.raises(xdcf.DataError, match="no item column") as error:
         xdcf.read_events(write(f"{key},email,status\n1,ann,complete\n2,bob,canceled\n"))
     rows = xdcf.read_events(advised_query(error)).to_pandas()

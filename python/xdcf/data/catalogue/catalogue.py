@@ -159,8 +159,10 @@ class Catalogue:
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
     def summary(self) -> tuple[str, ...]:
-        """The kind of each column, such as ``"genres: tags"``."""
-        return tuple(map(str, self.columns))
+        """The kind of each column, such as ``"genres: tags"``, and then all the unused ones."""
+        unused = ", ".join(column.name for column in self.columns if not column.is_used)
+        last = [f"{unused}: not used, since they do not tell which rows are alike"] * bool(unused)
+        return (*(str(column) for column in self.columns if column.is_used), *last)
 
     def check_shapes(self, sizes: Sizes) -> None:
         rows = sizes.users if self.role == "user" else sizes.items

@@ -99,8 +99,6 @@ class Column:
         return self.kind == "embedding"
 
     def __str__(self) -> str:
-        if not self.is_used:
-            return f"{self.name}: not used, since it tells nothing about which rows are alike"
         detail = {
             "text": f", {self.term_count:,} words",
             "embedding": f", {len(self.centre):,} wide",

@@ -69,8 +69,8 @@ def _missing_advice(block: Block, role: str) -> str:
     keys = [name for name in block.header if role_of(name)[0] == "order" or name == "entity_id"]
     if not (keys and is_file):
         return ""
-    ours, theirs = (sql_text(x, '"') for x in (keys[0], keys[0].replace("entity", "order")))
-    join = f"select * from {file} o join 'lines.csv' l on o.{ours} = l.{theirs}"
+    key = keys[0] if keys[0].isidentifier() else sql_text(keys[0], '"')
+    join = f"from {file} o join 'lines.csv' l on o.{key} = l.{key.replace('entity', 'order')}"
     return Message(" If the orders' lines are in another file, join them, as in ", sql_advice(join))
 
 
