@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.arrays import Doubles, Floats
+from xdcf.arrays import Array, Doubles, Floats, starts_of
 from xdcf.data.catalogue.contacts import has_contacts
 from xdcf.data.clock import DAY
 
@@ -122,7 +122,7 @@ def _kind_of_text(sample: pa.Array, is_label: bool) -> Kind:
 def as_text(values: pa.Array) -> pa.LargeStringArray:
     """Any column as text. A list's entries, or a record's fields, are joined by bars."""
     if is_list(values.type):
-        starts = np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0)))
+        starts = starts_of(list_lengths(values))
         entries = as_text(values.flatten()).fill_null("")
         lists = pa.LargeListArray.from_arrays(starts, entries, mask=values.is_null())
         return pc.binary_join(lists, pa.scalar("|", entries.type))
@@ -212,7 +212,7 @@ def as_vectors(values: pa.Array) -> Floats:
     if pa.types.is_large_string(values.type):
         spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(values, r"[\[\](),;|]", " "))
         values = pc.ascii_split_whitespace(pc.if_else(pc.equal(spaced, ""), None, spaced))
-    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    lengths = list_lengths(values)
     widths = np.unique(lengths[lengths > 0]).tolist() or [0]
     if len(widths) > 1 or widths[0] > MAX_EMBEDDING:
         raise ValueError(f"embeddings need one length of at most {MAX_EMBEDDING}, not {widths[:3]}")
@@ -245,6 +245,10 @@ def _plain(chunks: pa.ChunkedArray) -> pa.Array:
     if isinstance(values, pa.DictionaryArray):
         return _plain(pa.chunked_array([values.dictionary])).take(values.indices)
     return values.storage if isinstance(values, pa.ExtensionArray) else values
+
+
+def list_lengths(lists: pa.Array) -> Array:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
 def is_list(kind: pa.DataType) -> bool:

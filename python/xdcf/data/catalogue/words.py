@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from xdcf.arrays import Array, Codes, Levels, Mask, owners, starts_of
 from xdcf.data.catalogue.contacts import without_contacts
-from xdcf.data.catalogue.values import TAG_SEPARATOR, Kind, as_numbers, as_text
+from xdcf.data.catalogue.values import TAG_SEPARATOR, Kind, as_numbers, as_text, list_lengths
 from xdcf.data.ids import buffers, from_buffers
 from xdcf.runtime import thread_map
 
@@ -177,7 +177,7 @@ def _trimmed(labels: pa.Array) -> pa.Array:
 
 
 def _rows(lists: pa.Array) -> Array:
-    return owners(starts_of(pc.list_value_length(lists).fill_null(0).to_numpy()))
+    return owners(starts_of(list_lengths(lists)))
 
 
 def _counted(row_count: int, entries: list[_Entries]) -> Counts:

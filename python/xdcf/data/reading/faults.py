@@ -143,6 +143,10 @@ class Faults:
         keep[rows] = False
         return keep
 
+    def kept(self, rows: Any) -> Any:
+        """Of an array or a DataFrame with an entry for each row, those that ``settle`` keeps."""
+        return rows if (keep := self.settle()) is None else rows[keep]
+
     def blame(self, role: str) -> Message:
         """Advice where nearly every row has a fault, in the column of ``role`` or as a whole."""
         if not role:

@@ -43,8 +43,8 @@ def mark_guests(batch: Batch, index: Index | None, is_whole: bool) -> None:
         ids = given if given is None or index is None else [*given, *index.guests]
         batch.mark_guests(find_guests(user.names, counts, [], ids, index, _shared(user, second)))
         stand_in(batch)
-    user, keep = batch.columns["user"], batch.faults.settle()
-    counts = counts_of(user.codes if keep is None else user.codes[keep], len(user.names))
+    user = batch.columns["user"]
+    counts = counts_of(batch.faults.kept(user.codes), len(user.names))
     given = [] if given is None and not is_whole else given
     batch.mark_guests(find_guests(user.names, counts, batch.faults.notes, given, index))
 
@@ -66,8 +66,8 @@ def stand_in(batch: Batch) -> None:
         names = pc.if_else(pc.match_substring_regex(second.names, _OWN_ID), second.names, marked)
         both = concatenate([user, replace(second.renamed(names), id_type="text")])
         user = both.take(np.arange(len(user)) + len(user) * alone)
-    batch.columns["user"], keep = user, batch.faults.settle()
-    if count := int(np.count_nonzero((blank & (key >= 0))[slice(None) if keep is None else keep])):
+    batch.columns["user"] = user
+    if count := int(np.count_nonzero(batch.faults.kept(blank & (key >= 0)))):
         after = f" row(s) have no {batch.faults.names['user']!r}, so their {name!r} stands in."
         advice = " To store no such IDs, pass ", ColumnOption("fallback_user", False), "."
         batch.faults.notes.append(counting_note("", count, after, *advice))

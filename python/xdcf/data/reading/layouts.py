@@ -81,9 +81,9 @@ def _plain(block: Block, wanted: WantedColumns, layout: Layout, names: dict[str,
     flat = layout.apply(flat, names) if layout.name else flat
     # Rows with no item are page views, say. A line that lacks only a named column is a fault.
     is_stream = layout.records or flat.lines is not block.lines
-    usual = wanted if is_stream else replace(wanted, given=())
-    at = usual.named(flat).get("item") if is_stream or "item" in flat.proposed else None
-    if at is None:
+    if not (is_stream or "item" in flat.proposed):
+        return flat
+    if (at := (wanted if is_stream else replace(wanted, given=())).named(flat).get("item")) is None:
         return flat
     return flat.leaving_out(np.asarray(filled_text(flat.column(at)).is_null()), "with no item")
 

@@ -78,6 +78,9 @@ def fill_down(batch: Batch) -> None:
             columns["order"] = columns["order"].take(above)
             after = " row(s) have no order and no user, and are taken as lines of the order above."
             batch.faults.notes.append(counting_note("", int(continues.sum()), after))
+    undated = times is not None and np.isnan(times).any()
+    if status is None and not undated and not any(blank.any() for blank in blanks):
+        return
     key = columns["order"].codes
     for part in (batch.faults.row_origins(), getattr(columns.get("domain"), "codes", None)):
         key = key if part is None else pd.factorize(key + (part.astype(np.int64) << 32))[0]
@@ -85,7 +88,7 @@ def fill_down(batch: Batch) -> None:
     for (owner, role), blank in zip(ids, blanks, strict=True):
         if blank.any():
             owner[role] = owner[role].take(donors(key, ~blank, owner[role].codes))
-    if times is not None and np.isnan(times).any():
+    if times is not None and undated:
         columns["timestamp"] = times[donors(key, ~np.isnan(times), times)]
     if status is not None:
         by_order, rows = np.zeros(key.max(initial=0) + 2, np.int32), np.flatnonzero(key >= 0)

@@ -50,22 +50,19 @@ def examine(
         if known is not None and wanted.required[0] not in wanted.chosen(block.header):
             earlier[key] = _matching_id(block, wanted, known)
         elif wanted.examines:
-            examination = _Examination(block, wanted, source.date_format)
-            earlier[key] = examination.run()
-            notes += examination.notes
+            earlier[key] = _Examination(block, wanted, source, notes).run()
     return replace(block, proposed=block.proposed | earlier[key]) if earlier.get(key) else block
 
 
 class _Examination:
     """The choices that a table's first rows lead to, for roles whose column was not named."""
 
-    def __init__(self, block: Block, wanted: WantedColumns, date_format: str | None) -> None:
-        self._block, self._date_format = block, date_format
+    def __init__(self, block: Block, wanted: WantedColumns, source: Source, notes: list[str]):
+        self._block, self._date_format, self._notes = block, source.date_format, notes
         self._places, self._ids = wanted.places(block), cache(self._read_ids)
         named = wanted.chosen(block.header)
         self._free = {x for x in wanted.roles if x not in named and not wanted.ignores(x)}
         self._found: dict[str, str] = {}  # the name of each role's column, where the cells chose it
-        self.notes: list[str] = []
 
     def run(self) -> dict[str, str]:
         if "item" in self._free:
@@ -144,7 +141,7 @@ class _Examination:
         elif likely and at is None:
             names, choice = listed([header[x] for x in likely]), header[likely[0]]
             problem = f"No time is read, since {names} all hold dates. Choose one, as in "
-            self.notes.append(Message(problem, ColumnOption("timestamp", choice), "."))
+            self._notes.append(Message(problem, ColumnOption("timestamp", choice), "."))
 
     def _is_no_time(self, at: int) -> bool:
         """Whether it is empty, a time of day, or a fact of the item or the user, as a launch is."""
@@ -218,7 +215,7 @@ class _Examination:
 
     def _take(self, role: str, at: int, *notes: str) -> None:
         self._places[role], self._found[role] = at, self._block.header[at]
-        self.notes += notes
+        self._notes += notes
 
 
 def _matching_id(block: Block, wanted: WantedColumns, known: pa.Array) -> dict[str, str]:

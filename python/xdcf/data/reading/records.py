@@ -11,10 +11,9 @@ from typing import Any, Final
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from xdcf.arrays import Array, starts_of
-from xdcf.data.catalogue.values import is_list
+from xdcf.arrays import starts_of
+from xdcf.data.catalogue.values import is_list, list_lengths
 from xdcf.data.reading.cells import TEXT, filled_text
 from xdcf.data.reading.formats.block import Block
 from xdcf.data.reading.formats.tables import to_arrow
@@ -50,20 +49,16 @@ def opened(block: Block, places: Iterable[int], is_item: Callable[[str], bool]) 
     found = next((path for path in lists if any(map(is_item, lists[path]))), None)
     if found is not None:
         # An empty list keeps a row, whose other fields may hold an item, or tell who a visitor is.
-        rows = rows.repeat(np.maximum(_lengths(flat[found]), 1))
+        rows = rows.repeat(np.maximum(list_lengths(flat[found]), 1))
         block = block.repeating(rows)
     columns = {path: partial(values.take, rows) for path, values in flat.items()}
     for path in (path for path in lists if path == found or path not in lists[path]):
-        counts = _lengths(flat[path])
+        counts = list_lengths(flat[path])
         entry = (counts[rows] > 0).cumsum() - 1 if path == found else starts_of(counts)[rows]
         entry = pa.array(entry, mask=counts[rows] == 0)
         del columns[path]
         columns |= {name: partial(values.take, entry) for name, values in lists[path].items()}
     return block.with_columns(columns)
-
-
-def _lengths(lists: pa.Array) -> Array:
-    return np.asarray(pc.list_value_length(lists).fill_null(0))
 
 
 def _fields(name: str, values: pa.Array, depth: int = 1) -> Iterator[tuple[str, pa.Array]]:

@@ -168,8 +168,7 @@ def _check_events(batch: Batch, index: Index | None, is_whole: bool) -> None:
     if (quantity := columns.get("quantity")) is not None:
         if np.isnan(quantity).any():
             columns["quantity"] = np.nan_to_num(quantity, nan=1)
-        keep = faults.settle()
-        if returns := int(np.count_nonzero((quantity if keep is None else quantity[keep]) < 0)):
+        if returns := int(np.count_nonzero(faults.kept(quantity < 0))):
             after = " row(s) have a negative quantity, and are taken as returns."
             notes.append(counting_note("", returns, after))
     unsaid = {"order", "status", "fallback_user"} - batch.source.matched  # in notes of their own

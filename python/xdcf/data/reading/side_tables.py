@@ -121,7 +121,7 @@ def read_features(
     for each in as_sources(source):
         each = each.recalling(index.readings if index else (), role)
         each = replace(each, data=_with_id_column(each.data, each.wanting(wanted)))
-        batches.append(batch := _collect_ids(each, wanted, True, known))
+        batches.append(batch := _collect_ids(each, wanted, keep_others=True, known=known))
         if notes is not None and (name := batch.faults.names.get(role, role)) != role:
             notes += [*batch.faults.notes, f"Took {name!r} as the ID of the {role} features."]
         table, marks = _typed_table(batch) if batch.others else (None, {})
@@ -144,12 +144,12 @@ def read_features(
     return FeatureTable(ids, domain, _stacked(_with_codes_as_text(tables)))
 
 
-def _collect_ids(source: Source, wanted: WantedColumns, *options: Any) -> Batch:
+def _collect_ids(source: Source, wanted: WantedColumns, **options: Any) -> Batch:
     """Without the rows that lack an ID or have another fault, if the source allows that."""
-    batch = collect(source, wanted, *options)
+    batch = collect(source, wanted, **options)
     if batch.is_known:  # variants may share a SKU, and a feed has a row for each country
         ids = pd.DataFrame({role: each.codes for role, each in batch.columns.items()})
-        again = (ids if (keep := batch.faults.settle()) is None else ids[keep]).duplicated()
+        again = batch.faults.kept(ids).duplicated()
         batch.faults.leave_out(np.asarray(again.index[again]), "that repeat an ID")
     batch.require(*batch.columns)
     batch.drop_faults(warns=True)

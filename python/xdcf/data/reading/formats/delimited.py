@@ -107,16 +107,16 @@ def _sniff(
             width = min(max(line.count(separator) for line in having) + 1, MAX_COLUMNS)
             dialect = Dialect(separator, quoted and separator != "::", padded)
             samples.append(_sample(head, dialect, width))
-    baskets = [x.dialect.separator for x in samples if are_baskets(x.rows)]
-    samples.sort(key=lambda sample: min(sample.width, 3), reverse=True)
-    splitting = [sample for sample in samples if sample.width > 1]
-    samples = splitting or [_sample(head, Dialect(UNIT, quoted), 1), *samples]  # or whole lines
-    for sample in samples:
+    ranked = sorted(samples, key=lambda sample: min(sample.width, 3), reverse=True)
+    splitting = [sample for sample in ranked if sample.width > 1]
+    ranked = splitting or [_sample(head, Dialect(UNIT, quoted), 1), *ranked]  # or whole lines
+    for sample in ranked:
         if layout := known_header(sample.rows, wanted):
             return sample, layout
-    if baskets and len(wanted.required) > 1:
-        raise _one_basket_a_line(name, baskets[0])
-    return samples[0], unknown_header(samples[0].rows or [[""]], wanted)
+    for sample in samples:
+        if len(wanted.required) > 1 and are_baskets(sample.rows):
+            raise _one_basket_a_line(name, sample.dialect.separator)
+    return ranked[0], unknown_header(ranked[0].rows or [[""]], wanted)
 
 
 def _one_basket_a_line(name: str, separator: str) -> DataError:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache
 from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import Any, Final
@@ -51,13 +51,9 @@ class SQL:
         for names, columns in parts:
             lines = range(first, first := first + len(columns[0]))
             # Both sides of a join may have a name. It then means the first.
-            header = (f"{x}_{at}" if x in names[:at] else x for at, x in enumerate(names))
-            yield Block(origin, lines, tuple(header), partial(_converted, columns))
+            header = tuple(f"{x}_{at}" if x in names[:at] else x for at, x in enumerate(names))
+            yield Block(origin, lines, header, cache(lambda at, own=columns: to_arrow(own[at])))
         yield Block(origin)
-
-
-def _converted(columns: Sequence[Any], at: int) -> Any:
-    return to_arrow(columns[at])
 
 
 def _over_files(query: str) -> Iterator[tuple[Sequence[str], Sequence[Any]]]:
