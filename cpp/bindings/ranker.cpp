@@ -12,9 +12,12 @@ namespace {
 using namespace ranking;
 
 // A file may hold any byte where a bool belongs, so the core reads bytes.
-Span<const std::uint8_t> mask_field(const py::object& owner, const char* name, Offset size = -1) {
-  const Span<const bool> mask = span_field<bool>(owner, name, size);
+Span<const std::uint8_t> as_bytes(Span<const bool> mask) {
   return {reinterpret_cast<const std::uint8_t*>(mask.data), mask.size};
+}
+
+Span<const std::uint8_t> mask_field(const py::object& owner, const char* name, Offset size = -1) {
+  return as_bytes(span_field<bool>(owner, name, size));
 }
 
 // Calls visit(name, part) for each entry of a dict that the signals hold.
@@ -148,6 +151,21 @@ struct HeldScorer : Scorer {
   std::vector<py::object> held;
 };
 
+// A Shelf, which serves no scorer but its own.
+struct HeldShelf : Shelf {
+  const Scorer* scorer;
+  py::object owner;
+};
+
+HeldShelf shelf_of(py::object owner, const std::optional<In<bool>>& allowed,
+                   const std::optional<In<float>>& boosts) {
+  const Scorer& scorer = owner.cast<const HeldScorer&>();
+  const Offset items = scorer.signals().members.size;
+  const auto mask = allowed ? as_bytes(span(*allowed, items)) : Span<const std::uint8_t>{};
+  const auto factors = boosts ? span(*boosts, items) : Span<const float>{};
+  return {run(1, [&](auto&) { return Shelf(scorer.signals(), mask, factors); }), &scorer, owner};
+}
+
 // Only the rows asked about are checked, so that one user's list costs no pass over all users.
 std::vector<History> histories_of(const py::object& all, Span<const Code> users,
                                   Offset item_count) {
@@ -223,19 +241,26 @@ Examples examples_of(const py::object& owner, Offset lists = -1, Offset width = 
 }
 
 py::tuple top(const HeldScorer& scorer, py::object request, py::object first_stage, Code depth,
-              Code seen_depth, py::object second_stage, Code k, int threads) {
-  const Query query = query_of(request, scorer.signals());
+              py::object second_stage, const HeldShelf* shelf, Code k, int threads) {
+  Query query = query_of(request, scorer.signals());
+  const Offset item_count = scorer.signals().members.size;
+  if (!request.attr("boosts").is_none())
+    query.boosts = span_field<float>(request, "boosts", item_count);
+  query.pins = span_field<Code>(request, "pins");
+  require_within(query.pins, 0, item_count);
+  require(!shelf || shelf->scorer == &scorer, "the shelf is another scorer's");
+  query.shelf = shelf;
+  const Code seen_depth = std::max(depth / 2, std::min(depth, k));
   const Retrieval retrieval = retrieval_of(first_stage, scorer, depth, seen_depth);
   const Offset users = query.histories.size(), width = scorer.layout().width();
   require(k >= 0, "k is out of range");
-  const Ranking ranking{
-      {matrix_field<float>(second_stage, "weights", width + 1, kUnits)},
-      matrix_field<float>(second_stage, "limits", 2, width),
-      matrix_field<float>(second_stage, "offsets", 2, scorer.signals().members.size),
-      second_stage.attr("owned_offset").cast<float>(),
-      second_stage.attr("total_weights").is_none()
-          ? Span<const float>{}
-          : span_field<float>(second_stage, "total_weights", width + 1)};
+  const Ranking ranking{{matrix_field<float>(second_stage, "weights", width + 1, kUnits)},
+                        matrix_field<float>(second_stage, "limits", 2, width),
+                        matrix_field<float>(second_stage, "offsets", 2, item_count),
+                        second_stage.attr("owned_offset").cast<float>(),
+                        second_stage.attr("total_weights").is_none()
+                            ? Span<const float>{}
+                            : span_field<float>(second_stage, "total_weights", width + 1)};
   const Offset explained = request.attr("reasons").cast<bool>() ? k : 0;
   In<Code> items({users, Offset{k}}), because({users, explained});
   In<float> scores({users, Offset{k}});
@@ -267,6 +292,7 @@ void bind_ranker(py::module_& module) {
   module.attr("HEAD_ROWS") = kHeadRows;
   module.attr("SAMPLED_ROWS") = kSampledRows;
   module.attr("SKETCH_RANK") = kSketchRank;
+  py::class_<HeldShelf>(module, "Shelf", py::module_local()).def(py::init(&shelf_of));
   py::class_<HeldScorer>(module, "Scorer", py::module_local())
       .def(py::init<py::object>())
       .def("features",

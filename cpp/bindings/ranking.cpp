@@ -1,11 +1,65 @@
-// Top-k, and which events count.
-#include "bindings/arrays.hpp"
+// Top-k, filling lists by their rules, and which events count.
+#include "bindings/sparse.hpp"
 #include "core/ranking/interest.hpp"
+#include "core/ranking/selection.hpp"
 #include "core/ranking/topk.hpp"
 
 namespace xdcf::bindings {
+namespace {
+
+// A Likeness, checked once, and the Python objects whose arrays it reads.
+struct HeldLikeness : ranking::Likeness {
+  HeldLikeness(py::array by_item, py::array dense, py::object sparse)
+      : Likeness{}, held{by_item, dense, sparse} {
+    vectors = matrix(exactly<float>(dense));
+    require(vectors.cols % kRowUnit == 0, "a matrix's width is not a multiple of 8");
+    rows = codes(exactly<Code>(by_item), vectors.rows);
+    if (sparse.is_none()) return;
+    term_count = sparse.attr("column_count").cast<Code>();
+    terms = weighted_field(sparse, vectors.rows, term_count);
+  }
+
+  std::vector<py::object> held;
+};
+
+py::tuple extend_lists(py::object query, Code item_count, In<Code> so_far, Code length,
+                       In<Code> items, In<float> priorities, In<float> bounds, int threads) {
+  const auto listed = matrix(so_far), leading = matrix(items, listed.rows);
+  require(0 <= length && length <= listed.cols, "the length is out of range");
+  ranking::ListRules rules{{},
+                           span_field<Code>(query, "pins"),
+                           span_field<Code>(query, "pin_places"),
+                           query.attr("likeness").cast<const HeldLikeness*>(),
+                           query.attr("diversity").cast<float>(),
+                           length};
+  for (const py::handle each : query.attr("caps")) {
+    const auto cap = py::reinterpret_borrow<py::object>(each);
+    rules.caps.push_back(
+        {span_field<Code>(cap, "groups", item_count), cap.attr("limit").cast<Offset>()});
+  }
+  require(!rules.likeness || rules.likeness->rows.size == item_count, "arrays differ in length");
+  require(rules.pins.size == rules.pin_places.size, "arrays differ in length");
+  require_within(rules.pins, 0, item_count);
+  require_within(rules.pin_places, 0, listed.cols);
+  for (const Matrix<const Code> each : {listed, leading})
+    require_within(Span<const Code>{each.data, each.rows * each.cols}, -1, item_count);
+  const ranking::Candidates candidates{leading, matrix(priorities, leading.rows, leading.cols),
+                                       span(bounds, leading.rows)};
+  In<Code> picks({listed.rows, listed.cols}), blockers({leading.rows, leading.cols});
+  const auto picks_out = out_matrix<Code>(picks), blockers_out = out_matrix<Code>(blockers);
+  run(threads, [&](auto& workers) {
+    ranking::extend_lists(rules, listed, candidates, picks_out, blockers_out, workers);
+  });
+  return py::make_tuple(picks, blockers);
+}
+
+}  // namespace
 
 void bind_ranking(py::module_& module) {
+  py::class_<HeldLikeness>(module, "Likeness", py::module_local())
+      .def(py::init<py::array, py::array, py::object>());
+  module.def("extend_lists", extend_lists);
+
   module.def("top_k", [](In<float> scores, Code k, int threads) {
     const auto values = matrix(scores);
     require(k >= 1 && k <= values.cols && values.cols < (1 << 30), "k is out of range");

@@ -9,7 +9,7 @@ namespace xdcf::ranking {
 namespace {
 
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
-// Under a narrow filter, the search of cells reads at most so many times the items that it wants.
+// Under a filter, the search of cells reads at most so many times the items that it wants.
 constexpr Offset kMostSkipped = 8;
 
 Probe probe_of(const float* vector) {
@@ -56,8 +56,9 @@ void Workspace::make_probes() {
 // Adds the items of the cells that are nearest the user to the pool.
 void Workspace::add_nearest(int embeddings) {
   const EmbeddingIndex& index = scorer_.indexes_[embeddings];
-  const Code cells = index.centroids.size();
-  if (cells == 0 || sources_.empty()) return;
+  const std::vector<std::vector<Code>>& cell_items = shelf_->cells[embeddings];
+  const Code cells = cell_items.size();
+  if (cells == 0 || sources_.empty() || pools_whole_shelf_) return;
   std::vector<float>& scores = spare_scores_;
   scores.assign(round_up(cells), kRuledOut);
   for (Code cell = 0; cell < cells; ++cell) {
@@ -70,7 +71,7 @@ void Workspace::add_nearest(int embeddings) {
   Offset wanted = (stands_in ? 1 : share) * retrieval_->depth;
   Offset budget = kMostSkipped * wanted;
   for (Code left = cells; left > 0 && wanted > 0 && budget > 0; --left) {
-    const Span<const Code> items = span_of(index.cell_items[pop_highest(scores)]);
+    const Span<const Code> items = span_of(cell_items[pop_highest(scores)]);
     budget -= items.size;
     if (query_->allowed.size == 0 && !is_closed_) {
       add_to_pool(items);
@@ -183,7 +184,7 @@ void Workspace::choose_head() {
     scores[slots_[entry.item]] = counts * retrieval_scores[slots_[entry.item]];
   }
   head.clear();
-  const bool is_small = Offset(scorer_.by_popularity_.size()) <= kSharedPopular;
+  const bool is_small = Offset(scorer_.shelf_.by_popularity.size()) <= kSharedPopular;
   select_best(span_of(scores), is_small ? kSharedPopular : kHeadRows, head);
 }
 
@@ -193,9 +194,10 @@ void Workspace::choose_candidates(Offset row) {
   const Span<const Code> allow = row_of(query.allow, row), deny = row_of(query.deny, row);
   const Markets& markets = signals_.markets;
   for (const Code item : allow) slot_for(markets.product_of(item));
+  for (const Code item : query.pins) slot_for(markets.product_of(item));
   // If the user rules out many of the popular items, the next most popular fill the list.
   const Offset needed = depth + entries_.size() + seen_.size() + deny.size;
-  if (allowed_popular_ >= depth && allowed_popular_ < needed) {
+  if (allowed_popular_ >= depth && allowed_popular_ < needed && !pools_whole_shelf_) {
     for (const Code item : most_popular(needed, true)) slot_for(item);
   }
   make_probes();
@@ -206,17 +208,23 @@ void Workspace::choose_candidates(Offset row) {
 
   for (Code slot = 0; slot < pool_size_ && query.allowed.size > 0; ++slot)
     retrieval_scores[slot] *= allows(items_[slot]);
+  for (Code slot = 0; slot < pool_size_ && query.boosts.size > 0; ++slot) {
+    if (retrieval_scores[slot] > 0) retrieval_scores[slot] *= std::sqrt(boost_of(items_[slot]));
+  }
+  for (const Code item : query.pins) {
+    const Code slot = slot_of_own(item);
+    if (slot >= 0 && retrieval_scores[slot] > 0) retrieval_scores[slot] = kPinned;
+  }
   if (query.allow.rows() > 0) {
     spare_scores_.assign(retrieval_scores.size(), 0);
     for (const Code item : allow) {
-      const Code product = markets.product_of(item), slot = slots_[product];
-      if (own_item(product) == item) spare_scores_[slot] = retrieval_scores[slot];
+      if (const Code slot = slot_of_own(item); slot >= 0)
+        spare_scores_[slot] = retrieval_scores[slot];
     }
     retrieval_scores.swap(spare_scores_);
   }
   for (const Code item : deny) {
-    const Code product = markets.product_of(item), slot = slots_[product];
-    if (slot >= 0 && own_item(product) == item) retrieval_scores[slot] = 0;
+    if (const Code slot = slot_of_own(item); slot >= 0) retrieval_scores[slot] = 0;
   }
   if (query.exclude_seen) {
     for (const Code slot : seen_) retrieval_scores[slot] = 0;

@@ -28,14 +28,9 @@ Sketch sketch_of(const float* vector, int rank, float scale) {
 
 }  // namespace
 
-EmbeddingIndex::EmbeddingIndex(const Embeddings& embeddings)
+EmbeddingIndex::EmbeddingIndex(const Embeddings& embeddings,
+                               const std::vector<std::vector<Code>>& cell_items)
     : inverse_lengths(inverse_lengths_of(embeddings.items)) {
-  for (Code item = 0; item < embeddings.cells.size; ++item) {
-    const Code cell = embeddings.cells[item];
-    if (cell >= Code(cell_items.size())) cell_items.resize(cell + 1);
-    if (cell >= 0) cell_items[cell].push_back(item);
-  }
-
   const int rank = std::min<int>(embeddings.items.cols, kSketchRank);
   std::vector<float> means(cell_items.size() * rank);
   float largest = 1e-12f;

@@ -20,7 +20,7 @@ struct alignas(64) Probe {
 };
 
 struct EmbeddingIndex {
-  explicit EmbeddingIndex(const Embeddings& embeddings);
+  EmbeddingIndex(const Embeddings& embeddings, const std::vector<std::vector<Code>>& cell_items);
 
   // Takes the sketches of these embeddings, which come so many places later, for items with none.
   void add_sketches(const Embeddings& embeddings, const EmbeddingIndex& index, int later);
@@ -36,7 +36,6 @@ struct EmbeddingIndex {
   std::vector<std::uint8_t> sources;
 
   std::vector<Sketch> centroids;  // by cell: the mean of its items' vectors
-  std::vector<std::vector<Code>> cell_items;
 };
 
 }  // namespace xdcf::ranking

@@ -8,6 +8,7 @@ namespace xdcf::ranking {
 void Workspace::begin(const Query& query, const Retrieval& retrieval, Domain market) {
   query_ = &query;
   retrieval_ = &retrieval;
+  shelf_ = query.shelf ? query.shelf : &scorer_.shelf_;
   const Sparse listings = signals_.markets.listings;
   if (market != market_) {
     for (const Code item : market_ < 0 ? Span<const Code>{} : listings[market_])
@@ -26,7 +27,11 @@ void Workspace::begin(const Query& query, const Retrieval& retrieval, Domain mar
   shrink_pool(0);
   for (const Code item : most_popular(kSharedPopular, false)) slot_for(item);
   unfiltered_count_ = pool_size_;
-  const std::vector<Code> popular = most_popular(share * retrieval.depth, true);
+  // A small shelf costs less to pool whole than to search.
+  const Offset shelved = shelf_->by_popularity.size();
+  pools_whole_shelf_ = query.shelf && share > 0 && shelved <= kPopularShareAlone * retrieval.depth;
+  const std::vector<Code> popular =
+      most_popular(pools_whole_shelf_ ? shelved : share * retrieval.depth, true);
   for (const Code item : popular) slot_for(item);
   popular_count_ = pool_size_, allowed_popular_ = popular.size();
 }
@@ -38,9 +43,10 @@ std::vector<Code> Workspace::most_popular(Offset most, bool filters) const {
       if (is_new(order[at]) && (!filters || allows(order[at]))) items.push_back(order[at]);
     }
   };
-  if (market_ >= 0) add(scorer_.by_market_[market_], [](Code) { return true; });
+  const Shelf& shelf = filters ? *shelf_ : scorer_.shelf_;
+  if (market_ >= 0) add(shelf.by_market[market_], [](Code) { return true; });
   if (!is_closed_)
-    add(scorer_.by_popularity_, [&](Code item) { return market_ < 0 || listings_[item] < 0; });
+    add(shelf.by_popularity, [&](Code item) { return market_ < 0 || listings_[item] < 0; });
   return items;
 }
 

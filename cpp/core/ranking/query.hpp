@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/ranking/links.hpp"
+#include "core/ranking/shelf.hpp"
 
 namespace xdcf::ranking {
 
@@ -22,6 +22,10 @@ struct Query {
   Weighted profiles;                 // a row for each history, or none
   Span<const std::uint8_t> allowed;  // by item; empty allows all
   Sparse allow, deny, baskets;       // a row for each history, or none
+  // They change the order of a list, and no score. Pins that pass the filters come first.
+  Span<const float> boosts;  // by item, or empty
+  Span<const Code> pins;
+  const Shelf* shelf;  // of `allowed` and `boosts`; null stands for the scorer's own
   bool exclude_seen;
   bool is_visit;  // each history ends in a visit that is still under way
   bool is_again;  // scores are shares of what the user buys again

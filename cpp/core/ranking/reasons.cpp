@@ -83,12 +83,12 @@ void Workspace::explain(const Blend& blend, Span<const Code> rows, const float* 
 
 // Nearly everything leads to one of these.
 bool Workspace::is_best_seller(Code slot) const {
-  return slot < std::min<Offset>(kSharedPopular, scorer_.by_popularity_.size() / 20);
+  return slot < std::min<Offset>(kSharedPopular, scorer_.shelf_.by_popularity.size() / 20);
 }
 
 bool Workspace::are_related(Code source, Code slot) const {
   const Code item = items_[slot];
-  const Offset few = std::min<Offset>(kRelatedLinks, 2 + scorer_.by_popularity_.size() / 40);
+  const Offset few = std::min<Offset>(kRelatedLinks, 2 + scorer_.shelf_.by_popularity.size() / 40);
   const auto leads = [&](Code from, Code to) {
     return std::any_of(signals_.links.begin(), signals_.links.end(),
                        [&](const Links& links) { return links_to(links, from, to, few); });

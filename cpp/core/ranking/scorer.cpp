@@ -70,35 +70,18 @@ float score_of(float output, bool is_share) {
 
 }  // namespace
 
-Scorer::Scorer(Signals signals) : signals_(std::move(signals)), layout_(signals_) {
+Scorer::Scorer(Signals signals)
+    : signals_(std::move(signals)), layout_(signals_), shelf_(signals_, {}, {}) {
   for (const Embeddings& embeddings : signals_.embeddings) {
-    indexes_.emplace_back(embeddings);
+    indexes_.emplace_back(embeddings, shelf_.cells[indexes_.size()]);
     const int later = indexes_.size() - 1 - embeddings.space;
     indexes_[embeddings.space].add_sketches(embeddings, indexes_.back(), later);
   }
-  std::vector<std::pair<float, Code>> order;
   for (Code item = 0; item < signals_.members.size; ++item) {
     const float spread = std::abs(signals_.date_spread[item]) + kLeastSpread;
     facts_.push_back({signals_.mean_date[item], 1 / spread, signals_.domains[item],
                       signals_.members[item] != 0});
-    if (signals_.members[item]) order.push_back({-std::max(0.0f, signals_.popularity[item]), item});
-  }
-  for (const auto& [negated, item] : order) total_popularity_ -= negated;
-  std::sort(order.begin(), order.end());
-  for (const auto& [negated, item] : order) by_popularity_.push_back(item);
-
-  const Markets& markets = signals_.markets;
-  for (Offset market = 0; market < markets.listings.rows(); ++market) {
-    order.clear();
-    for (Offset at = markets.listings.starts[market]; at < markets.listings.starts[market + 1];
-         ++at) {
-      const Code item = markets.listings.columns[at];
-      const float share = signals_.popularity[item] * std::exp(markets.lifts[at]);
-      if (signals_.members[item]) order.push_back({-std::max(0.0f, share), item});
-    }
-    std::sort(order.begin(), order.end());
-    by_market_.emplace_back();
-    for (const auto& [negated, item] : order) by_market_.back().push_back(item);
+    if (signals_.members[item]) total_popularity_ += std::max(0.0f, signals_.popularity[item]);
   }
 }
 
@@ -172,10 +155,20 @@ void Scorer::top(const Query& query, const Retrieval& retrieval, const Ranking& 
     std::vector<Code>& rows = workspace.listed;
     rows.resize(listable);
     std::iota(rows.begin(), rows.end(), 0);
+    std::vector<float>& priorities = workspace.priorities;
+    priorities.assign(outputs.begin(), outputs.begin() + listable);
+    for (Offset row = 0; row < listable && query.boosts.size > 0; ++row)
+      priorities[row] += std::log(workspace.boost_of(item_in(row)));
+    for (const Code pin : query.pins) {
+      const auto at = std::find(candidates.begin(), candidates.end(), workspace.slot_of_own(pin));
+      if (at - candidates.begin() < listable) priorities[at - candidates.begin()] = kPinned;
+    }
     const Offset length = std::min(lists.items.cols, listable);
-    std::partial_sort(rows.begin(), rows.begin() + length, rows.end(), [&](Code a, Code b) {
-      return outputs[a] > outputs[b] || (outputs[a] == outputs[b] && item_in(a) < item_in(b));
-    });
+    const auto precedes = [&](Code a, Code b) {
+      return priorities[a] > priorities[b] ||
+             (priorities[a] == priorities[b] && item_in(a) < item_in(b));
+    };
+    std::partial_sort(rows.begin(), rows.begin() + length, rows.end(), precedes);
     for (Offset place = 0; place < lists.items.cols; ++place) {
       const bool filled = place < length;
       lists.items[user][place] = filled ? workspace.own_item(item_in(rows[place])) : -1;
@@ -194,7 +187,7 @@ void Scorer::write_examples(const Query& query, const Retrieval& retrieval, Weig
                             std::uint64_t seed, const Examples& examples,
                             const Workers& workers) const {
   std::vector<Code> allowed;
-  for (const Code item : by_popularity_) {
+  for (const Code item : shelf_.by_popularity) {
     if (query.allowed.size == 0 || query.allowed[item]) allowed.push_back(item);
   }
   const Offset rows = examples.labels.cols;
@@ -238,7 +231,8 @@ void Scorer::write_examples(const Query& query, const Retrieval& retrieval, Weig
       labels[examples.candidates + at] = each * (rest[at] < pool_size ? 1 : kOutsideAnswer);
     }
     sample_pool(scores, random, rest, sample_weights + examples.candidates);
-    const std::vector<Code>& all = workspace.is_closed() ? by_market_[workspace.market()] : allowed;
+    const std::vector<Code>& all =
+        workspace.is_closed() ? shelf_.by_market[workspace.market()] : allowed;
     for (int draw = 0; draw < kOutsideRows && !all.empty(); ++draw) {
       const Code item = all[random.below(all.size())];
       if (workspace.slot_of(item) >= 0 || !workspace.allows(item)) continue;

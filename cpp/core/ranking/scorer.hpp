@@ -64,8 +64,7 @@ class Scorer {
 
   const Signals signals_;
   const Layout layout_;
-  std::vector<Code> by_popularity_;
-  std::vector<std::vector<Code>> by_market_;  // each one's listed items, in the same order
+  const Shelf shelf_;  // of all its items
   double total_popularity_ = 1e-9;
   std::vector<EmbeddingIndex> indexes_;  // by embeddings
   // What the first stage needs of an item, together in memory.

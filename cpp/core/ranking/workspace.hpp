@@ -23,6 +23,7 @@ constexpr Offset kNearestShare = 4, kNearestShareAlone = 12;
 constexpr Offset kPopularShare = 6, kPopularShareAlone = 12;
 // So many of the most popular items have the first slots, whatever the filters.
 constexpr Offset kSharedPopular = 96;
+constexpr float kPinned = std::numeric_limits<float>::max();  // a pin's priority
 
 // Only the items in the pool are scored, so a list's cost does not follow the catalogue's size. It
 // has the most popular allowed items, the history, and all that links and embeddings lead to. An
@@ -45,6 +46,7 @@ class Workspace {
   bool allows(Code item) const {
     return query_->allowed.size == 0 || query_->allowed[own_item(item)];
   }
+  float boost_of(Code item) const { return std::max(1e-30f, query_->boosts[own_item(item)]); }
 
   // history.cpp: everything that does not depend on the candidate.
   void load_user(Offset row);
@@ -63,6 +65,11 @@ class Workspace {
   Code pool_size() const { return pool_size_; }
   Code item_at(Code slot) const { return items_[slot]; }
   Code slot_of(Code item) const { return slots_[item]; }
+  // Of an item in the market's own code, or -1.
+  Code slot_of_own(Code item) const {
+    const Code product = signals_.markets.product_of(item);
+    return own_item(product) == item ? slots_[product] : -1;
+  }
   bool has_history() const { return !entries_.empty(); }
   bool is_owned(Code slot) const {
     return entry_of_[slot] >= 0 && entries_[entry_of_[slot]].own[kSeen] > 0;
@@ -72,7 +79,8 @@ class Workspace {
   std::vector<Code> head;               // a few of the best slots, which no filter changes
   std::vector<float> retrieval_scores;  // by slot; 0 for an item that may not be listed
   std::vector<float> units, outputs;    // of the blend
-  std::vector<Code> listed;             // rows of the candidates, best first
+  std::vector<float> priorities;  // by row of the candidates: its output, with boosts and pins
+  std::vector<Code> listed;       // rows of the candidates, best first
 
  private:
   // A distinct item of the history. Ages are counted back from the user's last event.
@@ -159,6 +167,8 @@ class Workspace {
 
   const Query* query_ = nullptr;
   const Retrieval* retrieval_ = nullptr;
+  const Shelf* shelf_ = nullptr;
+  bool pools_whole_shelf_ = false;
   Code popular_count_ = 0;     // the first slots, which all users of a query and a market share
   Code unfiltered_count_ = 0;  // those of them that no filter changes
   Offset allowed_popular_ = 0;

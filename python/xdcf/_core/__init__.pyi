@@ -62,6 +62,15 @@ def cancel_events(
 def count_later(
     starts: Offsets, items: Codes, flags: Levels, item_count: int, threads: int, /
 ) -> Levels: ...
+def extend_lists(
+    query: object, item_count: int, listed: Codes, length: int, *candidates_and_threads: object
+) -> tuple[Codes, Codes]: ...
+
+class Likeness:
+    def __init__(self, rows: Codes, vectors: Floats, terms: object, /) -> None: ...
+
+class Shelf:
+    def __init__(self, scorer: Scorer, allowed: object, boosts: Floats | None, /) -> None: ...
 
 class Scorer:
     def __init__(self, signals: object, /) -> None: ...
@@ -71,8 +80,8 @@ class Scorer:
         query: object,
         retrieval: object,
         depth: int,
-        seen_depth: int,
         second_stage: object,
+        shelf: Shelf | None,
         k: int,
         threads: int,
         /,

@@ -20,6 +20,8 @@ _OUTCOMES: Final = {
     "history item": "An unknown item of a history is left out.",
     "basket item": "An unknown item of a basket is left out.",
     "given item": "An unknown item comes last.",
+    "allowed item": "An unknown item cannot be listed.",
+    "pinned item": "An unknown item cannot be listed.",
 }
 
 

@@ -10,6 +10,7 @@ from xdcf.arrays import Floats, cross_counts, lookup, owners
 from xdcf.data.histories import Histories
 from xdcf.data.roles import INTEREST
 from xdcf.ranking.lists import Lists
+from xdcf.ranking.memo import frozen
 from xdcf.ranking.query import Query
 from xdcf.ranking.rules.inventory import Inventory
 
@@ -26,21 +27,22 @@ def audiences(
     if "activity" not in inventory.cache:
         inventory.cache["activity"] = _activity(inventory.log.prepared)
     index, activity = inventory.index, inventory.cache["activity"]
-    items, rows = np.unique(query.users, return_inverse=True)
-    allowed = np.zeros(len(index.items), bool)
-    allowed[items[items >= 0]] = True
+    products = inventory.log.products
+    products = np.arange(len(index.items)) if products is None else products
+    items, rows = np.unique(lookup(products, query.users, -1), return_inverse=True)
+    allowed = np.isin(products, items)
     codes = np.arange(len(activity), dtype=np.int32)
     if index.shared == "items" and query.domains:
         codes = codes[np.isin(index.users.home, query.domains)]
     k = min(query.k, len(codes))
-    everyone = Query(codes, max(len(items), 1), allowed=allowed, placement="home")
+    everyone = Query(codes, max(len(items), 1), allowed=frozen(allowed), placement="home")
     users, scores = np.zeros((len(items), 0), np.int32), np.zeros((len(items), 0), np.float32)
     totals = np.full((len(items), 1), 1e-38)
     for some in everyone.chunks(max(1 << 18, k * len(items))):
         lists, cells = lists_for(some), np.full((len(items), len(some.users)), -np.inf, np.float32)
         row, place = (lists.items >= 0).nonzero()
         expected = lists.scores[row, place] * activity[some.users[row]]
-        cells[items.searchsorted(lists.items[row, place]), row] = expected
+        cells[items.searchsorted(products[lists.items[row, place]]), row] = expected
         totals += cells.clip(0).sum(axis=1, keepdims=True, dtype=float)
         users = np.hstack([users, np.broadcast_to(some.users, cells.shape)])
         best, scores = _core.top_k(np.hstack([scores, cells]), k, threads)

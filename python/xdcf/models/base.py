@@ -40,6 +40,7 @@ _MISSING_METHODS: Final = {
     **dict.fromkeys(["predict", "predict_proba", "predict_interval", "levels"], _NO_RATINGS),
     **dict.fromkeys(["recommend", "query", "lists", "similar_items", "fold_in"], _NO_LISTS),
     **dict.fromkeys(["bought_together", "rerank", "audience", "matches"], _NO_LISTS),
+    **dict.fromkeys(["with_catalogue", "report"], _NO_LISTS),
     **dict.fromkeys(["generate", "perplexity"], _NO_TEXT),
 }
 _TOO_LARGE: Final = "Use smaller settings, such as fewer factors, or less data."
@@ -111,7 +112,8 @@ class Model(Settings, ABC, Generic[L]):
         if not recommends and (item_features is not None or user_features is not None):
             raise UnsupportedError(f"{type(self).__name__} takes no features; BayesCF does.")
         with self._within_memory():
-            inputs = Inputs.of(self._read(ratings), item_features, user_features, interactions)
+            sides = item_features, user_features, interactions, self.get_params().get("product")
+            inputs = Inputs.of(self._read(ratings), *sides)
             events, index, notes = inputs.events, inputs.events.index, inputs.notes
             _log.info("Fitting %r on %r", self, events)
             roles = Roles.of(events, self.get_params())

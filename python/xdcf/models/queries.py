@@ -165,7 +165,7 @@ def of_items(fitted: Fitted[Any], items: Any, k: int, **options: Any) -> Query:
     """``options`` are the other arguments of ``similar_items``, and perhaps a ``placement``."""
     domain, item_domain = options.pop("domain", None), options.pop("item_domain", None)
     _ITEM_PLACEMENTS.check("placement", placement := options.get("placement"))
-    rules = () if placement == "audience" else RULES.keys() - {"basket", "items"}
+    rules = () if placement == "audience" else {*RULES, "offset", "diversity"} - {"basket", "items"}
     for name in options.keys() - {"placement", *rules}:
         raise TypeError(f"similar_query() got an unexpected keyword argument {name!r}")
     index, ids = fitted.index, read_ids(items, "item")

@@ -97,8 +97,7 @@ class Ranker(Recommender[Learned]):
             client: A ``dask.distributed.Client``.
             history: Files of events, which the workers read. The lists are then for their users,
                 as in ``recommend``. A model that holds the items' side alone needs them.
-            **options: As in ``recommend``: ``placement``, ``basket``, ``domain``, ``allow``,
-                ``deny``, ``exclude_seen``, ``reasons``, ``columns`` and ``max_per``.
+            **options: As in ``recommend``, such as ``placement``, ``deny`` and ``where``.
         """
         from xdcf.ranking.cluster.lists import write_lists
 

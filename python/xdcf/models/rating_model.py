@@ -216,7 +216,8 @@ class RatingModel(Recommender[P]):
         items = items if query.allowed is None else items[query.allowed]
 
         def stars(some: Query) -> Floats:
-            pairs = _pairs(inventory, some, np.tile(items, (len(some.users), 1)))
+            shown = items if query.shown is None else query.shown[items]
+            pairs = _pairs(inventory, some, np.tile(shown, (len(some.users), 1)))
             scores = self._predictor.score(self._fitted.as_learned(pairs), threads)
             return self._blanked(scores, pairs, -np.inf).reshape(-1, len(items))
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 
+from xdcf import _core
 from xdcf.arrays import Codes, Mask, lookup
+from xdcf.constraints import Constraint
 from xdcf.data.catalogue.matches import NO_MATCHES
 from xdcf.data.histories import Histories
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.reading.inputs import read_all_features
+from xdcf.data.reading.side_tables import read_features
 from xdcf.data.roles import check_chosen
 from xdcf.data.sparse import Sparse
 from xdcf.data.unknown import Unknown
@@ -38,9 +41,12 @@ class Recommender(Model[L]):
     Settings:
         event_roles: How to take some kinds of event, whatever their names suggest, as in
             ``{"wishlist": "target", "skip": "dislike"}``. ``docs/ranker.md`` has the roles.
+        product: The catalogue's column that groups variants, such as sizes. They then pool their
+            events, and a list has one of them. A known export sets it, unless it is False.
     """
 
     event_roles: Mapping[str, str] | None = None
+    product: str | Literal[False] | None = None
 
     abilities = Abilities(recommends=True)
     ranking_type: ClassVar[type] = Ranking
@@ -62,6 +68,12 @@ class Recommender(Model[L]):
         reasons: bool = False,
         columns: Any = None,
         max_per: dict[str, int] | None = None,
+        where: Mapping[str, Any] | None = None,
+        available_only: bool = True,
+        boost: Any = None,
+        pin: Mapping[Any, int] | None = None,
+        diversity: float = 0,
+        offset: int = 0,
         explain: bool = False,
         unknown: Unknown = "warn",
     ) -> pd.DataFrame:
@@ -92,6 +104,14 @@ class Recommender(Model[L]):
             columns: Columns of the catalogue to add, such as ``["title"]``.
             max_per: The most items that a list may hold with one value in a column of the
                 catalogue, such as ``{"series": 2}``, or from one ``"domain"``.
+            where: Conditions on columns of the catalogue, all of which an item must pass: a value,
+                a list, or ``"min"``, ``"max"`` and ``"not"``, as in ``{"price": {"max": 9}}``.
+            available_only: Leave out what the catalogue calls a draft, out of stock or the like.
+            boost: What multiplies each score to order the list: a column such as ``"margin"``,
+                factors by value such as ``{"brand": {"own": 1.5}}``, or a list of those.
+            pin: The ranks of some items, as in ``{"sku9": 1}``, where they pass the filters.
+            diversity: From 0 to 1, how far to spread a list over unlike items.
+            offset: How many entries to skip, for the later pages of a list.
             explain: Add ``generated_review``, which a model of text makes up.
             unknown: What an ID that the model lacks draws: one warning (``"warn"``), an error
                 (``"raise"``) or nothing (``"ignore"``). Such a user gets the list for strangers.
@@ -110,6 +130,11 @@ class Recommender(Model[L]):
         history: Any = None,
         reasons: bool = False,
         columns: Any = None,
+        where: Mapping[str, Any] | None = None,
+        available_only: bool = True,
+        boost: Any = None,
+        pin: Mapping[Any, int] | None = None,
+        diversity: float = 0,
         unknown: Unknown = "warn",
     ) -> pd.DataFrame:
         """Every one of these items in order for each user, as for a category page or a search.
@@ -121,6 +146,7 @@ class Recommender(Model[L]):
             items: IDs for all users, or a table of user and item.
             placement, basket, domain, history, reasons, columns, unknown: As in ``recommend``.
             exclude_seen: Put what the user has last. By default false.
+            where, available_only, boost, pin, diversity: The same. What is filtered out comes last.
         """
         return self._table(self.query, locals())
 
@@ -142,6 +168,8 @@ class Recommender(Model[L]):
         """Answer a ``query``. It warns of nothing: the result carries what was unknown."""
         self._check_codes(query)
         model, users, inventory = self, query.users, self._fitted.inventory
+        if query.diversity:
+            query = query.changed(likeness=self._likeness())
         if query.history is not None:  # a model of these users alone answers
             fitted, users = query.history.view(self._fitted, users, self._threads)
             model, inventory = self._with_fit(fitted), replace(inventory, index=fitted.index)
@@ -175,6 +203,12 @@ class Recommender(Model[L]):
         deny: Any = None,
         columns: Any = None,
         max_per: dict[str, int] | None = None,
+        where: Mapping[str, Any] | None = None,
+        available_only: bool = True,
+        boost: Any = None,
+        pin: Mapping[Any, int] | None = None,
+        diversity: float = 0,
+        offset: int = 0,
         unknown: Unknown = "warn",
     ) -> pd.DataFrame:
         """The items most like each: ``item``, ``similar_item``, ``domain``, ``rank``, ``score``.
@@ -187,7 +221,8 @@ class Recommender(Model[L]):
             domain: The domain to list, or several. By default all.
             item_domain: The domain of ``items``, for an ID that appears in several.
             allow, deny: The only items to list, and items never to list, as IDs.
-            columns, max_per, unknown: As in ``recommend``. An unknown item gets no list.
+            columns, max_per, where, available_only, boost, pin, diversity, offset, unknown: As in
+                ``recommend``. An unknown item gets no list, and one that cannot be sold gets one.
         """
         return self._table(self.similar_query, locals())
 
@@ -202,6 +237,12 @@ class Recommender(Model[L]):
         deny: Any = None,
         columns: Any = None,
         max_per: dict[str, int] | None = None,
+        where: Mapping[str, Any] | None = None,
+        available_only: bool = True,
+        boost: Any = None,
+        pin: Mapping[Any, int] | None = None,
+        diversity: float = 0,
+        offset: int = 0,
         unknown: Unknown = "warn",
     ) -> pd.DataFrame:
         """The complements of each item, which share its orders more than chance would have it.
@@ -209,6 +250,7 @@ class Recommender(Model[L]):
         Args:
             items, k, domain, item_domain, allow, deny, columns, max_per, unknown: As in
                 ``similar_items``, whose columns the table has.
+            where, available_only, boost, pin, diversity, offset: As in ``recommend``.
         """
         return self._table(self.similar_query, locals() | {"placement": "together"})
 
@@ -253,6 +295,16 @@ class Recommender(Model[L]):
             fitted = updating.fold_in(self._fitted, ratings, features, self._threads)
         return self._with_fit(fitted)
 
+    def with_catalogue(self, table: Any) -> Self:
+        """A new model with these values, such as today's stock and prices. Nothing is learned.
+
+        Args:
+            table: As ``item_features``, with any of the items and any columns, new ones too. They
+                count for rules and display, and all other values stay.
+        """
+        features = read_features(table, "item", self.index)
+        return self._with_fit(updating.with_catalogue(self._fitted, features, self._threads))
+
     def fit_ranker(self) -> Self:
         """Fit the ranking behind a rating model's lists now, and return the model.
 
@@ -295,6 +347,8 @@ class Recommender(Model[L]):
     def check_settings(self, loading: bool = False) -> None:
         super().check_settings(loading)
         check_chosen(self.event_roles)
+        if self.product is not False:
+            Constraint(str, optional=True).check("product", self.product)
 
     def _fit_ranking(self, index: Index, log: EventLog, threads: int, cut: str) -> Any:
         return self._ranker_settings().fit(index, log, cut, threads)
@@ -304,6 +358,22 @@ class Recommender(Model[L]):
 
     def _ranker_settings(self) -> RankerSettings:
         return RankerSettings(self.seed)
+
+    def _likeness(self) -> _core.Likeness:
+        cache, log = self._fitted.inventory.cache, self.event_log
+        if "likeness" not in cache:
+            codes = np.arange(len(self.index.items), dtype=np.int32)
+            vectors = np.zeros((len(codes), 0), np.float32)
+            if isinstance(self.ranking, Ranking):
+                vectors = self.ranking.vectors()
+            elif log.items is None:
+                cause = (
+                    f" needs a catalogue, since {self!r} learns nothing of which items are alike."
+                )
+                raise UnsupportedError(Option("diversity"), cause)
+            rows = codes if log.products is None else log.products
+            cache["likeness"] = _core.Likeness(rows, vectors, log.items and log.items.terms)
+        return cache["likeness"]
 
     def _check_codes(self, query: Query) -> None:
         visitors = 0 if query.history is None else len(query.history.codes)

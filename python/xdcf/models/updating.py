@@ -1,4 +1,4 @@
-"""Keeping a model up to date: ``fold_in``, ``forget``, and the signs that a refit lost data."""
+"""Keeping a model up to date: new events or stock, forgetting, and signs of a truncated refit."""
 
 import logging
 from collections import defaultdict
@@ -10,6 +10,8 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from xdcf.arrays import UNKNOWN, Codes, Doubles, Mask, Offsets, counts_of, lookup, owners
+from xdcf.data.catalogue.availability import availability_notes
+from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.clock import DAY, UNDATED, date_of
 from xdcf.data.events import Events, encode_kinds
 from xdcf.data.histories import Histories
@@ -24,7 +26,7 @@ from xdcf.data.reading.side_tables import FeatureTable, IdTable
 from xdcf.data.sparse import Sparse
 from xdcf.data.table import COLUMNS, Table, take_columns
 from xdcf.errors import DataError, UnsupportedError
-from xdcf.messages import Option, counted, joined
+from xdcf.messages import ByInterface, Message, Option, counted, joined
 from xdcf.models.fitted import Fitted, ready
 from xdcf.models.learned import Folding
 from xdcf.models.training import Groups, RatingRows
@@ -68,6 +70,7 @@ def fold_in(fitted: Fitted[Any], source: Any, features: _Features, threads: int)
     new = histories_of(events, len(index.users), threads)
     fitted = with_events(fitted, new, events.kinds, threads, learn_items=True)
     log = fitted.log.get().with_guests(events, threads).with_clock()
+    log = replace(log, products=log.items.products(index) if log.items else None)
     log = replace(log, batches=np.union1d(log.batches, fingerprint(batch)))
     ranking = fitted.settings._update_ranking(fitted.ranking.get(), index, log, threads)
 
@@ -78,10 +81,29 @@ def fold_in(fitted: Fitted[Any], source: Any, features: _Features, threads: int)
         notes.append("The events have grown by a tenth, so the ranking was fitted again.")
     notes += log.roles.notes(replace(events, kinds=encode_kinds(table.kind)[1], rating=None))
     notes += log.clock.notes() if log.clock else []
+    notes += availability_notes(log.items.table) if log.items and "item" in features else []
     if new.stars is not None and fitted.parameter_rows and not isinstance(fitted.learned, Folding):
         notes.append("The ratings shape the lists. Predicted ratings learn from them at a fit.")
     _log.info(joined(" ", notes))
     return replace(fitted, log=ready(log), ranking=ready(ranking), notes=tuple(notes))
+
+
+def with_catalogue(fitted: Fitted[Any], features: FeatureTable, threads: int) -> Fitted[Any]:
+    fitted.parts(threads)  # a part that is built later would learn from the new values
+    log, index = fitted.log.get(), fitted.index
+    row_of = feature_rows(index, "item", features)
+    if not (rows := np.unique(row_of[row_of >= 0])).size:
+        examples = f"{features.ids.at(0)!r}. Its own IDs look like {index.items.names[0].as_py()!r}"
+        raise DataError(f"The model has none of the catalogue's items, such as {examples}.")
+    earlier = log.items or Catalogue.of("item", None, row_of)
+    items = earlier.with_values(features.columns, row_of)
+    notes = [f"Took new values for {counted(len(rows), 'item')}.", *availability_notes(items.table)]
+    if new := len(features.ids) - len(rows):
+        adds = ByInterface("fold_in(item_features=)", "xdcf update --item-features")
+        notes.append(Message(f"Left out {counted(new, 'unknown item')}, which ", adds, " can add."))
+    stocked = replace(log, items=items)
+    vars(stocked)["prepared"] = log.prepared  # spares the next list a pass over all events
+    return replace(fitted, log=ready(stocked), notes=tuple(notes))
 
 
 def with_events(

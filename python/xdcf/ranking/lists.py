@@ -1,13 +1,15 @@
 """The answer to a ``Query``: arrays of codes, and the same as a table of IDs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Final, Self
+from typing import Any, Final, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from xdcf import _core
 from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, owners, places_within
 from xdcf.data.ids import IdColumn, as_column, concatenate
 from xdcf.data.index import Index
@@ -17,11 +19,11 @@ from xdcf.ranking.query import Query
 
 # The first six are ``Reason`` of query.hpp.
 POPULAR, SIMILAR, BOUGHT_BEFORE, VIEWED_BEFORE, TASTE, TOGETHER = range(6)
-NEW_AND_SIMILAR, NEW, SEEN_BEFORE, NO_REASON = range(6, 10)
+NEW_AND_SIMILAR, NEW, SEEN_BEFORE, PINNED, NO_REASON = range(6, 11)
 _REASONS: Final = pa.array(
     [
         *("popular", "similar", "bought before", "viewed before", "suits your taste"),
-        *("bought together", "new and similar", "new", "seen before", None),
+        *("bought together", "new and similar", "new", "seen before", "pinned", None),
     ],
     pa.large_string(),
 )
@@ -57,6 +59,20 @@ class Lists:
     def arrays(self) -> list[Array]:
         """The items and scores, and the two arrays of reasons if there are any."""
         return [x for x in (self.items, self.scores, self.reasons, self.because) if x is not None]
+
+    def best(self, query: Query, k: int, threads: int) -> "Lists":
+        """The first ``k`` of these entries under the query's boosts and pins.
+
+        A score of minus infinity rules one out. All rows may share one row of ``items``.
+        """
+        priorities = query.boosted(self.items, self.scores)
+        if len(query.pins):
+            is_pinned = np.isin(self.items, query.pins, kind="sort") & (self.scores > -np.inf)
+            priorities = np.where(is_pinned, np.float32(np.inf), priorities)
+        columns = _core.top_k(priorities, min(k, priorities.shape[1]), threads)[0]
+        best = Lists(*(np.take_along_axis(array, columns, 1) for array in self.arrays))
+        best.items[columns < 0], best.scores[columns < 0] = -1, 0
+        return best
 
     def put(self, rows: Array | slice, other: "Lists") -> None:
         """Write ``other`` into the first places of these ``rows``."""
@@ -127,7 +143,7 @@ class Lists:
         if index.has_domains and not (listed is index.users and listed.shared):
             codes = domains if query.given is None else pa.array(domains, mask=domains < 0)
             columns["domain"] = index.domain_names.take(codes)
-        columns |= {"rank": place + 1, "score": self.scores[entries].astype(np.float64)}
+        columns |= {"rank": place + (1 + query.offset), "score": self.scores[entries].astype(float)}
         if self.ratings is not None:
             columns["rating"] = self.ratings[entries]
         if self.reasons is not None and self.because is not None:
@@ -149,6 +165,11 @@ class Lists:
             return None
         because = self.because[self.items >= 0]
         return np.where(because < 0, -1, np.arange(len(because)))
+
+
+# A ranking's ``top``: given a query, k and threads, the best k that pass its filters. Its order
+# follows the boosts, after any pins. Caps, diversity and the offset are left to selection.py.
+Rank: TypeAlias = Callable[[Query, int, int], Lists]
 
 
 def _for_pandas(values: pa.Array) -> Any:

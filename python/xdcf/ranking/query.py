@@ -7,7 +7,7 @@ from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias, get_args
 import numpy as np
 import pyarrow as pa
 
-from xdcf.arrays import Array, Codes, Domains, Mask
+from xdcf.arrays import Array, Codes, Domains, Floats, Mask
 from xdcf.constraints import Constraint
 from xdcf.data.histories import Histories
 from xdcf.data.ids import IdColumn
@@ -15,12 +15,19 @@ from xdcf.data.sparse import Sparse
 from xdcf.data.unknown import GivenIds, Unknown, report_unknown
 from xdcf.errors import SettingError, warn
 from xdcf.messages import Message, Option, Part
+from xdcf.ranking.memo import Memo
 
 Placement: TypeAlias = Literal["home", "next", "again", "visit"]  # where a shop shows a list
 Order: TypeAlias = Literal["relevance", "rating"]
 
 ORDERS: Final = Constraint(choices=get_args(Order))
 LENGTHS: Final = Constraint(int, low=1, high=1_000_000)
+# A ranking's order is the same for any k up to this. selection.py extends that to longer lists.
+FIRST_ENTRIES: Final = 50
+_OFFSETS: Final = Constraint(int, high=LENGTHS.high)
+_DIVERSITIES: Final = Constraint(high=1)
+_NO_PINS: Final = np.zeros(0, np.int32)
+_masks: Final = Memo()
 
 # The placements whose blends can stand in for each one's own, best first.
 STAND_INS: Final = {
@@ -57,6 +64,11 @@ class Query:
     allow: Sparse | None = None  # a row of items for each of ``users``
     deny: Sparse | None = None
     caps: tuple[Cap, ...] = ()
+    offset: int = 0
+    boosts: Floats | None = None  # by item
+    pins: Codes = field(default_factory=lambda: _NO_PINS)
+    pin_places: Codes = field(default_factory=lambda: _NO_PINS)  # rising, from 0
+    diversity: float = 0.0
     history: Any = None  # the model's ``History`` of events that count for this call alone
     reasons: bool = False
     ratings: bool = False  # also predict each entry's rating
@@ -77,10 +89,14 @@ class Query:
     profiles: Sparse | None = None  # a row of the terms of their features for each of ``users``
     markets: Domains | None = None  # the domain where each of ``users`` shops, or -1
     now: float = 0.0  # the present, on the clock of ``histories``
+    likeness: Any = None  # of the items, for ``diversity``: a ``_core.Likeness``
+    shown: Codes | None = None  # where the items are products: the variant that stands for each
 
     def __post_init__(self) -> None:
         LENGTHS.check("k", self.k)
         ORDERS.check("by", self.by)
+        _OFFSETS.check("offset", self.offset)
+        _DIVERSITIES.check("diversity", self.diversity)
         for name in ("exclude_seen", "reasons", "ratings", "explain"):
             if not isinstance(value := getattr(self, name), bool | np.bool_):
                 Constraint(bool).check(name, value)
@@ -100,7 +116,18 @@ class Query:
         items = np.asarray(items.fill_null(False) if isinstance(items, pa.Array) else items)
         if items.dtype != bool:
             raise SettingError("A filter must give a boolean for each item.")
-        return self.changed(allowed=items if self.allowed is None else self.allowed & items)
+        both = items if self.allowed is None else _masks(np.logical_and, self.allowed, items)
+        return self.changed(allowed=both)
+
+    def allowed_count(self, otherwise: int) -> int:
+        """How many items are ``allowed``, or ``otherwise`` if that is not said."""
+        return otherwise if self.allowed is None else int(_masks(np.count_nonzero, self.allowed))
+
+    def boosted(self, items: Codes, scores: Array) -> Array:
+        """What these ``items`` are ranked by, given their ``scores``. Pins are left aside."""
+        if self.boosts is None:
+            return scores
+        return np.where(scores > 0, scores * self.boosts[items], scores)
 
     def with_note(self, *parts: Part) -> Self:
         """The same request, with a warning made of these ``parts``."""
@@ -117,7 +144,7 @@ class Query:
 
     def chunks(self, entries: int = 1 << 18) -> Iterator[Self]:
         """This query in one part or more, each with about so many ``entries`` in its lists."""
-        step = max(entries // self.k, 1)
+        step = max(entries // (self.offset + self.k), 1)
         for start in range(0, max(len(self.users), 1), step):
             yield self.take(np.arange(start, min(start + step, len(self.users))))
 

@@ -49,9 +49,9 @@ class _Similarity:
 
     def alternatives(self, items: Codes, threads: int) -> Floats:
         """By their audiences and their descriptions."""
-        shape = self._units.shape[1], arrays.padded(len(items))
-        asked = zero_padded(lookup(self._units, items).T, *shape)
-        cells = np.ascontiguousarray(_core.product(self._units, asked, threads).T[: len(items)])
+        shape = self.units.shape[1], arrays.padded(len(items))
+        asked = zero_padded(lookup(self.units, items).T, *shape)
+        cells = np.ascontiguousarray(_core.product(self.units, asked, threads).T[: len(items)])
         # The strongest of a row's links may be mere chance, so they count where embeddings agree.
         support = 0.1 + cells.clip(0)
         for links in self.signals.links.values():
@@ -102,7 +102,7 @@ class _Similarity:
         return rows, rows.T.tocsr()
 
     @cached_property
-    def _units(self) -> Floats:
+    def units(self) -> Floats:
         """All spaces side by side: unit vectors, but shorter for items of which little is known."""
         signals = self.signals
         stand_in_share = (_HALFWAY_USERS / (_HALFWAY_USERS + signals.item_users))[:, None]
@@ -166,6 +166,17 @@ class Ranking(Stored):
             lists.reasons[is_new] = np.where(lists.because[is_new] < 0, NEW, NEW_AND_SIMILAR)
         return lists
 
+    def vectors(self) -> Floats:
+        """A row for each item, whose products with others are about the cosines of their buyers."""
+        first, *others = (each.units for each in self._similarities)
+        if self.products is None and (self.shares_items or not others):
+            return first
+        vectors = zero_padded(first, len(first), max(x.shape[1] for x in [first, *others]))
+        for scorer, units in zip(self.scorers[1:], others, strict=True):
+            members = scorer.signals.members
+            vectors[members] = zero_padded(units, *vectors.shape)[members]
+        return vectors[self.product_of]
+
     def scorer_by_domain(self, index: Index) -> Domains:
         """A domain that had no items goes with the largest."""
         if self.scorer_of is not None:
@@ -194,6 +205,7 @@ class Ranking(Stored):
         """An unknown item gets no list, nor does one with no events and no description."""
         lists = Lists.blank(query, k)
         own, products = self._scorer_for(query), self.product_of
+        everything = np.arange(len(products), dtype=np.int32)[None]
         for scorer, each in zip(self.scorers, self._similarities, strict=True):
             members = each.signals.members[products] & (own in (None, scorer))
             score = each.complements if query.placement == "together" else each.alternatives
@@ -213,7 +225,7 @@ class Ranking(Stored):
                 cells = cells if self.products is None else cells.take(products, axis=1)
                 cells[~cells.any(axis=1)] = -np.inf
                 cells[np.arange(len(items)), items] = cells[:, barred] = -np.inf
-                lists.put(block, Lists(*_core.top_k(cells, k, threads)))
+                lists.put(block, Lists(everything, cells).best(query, k, threads))
         return lists
 
     def _merged(self, query: Query, k: int, threads: int) -> Lists:
@@ -232,8 +244,8 @@ class Ranking(Stored):
             lists.scores *= shares[:, None]
             parts.append(lists.arrays)
         joined = Lists(*map(np.hstack, zip(*parts, strict=True)))
-        best = np.where(joined.items < 0, 1, -joined.scores).argsort(axis=1, kind="stable")[:, :k]
-        return Lists(*(np.take_along_axis(array, best, 1) for array in joined.arrays))
+        joined.scores[joined.items < 0] = -np.inf
+        return joined.best(query, k, threads)
 
     @cached_property
     def _item_users(self) -> Floats:

@@ -12,14 +12,16 @@ from xdcf.arrays import Domains, Floats, Mask, lookup, padded, zero_padded
 from xdcf.data.roles import SEEN
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import Lists
+from xdcf.ranking.memo import Memo
 from xdcf.ranking.parts import Embeddings, Links, Markets, Signal
-from xdcf.ranking.query import STAND_INS, Query, served_by
+from xdcf.ranking.query import FIRST_ENTRIES, STAND_INS, Query, served_by
 from xdcf.ranking.stats import LEAST_REPEATS, EventStats
 from xdcf.storage.packing import Stored
 from xdcf.storage.shapes import ByItem, Sizes, require, shaped
 
-# The blend sees at least this many items that are new to the user, and two for each place.
+# The blend sees this many items that are new to the user, and two for each entry past the first.
 DEPTH: Final = 96
+_FEW_ITEMS: Final = 400  # of so few, it sees all
 LOG_USERS: Final = "popularity.log_users"
 # The blend knows nothing of an item with more users than any that it learned from, such as a hit
 # that came with an update. Its probability goes on rising, by this power of them.
@@ -203,9 +205,18 @@ class Scorer(Stored):
         if name not in self._stages:
             self._stages[name] = self._stages_of(name)
         retrieval, second = self._stages[name]
-        depth = max(depth or self.blends[name].depth, 2 * k)
-        found = self.signals.native.top(query, retrieval, depth, depth // 2, second, k, threads)
+        count, native, shelf = len(self.signals.members), self.signals.native, None
+        depth = depth or max(self.blends[name].depth, 2 * count * (count <= _FEW_ITEMS))
+        depth = max(depth, DEPTH + 2 * (k - FIRST_ENTRIES))
+        # Under a wide filter, skipping the other items is as good as a shelf without them.
+        if query.boosts is not None or query.allowed_count(count) < count / 2:
+            shelf = self._shelves(_core.Shelf, native, query.allowed, query.boosts)
+        found = native.top(query, retrieval, depth, second, shelf, k, threads)
         return Lists(*found) if query.reasons else Lists(*found[:2])
+
+    @cached_property
+    def _shelves(self) -> Memo:
+        return Memo()
 
     @cached_property
     def _stages(self) -> dict[str, tuple[Retrieval, _SecondStage]]:

@@ -51,7 +51,7 @@ class Shard:
     def of(
         cls, log: EventLog, item_count: int, threads: int, number: int = 0, terms: Any = None
     ) -> Self:
-        """Each order of a guest is one more user here. ``terms`` stand in for the profiles."""
+        """Variants are pooled, and each order of a guest is a user. ``terms`` are profiles."""
         profiles, guests = terms if log.users is None else log.users.terms, log.guests
         count = log.histories.user_count
         if guests is not None and guests.order is not None and (named := guests.order != 0).any():
@@ -62,7 +62,8 @@ class Shard:
             log = replace(log, histories=histories, guests=guests.take(~named))
             profiles = None if profiles is None else profiles.rows(users)
         events, guests = log.prepared, log.guests and log.prepare(log.guests)
-        return cls(events, item_count, threads, number, profiles, guests, events.user_count - count)
+        own = cls(events, item_count, threads, number, profiles, guests, events.user_count - count)
+        return own if log.products is None else own.recoded(log.products)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self).copy()  # Dask may spill it while a task adds a cached matrix

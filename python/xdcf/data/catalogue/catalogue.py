@@ -1,6 +1,6 @@
 """What is known about items, or users, as terms and vectors that models can learn from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from xdcf import _core, arrays
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, places_within, starts_of, unit_rows
+from xdcf.data.catalogue.availability import unavailable
 from xdcf.data.catalogue.column import Column, Encoded
 from xdcf.data.catalogue.values import kind_of, named_columns, of_one_type
-from xdcf.data.index import Role
+from xdcf.data.index import Index, Role
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, warn
 from xdcf.storage.shapes import Sizes, compressed, require, shaped
@@ -46,6 +47,7 @@ class Catalogue:
     dense: Floats  # numbers and dates, standardised; 0 where missing
     vectors: Floats  # embeddings, centred, each with a mean squared length near 1; 0 where missing
     stored: NDArray[np.uint8]  # ``table`` in Arrow's stream format
+    product: str = ""  # the column that groups variants
 
     @classmethod
     def of(
@@ -68,7 +70,7 @@ class Catalogue:
                 fitted.append(Column.fit(name, kind_of(name, values, name in categorical), values))
         if reviews is not None:
             fitted.append(Column.fit(REVIEWS, "text", _joined_reviews(*reviews, len(row_of))))
-        return cls._assembled(role, fitted, given)
+        return cls._assembled(role, fitted, given, len(row_of))
 
     def extended(
         self, table: pa.Table | None, row_of: Array, reviews: Reviews | None = None
@@ -86,7 +88,7 @@ class Catalogue:
             if len(unknown) == len(given):
                 raise DataError(message)
             warn(message)
-        parts, raw = [], named_columns(self.table)
+        parts = []
         for column, part in self._parts():
             if column.name == REVIEWS and reviews is not None:
                 bare = np.flatnonzero(np.diff(part.terms.indptr) == 0)
@@ -94,13 +96,18 @@ class Catalogue:
                 part = _with_rows(part, bare, column.encode(texts))
             elif column.name in given:
                 with _naming(self.role, column.name):
-                    values = given[column.name]
-                    part = _with_rows(part, changed, column.encode(values))
-                    if column.name in raw:
-                        both = pa.concat_arrays(of_one_type(raw[column.name], values))
-                        raw[column.name] = both.take(_replacing(len(self), changed))
+                    part = _with_rows(part, changed, column.encode(given[column.name]))
             parts.append((column, part))
-        return self._assembled(self.role, parts, raw)
+        raw = self._changed({name: given[name] for name in given if name in known}, changed)
+        return replace(self._assembled(self.role, parts, raw, len(self)), product=self.product)
+
+    def with_values(self, table: pa.Table, row_of: Array) -> Self:
+        """With these values for rules and display. A new column gets an encoder that is unused."""
+        changed, known = np.flatnonzero(row_of >= 0), {column.name for column in self.columns}
+        given = _by_code(table, row_of[changed])
+        new = [Column(name, "other") for name in given if name not in known]
+        raw = self._changed(given, changed, [column.name for column in new])
+        return replace(self, columns=(*self.columns, *new), stored=_serialised(raw))
 
     def rows(self, codes: Array) -> Self:
         """Row ``r`` of the result is row ``codes[r]`` of this one, or empty where that is -1."""
@@ -158,6 +165,35 @@ class Catalogue:
         column = self.table[name]  # combining copies even a single chunk
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
+    def groups(self, name: str) -> Codes:
+        """A code for each row's value in a column, or -1 for a blank."""
+        if pa.types.is_nested((values := self.column(name)).type):
+            raise DataError(
+                f"The column {name!r} holds lists, and a group needs one value an item."
+            )
+        text = values.cast(pa.large_string())
+        is_blank = pc.is_in(pc.utf8_trim_whitespace(text), pa.array(["", "nan"], text.type))
+        return pc.if_else(is_blank, None, text).dictionary_encode().indices.fill_null(-1).to_numpy()
+
+    def products(self, index: Index) -> Codes | None:
+        """By item, the first of its domain with its ``product``. None if each stands alone."""
+        if not self.product:
+            return None
+        groups, codes = self.groups(self.product), np.arange(len(self), dtype=np.int32)
+        homes = index.items.home.astype(np.int64) * (not index.items.shared)
+        keys = np.where(groups < 0, ~codes, homes << 32 | groups)
+        firsts, places = np.unique(keys, return_index=True, return_inverse=True)[1:]
+        return codes[firsts[places]] if len(firsts) < len(codes) else None
+
+    @cached_property
+    def available(self) -> Mask | None:
+        """Which rows can be sold, or None if all can. It is read-only."""
+        if not (found := unavailable(self.table)):
+            return None
+        available = ~np.any([*found.values()], axis=0)
+        available.flags.writeable = False
+        return available
+
     def summary(self) -> tuple[str, ...]:
         """The kind of each column, such as ``"genres: tags"``, and then all the unused ones."""
         unused = ", ".join(column.name for column in self.columns if not column.is_used)
@@ -177,17 +213,32 @@ class Catalogue:
 
     @classmethod
     def _assembled(
-        cls, role: Role, parts: list[tuple[Column, Encoded]], raw: dict[str, pa.Array]
+        cls, role: Role, parts: list[tuple[Column, Encoded]], raw: dict[str, pa.Array], rows: int
     ) -> Self:
         columns = tuple(column for column, _ in parts)
         number_weight = (_NUMBERS_SHARE / max(sum(len(x.knots) > 0 for x in columns), 1)) ** 0.5
         blocks = [scaled(p.terms, number_weight if len(c.knots) else c.weight) for c, p in parts]
-        terms = Sparse.from_scipy(scaled(scipy.sparse.hstack(blocks, format="csr"), 1))
-        nothing = np.zeros((len(terms), 0), np.float32)
+        nothing = np.zeros((rows, 0), np.float32)
+        terms = Sparse.from_scipy(
+            scaled(
+                scipy.sparse.hstack(blocks or [scipy.sparse.csr_array(nothing)], format="csr"), 1
+            )
+        )
         dense = np.hstack([nothing, *(p.numbers for c, p in parts if not c.is_embedding)])
         vectors = np.hstack([nothing, *(p.numbers for c, p in parts if c.is_embedding)])
         kept = [c.name for c in columns if role == "item" and c.name in raw and not c.is_embedding]
         return cls(role, columns, terms, dense, vectors, _serialised({x: raw[x] for x in kept}))
+
+    def _changed(
+        self, given: dict[str, pa.Array], rows: Array, new: Sequence[str] = ()
+    ) -> dict[str, pa.Array]:
+        """The columns of ``table`` and any ``new`` ones, with the values given for these rows."""
+        raw = named_columns(self.table) | {x: pa.nulls(len(self), given[x].type) for x in new}
+        for name in raw.keys() & given.keys():
+            with _naming(self.role, name):
+                both = pa.concat_arrays(of_one_type(raw[name], given[name]))
+            raw[name] = both.take(_replacing(len(self), rows))
+        return raw
 
     def _parts(self) -> Iterator[tuple[Column, Encoded]]:
         """Each column with its share of the rows."""

@@ -22,7 +22,7 @@ from xdcf.data.sparse import Sparse
 from xdcf.data.table import OTHER_KIND, Table
 from xdcf.errors import DataError
 from xdcf.messages import listed
-from xdcf.storage.shapes import Sizes, compressed, require, within
+from xdcf.storage.shapes import ByItem, Sizes, compressed, require, within
 
 _FURTHEST: Final = 31 * DAY  # a row dated further ahead has a wrong date, and may be an old one
 
@@ -86,6 +86,7 @@ class EventLog:
     forgotten: Tombstones | None = None
     # Of shared items: those that the catalogue offers in each domain, and last those in all.
     offers: Sparse | None = None
+    products: ByItem[Codes | None] = None  # the variant as which a ranking knows each item
 
     @classmethod
     def of(
@@ -104,6 +105,7 @@ class EventLog:
         histories = histories_of(events, len(events.index.users), threads)
         usual = usual_kind(events, roles)
         log = cls(histories, None, events.kinds, usual, roles, None, items, users, offers=offers)
+        log = replace(log, products=items.products(events.index) if items else None)
         return log.with_guests(events, threads).with_clock()
 
     def with_guests(self, events: Events, threads: int) -> Self:
@@ -130,6 +132,16 @@ class EventLog:
         if self.clock and self.clock.changes_times and events.time is not None:
             events = events.retimed(self.clock.read(events.time))
         return events
+
+    def by_product(self) -> Self:
+        """With no description or offer of the variants that a ranking knows as others."""
+        if (products := self.products) is None or self.items is None:
+            return self
+        items = self.items.rows(np.where(products == np.arange(len(products)), products, -1))
+        offers = (
+            self.offers and replace(self.offers, columns=products[self.offers.columns]).sorted()
+        )
+        return replace(self, items=items, offers=offers)
 
     @property
     def features(self) -> tuple[Catalogue | None, Catalogue | None]:
@@ -198,6 +210,8 @@ class EventLog:
             if events is not None and events.kind is not None:
                 require(self.kinds, "the kinds have no names")
                 within(events, kind=(0, last_kind))
+        if self.products is not None:
+            within(self, products=(0, sizes.items - 1))
         if self.offers is not None:
             compressed(self.offers.starts, sizes.domains + 1, self.offers.columns, sizes.items)
         for role, catalogue in [("item", self.items), ("user", self.users)]:

@@ -77,6 +77,7 @@ class Batch:
     from_text: bool = False
     hints: dict[str, Any] = field(default_factory=dict)  # columns that only say how to take others
     is_known: bool = False  # whether its layout is
+    product: str = ""  # the column by which that layout groups variants
 
     @classmethod
     def joined(cls, batches: Sequence[Self]) -> Self:

@@ -61,6 +61,7 @@ def collect(
             own = wanted.recalling(batch.recalled, block.header)
             block = examine(block, own, source, examined, faults.notes, known)
             batch.is_known |= bool(layout.name)
+            batch.product = layout.product_column(block)
             places = _find_columns(block, own, batch, continues=last.name == block.name)
             last = Block(block.origin, header=block.header)
         for role in (role for role in places if role not in collectors):

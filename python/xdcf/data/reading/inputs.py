@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from xdcf.arrays import Array, lookup
+from xdcf.data.catalogue.availability import availability_notes
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.events import Events, Ratings, encode_kinds
 from xdcf.data.ids import IdColumn
@@ -20,7 +21,7 @@ from xdcf.data.roles import RATING_KIND
 from xdcf.data.sparse import Sparse
 from xdcf.data.table import Table
 from xdcf.errors import DataError
-from xdcf.messages import Option
+from xdcf.messages import Option, counted
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,14 @@ class Inputs:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, given: Events, item_features: Any, user_features: Any, interactions: Any) -> Self:
+    def of(
+        cls,
+        given: Events,
+        item_features: Any,
+        user_features: Any,
+        interactions: Any,
+        product: Any = None,
+    ) -> Self:
         readings, notes = list(given.index.readings), list[str]()
         features = read_all_features(item_features, user_features, given.index, readings, notes)
         tables = _interactions(given, interactions, readings)
@@ -53,8 +61,16 @@ class Inputs:
         for role, catalogue in catalogues.items():
             count, columns = int(catalogue.described.sum()), "; ".join(catalogue.summary())
             notes.append(f"Features of {count:,} {role}s. {columns}.")
+        if (of_items := catalogues.get("item")) is not None:
+            named = (features["item"].columns.schema.metadata or {}).get(b"product", b"").decode()
+            if product is None and named in of_items.table.column_names:
+                product = named
+            of_items = replace(of_items, product=product or "")
+            notes += _product_notes(of_items, events.index) + availability_notes(of_items.table)
+        elif product:
+            raise DataError(Option("product"), " names a column of ", Option("item_features"), ".")
         offers = offers_of(events.index, features.get("item"))
-        return cls(given, events, catalogues.get("item"), catalogues.get("user"), offers, (*notes,))
+        return cls(given, events, of_items, catalogues.get("user"), offers, (*notes,))
 
 
 def read_all_features(
@@ -88,6 +104,16 @@ def offers_of(index: Index, items: FeatureTable | None, everywhere: bool = True)
     domain, count = index.domain_codes(items.domain, len(items.ids))[rows], len(index.domains) + 1
     domain = domain if everywhere or items.domain is not None else index.items.home[codes]
     return Sparse.of_pairs(domain.astype(np.int32) % count, codes, count, len(index.items))
+
+
+def _product_notes(items: Catalogue, index: Index) -> list[str]:
+    if (products := items.products(index)) is None:
+        return []
+    sizes = np.bincount(products)
+    found = (
+        f"{sizes[sizes > 1].sum():,} items are variants of {counted((sizes > 1).sum(), 'product')}"
+    )
+    return [f"{found}, going by {items.product!r}. A list has one variant of a product."]
 
 
 def _interactions(given: Events, sources: Any, readings: list[Reading]) -> list[Table]:

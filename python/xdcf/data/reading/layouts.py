@@ -39,8 +39,12 @@ class Layout:
     # Rows whose column matches a value, or equals another column. By default, it is blank.
     left_out: list[dict[str, str]] = field(default_factory=list)
     void: str = ""  # more statuses of orders that are no purchases
-    product: str = ""  # what the variants of one product share
+    product: str = ""  # the column that the variants of one product share
+    parent: str = ""  # how that column names a row in which it is blank
     inherited: str = ""  # the columns that are filled down to them
+
+    def product_column(self, block: Block) -> str:
+        return next((block.header[at] for at in _places_of(block.header, self.product)), "")
 
     def apply(self, block: Block, names: dict[str, str]) -> Block:
         """``names`` keeps each role's column from block to block, whose fields may differ."""
@@ -53,8 +57,9 @@ class Layout:
                     others = _first_filled(block, rule["equals"])
                     rows = as_numbers(cells, "quantity") == as_numbers(others, "quantity")
                 block = block.leaving_out(np.asarray(rows), rule["rows"])
-        if _places_of(block.header, self.product):
-            block = _filled_down(block, _first_filled(block, self.product), self.inherited)
+        if name := self.product_column(block):
+            groups = _first_filled(block, f"{self.product}|{self.parent}")
+            block = _filled_down(block, groups, self.inherited).with_columns({name: lambda: groups})
         columns = {}
         for role, spec in self.columns.items():
             places = _places_of(block.header, spec)

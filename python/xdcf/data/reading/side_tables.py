@@ -37,7 +37,7 @@ class FeatureTable(NamedTuple):
 
     ids: IdColumn
     domain: IdColumn | None
-    columns: pa.Table
+    columns: pa.Table  # its metadata may name the column by which its layout groups variants
 
 
 class IdTable(NamedTuple):
@@ -141,7 +141,8 @@ def read_features(
             f"{faults.place(row, among_kept=True)}: the {role} {ids.at(row)!r} has a second row of "
             f"features ({again.sum():,} such rows). Keep one for each ID, or add a domain column."
         )
-    return FeatureTable(ids, domain, _stacked(_with_codes_as_text(tables)))
+    table, layout = _stacked(_with_codes_as_text(tables)), {"product": batches[0].product}
+    return FeatureTable(ids, domain, table.replace_schema_metadata(layout))
 
 
 def _collect_ids(source: Source, wanted: WantedColumns, **options: Any) -> Batch:

@@ -45,13 +45,14 @@ class BestSellers:
             shares = own + _POOLED * self.shares if own.any() else self.shares
             return BestSellers(shares).top(query, k, threads)
         items = self._order if query.allowed is None else self._order[query.allowed[self._order]]
-        if query.allow is None and query.histories is not None:
+        if query.allow is None and query.boosts is None and query.histories is not None:
             # No list reaches further past k than the number that its user has or is denied.
             starts = query.histories.starts
             barred = lookup(starts[1:], query.users) - lookup(starts, query.users)
             barred += sum(x.counts() for x in (query.deny, query.baskets) if x is not None)
             items = items[: k + barred.max(initial=0)]
-        items = np.sort(items)
+        pins = query.pins if query.allowed is None else query.pins[query.allowed[query.pins]]
+        items = np.union1d(items, pins)
         return top_of_scores(
             query, k, threads, items, lambda some: np.tile(self.shares[items], (len(some.users), 1))
         )

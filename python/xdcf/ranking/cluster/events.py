@@ -72,7 +72,8 @@ class ClusterEvents:
         own = (x if sources[0].rating is False else x.heeding("rating") for x in survey.readings)
         survey, shared = replace(survey, readings=(*own, *readings)), policy.shared or "users"
         table, rows = tables.total(_stand_ins, add=_add_stand_ins)
-        inputs = Inputs.of(encode(table, survey, shared), sides["item_features"], None, None)
+        events = encode(table, survey, shared)
+        inputs = Inputs.of(events, sides["item_features"], None, None, settings["product"])
         index, log, more = _item_side(inputs, rows, settings)
         _require_room_for_items(len(index.items), workers)
         terms = profiles and (profiles[0], profiles[1].terms)

@@ -1,7 +1,8 @@
-"""The rules that take items: ``allow``, ``deny``, a ``basket``, and the ``items`` to rerank."""
+"""The rules that take items: ``allow``, ``deny``, ``pin``, a ``basket`` and those to rerank."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,8 +14,10 @@ from xdcf.data.reading.side_tables import IdTable, read_id_table
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, SettingError
 from xdcf.messages import Message, Option, counted
-from xdcf.ranking.query import Query
+from xdcf.ranking.query import LENGTHS, Query
 from xdcf.ranking.rules.inventory import Inventory
+
+MOST_PINS: Final = 100
 
 
 def item_filter(name: str, query: Query, source: Any, inventory: Inventory) -> Query:
@@ -27,6 +30,10 @@ def item_filter(name: str, query: Query, source: Any, inventory: Inventory) -> Q
         query = query.with_note(f"The model has none of the {given} in ", option, examples)
     elif name == "allow" and not len(table.ids):
         query = query.with_note(option, " is empty, so no item can be listed.")
+    if name == "allow":
+        codes = np.full(len(table.ids), -1, np.int32)
+        codes[rows] = items
+        query = query.changed(asked={**query.asked, "allowed item": (table.ids, codes)})
     if table.user is None:
         passes = np.full(len(index.items), name == "deny")
         passes[items] = name == "allow"
@@ -45,6 +52,23 @@ def item_filter(name: str, query: Query, source: Any, inventory: Inventory) -> Q
         examples = f", such as {table.user.at(0)!r}. Those asked about look like {asked.at(0)!r}."
         return query.with_note("The model has none of the users in ", option, examples)
     return query
+
+
+def pinned(query: Query, places: Any, inventory: Inventory) -> Query:
+    """Items that stand at these ranks, counted from 1, in each list whose filters they pass."""
+    if not isinstance(places, Mapping) or len(places) > MOST_PINS:
+        usual = f'the ranks of up to {MOST_PINS} items, as in {{"sku9": 1}}'
+        raise SettingError(f"pin takes {usual}, not {places!r:.100}.")
+    for item, rank in places.items():
+        LENGTHS.check(f"pin[{item!r}]", rank)
+    if len(set(places.values())) < len(places):
+        raise SettingError(Option("pin"), " gives two items the same rank.")
+    if not places:
+        return query
+    table, codes = _found(query, sorted(places, key=places.__getitem__), inventory.index)
+    ranks = np.sort(np.array([*places.values()], np.int32))[codes >= 0]
+    asked = {**query.asked, "pinned item": (table.ids, codes)}
+    return query.changed(pins=codes[codes >= 0], pin_places=ranks - 1, asked=asked)
 
 
 def basket(query: Query, source: Any, inventory: Inventory) -> Query:

@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Domains, Mask, lookup, owners
+from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.histories import listings_of
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.errors import DataError
 from xdcf.messages import Option
+from xdcf.ranking.memo import Memo, frozen
 from xdcf.ranking.query import Query
+from xdcf.ranking.rules.conditions import ColumnValues
+from xdcf.ranking.rules.variants import Variants
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +27,27 @@ class Inventory:
     index: Index  # whose users are those that a query's codes stand for
     log: EventLog  # of the whole model, also in a call with ``history=``
     cache: dict[Any, Any] = field(default_factory=dict)  # spares each request a pass over items
+    memo: Memo = field(default_factory=Memo)  # the same, for what requests vary without end
 
     def column(self, name: str, option: str) -> pa.Array:
         """A column of the catalogue, with a row for each item, for the ``option`` of this name."""
-        catalogue = self.log.features[1]
-        if catalogue is None:
-            cause = " needs a catalogue, and this model has none. Fit it with "
-            raise DataError(Option(option), cause, Option("item_features"), ".")
-        return catalogue.column(name)
+        return self._catalogue(option).column(name)
+
+    def values(self, name: str, option: str) -> ColumnValues:
+        """The same column, ready for conditions."""
+        return self.memo(ColumnValues, self._catalogue(option), name)
+
+    def groups(self, name: str) -> Codes:
+        """A code for each item's value in a column, or its ``"domain"``; -1 for a blank."""
+        if name == "domain":
+            return self.index.items.home.astype(np.int32)
+        return self.memo(Catalogue.groups, self._catalogue("max_per"), name)
+
+    @property
+    def variants(self) -> Variants | None:
+        if (products := self.log.products) is not None and "variants" not in self.cache:
+            self.cache["variants"] = Variants(frozen(products), self.log, self.memo)
+        return self.cache.get("variants")
 
     def items_of(self, domain: int) -> Mask:
         """The items that appear in a domain: by their events, or in its part of the catalogue."""
@@ -45,7 +62,7 @@ class Inventory:
                 here_or_everywhere = np.array([domain, len(index.domains)])
                 present[cache["listings"].rows(here_or_everywhere).columns] = True
                 present |= not present.any()  # a market that is yet to open
-            cache["domain", domain] = present
+            cache["domain", domain] = frozen(present)
         return cache["domain", domain]
 
     def by_market(self, query: Query) -> Iterator[tuple[Array | slice, Query]]:
@@ -76,7 +93,8 @@ class Inventory:
         """The query, with only the items of its domains allowed."""
         if not query.domains or len(self.index.domains) == 1:
             return query
-        return query.only(reduce(np.logical_or, map(self.items_of, query.domains)))
+        either = partial(self.memo, np.logical_or)
+        return query.only(reduce(either, map(self.items_of, query.domains)))
 
     def domains_of(self, query: Query, items: Codes) -> Domains:
         """The domain in which each entry is listed, given a row of ``items`` for each user."""
@@ -90,3 +108,9 @@ class Inventory:
             for code in reversed(query.domains):
                 domains[outside & self.items_of(code)[flat]] = code
         return domains.reshape(items.shape)
+
+    def _catalogue(self, option: str) -> Catalogue:
+        if (catalogue := self.log.features[1]) is None:
+            cause = " needs a catalogue, and this model has none. Fit it with "
+            raise DataError(Option(option), cause, Option("item_features"), ".")
+        return catalogue

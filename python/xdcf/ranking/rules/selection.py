@@ -1,9 +1,10 @@
-"""Answering a query: each user's best entries within its domains, filters and caps."""
+"""Answering a query: each user's best entries within its domains, filters and other rules."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Final, TypeAlias
 
 import numpy as np
@@ -12,22 +13,17 @@ from xdcf import _core
 from xdcf.arrays import Array, Codes, Floats, Mask, owners
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
-from xdcf.ranking.lists import BOUGHT_BEFORE, SEEN_BEFORE, Lists
-from xdcf.ranking.query import Cap, Query
+from xdcf.ranking.lists import BOUGHT_BEFORE, PINNED, SEEN_BEFORE, Lists, Rank
+from xdcf.ranking.query import FIRST_ENTRIES, Cap, Query
 from xdcf.ranking.rules.inventory import Inventory
 from xdcf.runtime import progress
 
-# A ranking's ``top``: given a query, k and threads, the best k that pass its filters, caps apart.
-Rank: TypeAlias = Callable[[Query, int, int], Lists]
 # A weight from 0 to 1 for each entry, given a row of items for each of a query's users.
 Weigh: TypeAlias = Callable[[Query, Codes], Floats]
 
 # Users are served in blocks of about this many cells, never as one users × items matrix.
 _BLOCK_CELLS: Final = 1 << 18
-# With so many weighed for each place, 1 to 5% of the users of three sets of ratings needed more.
-_WEIGHED_FOR_A_PLACE: Final = 4
-_LEAST_DEPTH: Final = 48
-_FEW_LEFT: Final = 400  # scoring so many items costs about as much as asking again
+LONGEST_PAGE: Final = 400  # a longer list with no offset is ranked in one round
 
 # The ``time.thread_time`` after which no more is scored. The service sets it.
 deadline: Final = ContextVar("deadline", default=np.inf)
@@ -47,6 +43,10 @@ def answer(
     item_count = len(inventory.index.items)
     if query.placement == "again":
         query = query.changed(allow=_bought(query, item_count))
+    if (variants := inventory.variants) is not None:
+        rank = partial(variants.top, rank)
+        if query.caps:  # a full group may make way for another variant of a listed product
+            query = query.changed(caps=(*query.caps, Cap(variants.products, 1)))
     parts = [
         (rows, select(inventory.in_domains(some), item_count, rank, weigh, threads))
         for rows, some in inventory.by_market(query)
@@ -62,51 +62,75 @@ def answer(
 
 
 def select(query: Query, item_count: int, rank: Rank, weigh: Weigh | None, threads: int) -> Lists:
-    """Each user's best by ``rank``'s score times the weight, within the query's caps.
+    """Each user's best by ``rank``'s score times the weight, under the query's rules.
 
-    A weight is at most 1, so an item that scores less than a list's last product cannot enter it.
-    Only the leading items are weighed and capped. Users for whom that leaves a doubt are ranked
-    again: without the groups that they have filled, or else more deeply.
+    Lists grow in rounds, each from the leading items at some depth. A weight is at most 1, so no
+    item beyond them can beat the last one's score. A list that reaches that doubt goes on in a
+    later round: without the groups that it has filled, or else twice as deep. No round depends on
+    ``k``, so a longer list begins with the shorter one.
     """
-    k = min(query.k, _allowed_count(query, item_count))
-    if _WEIGHED_FOR_A_PLACE * k > _LEAST_DEPTH:  # a shorter list would be no cheaper
-        k = min([k, *(_longest_list(cap, query.allowed) for cap in query.caps)])
-    if k == 0 or len(query.users) == 0:
-        return Lists.blank(query, k)
-    if weigh is None and not query.caps:
-        return rank(query, k, threads)
+    length = min(query.offset + query.k, query.allowed_count(item_count))
+    if length > FIRST_ENTRIES:  # a shorter list would be no cheaper
+        longest = (_longest_list(cap, query.allowed) + len(query.pins) for cap in query.caps)
+        length = min([length, *longest])
+    if length <= query.offset or len(query.users) == 0:
+        return Lists.blank(query, 0)
+    is_exact = query.similar or query.by == "rating" or query.given is not None
+    is_whole = (is_exact and not query.diversity) or query.given is not None
+    is_whole |= length > LONGEST_PAGE and not query.offset
+    is_plain = weigh is None and not (query.caps or query.diversity or len(query.pins))
+    if is_plain and (is_whole or length <= FIRST_ENTRIES):
+        lists = rank(query, length, threads)
+    else:
+        depth = max(FIRST_ENTRIES, length * is_whole) + len(query.pins)
+        lists = _in_rounds(query, item_count, rank, weigh, length, depth, threads)
+        if query.boosts is None and not (query.diversity or len(query.pins)):
+            # A later round may find what an earlier one missed. It scores as the entry above it.
+            np.minimum.accumulate(lists.scores, axis=1, out=lists.scores)
+    if lists.items.shape[1] <= query.k and not query.offset:
+        return lists
+    return Lists(*(x[:, query.offset : length] for x in lists.arrays))
 
-    chosen = Lists.blank(query, k)
-    depth = max((2 if weigh is None else _WEIGHED_FOR_A_PLACE) * k, _LEAST_DEPTH)
+
+def _in_rounds(
+    query: Query,
+    item_count: int,
+    rank: Rank,
+    weigh: Weigh | None,
+    length: int,
+    depth: int,
+    threads: int,
+) -> Lists:
+    # Pins past the end have places after it, since they count toward the caps all the same.
+    is_beyond = query.pin_places >= length
+    places = np.where(is_beyond, length - 1 + is_beyond.cumsum(dtype=np.int32), query.pin_places)
+    query, chosen = query.changed(pin_places=places), Lists.blank(query, length + is_beyond.sum())
     pending = [(np.arange(len(query.users)), _FullGroups(), depth)]
     while pending:
         doubtful, full, depth = pending.pop()
         rest = _without_groups(query, full)
-        left = _allowed_count(rest, item_count)
-        depth = left if full and left < _FEW_LEFT else min(depth, left)
+        left = rest.allowed_count(item_count)
         for rows in _blocks(doubtful, depth) if left else ():
             some = rest if len(rows) == len(query.users) else rest.take(rows)
-            leading = rank(some, depth, threads)
-            # No item beyond the depth scores more than the last one within it.
-            bound, has_more = leading.scores[:, -1:], (leading.items[:, -1] >= 0) & (depth < left)
+            leading = rank(some, min(depth, left), threads)
+            items, has_more = leading.items, (leading.items[:, -1] >= 0) & (depth < left)
+            bounds = np.where(has_more, query.boosted(items[:, -1], leading.scores[:, -1]), -np.inf)
             if weigh is not None:
-                leading.scores = leading.scores * weigh(some, leading.items)
-            if full:
-                leading = _after_settled(chosen, rows, some, leading)
-            best, passed = _best(leading, some, k, threads)
-            chosen.put(rows, best)
+                leading.scores = leading.scores * weigh(some, items)
+            candidates = items, query.boosted(items, leading.scores), bounds
+            picks, blockers = _core.extend_lists(
+                query, item_count, chosen.items[rows], length, *candidates, threads
+            )
+            row, place = (picks >= 0).nonzero()
+            for own, found in zip(chosen.arrays, leading.arrays, strict=True):
+                own[rows[row], place] = found[row, picks[row, place]]
 
-            is_settled = _is_ruled_out(some, best.items)
-            is_certain = (best.items >= 0) & (best.scores >= bound)
-            again = np.flatnonzero(has_more & ~(is_settled | is_certain).all(axis=1))
-            if not len(again):
-                continue
-            # Where the caps skipped few, going deeper is cheaper than a filter of the user's own.
-            counted = is_settled | (is_certain & (2 * passed <= depth)[:, None])
-            alike = _by_full_groups(best.items[again], counted[again], query.caps)
-            for filled, places in alike.items():
-                pending.append((rows[again[places]], filled, depth if filled > full else 2 * depth))
-    return chosen
+            again = np.flatnonzero(has_more & (chosen.items[rows, :length] < 0).any(axis=1))
+            for filled, numbers in _by_full_groups(query.caps, items, blockers, again).items():
+                pending.append(
+                    (rows[numbers], full | filled, depth if filled - full else 2 * depth)
+                )
+    return _with_pins_settled(query, chosen) if len(query.pins) else chosen
 
 
 def top_of_scores(
@@ -128,8 +152,7 @@ def top_of_scores(
             cells[_cells(barred, candidates)] = -np.inf
         if some.exclude_seen and some.histories is not None:
             cells[_cells(some.histories.of_users(some.users).seen(0), candidates)] = -np.inf
-        columns, scores = _core.top_k(cells, k, threads)
-        lists.put(rows, Lists(np.where(columns < 0, -1, candidates[columns]), scores))
+        lists.put(rows, Lists(candidates[None], cells).best(some, k, threads))
     return lists
 
 
@@ -143,27 +166,15 @@ def _bought(query: Query, item_count: int) -> Sparse:
     return items.take(query.allow.holds(owners(items.starts), items.columns))
 
 
-def _after_settled(chosen: Lists, rows: Array, query: Query, leading: Lists) -> Lists:
-    """The entries of full groups that these rows have so far, followed by the ``leading`` ones."""
-    settled = Lists(*(array[rows] for array in chosen.arrays))
-    settled.items[~_is_ruled_out(query, settled.items)] = -1  # the others have come again
-    return Lists(*map(np.hstack, zip(settled.arrays, leading.arrays, strict=True)))
-
-
-def _best(leading: Lists, query: Query, k: int, threads: int) -> tuple[Lists, Array]:
-    """Each row's best ``k`` within the caps, and how many of its entries passed them."""
-    scores = np.where(leading.items < 0, np.float32(-np.inf), leading.scores)
-    rows = np.arange(len(scores))[:, None]
-    if query.caps:
-        # Settled entries go first: an item found late must not displace them from a full group.
-        is_settled = _is_ruled_out(query, leading.items)
-        order = np.where(is_settled, -np.inf, -scores).argsort(kind="stable")
-        over = ~_within_caps(leading.items[rows, order], query.caps)
-        scores[over.nonzero()[0], order[over]] = -np.inf
-    columns, best = _core.top_k(scores, k, threads)
-    items = np.where(columns < 0, -1, leading.items[rows, columns])
-    reasons = (array[rows, columns] for array in leading.arrays[2:])
-    return Lists(items, best, *reasons), (scores > -np.inf).sum(axis=1)
+def _with_pins_settled(query: Query, lists: Lists) -> Lists:
+    """Each has its reason, and in a list that ends before its place it comes last."""
+    if lists.reasons is not None and lists.because is not None:
+        is_pinned = np.isin(lists.items, query.pins)
+        lists.reasons[is_pinned], lists.because[is_pinned] = PINNED, -1
+    if (is_empty := lists.items < 0).any():
+        order = is_empty.argsort(axis=1, kind="stable")
+        return Lists(*(np.take_along_axis(array, order, 1) for array in lists.arrays))
+    return lists
 
 
 def _blocks(rows: Array, cells_a_row: int) -> Iterator[Array]:
@@ -182,14 +193,6 @@ def _cells(items: Sparse, candidates: Codes) -> tuple[Array, Array]:
     return owners(items.starts)[present], columns[present]
 
 
-def _allowed_count(query: Query, item_count: int) -> int:
-    return item_count if query.allowed is None else int(np.count_nonzero(query.allowed))
-
-
-def _is_ruled_out(query: Query, items: Codes) -> Mask:
-    return (items >= 0) & (query.allowed is not None and ~query.allowed[items])
-
-
 def _longest_list(cap: Cap, allowed: Mask | None) -> int:
     """How many of the ``allowed`` items a list can hold within this cap."""
     groups = cap.groups if allowed is None else cap.groups[allowed]
@@ -197,34 +200,20 @@ def _longest_list(cap: Cap, allowed: Mask | None) -> int:
     return int(sizes[0] + np.minimum(sizes[1:], cap.limit).sum())
 
 
-def _within_caps(items: Codes, caps: tuple[Cap, ...]) -> Mask:
-    """The entries that stay when each row is read in order, and one past a cap is skipped.
+def _by_full_groups(
+    caps: tuple[Cap, ...], items: Codes, blockers: Codes, rows: Array
+) -> dict[_FullGroups, list[int]]:
+    """These ``rows`` by the groups to go on without: those that rule out most of their ``items``.
 
-    An entry that one cap skips does not count toward another. So with several caps the counts are
-    repeated until they agree, which makes at least one more entry of each row final every time.
+    Where the caps skipped few, going deeper is cheaper than a filter of the user's own.
     """
-    kept = np.ones(items.shape, bool)
-    while True:
-        before, kept = kept, np.ones(items.shape, bool)
-        for cap in caps:
-            groups = cap.groups[items]
-            kept &= (groups < 0) | (_earlier_in_group(groups, before) < cap.limit)
-        if len(caps) == 1 or np.array_equal(kept, before):
-            return kept
-
-
-def _by_full_groups(items: Codes, counted: Mask, caps: tuple[Cap, ...]) -> dict[_FullGroups, Array]:
-    """The numbers of the rows of ``items``, by the groups that their ``counted`` entries fill."""
-    full: list[list[tuple[int, int]]] = [[] for _ in items]
-    for place, cap in enumerate(caps):
-        groups = cap.groups[items]
-        fills = counted & (groups >= 0) & (_earlier_in_group(groups, counted) == cap.limit - 1)
-        for row, group in zip(fills.nonzero()[0].tolist(), groups[fills].tolist(), strict=True):
-            full[row].append((place, group))
-    rows = defaultdict(list)
-    for row, filled in enumerate(full):
-        rows[frozenset(filled)].append(row)
-    return {filled: np.array(numbers) for filled, numbers in rows.items()}
+    alike = defaultdict(list)
+    for row, count in zip(rows.tolist(), (blockers[rows] >= 0).sum(axis=1), strict=True):
+        full: set[tuple[int, int]] = set()
+        for place, cap in enumerate(caps if 2 * count > items.shape[1] else ()):
+            full.update((place, x) for x in cap.groups[items[row, blockers[row] == place]].tolist())
+        alike[frozenset(full)].append(row)
+    return alike
 
 
 def _without_groups(query: Query, full: _FullGroups) -> Query:
@@ -235,16 +224,3 @@ def _without_groups(query: Query, full: _FullGroups) -> Query:
         is_open[[group for cap, group in full if cap == place]] = False
         query = query.only(is_open.take(groups))
     return query
-
-
-def _earlier_in_group(groups: Codes, counted: Mask) -> Array:
-    """For each cell, how many ``counted`` cells before it in its row are of its group."""
-    by_group = np.arange(len(groups))[:, None], groups.argsort(axis=1, kind="stable")
-    groups, counted = groups[by_group], counted[by_group]
-    earlier = counted.cumsum(axis=1) - counted
-    # Each group is now a run of cells. Take away what was counted before its run began.
-    at_run_start = earlier.copy()
-    at_run_start[:, 1:][groups[:, 1:] == groups[:, :-1]] = 0
-    counts = np.empty_like(earlier)
-    counts[by_group] = earlier - np.maximum.accumulate(at_run_start, axis=1)
-    return counts

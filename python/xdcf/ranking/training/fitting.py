@@ -99,7 +99,7 @@ class RankerSettings:
 
         may_differ = len(index.domains) > 1 and index.shared != "users"
         has_markets = may_differ and "markets" in names and len(names) > 1
-        sets = DomainSets(index, log, shards, self.seed, threads, has_markets)
+        sets = DomainSets(index, log.by_product(), shards, self.seed, threads, has_markets)
         with serial_blas():
             ranking = sets.ranking(fitted, len(names) > 1, added)
         return replace(ranking, holdout=methods[0]) if len(names) > 1 else ranking
@@ -125,7 +125,7 @@ class RankerSettings:
             return replace(ranking.scorers[place], signals=_fit_signals(data, list(old)))
 
         has_markets = ranking.scorer_of is not None
-        sets = DomainSets(index, log, shards, self.seed, threads, has_markets, ranking)
+        sets = DomainSets(index, log.by_product(), shards, self.seed, threads, has_markets, ranking)
         with serial_blas():
             new = sets.ranking(updated, ranking.holdout != "none", added)
         # The old signals are a poor start if one's code has changed, or many of the matches.
