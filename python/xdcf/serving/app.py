@@ -105,7 +105,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
         redoc_url=None,
         telemetry={"exclude": lambda _: True, "auto_configure": False},  # it would record IDs
         max_body_size=schemas.MAX_BODY_BYTES,
-        middleware=[Middleware(metrics.counting), *access.middleware()],
+        middleware=[Middleware(lambda app: partial(metrics.count, app)), *access.middleware()],
         exception_handlers=dict.fromkeys(_BAD_REQUESTS, _refuse),
         responses=_REFUSALS,
         generate_unique_id_function=lambda route: route.name,

@@ -71,7 +71,7 @@ class Access:
         if self.origins:
             allowed: Any = {"allow_methods": ["GET", "POST"], "allow_headers": ["Authorization"]}
             layers.append(Middleware(CORSMiddleware, allow_origins=self.origins, **allowed))
-        return [*layers, Middleware(_Gate, self)]
+        return [*layers, Middleware(lambda app: partial(_gate, self, app))]
 
     def admits(self, scope: Scope) -> bool:
         """With no token and no named host, only a connection to loopback is admitted.
@@ -95,17 +95,11 @@ class _HostCheck(TrustedHostMiddleware):
         await (self.app if is_probe else super().__call__)(scope, receive, send)
 
 
-@dataclass
-class _Gate:
-    app: ASGIApp
-    access: Access
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app, is_http = self.app, scope["type"] == "http"
-        if is_http and not (self.access.admits(scope) or _own_path(scope) in _OPEN_PATHS):
-            detail = "This address needs the service's token, as Authorization: Bearer TOKEN."
-            app = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        await app(scope, receive, send)
+async def _gate(access: Access, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "http" and not (access.admits(scope) or _own_path(scope) in _OPEN_PATHS):
+        detail = "This address needs the service's token, as Authorization: Bearer TOKEN."
+        app = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+    await app(scope, receive, send)
 
 
 def is_loopback(host: str) -> bool:
@@ -134,23 +128,19 @@ class Metrics(Collector):
         self._current, self._rows = current, np.frombuffer(counts, _ROW)
         self._own = self._rows[worker]
 
-    def counting(self, app: ASGIApp) -> ASGIApp:
-        """The middleware that counts and times every request."""
+    async def count(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass a request to ``app``, and count and time it."""
+        start = time.perf_counter()
 
-        async def counted_app(scope: Scope, receive: Receive, send: Send) -> None:
-            start = time.perf_counter()
+        async def counting_send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                seconds, path = time.perf_counter() - start, _place(_PATHS, _own_path(scope))
+                self._own["requests"][path, _place(_STATUSES, str(message["status"]))] += 1
+                self._own["buckets"][path, bisect_left(_BOUNDS, seconds)] += 1
+                self._own["seconds"][path] += seconds
+            await send(message)
 
-            async def counting_send(message: Message) -> None:
-                if message["type"] == "http.response.start":
-                    seconds, path = time.perf_counter() - start, _place(_PATHS, _own_path(scope))
-                    self._own["requests"][path, _place(_STATUSES, str(message["status"]))] += 1
-                    self._own["buckets"][path, bisect_left(_BOUNDS, seconds)] += 1
-                    self._own["seconds"][path] += seconds
-                await send(message)
-
-            await app(scope, receive, counting_send)
-
-        return counted_app
+        await app(scope, receive, counting_send)
 
     def count_fallbacks(self, lists: int) -> None:
         self._own["fallbacks"] += lists
