@@ -4,8 +4,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from xdcf.arrays import lookup
+from xdcf.arrays import Array, lookup
+from xdcf.data.catalogue.values import as_text, title_column
 from xdcf.data.reading.api import read_table
 from xdcf.data.reading.side_tables import read_id_table
 from xdcf.data.unknown import Unknown, report_unknown, unknown_ids
@@ -94,9 +96,7 @@ def history(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
         events = events.followed_by(query.history.events)
     last = np.arange(len(events))[::-1][: request.k]
 
-    columns = {"item": index.items.ids(events.item[last])}
-    if index.has_domains:
-        columns["domain"] = index.domain_names.take(events.domain[last])
+    columns = {}
     if events.kind is not None:
         kinds = model.event_log.kinds if query.history is None else query.history.kinds
         columns["event"] = pa.array(kinds).take(events.kind[last])
@@ -105,11 +105,32 @@ def history(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
     if events.stars is not None:
         ratings = index.from_stars(events.stars[last], events.domain[last])
         columns["rating"] = pa.array(ratings.round(4), mask=events.stars[last] == 0)
-    for name, values in query.columns.items():
-        is_taken = name in ("item", "domain", "event", "quantity", "rating")
-        columns[f"item_{name}" if is_taken else name] = values.take(events.item[last])
-    rows = pa.table(columns).to_pylist()
+    rows = _rows(snapshot, events.item[last], events.domain[last], **columns)
     return {"items": rows, "total": len(events), "unknown": unknown_ids(query.asked)}
+
+
+def items(snapshot: Snapshot, request: schemas.SearchBody) -> Answer:
+    """The items whose ID or title holds each word: exact matches first, then shorter titles."""
+    items, query = snapshot.model.index.items, snapshot.model.query([], columns=snapshot.columns)
+    ids, name = items.names.take(items.name), title_column(snapshot.columns)
+    titles = pc.coalesce(as_text(query.columns[name]), ids) if name else ids
+    texts, asked = [pc.utf8_upper(ids), pc.utf8_upper(titles)], pc.utf8_upper(request.q).as_py()
+    found = np.arange(len(ids))
+    for word in asked.split():
+        found = found[np.any([pc.match_substring(x.take(found), word) for x in texts], axis=0)]
+    is_exact = np.any([pc.equal(x, asked.strip()).take(found) for x in texts], axis=0)
+    best = found[np.lexsort([pc.utf8_length(titles).take(found), ~is_exact])[: request.k]]
+    return {"items": _rows(snapshot, best, items.home[best]), "total": len(found), "unknown": {}}
+
+
+def _rows(snapshot: Snapshot, items: Array, domains: Array, **more: pa.Array) -> list[Any]:
+    columns = {"item": snapshot.model.index.items.ids(items)}
+    if snapshot.model.index.has_domains:
+        columns["domain"] = snapshot.model.index.domain_names.take(domains)
+    for name, values in snapshot.model.query([], columns=snapshot.columns).columns.items():
+        is_taken = name in ("item", "domain", "event", "quantity", "rating")
+        more[f"item_{name}" if is_taken else name] = values.take(items)
+    return pa.table(columns | more).to_pylist()
 
 
 def size(snapshot: Snapshot, request: schemas.Body) -> float:
@@ -118,6 +139,8 @@ def size(snapshot: Snapshot, request: schemas.Body) -> float:
     if type(request) is schemas.ItemsBody:
         _limit(len(request.items) * len(index.users), schemas.MAX_AUDIENCE_PAIRS, "item-user pairs")
         return np.inf  # an audience scores every user
+    if isinstance(request, schemas.SearchBody):  # each word may pass over every title
+        return 50 + request.k + (1 + len(request.q.split())) * len(index.items) / 100
     rows, owners = {}, {}
     for name in ("history", "items", "basket", "allow", "deny", "pairs"):
         rows[name], owners[name] = _shape(given.get(name) or ())

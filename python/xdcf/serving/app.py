@@ -26,6 +26,7 @@ from pydantic_core import to_json
 from starlette.middleware import Middleware
 
 import xdcf
+from xdcf.data.catalogue.values import title_column
 from xdcf.errors import XdcfError
 from xdcf.json_values import quote_big_integers
 from xdcf.ranking.rules.selection import DeadlineError, deadline
@@ -148,7 +149,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
             parameters.append({"name": each, "in": "query", "required": required, "schema": schema})
         described = {"response_model": answer, "description": getattr(answers, name).__doc__}
         app.get(path, name=get_name, openapi_extra={"parameters": parameters}, **described)(get)
-        if name != "history":
+        if answer is not schemas.ItemsAnswer:
             app.post(path, name=name, **described)(post)
 
     add_route("recommend", schemas.RecommendBody, schemas.RecommendAnswer, "recommend_for_one")
@@ -157,7 +158,8 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
     add_route("bought-together", schemas.SimilarBody, schemas.ListsAnswer, "bought_with_one")
     add_route("audience", schemas.ItemsBody, schemas.ListsAnswer, "audience_of_one")
     add_route("predict", schemas.PredictBody, schemas.PredictAnswer, "predict_one")
-    add_route("history", schemas.RecommendBody, schemas.HistoryAnswer, "history")
+    add_route("history", schemas.RecommendBody, schemas.ItemsAnswer, "history")
+    add_route("items", schemas.SearchBody, schemas.ItemsAnswer, "find_items")
 
     stopping = {"model": schemas.Health, "description": "The service is about to stop."}
 
@@ -169,6 +171,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
         if access.admits(request.scope):
             domains = [name for name in snapshot.model.domains if name]
             details = {"domains": domains, "columns": snapshot.columns, "worker": os.getpid()}
+            details["title"] = title_column(snapshot.columns)
             details |= {name: file.model_dump() for name, file in snapshot.files.items()}
         if snapshot.is_stopping:
             response.status_code = 503

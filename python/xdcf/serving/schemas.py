@@ -141,6 +141,11 @@ class PredictBody(Body):
     history: _Table | None = None
 
 
+class SearchBody(Body):
+    q: Annotated[_Text, Field(max_length=200)]
+    k: _Length = 10
+
+
 # What the GET of each route takes, and how often.
 _USER: Final = {"user": "once", "history": "repeated", "history_domain": "once"}
 _ITEM: Final = {"item": "required", "item_domain": "once", "k": "once"}
@@ -155,6 +160,7 @@ URL_PARAMETERS: Final = {
     "audience": _ITEM,
     "predict": {"user": "required", "item": "required", "domain": "once"},
     "history": _USER | {"k": "once", "domain": "repeated"},  # it makes no list, so takes no filter
+    "items": {"q": "required", "k": "once"},
 }
 
 _SentId: TypeAlias = Annotated[
@@ -197,8 +203,8 @@ class PredictAnswer(_Answer):
     predictions: list[Prediction]
 
 
-class HistoryAnswer(_Answer):
-    items: list[Item] = Field(description="The last k events, latest first.")
+class ItemsAnswer(_Answer):
+    items: list[Item] = Field(description="The latest k events, or the best k matches.")
     total: int
 
 
@@ -216,6 +222,7 @@ class Health(BaseModel):
     deny: FileStatus | None = None
     domains: list[str] | None = None
     columns: list[str] | None = None
+    title: str | None = Field(default=None, description="The column that /v1/items searches.")
     worker: int | None = Field(default=None, description="The ID of the process that answered.")
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Final, Literal, TypeAlias
 
@@ -66,6 +67,12 @@ def named_columns(table: pa.Table) -> dict[str, pa.Array]:
             matrix = np.column_stack([as_numbers(columns.pop(name)) for _, name in sorted(members)])
             columns[f"{stem}*"] = pa.FixedSizeListArray.from_arrays(matrix.ravel(), len(members))
     return columns
+
+
+def title_column(names: Sequence[str]) -> str | None:
+    """The column that names a product to people. "Option1 Name" or "brand_name" does not."""
+    patterns = _TITLE_NAME, r"(?i).*title.*|(prod|display).*name", r"(?i)product|.*description"
+    return next((x for pattern in patterns for x in names if re.fullmatch(pattern, x)), None)
 
 
 def kind_of(name: str, values: pa.Array, is_categorical: bool) -> Kind:
