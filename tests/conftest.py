@@ -1,6 +1,8 @@
 import functools
 import os
+import shutil
 
+import pytest
 import typer
 from hypothesis import settings
 
@@ -15,6 +17,26 @@ typer.main.get_command = functools.cache(typer.main.get_command)
 
 settings.register_profile("xdcf", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("xdcf")
+
+
+@pytest.fixture
+def browser():
+    """Headless Chromium, which can reach only 127.0.0.1."""
+    from selenium import webdriver  # here, so that other tests do not wait for it
+
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    options.add_argument("--headless")
+    options.add_argument("--no-sandbox")  # which root, as in a container, cannot have
+    options.add_argument("--disable-dev-shm-usage")
+    options.add_argument("--no-proxy-server")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
 
 
 def pytest_collection_modifyitems(items):
