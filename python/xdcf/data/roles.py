@@ -11,6 +11,7 @@ import numpy as np
 from xdcf.arrays import Array, Domains, Floats, Levels, cross_counts
 from xdcf.data.events import Events, find_kind
 from xdcf.data.table import OTHER_KIND
+from xdcf.data.vocabulary import MEANINGS
 from xdcf.errors import DataError, SettingError, warn
 from xdcf.messages import ColumnOption, Message, Option, listed
 
@@ -38,24 +39,6 @@ _LOW_STARS: Final = 1.5
 _ENOUGH_PURCHASES: Final = 200
 RATINGS_SAMPLED: Final = 20_000
 _SETTING: Final = Option("event_roles", flag="event-role")
-
-# What a name plainly means, by the first pattern that its words match.
-_MEANINGS: Final = {
-    "ignored": r"\b(remov|delet|un(do|lik|fav|follow|sub|sav|wish|hid|star|bookm|cart)|impress|"
-    r"impr?s?\b|show(n|ed)?\b|display|expos|served|skip|(no|non|not) (?!interest)|unclick|"
-    r"fail|declined|(e?mail|push|sms) sent|swiped? left)(?!ion click)|"
-    r"view (item list|promo|search)|(list|promotion) viewed",
-    "dislike": r"\b(dislik|thumbs? ?down|down ?vot|vote ?down|(not|no|un|dis) ?interest|hid(e|den)"
-    r"\b|block|dismiss|hated?\b|negative|reject|complain)",
-    "return": r"\b(refund|return(s|ed)?\b(?! (visit|to\b))|cancel|charge ?back|void|revers|"
-    r"rma\b|credit (note|memo))",
-    "purchase": r"^((product|item|online|store|in|app|web|shop|e ?commerce|event|repeat|first|"
-    r"placed?|completed?|confirm(ed)?|success(ful)?|made|created|paid|pos) )*"
-    r"(purchase[ds]?|buy|bought|(p?re ?)?order(s|ed)?|transactions?|sales?|sold|paid|pay|"
-    r"payment|conversion|book(ed|ing)|checkout(?= (compl|succ))|completed? checkout)"
-    r"( (product|item|online|event|placed|completed?|confirmed|success(ful)?|made|created|paid))*$",
-    "loan": r"\b(rent|borrow|loan|lend)",  # to give such an item back is no complaint
-}
 
 
 @dataclass(frozen=True)
@@ -214,6 +197,6 @@ def _targets(kinds: Sequence[str], counts: Array, target: str | None) -> list[st
 
 @lru_cache(maxsize=1024)
 def meaning_of(name: str) -> str | None:
-    """A key of ``_MEANINGS``, for a name such as ``removeFromCart`` or ``Order Completed``."""
+    """A key of ``MEANINGS``, for a name such as ``removeFromCart`` or ``Order Completed``."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name[:100]).lower().strip()
-    return next((key for key, pattern in _MEANINGS.items() if re.search(pattern, words)), None)
+    return next((key for key, pattern in MEANINGS.items() if re.search(pattern, words)), None)

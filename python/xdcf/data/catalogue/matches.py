@@ -19,6 +19,7 @@ from xdcf.data.catalogue.words import count_terms
 from xdcf.data.ids import as_column
 from xdcf.data.index import Index
 from xdcf.data.sparse import Sparse, TopEntries
+from xdcf.data.vocabulary import CELLS, LISTS, NAMES
 from xdcf.runtime import serial_blas
 from xdcf.storage.packing import Stored
 from xdcf.storage.shapes import ByItem, Sizes, require, within
@@ -34,12 +35,6 @@ _ITEMS_A_KEY: Final = 32  # bounds the work for a key that many items have
 _CANDIDATES: Final = 6  # for each item
 _TABLES, _BLOCK = 12, 128  # the hashes of embeddings, and the items that are compared at once
 
-# Names of columns: of titles, the surest first; of codes; and of what may be a shop's own numbers.
-_TITLES: Final = ("title", "^(item|product)?.?name$", "name", "^product$|description")
-_CODE: Final = r"(?i)gtin|isbn|bar.?code|part.?n[uo]|(?<![a-z])(ean|upc|mpn|asin|isrc)(?![a-z])"
-_MAYBE_CODE: Final = r"(?i)(product|item|article)?.?(code|sku|id|ref|number)$"
-# Too short to be unique, a filler, or a barcode that a shop made for its own shelves.
-_NO_CODE: Final = r"^(?:\D*|\d{0,5}|.{0,3}|9+|2\d0000\d{7})$"
 _MOST_SHARING: Final = 3  # a code on more items of one shop is a placeholder
 
 
@@ -107,7 +102,7 @@ def match_items(catalogue: Catalogue, homes: Domains, item_events: Array, thread
 
 def title_columns(names: list[Any]) -> list[str]:
     """Those that are named like a title, the likeliest first."""
-    return [x for pattern in _TITLES for x in names if re.search(pattern, str(x), re.I)]
+    return [x for pattern in LISTS["titles"] for x in names if re.search(pattern, str(x), re.I)]
 
 
 def _wordings(catalogue: Catalogue, homes: Domains) -> list[pa.Array]:
@@ -118,7 +113,7 @@ def _wordings(catalogue: Catalogue, homes: Domains) -> list[pa.Array]:
     texts, titles = {}, title_columns(catalogue.table.column_names)
     for name, values in _texts(catalogue, "text", "tags", "category"):
         cells = pd.DataFrame({"home": homes, "text": values.to_pandas()}).dropna()
-        is_title = re.search("|".join(_TITLES[:2]), name, re.I)  # which variants may share
+        is_title = re.search("|".join(LISTS["titles"][:2]), name, re.I)  # which variants may share
         is_varied = cells.duplicated().mean() < (0.9 if is_title else 0.5)
         # Links and codes have no spaces, and are in ASCII.
         has_words = is_title or cells["text"].str.contains("[^!-~]").mean() > 0.5
@@ -138,12 +133,13 @@ def _shared_codes(catalogue: Catalogue, homes: Domains) -> "pd.Series[str]":
     for name, values in _texts(catalogue, "text", "tags", "category", "number"):
         sample = values.drop_null()[:200].to_pylist()
         # A shop's running numbers differ only in their last digits, and so collide with another's.
-        scattered = {re.sub(r"\D", "", x)[:-6] for x in sample if re.match(_MAYBE_CODE, name)}
+        scattered = {re.sub(r"\D", "", x)[:-6] for x in sample if re.match(NAMES["own_code"], name)}
         enough = max(len(set(sample)) / 2, len(sample) / 10, 2)  # more than chance would give
-        if re.search(_CODE, name) or max(len(scattered), sum(map(_is_gtin, {*sample}))) > enough:
+        barcodes = sum(map(_is_gtin, {*sample}))
+        if re.search(NAMES["code"], name) or max(len(scattered), barcodes) > enough:
             codes = values.to_pandas().dropna().str.upper()
             codes = codes.str.replace(r"\.0+$|[^0-9A-Z]", "", regex=True)
-            codes = codes[~codes.str.contains(_NO_CODE)]
+            codes = codes[~codes.str.contains(CELLS["no_code"])]
             # Both forms of an ISBN hold the same nine digits, and spreadsheets drop leading zeros.
             if "isbn" in name.lower():
                 codes = codes.str.replace(r"^(\d{5,9})[\dX]$", r"\1", regex=True)

@@ -12,20 +12,13 @@ from xdcf.arrays import Array, Doubles, Mask
 from xdcf.data.catalogue import values
 from xdcf.data.ids import buffers
 from xdcf.data.reading.faults import Faults
+from xdcf.data.vocabulary import LISTS
 from xdcf.errors import DataError
 from xdcf.messages import ColumnOption, Part
 
 TEXT: Final = pa.large_string()
-# What databases and their clients write for a missing value. NA and null may be names.
-_NULLS: Final = ("NULL", "\\N", "(NULL)", "(null)", "[NULL]", "<null>", "<NA>")
-# With what Google Analytics and Shopify write where there is no ID, and no variant.
-_UNSET: Final = pa.array(["", *_NULLS, "(not set)", "Default Title"], TEXT)
-# IDs that shops give to all their guests. Each may be a real customer's too.
-GUEST_IDS: Final = r"(?i)^(0+|-1|guest|anonymous|unknown|\(not set\)|null|none|nan?|n/a|\\N)$"
-# An ID that a spreadsheet has rounded into its neighbours.
-ROUNDED: Final = r"^\d[.,]\d+[eE]\+\d+$"
-# How programs spell a missing number.
-_BLANKS: Final = ("", "-", "na", "n/a", "#n/a", "#div/0!", "nan", "nat", "none", *_NULLS)
+_UNSET: Final = pa.array(LISTS["unset"] + LISTS["null"], TEXT)
+_BLANKS: Final = pa.array(map(str.lower, LISTS["blank"] + LISTS["null"]), TEXT)
 # Quantities are held in single precision, and squares of ratings must stay finite.
 _LARGEST: Final = 1e38
 _DECIMAL: Final = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -126,7 +119,7 @@ def as_numbers(array: pa.Array, role: str) -> Doubles:
 def are_blank(text: pa.Array) -> Mask:
     """Whether each cell is empty, or spells a missing number."""
     cells = pc.ascii_lower(pc.utf8_trim_whitespace(text.fill_null("")))
-    return np.asarray(pc.is_in(cells, pa.array(map(str.lower, _BLANKS), TEXT)))
+    return np.asarray(pc.is_in(cells, _BLANKS))
 
 
 def empty_as_null(text: pa.LargeStringArray) -> pa.Array:
@@ -136,7 +129,7 @@ def empty_as_null(text: pa.LargeStringArray) -> pa.Array:
 
 def without_nulls(text: pa.LargeStringArray, blank: str | None = None) -> pa.Array:
     """A text file's cells, with ``blank`` where a database had no value."""
-    nulls = pc.is_in(text, pa.array(_NULLS, TEXT))
+    nulls = pc.is_in(text, pa.array(LISTS["null"], TEXT))
     return pc.if_else(nulls, blank, text) if nulls.true_count else text
 
 

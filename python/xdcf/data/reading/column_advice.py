@@ -9,16 +9,10 @@ from xdcf.data.reading.cells import filled_text
 from xdcf.data.reading.column_names import plain, role_of
 from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, is_number
 from xdcf.data.reading.formats.delimited import are_baskets
+from xdcf.data.vocabulary import CELLS, NAMES, QUERIES
 from xdcf.errors import DataError
 from xdcf.messages import ByInterface, ColumnOption, Message, for_file, listed, sql_advice, sql_text
 
-_STARS: Final = re.compile(r"(?i)(\d\d?([.,](0+|50*))?)( ?(stars?|/ ?\d+|out of \d+.*))?")
-# Counters and codes are small whole numbers too.
-_NOT_STARS: Final = re.compile(
-    r"(id|dow|day|hour|week|month|number|order|position|count|size|price|fold|line|item|no)s?$"
-    r"|^days|qty|quantity"
-)
-_NUMBERED: Final = re.compile(r"(?i)(product|item|sku|product item)[ _]?\d+([ _](id|sku))?")
 # Enough to find ratings that only one row in a hundred has.
 _STAR_SAMPLE_ROWS: Final = 2000
 _EMPTY: Final = ("", "na")
@@ -26,10 +20,11 @@ _EMPTY: Final = ("", "na")
 
 def looks_like_stars(block: Block, at: int) -> bool:
     """Whether nearly all of a column is on three or more levels that end between 4 and 10."""
-    if _NOT_STARS.search(plain(block.header[at])):
+    if re.search(NAMES["not_stars"], plain(block.header[at])):
         return False
     cells = [cell for cell in block.sample(at, _STAR_SAMPLE_ROWS) if cell.lower() not in _EMPTY]
-    stars = [float(match[1].replace(",", ".")) for match in map(_STARS.fullmatch, cells) if match]
+    matches = map(re.compile(CELLS["stars"]).fullmatch, cells)
+    stars = [float(match[1].replace(",", ".")) for match in matches if match]
     levels = {value for value in stars if value <= 10}
     # A count of anything has a tail that runs on past 10. Stars have at most a code such as 99.
     if len(stars) < 0.95 * len(cells) or len(set(stars) - levels) > 1:
@@ -56,11 +51,11 @@ def no_column(block: Block, role: str, is_by_id: bool) -> DataError:
 def _missing_advice(block: Block, role: str) -> str:
     """How to add a column that the table lacks."""
     file, is_file = sql_text(block.name), _can_query(block)
-    families = Counter(re.sub(r"\d+", r"\\d+", x) for x in block.header if _NUMBERED.fullmatch(x))
+    numbered = filter(re.compile(NAMES["numbered_item"]).fullmatch, block.header)
+    families = Counter(re.sub(r"\d+", r"\\d+", name) for name in numbered)
     if is_file and families.total() > 1:
-        columns = f"columns({sql_text(f'^{max(families, key=families.__getitem__)}$')})"
-        rows = f"select row_number() over () as order_id, * from {file}"
-        query = sql_advice(f"unpivot ({rows}) on {columns} into name line value item")
+        pattern = sql_text(f"^{max(families, key=families.__getitem__)}$")
+        query = sql_advice(QUERIES["numbered_items"].format(file=file, pattern=pattern))
         return Message(" If each row is an order with a column for each item, read ", query)
     if role == "user":
         query = sql_advice(f"select *, 'me' as user from {file}")
@@ -85,9 +80,8 @@ def require_no_baskets(block: Block, at: int) -> None:
     cells = {cell.strip("[]{}") for cell in text.to_pylist()}
     for separator in (x for x in ",;|" if are_baskets([cell.split(x) for cell in cells])):
         name, file = sql_text(block.header[at], '"'), sql_text(block.name)
-        parts = f"trim(unnest(string_split({name}, '{separator}')), ' []{{}}\"')"
-        query = sql_advice(f"select * replace ({parts} as {name}) from {file}")
-        step = query if _can_query(block) else "pandas' str.split"
+        query = QUERIES["basket_cells"].format(file=file, column=name, separator=separator)
+        step = sql_advice(query) if _can_query(block) else "pandas' str.split"
         problem = f"{block.name}: {block.header[at]!r} holds a basket in each cell. If each is "
         choice = ColumnOption("item", block.header[at])
         raise DataError(problem, "one item, pass ", choice, ". Otherwise split it with ", step)
@@ -126,8 +120,7 @@ def _wide_advice(block: Block) -> str:
     cells = [cell for at in others for cell in block.sample(at) if cell.lower() not in _EMPTY]
     if named or len(others) < 3 or not all(is_number(x) and len(x) < 8 for x in cells):
         return ""
-    table = f"read_csv({sql_text(block.name)}, header = true) t(user)"
-    query = sql_advice(f"unpivot {table} on * exclude user into name item value rating")
+    query = sql_advice(QUERIES["wide_table"].format(file=sql_text(block.name)))
     melt = "frame.melt(frame.columns[0], var_name='item', value_name='rating').dropna()"
     step = query if _can_query(block) else f"{melt}.set_axis(['user', 'item', 'rating'], axis=1)"
     problem = "It looks like a wide table, with a column for each item, where xdcf needs one row"

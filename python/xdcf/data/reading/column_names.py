@@ -1,78 +1,11 @@
-"""The names that columns usually have."""
+"""The role that a column's name proposes, by the names that columns usually have."""
 
 import re
 from functools import lru_cache
 from typing import Final
 
-# For each role, tiers of names in falling precedence, in lower case and without punctuation.
-USUAL_NAMES: Final = {
-    "user": (
-        "user",
-        "userpseudoid",  # Google Analytics fills it in every row, and user_id only after a login
-        "userid useridx",
-        "reviewerid customerid memberid clientid raterid uid",
-        "customeruserid customeruser visitorid buyerid shopperid householdid",
-        "users customer reviewer member rater username",
-        "visitor buyer shopper email customeremail billingemail",
-        "sessionid",
-        "customeruniqueid buyeruserid buyerusername personid idcustomer",
-        "buyeremail revieweremail useremail contactemail emailaddress customeruseremail",
-        "anonymousid domainuserid distinctid fullvisitorid cookieid",
-    ),
-    "item": (
-        "item",
-        "itemid itemidx itemsitemid",
-        "movieid bookid productid businessid animeid gameid songid trackid recipeid isbn iid",
-        "parentasin",  # Amazon's product, of which an asin is one size or colour
-        "asin stockcode articleid artistid videoid",
-        "sku lineitemsku productsku itemsku variantsku productcode itemcode",
-        "items movie book product song track game",
-        "lineitemname productname itemname",
-        "variantid listingid itemnumber itemno productnumber productno idproduct",
-        "productref productreference articleno articlenumber partno partnumber material materialno",
-        "producthandle",
-    ),
-    "rating": (
-        "rating",
-        "overall stars starrating bookrating movierating userrating reviewscore ratings",
-        "score myrating yourrating",
-    ),
-    "timestamp": (
-        "timestamp",
-        "unixreviewtime unixtimestamp unixtime eventtimestamp transactiontimestamp",
-        "datetime ratedat createdat reviewdate ratingdate",
-        "eventtime",
-        "date",
-        "time ts",
-        "invoicedate orderdate purchasedate transactiondate eventdate orderedat purchasedat tdat",
-        "datecreated ordertime",
-    ),
-    "domain": ("domain", "domainid domainname"),
-    "review": ("review", "reviewtext reviewbody", "text", "comment"),
-    "event": (
-        "event",
-        "eventtype eventname",
-        "behaviortype behaviourtype interactiontype actiontype",
-        "behavior behaviour interaction action kind",
-    ),
-    "quantity": ("quantity", "qty lineitemquantity productqty itemquantity itemsquantity"),
-    # The later names are likelier to count a user's orders, or to be a key of the rows.
-    "order": (
-        "orderid",
-        "invoiceno invoiceid invoicenumber invoicenum invoice basketid receiptid receiptno",
-        "orderno ordernumber ordernum orderref orderreference ordername receiptnumber",
-        "transactionid ecommercetransactionid transactionno transactionnumber purchaseid cartid",
-        "order basket receipt transaction billno idorder",
-    ),
-    "status": (
-        "orderstatus financialstatus paymentstatus fulfillmentstatus transactionstatus poststatus",
-        "status state orderstate paymentstate displayfinancialstatus salestatus invoicestatus",
-        "cancelledat canceledat cancelled canceled iscancelled iscanceled cancellationdate",
-        "refunded isrefunded voided isvoided voidedat",
-        "itemstatus itemsstatus linestatus lineitemstatus lineitemsstatus orderitemstatus",
-    ),
-    "fallback_user": (),  # it has one of the user's names
-}
+from xdcf.data.vocabulary import USUAL_NAMES as USUAL_NAMES
+
 _ROLE_AND_TIER: Final = {
     name: (role, tier)
     for role, tiers in USUAL_NAMES.items()

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Final, TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -11,16 +11,11 @@ from xdcf.data.reading.column_advice import no_column, no_header, no_such_column
 from xdcf.data.reading.column_names import LAST_RESORTS, plain, role_of
 from xdcf.data.reading.formats.block import UNNAMED_INDEX, Block, Origin, Row
 from xdcf.data.readings import Reading
+from xdcf.data.vocabulary import CELLS
 from xdcf.errors import SettingError
 
 # A name, a place counted from 0, False to leave the role out, or None to look for a usual name.
 Column: TypeAlias = str | int | None
-
-_AMAZON_USER: Final = r"A[0-9A-Z]{8,30}"
-_AMAZON_ITEM: Final = r"B[0-9A-Z]{9}|\d{9}[\dX]"
-_LARGE: Final = r"[1-9]\d{3,}(\.0)?"
-_TIME: Final = r"\d{8,19}(\.\d*)?|\d\.\d+[eE]\+?\d+|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}.*"
-_WORD: Final = r"[A-Za-z_ -]+"
 
 
 @dataclass(frozen=True)
@@ -148,24 +143,24 @@ def _by_place(wanted: WantedColumns, block: Block, found: dict[str, int]) -> dic
         pairs = not block.from_text and free == [0, 1] and "user" in wanted.optional
         return {"user": 0, "item": 1} if pairs else {}
 
-    def mostly(at: int, pattern: str) -> bool:
-        cells = block.sample(at)
+    def mostly(at: int, kind: str, or_empty: bool = False) -> bool:
+        cells, pattern = block.sample(at), CELLS[kind] + "|" * or_empty
         return sum(bool(re.fullmatch(pattern, cell)) for cell in cells) >= 0.8 * len(cells)
 
     roles = [role for role in ("user", "item", "rating", "timestamp") if role not in found]
     if "rating" not in wanted.required and roles[:3] == ["user", "item", "rating"] and free[2:]:
-        if mostly(free[2], _TIME):
+        if mostly(free[2], "time"):
             roles.remove("rating")
-        elif mostly(free[2], _WORD):
+        elif mostly(free[2], "word"):
             roles[2] = "event"
     order = dict(zip(roles, free, strict=False))
     order = {role: at for role, at in order.items() if not wanted.ignores(role)}
     # Amazon's rating files of 2018 put the item first; those of 2014, the user.
     both = roles[:2] == ["user", "item"] and len(free) > 1
-    if both and mostly(free[0], _AMAZON_ITEM) and mostly(free[1], _AMAZON_USER):
+    if both and mostly(free[0], "amazon_item") and mostly(free[1], "amazon_user"):
         order |= {"user": free[1], "item": free[0]}
-    odd_time = "timestamp" in order and not mostly(order["timestamp"], f"{_TIME}|")
-    odd_rating = "rating" in order and "rating" in wanted.roles and mostly(order["rating"], _LARGE)
+    odd_time = "timestamp" in order and not mostly(order["timestamp"], "time", or_empty=True)
+    odd_rating = "rating" in order.keys() & wanted.roles and mostly(order["rating"], "large")
     if len(block) and (len(free) > len(roles) or odd_time or odd_rating):
         raise no_header(block, wanted.required)
     return {role: at for role, at in order.items() if role in wanted.roles}

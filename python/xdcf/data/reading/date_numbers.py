@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from xdcf.arrays import Doubles, Mask
 from xdcf.data.clock import DAY
+from xdcf.data.vocabulary import LISTS
 
 # A spreadsheet's counts of days: of 1970, of its last day in 9999, and from 1954 to 2064.
 _SERIAL_1970, _SERIAL_LAST, _SERIALS = 25569, 2958465, (20_000, 60_000)
@@ -15,8 +16,6 @@ _MOST: Final = 0.8
 _SAMPLE: Final = 5000
 # So many events on so many different days are rows that were numbered.
 _MOST_UNREPEATED: Final = 500
-# Many counts pass for the short ones by chance, so those need a column that is named for dates.
-_LONG_FORMS, _SHORT_FORMS = ("%d%m%Y", "%m%d%Y"), ("%y%m%d", "%d%m%y", "%m%d%y", "%Y%m")
 
 
 def as_dates(numbers: Doubles, may_count: bool, do_count: bool) -> Doubles | None:
@@ -49,7 +48,7 @@ def other_forms(numbers: Doubles, may_count: bool) -> list[str]:
     if not are_positions(sample := numbers[:: len(numbers) // _SAMPLE + 1]):
         return []
     sample = sample[~np.isnan(sample) & ~_are_placeholders(sample)]
-    forms = _LONG_FORMS if may_count else _LONG_FORMS + _SHORT_FORMS
+    forms = LISTS["long_dates"] + ([] if may_count else LISTS["short_dates"])
     fits = {form: np.isfinite(_seconds(reordered(sample, form), 8)).sum() for form in forms}
     return [form for form in forms if fits[form] == max(fits.values()) > _MOST * len(sample)]
 

@@ -30,28 +30,16 @@ from xdcf.data.reading.formats.tables import table_block
 from xdcf.data.reading.formats.text import is_utf8, read_pieces
 from xdcf.data.reading.source import Source
 from xdcf.data.readings import recall
+from xdcf.data.vocabulary import ADVICE
 from xdcf.errors import DataError, XdcfError
 from xdcf.messages import sql_advice
 from xdcf.output_files import file_kind
 
-_DECOMPRESSORS: Final[dict[bytes, Callable[[IO[bytes]], Any]]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh\d": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
-}
-_PASS_IT: Final = "and pass the result or save it as CSV"
-# Formats that xdcf does not read, by their first bytes, each with a step that works.
-_FOREIGN: Final = {
-    rb"\xd0\xcf\x11\xe0": "in Excel's old format, or locked. Save it as xlsx or CSV",
-    rb"%%MatrixMarket": f"in Matrix Market format. Read it with scipy.io.mmread, {_PASS_IT}",
-    rb"(\xef\xbb\xbf)?[\s[]*\{\s*u?'": (
-        "not JSON: its records are Python's, in single quotes. Read each line with "
-        f"ast.literal_eval, {_PASS_IT}"
-    ),
-    rb"\x93NUMPY": f"a NumPy file. Read it with numpy.load, {_PASS_IT}",
-    rb"ORC[\x00-\x1f]": f"an ORC file. Read it with pandas.read_orc, {_PASS_IT}",
-    rb"(?i)\s*<(\?xml|!doctype|html)": "a web page or XML. Save the table itself as CSV",
+_DECOMPRESSORS: Final[dict[str, Callable[[IO[bytes]], Any]]] = {
+    r"\x1f\x8b": gzip.open,
+    r"BZh\d": bz2.open,
+    r"\xfd7zXZ": lzma.open,
+    r"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
 }
 # What the libraries under the readers raise for a damaged file.
 _LIBRARY_ERRORS: Final = ParseError, lzma.LZMAError, pa.ArrowException, BadZipFile, zlib.error
@@ -137,7 +125,7 @@ def _open_blocks(
         raise DataError(f"{name} is packed more than {_MOST_LAYERS} times over. Unpack it first.")
 
     origin = Origin(name, is_file=True)
-    if foreign := _matching(_FOREIGN, magic):
+    if foreign := _matching(ADVICE["foreign_formats"], magic):
         raise DataError(f"{name} is {foreign}.")
     if magic.startswith(b"SQLite format 3"):
         step = sql_advice("select * from orders", name)
@@ -182,8 +170,8 @@ def _choose_member(archive: ZipFile, name: str) -> str:
     return choice[0]
 
 
-def _matching(by_signature: dict[bytes, Any], magic: bytes) -> Any:
-    return next((each for start, each in by_signature.items() if re.match(start, magic)), None)
+def _matching(by_start: dict[str, Any], magic: bytes) -> Any:
+    return next((each for start, each in by_start.items() if re.match(start.encode(), magic)), None)
 
 
 @contextmanager

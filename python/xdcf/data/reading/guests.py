@@ -12,20 +12,19 @@ from xdcf.data.events import Events
 from xdcf.data.ids import GUEST, IdColumn, buffers, concatenate
 from xdcf.data.index import Index
 from xdcf.data.reading.batch import Batch
-from xdcf.data.reading.cells import GUEST_IDS
 from xdcf.data.reading.column_names import plain
 from xdcf.data.reading.faults import counting_note
 from xdcf.data.reading.line_items import donors
 from xdcf.data.reading.side_tables import read_ids
+from xdcf.data.vocabulary import CELLS
 from xdcf.messages import ByInterface, ColumnOption
 
-# One of ``GUEST_IDS`` may be a real customer's, so it must have this many times the rows of the
+# A usual ID for guests may be a real customer's, so it must have this many times the rows of the
 # busiest other user. By Zipf's law, the busiest real user has about twice those of the next.
 _LEAD: Final = 3
 _FEWEST_ROWS: Final = 10
 # Among this many users who are not counted from 0, it is enough for it to be the busiest.
 MANY_USERS: Final = 20
-_OWN_ID: Final = r"@|^[\da-fA-F.-]{20,}$"
 _UNDO: Final = " If that is one customer, pass ", ByInterface("guests=[]", "--guests none"), "."
 
 
@@ -62,8 +61,8 @@ def stand_in(batch: Batch) -> None:
     user, name = user.take(donors(key, ~blank, user.codes)), batch.faults.names["fallback_user"]
     if (alone := user.is_guest() & (key >= 0)).any():
         # Two columns may number their people alike. Addresses and long tokens never coincide.
-        marked = pc.utf8_replace_slice(second.names, 0, 0, f"{plain(name)}:")
-        names = pc.if_else(pc.match_substring_regex(second.names, _OWN_ID), second.names, marked)
+        own = pc.match_substring_regex(names := second.names, CELLS["own_id"])
+        names = pc.if_else(own, names, pc.utf8_replace_slice(names, 0, 0, f"{plain(name)}:"))
         both = concatenate([user, replace(second.renamed(names), id_type="text")])
         user = both.take(np.arange(len(user)) + len(user) * alone)
     batch.columns["user"] = user
@@ -108,7 +107,7 @@ def find_guests(
 
 
 def _usual_guests(names: pa.Array, counts: Offsets) -> Mask:
-    suspect = np.asarray(pc.match_substring_regex(names, GUEST_IDS))
+    suspect = np.asarray(pc.match_substring_regex(names, CELLS["guest"]))
     others = counts[~suspect & (counts > 0)]
     if not (suspect.any() and len(others)):
         return suspect & False
@@ -119,7 +118,7 @@ def _usual_guests(names: pa.Array, counts: Offsets) -> Mask:
 
 def _shared(user: IdColumn, second: IdColumn) -> Mask:
     """Which of the usual IDs for guests have more second IDs than any customer has."""
-    suspect = np.asarray(pc.match_substring_regex(user.names, GUEST_IDS))
+    suspect = np.asarray(pc.match_substring_regex(user.names, CELLS["guest"]))
     if not suspect.any():
         return suspect
     pairs = pc.unique((user.codes.astype(np.int64) << 32) + second.codes).to_numpy()

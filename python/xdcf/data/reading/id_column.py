@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, Final
+from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -14,18 +14,11 @@ from xdcf import _core
 from xdcf.arrays import Array
 from xdcf.data.id_types import common_type
 from xdcf.data.ids import WHOLE_FLOAT, IdColumn, buffers, from_buffers
-from xdcf.data.reading.cells import ROUNDED, TEXT, GrowingArray, as_text, without_nulls, wrong_type
+from xdcf.data.reading.cells import TEXT, GrowingArray, as_text, without_nulls, wrong_type
 from xdcf.data.reading.faults import Faults
 from xdcf.data.reading.formats.tables import BIG_INTEGER
+from xdcf.data.vocabulary import ADVICE, CELLS
 from xdcf.errors import DataError
-
-_EXPORT_AGAIN: Final = "A spreadsheet or a float has rounded it. Export the column again, as text."
-# What a spreadsheet or a stray quote does to an ID: its pattern, the problem and the advice.
-_DAMAGED: Final = [
-    (ROUNDED, "is in scientific notation", _EXPORT_AGAIN),
-    (r"^#(DIV/0!|N/A|NAME\?|REF!|VALUE!)$", "is a spreadsheet's error", ""),
-    (r"\n", "runs over several lines", "Look for a stray quote."),
-]
 
 
 class IdCollector:
@@ -107,8 +100,8 @@ class IdCollector:
             if wholes > 0.9 * decimals:
                 names = pc.replace_substring_regex(names, WHOLE_FLOAT, r"\1")
         column = column if names.equals(column.names) else column.renamed(names)
-        for pattern, problem, advice in _DAMAGED:
-            rows = _rows(column, pc.match_substring_regex(column.names, pattern))
+        for kind, problem, advice in ADVICE["damaged_ids"]:
+            rows = _rows(column, pc.match_substring_regex(column.names, CELLS[kind]))
             problem = f"the {self._role} {{!r:.60}} {problem}"
             self._faults.add(rows, problem, advice, self._role, column.ids(rows))
         return column

@@ -10,18 +10,15 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Array, Mask
 from xdcf.data.reading.batch import Batch
-from xdcf.data.reading.cells import ROUNDED, are_blank, filled_text
+from xdcf.data.reading.cells import are_blank, filled_text
 from xdcf.data.reading.column_names import plain, role_of
 from xdcf.data.reading.faults import counting_note
 from xdcf.data.reading.formats.block import Block
 from xdcf.data.roles import meaning_of
+from xdcf.data.vocabulary import CELLS
 from xdcf.messages import ColumnOption
 
-_VOID: Final = r"cancel|refund|void|fail|error|declin|fraud|trash|(checkout|auto).draft"
-_NOT_VOID: Final = r"partial|requested|pending|refundable|delivery.fail|^(not?|non|un).?(can|ref)"
-# A column such as "Cancelled at" says yes, or has a date other than those that mean never.
-_YES, _NEVER = r"^(true|t|yes|y|1)$", r"^(0000|0001|1900|1970|9999)-|\d[/.](1900|1970)|^0+$"
-_NO_ID: Final = rf"^\(not set\)$|{ROUNDED}"
+_NO_ID: Final = rf"^\(not set\)$|{CELLS['rounded']}"
 # A row has a bit for each column that voids it, and so many places higher, for each that is blank.
 _COLUMNS: Final = 15
 
@@ -34,10 +31,10 @@ def statuses(block: Block, chosen: int, void: str) -> pa.Array:
         cells = filled_text(block.column(at)).dictionary_encode("encode")
         words = cells.dictionary.to_pandas().fillna("").str.lower().str
         if re.search("cancel|refund|void", names[at]):
-            is_dated = words.contains(r"\d") & (words.count(_NEVER) == 0)
-            is_void = words.match(_YES) | (is_dated & names[at].endswith(("at", "date")))
+            is_dated = words.contains(r"\d") & (words.count(CELLS["never"]) == 0)
+            is_void = words.match(CELLS["yes"]) | (is_dated & names[at].endswith(("at", "date")))
         else:
-            is_void = (words.count(_VOID) > 0) & (words.count(_NOT_VOID) == 0)
+            is_void = (words.count(CELLS["void"]) > 0) & (words.count(CELLS["not_void"]) == 0)
             is_void |= words.strip().isin(void.split("|")) & (words.len() > 0)
         inherits = (words.len() == 0) & (re.search("item|line", names[at]) is None)
         own = np.asarray(is_void, np.int32) + (np.asarray(inherits, np.int32) << _COLUMNS)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xdcf.data.ids import WHOLE_FLOAT
-from xdcf.data.reading.cells import GUEST_IDS, ROUNDED, filled_text
+from xdcf.data.reading.cells import filled_text
 from xdcf.data.reading.column_advice import require_no_baskets, several_columns
 from xdcf.data.reading.column_names import LAST_RESORTS, plain, role_of
 from xdcf.data.reading.columns import WantedColumns
@@ -22,22 +22,13 @@ from xdcf.data.reading.source import Source
 from xdcf.data.reading.time_column import TimeCollector
 from xdcf.data.readings import Reading
 from xdcf.data.roles import meaning_of
+from xdcf.data.vocabulary import CELLS, DATES, NAMES
 from xdcf.errors import DataError, warn
 from xdcf.messages import ColumnOption, Message, listed
 
 _MOST_ROWS: Final = 100_000
 # So many IDs that come back in one column, and none in another, are no chance.
 _RECURRING: Final = 5
-_STAND_INS: Final = "email|visitor|anonymous|userid|distinctid|clientid|cookie|session"
-_ID_NAMES: Final = "(item|product|variant|entity|post|customer)?(id|code|no|number|ean|upc|gtin)"
-_DATE: Final = r"(?=.{6,60}$)(\d{5}|.{0,20}\d[-/.,\s].*\d\d).*"
-_TIME_NAMES: Final = "date|time|stamp"
-_ORDER_TIME_NAMES: Final = "^(order)?(purchase|order|sale|sold|creat|placed|invoice|transaction)"
-_OTHER_TIME_NAMES: Final = "deliver|ship|approv|updat|modif"
-_NO_TIME_NAMES: Final = "birth|dob|expir|cancel|refund|return"
-_KIND_NAMES: Final = "type|kind|action|event|feedback|activity|behavio"
-_INTEREST: Final = r"(?i)view|click|cart|basket|wish|like|fav|star|read|play|watch|detail"
-_USER_ID_NAMES: Final = "id$|email|username"
 _YEARS_1980_TO_2100: Final = (3.2e8, 4.1e9)
 
 
@@ -76,7 +67,7 @@ class _Examination:
         if "timestamp" in self._free:
             self._find_time()
         if "event" in self._free and "event" not in self._places:
-            kinds = [at for at in self._others(_KIND_NAMES) if self._holds_kinds(at)]
+            kinds = [at for at in self._others(NAMES["kind"]) if self._holds_kinds(at)]
             if len(kinds) == 1:
                 self._take("event", kinds[0])
         return self._found
@@ -92,8 +83,8 @@ class _Examination:
         better = [x for x in better if plain(header[x]) not in LAST_RESORTS[role]] or better
         if not better:
             return
-        reason = "was rounded by a spreadsheet" if self._cells(at, ROUNDED) else reasons[better[0]]
-        problem = f"{header[at]!r} is not the {role}, since it {reason}"
+        rounded = "was rounded by a spreadsheet" * self._cells(at, CELLS["rounded"])
+        problem = f"{header[at]!r} is not the {role}, since it {rounded or reasons[better[0]]}"
         if len(better) > 1:
             names = [header[x] for x in better]
             raise several_columns(f"{self._block.name}: {problem}", role, names)
@@ -116,12 +107,12 @@ class _Examination:
     def _user_misfit(self, at: int, other: int) -> str:
         orders = self._keys("order", "timestamp")
         ours, theirs = ((orders.groupby(self._ids(x)).nunique() > 1).sum() for x in (at, other))
-        is_id = re.search(_USER_ID_NAMES, plain(self._block.header[other]))  # and no first name
+        is_id = re.search(NAMES["user_id"], plain(self._block.header[other]))  # and no first name
         return "is new in each order" * bool(not ours and theirs >= _RECURRING and is_id)
 
     def _find_stand_in(self, first: int) -> None:
         """A ``first`` choice that gave way for being empty may be filled further down."""
-        header, others = self._block.header, self._others(_STAND_INS)
+        header, others = self._block.header, self._others(NAMES["stand_in"])
         others = [x for x in others if role_of(header[x])[0] == "user" and self._is_id(x, True)]
         others += [first] * (first != self._places["user"] and not self._ids(first).count())
         if others:
@@ -130,12 +121,12 @@ class _Examination:
 
     def _find_time(self) -> None:
         at, header = self._places.get("timestamp"), self._block.header
-        others = [x for x in self._others() if not re.search(_NO_TIME_NAMES, plain(header[x]))]
+        others = [x for x in self._others() if not re.search(NAMES["no_time"], plain(header[x]))]
         if not others or (at is not None and not self._is_no_time(at)):
             return
         dates = [x for x in others if self._holds_dates(x) and not self._is_no_time(x)]
-        likely = [x for x in dates if x not in self._others(_OTHER_TIME_NAMES)] or dates
-        likely = [x for x in likely if x in self._others(_ORDER_TIME_NAMES)] or likely
+        likely = [x for x in dates if x not in self._others(NAMES["other_time"])] or dates
+        likely = [x for x in likely if x in self._others(NAMES["order_time"])] or likely
         if len(likely) == 1:
             self._take("timestamp", likely[0], f"The dates in {header[likely[0]]!r} are the times.")
         elif likely and at is None:
@@ -165,9 +156,9 @@ class _Examination:
 
     def _holds_dates(self, at: int) -> bool:
         block, name = self._block, self._block.header[at]
-        if not self._cells(at, _DATE):
+        if not self._cells(at, DATES["possible"]):
             return False
-        is_named = re.search(_TIME_NAMES, plain(name)) or re.search(r"[_ ](at|on)$|At$", name)
+        is_named = re.search(NAMES["time"], plain(name)) or re.search(r"[_ ](at|on)$|At$", name)
         if not is_named and is_number(self._ids(at).dropna().iloc[0]):
             return False
         faults = Faults(names={"timestamp": name})
@@ -187,7 +178,7 @@ class _Examination:
     def _holds_kinds(self, at: int) -> bool:
         """Whether most rows plainly say what happened, and not all say the same."""
         shares = self._ids(at).value_counts(normalize=True).head(20)
-        meanings = [meaning_of(x) or (re.search(_INTEREST, x) and x) for x in shares.index]
+        meanings = [meaning_of(x) or (re.search(CELLS["interest"], x) and x) for x in shares.index]
         are_plain = len(set(meanings) - {None}) > 1 and shares[[*map(bool, meanings)]].sum() > 0.5
         return are_plain and not self._follows(at, "item")  # as a product's type, such as watches
 
@@ -205,8 +196,8 @@ class _Examination:
         """The first rows as text, which is missing where it tells nobody and nothing apart."""
         ids = filled_text(self._block.column(at)[:_MOST_ROWS])
         is_user = role_of(self._block.header[at])[0] == "user"
-        blank = pc.match_substring_regex(ids, f"{ROUNDED}|{GUEST_IDS}" if is_user else ROUNDED)
-        return pc.if_else(blank, None, ids).to_pandas()
+        blank = f"{CELLS['rounded']}|{CELLS['guest']}" if is_user else CELLS["rounded"]
+        return pc.if_else(pc.match_substring_regex(ids, blank), None, ids).to_pandas()
 
     def _others(self, pattern: str = "") -> list[int]:
         names = enumerate(map(plain, self._block.header))
@@ -230,7 +221,7 @@ def _matching_id(block: Block, wanted: WantedColumns, known: pa.Array) -> dict[s
             ids = pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
             found = ids.filter(pc.is_in(ids, known))
             # Prices, years and row numbers match numbered items by chance.
-            is_named = at == usual or role_of(name)[0] == role or re.fullmatch(_ID_NAMES, name)
+            is_named = at == usual or role_of(name)[0] == role or re.fullmatch(NAMES["id"], name)
             counts[at] = len(found) * bool(is_named or not pc.all(pc.utf8_is_digit(found)).as_py())
         if counts.get(usual, 0) >= 0.9 * len(known):
             return {}

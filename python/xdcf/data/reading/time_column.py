@@ -18,25 +18,14 @@ from xdcf.data.reading.cells import TEXT, GrowingArray, as_numbers
 from xdcf.data.reading.date_numbers import are_positions, as_dates, other_forms, reordered
 from xdcf.data.reading.faults import Faults, counting_note
 from xdcf.data.readings import Reading, Times
+from xdcf.data.vocabulary import DATES
 from xdcf.errors import DataError, SettingError
 from xdcf.messages import ColumnOption, Message, Option, joined
 
 # In seconds this is the year 5138, so a larger number counts thousandths of some smaller unit.
 _LATEST: Final = 1e11
 _PER_SECOND: Final = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_DAY_AND_MONTH: Final = r"^(\d\d?)[-/. ] ?(\d\d?)(?:[-/. ]|, ) ?(\d{4}|\d\d)(?![\d:]|\.\d)(.*)$"
 _ORDERS: Final = (("%d", "%m"), ("%m", "%d"))
-# A date that can be read one way only: the year comes first, or the month is a word.
-_PLAIN_DATE: Final = (
-    r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}[T ]\d|^(?=.*[A-Za-z]{3})(?=.*\b\d{4}\b)|"
-    r"^(?:\d\d?-[A-Za-z]{3}|[A-Za-z]{3}-\d\d?)-\d\d\b"
-)
-_NO_DATE: Final = r"^\s*0[-/.:0 TZ]*$"  # as MySQL's 0000-00-00
-# dateutil takes GMT-8 as POSIX does, for 8 hours ahead, so only the offset is left to it.
-_CLOCK: Final = r"(?i)(\d:\d\d[\d:.,]*(?: ?[AP]M)?) *"
-_OFFSET: Final = _CLOCK + r"\(?(?:GMT|UTC?|Z)? *([-+]\d[\d:]*)\)?(?: *[(\[].*| [A-Z]{2,5}$)?"
-# It ignores a zone that has only a name, in some versions, and a name such as IST has several.
-_OTHER_ZONE: Final = _CLOCK + r"\b(?!UTC?\b|GMT|[AP]M)[A-Z]{2,5}(?: \d{4})?$|(?:GMT|UTC?) *[-+]"
 _NUMBER_TESTS: Final = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
 _IGNORE: Final = ColumnOption("timestamp", False)
 _FIX: Final = "Fix such rows, give their form as in ", Option("date_format", "%d/%m/%Y")
@@ -139,11 +128,11 @@ class TimeCollector:
         seconds = _from_numbers(as_numbers(distinct, "timestamp")).copy()
         is_number = ~np.isnan(seconds)
         dates = self._year_first(text[~is_number])
-        dates = dates[dates.str.contains(_PLAIN_DATE)]
+        dates = dates[dates.str.contains(DATES["plain"])]
         for form in ("ISO8601", "mixed"):
             if form == "mixed":
-                dates = dates.str.replace(_OFFSET, r"\1 \2", regex=True)
-                dates = dates[dates.str.count(_OTHER_ZONE) == 0]
+                dates = dates.str.replace(DATES["offset"], r"\1 \2", regex=True)
+                dates = dates[dates.str.count(DATES["other_zone"]) == 0]
             # Apart, since pandas 2 lends one row's zone to the following rows that have none.
             for _, alike in dates.groupby(dates.str.contains(r":\d\d.*[-+]\d")):
                 seconds[alike.index] = _from_dates(alike, form)
@@ -152,7 +141,7 @@ class TimeCollector:
 
     def _year_first(self, text: "pd.Series[str]") -> "pd.Series[str]":
         """Rewrite dates such as 25/03/2024, if these or earlier ones prove which is the day."""
-        parts = text.str.extract(_DAY_AND_MONTH).dropna()
+        parts = text.str.extract(DATES["day_and_month"]).dropna()
         if parts.empty:
             return text
         orders = date_orders(pa.array(text[parts.index], TEXT))
@@ -224,7 +213,7 @@ def _from_numbers(numbers: Doubles) -> Doubles:
 def _unread(seconds: Doubles, text: pa.Array) -> Mask:
     """The cells that gave no time, though they are not blank."""
     unread = np.isnan(seconds)
-    written = pc.replace_substring_regex(text.filter(unread), _NO_DATE, "")
+    written = pc.replace_substring_regex(text.filter(unread), DATES["none"], "")
     unread[unread] = ~cells.are_blank(written)
     return unread
 

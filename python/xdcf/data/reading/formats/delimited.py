@@ -18,14 +18,11 @@ from xdcf.data.reading.formats.block import SAMPLE_ROWS, Block, Origin, Row, is_
 from xdcf.data.reading.formats.header import HeaderScorer, TableStart, known_header, unknown_header
 from xdcf.data.reading.formats.splitting import UNIT, Dialect, SplitRows, split, split_all
 from xdcf.data.reading.formats.text import MAX_LINE_CHARACTERS, TextPiece
+from xdcf.data.vocabulary import CELLS, LISTS, QUERIES
 from xdcf.errors import DataError
 from xdcf.messages import Option, Part, sql_advice, sql_text
 from xdcf.output_files import are_result_columns
 
-# In our own results, an apostrophe keeps a spreadsheet from running such a cell as a formula.
-_DISARMED: Final = "^'('*(\\s*[=+\\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]))"
-# In order of precedence: a comma may be decimal, and a space may be part of a name.
-_SEPARATORS: Final = ("::", "\t", ";", ",", "|", " ")
 MAX_COLUMNS: Final = 20_000
 _MOST_FIELDS_MATCHED: Final = 20
 # Fewer different cells without a space may be short reviews, and do not prove a column of IDs.
@@ -54,7 +51,7 @@ def read_delimited(
             break
         columns, lines, malformed = _filled_rows(rows, len(header), last_title_line)
         if ours:
-            columns = [pc.replace_substring_regex(each, _DISARMED, r"\1") for each in columns]
+            columns = [pc.replace_substring_regex(x, CELLS["disarmed"], r"\1") for x in columns]
         elif dialect.padded:
             columns = [pc.utf8_ltrim(each, " ") for each in columns]
         lines_read = piece.first_line + piece.line_count
@@ -96,7 +93,7 @@ def _sniff(
     end = starts[SAMPLE_ROWS] if len(starts) > SAMPLE_ROWS else None
     head, samples = TextPiece.of(first.text[:end], first.first_line), list[SplitSample]()
     lines = head.text.decode().split("\n")
-    for separator in _SEPARATORS:
+    for separator in LISTS["separators"]:
         # Spaces occur in titles, dates and reviews, so they separate only if nothing else does.
         if separator == " " and (len(wanted.required) == 1 or any(x.width > 1 for x in samples)):
             break
@@ -115,16 +112,10 @@ def _sniff(
             return sample, layout
     for sample in samples:
         if len(wanted.required) > 1 and are_baskets(sample.rows):
-            raise _one_basket_a_line(name, sample.dialect.separator)
+            file, separator = sql_text(name), sample.dialect.separator
+            step = sql_advice(QUERIES["basket_lines"].format(file=file, separator=separator))
+            raise DataError(f"{name} has one basket a line. Give each item a row, with ", step)
     return ranked[0], unknown_header(ranked[0].rows or [[""]], wanted)
-
-
-def _one_basket_a_line(name: str, separator: str) -> DataError:
-    lines = f"read_csv({sql_text(name)}, header = false, sep = chr(31), quote = '') t(line)"
-    items = f"""trim(unnest(regexp_extract_all(line, ' *"[^"]*"|[^{separator}]+')), ' "') as item"""
-    rows = f"select row_number() over () as order_id, {items} from {lines}"
-    step = sql_advice(f"select * from ({rows}) where item <> ''")
-    return DataError(f"{name} has one basket a line. Give each item a row, with ", step)
 
 
 def are_baskets(rows: Sequence[Row]) -> bool:

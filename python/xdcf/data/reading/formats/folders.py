@@ -11,15 +11,10 @@ from pathlib import Path
 from typing import Any, Final
 from urllib.parse import unquote
 
+from xdcf.data.vocabulary import ADVICE
 from xdcf.errors import DataError
 from xdcf.messages import ByInterface
 
-# Such a table keeps its deleted and replaced rows in old files. Its marker, name and reader:
-_VERSIONED_TABLES: Final = [
-    ("_delta_log", "a Delta", "deltalake.DeltaTable(path).to_pyarrow_table()"),
-    ("metadata/*.metadata.json", "an Iceberg", "PyIceberg's table.scan().to_arrow()"),
-    (".hoodie", "a Hudi", 'spark.read.format("hudi").load(path).toPandas()'),
-]
 _NULL_PARTITION: Final = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -78,7 +73,7 @@ def _expand(source: Any) -> tuple[Path, list[Path]]:
         raise DataError(f"Cannot read {os.fspath(source)[:300]}: there is no such file.")
     homes = [each.resolve() for each in {file.parent for file in files}]
     for parent in {parent for home in homes for parent in (home, *home.parents)}:
-        for marker, kind, reader in _VERSIONED_TABLES:
+        for marker, kind, reader in ADVICE["versioned_tables"]:
             if glob.glob(marker, root_dir=parent):
                 problem = f"{parent} is {kind} table, whose files still hold its deleted rows."
                 advice = f" Read it with {reader}, and pass the result or save it as Parquet."

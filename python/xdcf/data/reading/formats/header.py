@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Final, Protocol
 
 from xdcf.data.reading.formats.block import Row, is_number, numbered, usual_width
+from xdcf.data.vocabulary import LISTS
 
 _MOST_TITLE_ROWS: Final = 30
-# Usual names of columns that are as likely to be IDs or cells.
-_PLAIN_WORDS: Final = ("customer", "member", "movie", "book", "product", "song", "track", "game")
 
 
 class HeaderScorer(Protocol):
@@ -91,7 +90,7 @@ def _is_header(first: Row, rest: Sequence[Row], wanted: HeaderScorer) -> bool:
 
 
 def _sure_names(row: Row, wanted: HeaderScorer, *roles: str) -> int:
-    return wanted.score([cell for cell in row if cell.lower() not in _PLAIN_WORDS], roles)
+    return wanted.score([cell for cell in row if cell.lower() not in LISTS["ambiguous"]], roles)
 
 
 def _has_digit(cell: str) -> bool:

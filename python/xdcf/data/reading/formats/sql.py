@@ -12,6 +12,7 @@ from typing import Any, Final
 
 from xdcf.data.reading.formats.block import Block, Origin
 from xdcf.data.reading.formats.tables import to_arrow
+from xdcf.data.vocabulary import READ_ONLY
 from xdcf.errors import DataError, MissingExtraError, SettingError
 from xdcf.runtime import thread_count
 
@@ -19,10 +20,6 @@ _PASSWORD_VARIABLE: Final = "XDCF_DATABASE_PASSWORD"
 _BLOCK_ROWS, _FETCHED_ROWS = 100_000, 10_000
 # So few rows are gone again before Python's collector looks at them, which halves the time.
 _LIVE_ROWS: Final = 250
-_READ_ONLY: Final = {
-    "sqlite": "PRAGMA query_only = ON",
-    **dict.fromkeys(["postgresql", "mysql", "mariadb", "oracle"], "SET TRANSACTION READ ONLY"),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +83,8 @@ def _from_database(sql: SQL) -> Iterator[tuple[Sequence[str], Sequence[Any]]]:
     try:
         engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
         with engine.connect() as connection:
-            if engine.name in _READ_ONLY:
-                connection.exec_driver_sql(_READ_ONLY[engine.name])
+            if engine.name in READ_ONLY:
+                connection.exec_driver_sql(READ_ONLY[engine.name])
             options = {"stream_results": True, "max_row_buffer": _FETCHED_ROWS}
             options["no_parameters"] = True  # so that % and :name are the query's own
             with connection.exec_driver_sql(sql.query, execution_options=options) as result:
