@@ -142,13 +142,10 @@ def model_of(text: str, *settings: str, chosen: dict[str, Any] | None = None, se
     for each in [*filter(None, re.split(r",(?=\w+=)", own)), *settings]:
         setting, value = split_value(each, "--set", "factors=32")
         pairs.append((setting.replace("-", "_"), value))
-    return _model_class(name)().set_params(**({"seed": seed} | by_name(pairs, "--set")))
-
-
-def _model_class(name: str) -> Any:
     others = ("Abilities", "Model", "RatingModel", "Recommender")
-    names = [each for each in dir(xdcf.models) if each[0].isupper() and each not in others]
-    found = next((each for each in names if each.lower() == name.lower()), None)
-    if found is None:
-        raise xdcf.SettingError(f"There is no model {name!r}. There are: {', '.join(names)}.")
-    return getattr(xdcf, found)
+    names = {x.lower(): x for x in dir(xdcf.models) if x[0].isupper() and x not in others}
+    if name.lower() not in names:
+        known = ", ".join(names.values())
+        raise xdcf.SettingError(f"There is no model {name!r}. There are: {known}.")
+    model = getattr(xdcf, names[name.lower()])()
+    return model.set_params(**({"seed": seed} | by_name(pairs, "--set")))

@@ -119,10 +119,8 @@ class FileOptions(Options):
     def _value(self, name: str, file: str, numbers: bool = True) -> str | None:
         values = self._values(name)
         usual = values.pop("", None)
-        for named, value in values.items():
-            if _is_part(named, file):
-                return value
-        return None if usual and usual.isdecimal() and not numbers else usual
+        usual = None if usual and usual.isdecimal() and not numbers else usual
+        return next((value for named, value in values.items() if _is_part(named, file)), usual)
 
     def _encodings(self, file: str) -> Any:
         values = self._values("encoding")

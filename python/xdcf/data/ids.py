@@ -183,8 +183,7 @@ class Entities:
         column = self.column(codes)
         if column.names is self.names:
             return column.values()
-        known = pd.array(self.values())
-        return known.take(codes, allow_fill=True)
+        return pd.array(self.values()).take(codes, allow_fill=True)
 
     def find(
         self, column: IdColumn, domain: Domains, role: str, advice: str = "Add a domain column."

@@ -73,10 +73,11 @@ def pair_keys(pairs: Pairs, domain_count: int = 1) -> Offsets:
 
 def among(pairs: Pairs, others: Pairs, domain_count: int = 1) -> Mask:
     """Whether each row's user and item, both known, share a row of ``others``."""
-    keys, other_keys = pair_keys(pairs, domain_count), pair_keys(others, domain_count)
+    # pandas does the matching: NumPy would sort both, and Arrow is slower.
+    keys, other_keys = (pd.Index(pair_keys(x, domain_count), copy=False) for x in (pairs, others))
     if len(other_keys) > len(keys):  # only the fewer are put into a hash table
-        other_keys = other_keys[_is_in(other_keys, keys)]
-    return _is_in(keys, other_keys) & (keys >= 0)
+        other_keys = other_keys[other_keys.isin(keys)]
+    return keys.isin(other_keys) & (keys >= 0)
 
 
 def among_at(pairs: Pairs, times: Doubles, others: Pairs, other_times: Doubles) -> Mask:
@@ -84,7 +85,3 @@ def among_at(pairs: Pairs, times: Doubles, others: Pairs, other_times: Doubles) 
     alike = among(others, pairs)
     events = pd.MultiIndex.from_arrays([pair_keys(others.take(alike)), other_times[alike]])
     return pd.MultiIndex.from_arrays([pair_keys(pairs), times]).isin(events)
-
-
-def _is_in(keys: Offsets, others: Offsets) -> Mask:
-    return pd.Index(keys, copy=False).isin(others)  # NumPy's would sort both, and Arrow's is slower

@@ -57,11 +57,8 @@ class Table:
         """The rows of several tables, one after another."""
         if len(tables) == 1:
             return tables[0]
-        columns: dict[str, Any] = {}
-        for name in COLUMNS:
-            if any(getattr(table, name) is not None for table in tables):
-                columns[name] = _joined([table.filled(name) for table in tables])
-        return cls(**columns)
+        names = [name for name in COLUMNS if any(getattr(x, name) is not None for x in tables)]
+        return cls(**{name: _joined([table.filled(name) for table in tables]) for name in names})
 
     def details(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in DETAILS}

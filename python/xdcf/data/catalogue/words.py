@@ -1,6 +1,5 @@
 """Splits texts in any script into words, a whole array at a time, and counts words and labels."""
 
-from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache, partial
 from hashlib import blake2b
@@ -33,6 +32,8 @@ _LONGEST_TEXT: Final = 20_000
 # A label's own words, and a whole set of tags, count for less than a label. They keep
 # "drama romance" near "drama", and "Smith, Ann" apart from "Smith, John".
 _BESIDE_A_LABEL: Final = 0.5
+# Around a label, with the brackets and quotes of a list that was written to a text file.
+_PADDING: Final = " \t\r\n[]{}'\"#"
 
 
 class _Category(IntEnum):
@@ -84,7 +85,9 @@ def split_words(texts: pa.Array) -> SplitTexts:
     row_starts = np.searchsorted(offsets, starts)
 
     # Cut the characters into runs, each of which is a word or a gap.
-    bases = category if category.max(initial=0) < _Category.MARK else _without_marks(category)
+    bases, is_mark = category, category == _Category.MARK
+    if is_mark.any():  # each takes the category of the character that it stands on
+        bases = category[np.maximum.accumulate(np.where(is_mark, 0, np.arange(len(category))))]
     begins = np.ones(len(category) + 1, bool)
     begins[1:-1] = (bases[1:] != bases[:-1]) | (category[1:] == _Category.SINGLE)
     begins[row_starts] = True
@@ -96,12 +99,6 @@ def split_words(texts: pa.Array) -> SplitTexts:
     attached[:1] = False
     words = np.flatnonzero(category != _Category.GAP)
     return SplitTexts(row[words], runs.take(words), attached[words])
-
-
-def _without_marks(category: Levels) -> Levels:
-    """Each mark takes the category of the character that it stands on."""
-    places = np.where(category == _Category.MARK, 0, np.arange(len(category)))
-    return category[np.maximum.accumulate(places)]
 
 
 @cache
@@ -134,8 +131,8 @@ def count_terms(values: pa.Array, kind: Kind) -> Counts:
     if pa.types.is_map(values.type):
         pairs = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
         labels, weights = pairs.flatten().flatten()
-        entries = _rows(pairs), as_text(labels), np.nan_to_num(as_numbers(weights))
-        return _counted(len(values), [entries])
+        rows = owners(starts_of(list_lengths(pairs)))
+        return _counted(len(values), [(rows, as_text(labels), np.nan_to_num(as_numbers(weights)))])
     texts = as_text(values).fill_null("")
     starts = buffers(texts)[0]
     firsts = np.unique(np.searchsorted(starts, np.arange(starts[0], starts[-1], _BATCH_BYTES)))
@@ -148,15 +145,15 @@ def count_terms(values: pa.Array, kind: Kind) -> Counts:
 def _count_words(texts: pa.Array) -> Counts:
     texts = pc.utf8_slice_codeunits(texts, 0, _LONGEST_TEXT)
     texts = without_contacts(pc.replace_substring_regex(texts, rf"{MARKUP}|&#?\w+;", " "))
-    return _counted(len(texts), list(_words(texts, 1)))
+    return _counted(len(texts), _words(texts, 1))
 
 
 def _count_labels(texts: pa.Array) -> Counts:
     distinct = texts.dictionary_encode()
-    texts = _trimmed(fold(distinct.dictionary))
+    texts = pc.utf8_trim(fold(distinct.dictionary), _PADDING)
     tags = pc.split_pattern_regex(texts, TAG_SEPARATOR)
     entries = [
-        (_rows(tags), _trimmed(tags.flatten()), 1),
+        (pc.list_parent_indices(tags).to_numpy(), pc.utf8_trim(tags.flatten(), _PADDING), 1),
         (np.arange(len(texts)), texts, _BESIDE_A_LABEL),
         *_words(texts, _BESIDE_A_LABEL),
     ]
@@ -164,20 +161,10 @@ def _count_labels(texts: pa.Array) -> Counts:
     return Counts(matrix[distinct.indices.to_numpy()], terms)
 
 
-def _words(texts: pa.Array, weight: float) -> Iterator[_Entries]:
+def _words(texts: pa.Array, weight: float) -> list[_Entries]:
+    """Without spaces, pairs of characters stand in for words."""
     words = split_words(texts)
-    yield words.row, words.text, weight
-    # Without spaces, pairs of characters stand in for words.
-    yield *words.pairs(words.attached), weight
-
-
-def _trimmed(labels: pa.Array) -> pa.Array:
-    """Also of the brackets and quotes of a list that was written to a text file."""
-    return pc.utf8_trim(labels, " \t\r\n[]{}'\"#")
-
-
-def _rows(lists: pa.Array) -> Array:
-    return owners(starts_of(list_lengths(lists)))
+    return [(words.row, words.text, weight), (*words.pairs(words.attached), weight)]
 
 
 def _counted(row_count: int, entries: list[_Entries]) -> Counts:

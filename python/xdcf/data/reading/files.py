@@ -50,7 +50,7 @@ _MOST_UNUSABLE_LINES: Final = 1_100_000
 _LINES_PER_ROW: Final = 100
 
 
-def read_blocks(source: Source, wanted: WantedColumns) -> Generator[Block, None, None]:
+def read_blocks(source: Source, wanted: WantedColumns) -> Generator[Block]:
     """The blocks of a table in memory, or of each file in turn."""
     data = source.data
     parts = data if isinstance(data, list | tuple) and data else [data]

@@ -72,7 +72,7 @@ def settle(batch: Batch, survey: Survey, holds: Holds, policy: Policy) -> bool:
     Gives whether the ratings have a scale: one that was declared, or more than one level.
     """
     declared = survey.scales | declared_scales(policy.scale, survey.histograms)
-    histograms = find_off_scale(batch.table, batch.faults, survey.histograms, declared)
+    histograms = find_off_scale(batch, survey.histograms, declared)
     batch.faults.settle()
     levels = {float(value) for each in histograms.values() for value in each.values[:2]}
     has_scale = bool(declared) or len(levels) > 1

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from xdcf.arrays import Array, Doubles
-from xdcf.data.reading.faults import DROP, NEARLY_ALL, Faults
-from xdcf.data.reading.scale_inference import Histogram, find_step, find_strays, on_scale
+from xdcf.data.reading.batch import Batch
+from xdcf.data.reading.faults import DROP, NEARLY_ALL
+from xdcf.data.reading.scale_inference import Histogram, Histograms, find_step, on_scale
 from xdcf.data.scale import Likes, Scale, Scales
-from xdcf.data.table import Table
 from xdcf.errors import DataError, SettingError
 from xdcf.messages import Message, Option
 
 
-def declared_scales(given: Scales, histograms: Mapping[str, Histogram]) -> dict[str, Scale]:
+def declared_scales(given: Scales, histograms: Histograms) -> dict[str, Scale]:
     """The scales that ``scale=`` gives. A step that it leaves out is taken from the ratings."""
     if given is None or not histograms:
         return {}
@@ -40,13 +40,12 @@ def with_likes(scales: dict[str, Scale], given: Likes) -> dict[str, Scale]:
     return scales
 
 
-def find_off_scale(
-    table: Table, faults: Faults, histograms: Mapping[str, Histogram], declared: Mapping[str, Scale]
-) -> dict[str, Histogram]:
+def find_off_scale(batch: Batch, histograms: Histograms, declared: dict[str, Scale]) -> Histograms:
     """Note the rows that are off their scale as faults. Gives the histograms without them.
 
     The histograms may count the rows of other tables too.
     """
+    table, faults = batch.table, batch.faults
     ratings, keep = np.asarray(table.rating), faults.settle()
 
     def rows_of(name: str, values: Doubles) -> Array:
@@ -58,7 +57,7 @@ def find_off_scale(
     cleaned = {}
     for name, histogram in histograms.items():
         values, scale = histogram.values, declared.get(name)
-        off = ~on_scale(values, scale) if scale else find_strays(histogram)
+        off = ~on_scale(values, scale) if scale else histogram.strays()
         rest = histogram.where(~off)
         if off.any() and len(rows := rows_of(name, values[off])):
             faults.add(rows, *_off_scale(ratings[rows[0]], scale, histogram, rest))

@@ -1,10 +1,9 @@
 """The scale that a domain's ratings are on, and the values that do not belong to it."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Final, Self
+from typing import Any, Final, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +29,8 @@ _FAR: Final = 3
 _MOST_CANDIDATES: Final = 20
 # In a sum over batches, so many values stand for all. Levels are far fewer, and stay exact.
 _MOST_SUMMED_VALUES: Final = 2000
+
+Histograms: TypeAlias = dict[str, "Histogram"]  # by domain
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,28 @@ class Histogram:
         falling = lowest > 1.5 * rest * width / high  # zero is then just the commonest level
         return not falling and zeros > 1.5 * lowest + 2 * math.sqrt(zeros + lowest)
 
+    def strays(self) -> Mask:
+        """Values such as 0, 3.7, 55 or -1 among 1 to 5.
 
-def count_ratings(table: Table, keep: Mask | None) -> dict[str, Histogram]:
+        They are off a common scale that the others evidently use, and either few or far from it.
+        """
+        values, counts, rows = self.values, self.counts, self.rows
+        half_stars = np.isin(values, [1.5, 2.5, 3.5, 4.5]).any()
+        # One negative number below ratings that start above 0 counts as far: it means "not rated".
+        code = (values < 0) & (np.count_nonzero(values <= 0) == 1) & (-_FAR * values < values[-1:])
+        for scale in (Scale(0.5 if half_stars else 1, 5, 0.5), *_COMMON):
+            on = on_scale(values, scale)
+            if on.all():
+                break
+            at_top = self.between(scale.high, scale.high)
+            signs = [at_top > 0, 2 * counts[on].sum() > rows, 2 * on.sum() > len(values)]
+            near = counts[~on & ~code & (np.abs(values) <= _FAR * scale.high)].sum()
+            if sum(signs) >= 2 and near <= min(max(_FEW_OF_ALL * rows, 1), _FEW_OF_TOP * at_top):
+                return ~on
+        return np.zeros(len(values), bool)
+
+
+def count_ratings(table: Table, keep: Mask | None) -> Histograms:
     """The histogram of each domain that has ratings in the rows to ``keep``."""
     if table.rating is None:
         return {}
@@ -114,9 +135,7 @@ def find_step(values: Doubles, low: float, high: float) -> float | None:
     return None
 
 
-def infer_scales(
-    histograms: Mapping[str, Histogram], declared: Mapping[str, Scale]
-) -> dict[str, Scale]:
+def infer_scales(histograms: Histograms, declared: dict[str, Scale]) -> dict[str, Scale]:
     """A scale for every domain. A thin one takes that of a larger domain, if it may be on it."""
     scales = dict(declared)
     known = dict.fromkeys(Scale(each.low, each.high, each.step) for each in declared.values())
@@ -134,43 +153,19 @@ def infer_scales(
     return scales | _joined(free)
 
 
-def find_strays(histogram: Histogram) -> Mask:
-    """Values such as 0, 3.7, 55 or -1 among 1 to 5.
-
-    They are off a common scale that the other ratings evidently use, and either few or far from it.
-    """
-    values, counts, rows = histogram.values, histogram.counts, histogram.rows
-    half_stars = np.isin(values, [1.5, 2.5, 3.5, 4.5]).any()
-    # One negative number below ratings that start above zero counts as far: it means "not rated".
-    code = (values < 0) & (np.count_nonzero(values <= 0) == 1) & (-_FAR * values < values[-1:])
-    for scale in (Scale(0.5 if half_stars else 1, 5, 0.5), *_COMMON):
-        on = on_scale(values, scale)
-        if on.all():
-            break
-        at_top = histogram.between(scale.high, scale.high)
-        signs = [at_top > 0, 2 * counts[on].sum() > rows, 2 * on.sum() > len(values)]
-        near = counts[~on & ~code & (np.abs(values) <= _FAR * scale.high)].sum()
-        if sum(signs) >= 2 and near <= min(max(_FEW_OF_ALL * rows, 1), _FEW_OF_TOP * at_top):
-            return ~on
-    return np.zeros(len(values), bool)
-
-
 def _joined(continuous: dict[str, Scale]) -> dict[str, Scale]:
     """Continuous ranges that nearly coincide are one scale, whose ends no domain quite reached."""
-    groups: dict[Scale, list[str]] = {}
+    firsts, spans = dict[str, Scale](), dict[Scale, Scale]()  # a group goes by its first range
     for name, scale in continuous.items():
-        for first in groups:
-            common = min(first.high, scale.high) - max(first.low, scale.low)
-            if common > 0.6 * (max(first.high, scale.high) - min(first.low, scale.low)):
-                groups[first].append(name)
-                break
-        else:
-            groups[scale] = [name]
-    joined: dict[str, Scale] = {}
-    for names in groups.values():
-        ends = [end for name in names for end in (continuous[name].low, continuous[name].high)]
-        joined |= dict.fromkeys(names, Scale(min(ends), max(ends), None))
-    return joined
+        first = firsts[name] = next((each for each in spans if _coincide(each, scale)), scale)
+        span = spans.get(first, scale)
+        spans[first] = Scale(min(span.low, scale.low), max(span.high, scale.high), None)
+    return {name: spans[first] for name, first in firsts.items()}
+
+
+def _coincide(one: Scale, other: Scale) -> bool:
+    common = min(one.high, other.high) - max(one.low, other.low)
+    return common > 0.6 * (max(one.high, other.high) - min(one.low, other.low))
 
 
 def _observed_scale(histogram: Histogram) -> Scale:

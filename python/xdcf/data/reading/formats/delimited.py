@@ -43,10 +43,10 @@ def read_delimited(
     ours = are_result_columns(header)
 
     notes, held = layout.notes(origin.name), None
-    for piece, rows in split_all(chain([first], pieces), dialect, width):
+    for rows in split_all(chain([first], pieces), dialect, width):
         held = rows.unfinished
         if len(rows.inner_lines) and not quoted:
-            _require_no_swallowed_rows(piece, rows, sample.row_pattern(layout), origin)
+            _require_no_swallowed_rows(rows, sample.row_pattern(layout), origin)
         if held is not None and len(held.text) > MAX_LINE_CHARACTERS:
             break
         columns, lines, malformed = _filled_rows(rows, len(header), last_title_line)
@@ -54,7 +54,7 @@ def read_delimited(
             columns = [pc.replace_substring_regex(x, CELLS["disarmed"], r"\1") for x in columns]
         elif dialect.padded:
             columns = [pc.utf8_ltrim(each, " ") for each in columns]
-        lines_read = piece.first_line + piece.line_count
+        lines_read = rows.piece.first_line + rows.piece.line_count
         column = columns.__getitem__
         yield Block(origin, lines, header, column, not ours, malformed, notes, lines_read)
         notes = ()
@@ -183,16 +183,14 @@ def _are_blank(column: pa.Array) -> Mask:
     return blank
 
 
-def _require_no_swallowed_rows(
-    piece: TextPiece, rows: SplitRows, pattern: str, origin: Origin
-) -> None:
+def _require_no_swallowed_rows(rows: SplitRows, pattern: str, origin: Origin) -> None:
     """Two stray quotes make valid CSV, in which all the rows between them are one field.
 
     The line where such a field begins is a whole row by itself, and so is one inside it.
     """
+    piece, inner = rows.piece, rows.inner_lines
     texts = pc.split_pattern(pa.array([piece.text], pa.large_binary()), b"\n").flatten()
     is_row = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
-    inner = rows.inner_lines
     after = [rows.unfinished.first_line] if rows.unfinished else inner[-1:] + 1
     firsts = np.append(rows.lines, after)
     begins = firsts[np.searchsorted(firsts, inner) - 1].astype(int)

@@ -64,11 +64,9 @@ def _expand(source: Any) -> tuple[Path, list[Path]]:
             return path.parent, [path]
         folder, found = path, [path]
 
-    files: list[Path] = []
-    for match in found:
-        files += [Path(inner, name) for inner, names in _walk(match) for name in names]
-        files += [match] if match.is_file() else []
-    files = [file for file in set(files) if not is_hidden(file.relative_to(folder).parts)]
+    inside = {Path(inner, x) for match in found for inner, names in _walk(match) for x in names}
+    files = inside.union(filter(Path.is_file, found))
+    files = {file for file in files if not is_hidden(file.relative_to(folder).parts)}
     if not files:
         raise DataError(f"Cannot read {os.fspath(source)[:300]}: there is no such file.")
     homes = [each.resolve() for each in {file.parent for file in files}]

@@ -66,6 +66,7 @@ class Dialect:
 
 @dataclass(frozen=True)
 class SplitRows:
+    piece: TextPiece
     columns: list[pa.Array]  # a short row is filled with empty cells, and a long one emptied
     lines: range | Array  # on which each row begins
     widths: dict[int, int]  # of the rows that have too few fields, or too many that hold something
@@ -73,10 +74,8 @@ class SplitRows:
     unfinished: TextPiece | None = None  # a last row whose quote is still open
 
 
-def split_all(
-    pieces: Iterator[TextPiece], dialect: Dialect, width: int
-) -> Iterator[tuple[TextPiece, SplitRows]]:
-    """Each piece with its rows. A row that one leaves unfinished begins the next."""
+def split_all(pieces: Iterator[TextPiece], dialect: Dialect, width: int) -> Iterator[SplitRows]:
+    """The rows of each piece. A row that one leaves unfinished begins the next."""
     threads, held = min(max(thread_count() - 1, 1), _MOST_THREADS), None
     with ThreadPoolExecutor(threads) as pool:
         # Pieces are split ahead on the guess that each begins with a row, as nearly all do.
@@ -85,13 +84,10 @@ def split_all(
         while ahead:
             piece, guess = ahead.popleft()
             ahead.extend(islice(started, 1))
-            if held is None:
-                rows = guess.result()
-            else:
-                piece = TextPiece.of(held.text + piece.text, held.first_line)
-                rows = split(piece, dialect, width)
+            whole = held and TextPiece.of(held.text + piece.text, held.first_line)
+            rows = split(whole, dialect, width) if whole else guess.result()
             held = rows.unfinished
-            yield piece, rows
+            yield rows
 
 
 def split(piece: TextPiece, dialect: Dialect, width: int) -> SplitRows:
@@ -119,7 +115,7 @@ def split(piece: TextPiece, dialect: Dialect, width: int) -> SplitRows:
         mended, widths = _mended(odd, dialect, width)
         order = np.argsort(np.argsort(is_odd, kind="stable"))
         table = pa.concat_tables([table, mended]).take(order)
-    return SplitRows(list(map(to_arrow, table.columns)), lines, widths, inner, unfinished)
+    return SplitRows(piece, list(map(to_arrow, table.columns)), lines, widths, inner, unfinished)
 
 
 def _first_lines(table: pa.Table, odd: list[Any], is_odd: Mask, line_count: int) -> Array:

@@ -41,9 +41,7 @@ class TextPiece(NamedTuple):
         return filled + self.first_line, starts[filled]
 
 
-def read_pieces(
-    stream: IO[bytes], name: str, encoding: str | None
-) -> Generator[TextPiece, None, None]:
+def read_pieces(stream: IO[bytes], name: str, encoding: str | None) -> Generator[TextPiece]:
     """Any line ends, and a byte-order mark, are allowed."""
     file, line, longest = None, 1, MAX_LINE_CHARACTERS
     try:
