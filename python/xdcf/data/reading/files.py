@@ -20,14 +20,10 @@ from zipfile import BadZipFile, ZipFile
 import pyarrow as pa
 
 from xdcf.data.reading.columns import WantedColumns
+from xdcf.data.reading.formats import delimited, json_records, parquet, tables, text
 from xdcf.data.reading.formats.block import Block, Origin
-from xdcf.data.reading.formats.delimited import read_delimited
 from xdcf.data.reading.formats.folders import FilePart, find_files, is_hidden
-from xdcf.data.reading.formats.json_records import is_json, read_json
-from xdcf.data.reading.formats.parquet import read_parquet, with_pandas_index
 from xdcf.data.reading.formats.sql import SQL
-from xdcf.data.reading.formats.tables import table_block
-from xdcf.data.reading.formats.text import is_utf8, read_pieces
 from xdcf.data.reading.source import Source
 from xdcf.data.readings import recall
 from xdcf.data.vocabulary import ADVICE
@@ -72,7 +68,7 @@ def read_blocks(source: Source, wanted: WantedColumns) -> Generator[Block]:
             yield from _read_file(stream, {}, source, wanted)
     else:
         name = "The table" if source.in_domain is None else f"The table {source.in_domain!r}"
-        yield table_block(data, name, "quantity" in wanted.roles)
+        yield tables.table_block(data, name, "quantity" in wanted.roles)
 
 
 def _read_file(
@@ -131,28 +127,28 @@ def _open_blocks(
         step = sql_advice("select * from orders", name)
         raise DataError(f"{name} is an SQLite database. Read a table of it, as in ", step)
     if magic.startswith(b"PAR1"):
-        return read_parquet(stream, origin, getattr(source.data, "row_groups", None))
+        return parquet.read_parquet(stream, origin, getattr(source.data, "row_groups", None))
     if magic.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         table = (pa.ipc.open_file if magic[0] != 0xFF else pa.ipc.open_stream)(stream).read_all()
         table.validate(full=True)
-        block = replace(table_block(table, name), origin=origin)
-        return [with_pandas_index(block, table.schema, len(table))]
-    if fallback and not is_utf8(stream):
+        block = replace(tables.table_block(table, name), origin=origin)
+        return [parquet.with_pandas_index(block, table.schema, len(table))]
+    if fallback and not text.is_utf8(stream):
         encoding = fallback
-    pieces = stack.enter_context(closing(read_pieces(stream, name, encoding)))
+    pieces = stack.enter_context(closing(text.read_pieces(stream, name, encoding)))
     first = next(pieces, None)
     if first is None or (first.text.isspace() and next(pieces, None) is None):
         return [Block(origin)]
     if first.text.isspace():
         problem = f"{name} begins with millions of empty characters, past the limit."
         raise DataError(problem, " Remove them.")
-    if is_json(first.text):
-        return read_json(chain([first], pieces), name)
+    if json_records.is_json(first.text):
+        return json_records.read_json(chain([first], pieces), name)
     origin = replace(origin, unit="line")
     # A file that begins with a quote does quote its fields, whatever earlier ones did.
     usual = recalled.quoted or (None if first.text.startswith(b'"') else recalled.quoted)
     quoted = usual if source.quoted is None else source.quoted
-    return read_delimited(chain([first], pieces), origin, wanted, quoted)
+    return delimited.read_delimited(chain([first], pieces), origin, wanted, quoted)
 
 
 def _choose_member(archive: ZipFile, name: str) -> str:

@@ -69,10 +69,7 @@ class SplitSample:
     dialect: Dialect
     rows: list[Row]
     lines: list[int]
-
-    @property
-    def width(self) -> int:
-        return usual_width(self.rows)
+    width: int  # the usual one
 
     def row_pattern(self, layout: TableStart) -> str:
         """Matches a line that looks like a row, with numbers and words in the same places."""
@@ -146,7 +143,7 @@ def _sample(head: TextPiece, dialect: Dialect, width: int) -> SplitSample:
     rows = split(head, dialect, width)
     cells = zip(*(column.to_pylist() for column in rows.columns), strict=True)
     trimmed: list[Row] = [row[: rows.widths.get(at)] for at, row in enumerate(cells)]
-    return SplitSample(dialect, trimmed, list(rows.lines))
+    return SplitSample(dialect, trimmed, list(rows.lines), usual_width(trimmed))
 
 
 def _filled_rows(
