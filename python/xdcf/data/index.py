@@ -37,7 +37,8 @@ class Pairs(NamedTuple):
     domain: Domains
 
     def followed_by(self, other: "Pairs") -> "Pairs":
-        return Pairs._make(map(np.append, self, other))
+        user, item = np.append(self.user, other.user), np.append(self.item, other.item)
+        return Pairs(user, item, np.append(self.domain, other.domain))
 
     def take(self, rows: Array | slice) -> "Pairs":
         return Pairs(self.user[rows], self.item[rows], self.domain[rows])
