@@ -132,7 +132,9 @@ def test_every_variant_has_its_product_s_maker(write, name, saving, monkeypatch)
     monkeypatch.setattr(text, "PIECE_CHARACTERS", 300)
     make, column = CATALOGUES[name]
     model = xdcf.Popular().fit(KEPT[["email", "sku"]], item_features=write(SAVINGS[saving](make())))
-    listed = model.recommend(history=[], k=99, columns=[column]).set_index("item")[column]
+    assert len(model.recommend(history=[], k=99)) == VARIANTS["product"].nunique()
+    listed = model.rerank("x", VARIANTS.sku, columns=[column], unknown="ignore")
+    listed = listed.set_index("item")[column]
     assert listed[VARIANTS.sku].tolist() == [f"Mill {x % 3}" for x in VARIANTS["product"]]
     assert names_the_layout(model.notes, name)
 
@@ -153,11 +155,13 @@ def test_shopify_s_files_work_together_without_skus_through_an_update(write):
     assert f"Left out {LINES.void.sum()} row(s) of orders" in " ".join(model.notes)
     later = (KEPT.buyer == 1) & (KEPT.order >= 1080)
     assert len(model.histories) == ((KEPT.buyer != 1) | later).sum()
-    listed = model.recommend(history=[], k=99, columns=["Title"]).set_index("item").Title
-    assert len(listed) == len(VARIANTS)
-    assert listed[["Jumper 0", "Jumper 3 - L", "J7L"]].tolist() == [
-        f"Jumper {x}" for x in (0, 3, 7)
-    ]
+    assert len(model.index.items) == len(VARIANTS)
+    assert sorted(model.recommend(history=[], k=99, columns=["Title"]).Title) == sorted(
+        {*VARIANTS.title}
+    )
+    wanted = {"Jumper 0": "Jumper 0", "Jumper 3 - L": "Jumper 3", "J7L": "Jumper 7"}
+    listed = model.recommend(history=[], allow=[*wanted], columns=["Title"])
+    assert listed.set_index("item").Title.to_dict() == wanted
 
 
 @pytest.mark.parametrize("saving", SAVINGS)

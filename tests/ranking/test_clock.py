@@ -134,5 +134,5 @@ def test_a_launch_date_or_an_update_says_which_are_new():
     model = xdcf.Ranker().fit(SHOP, item_features=products)
     updated = xdcf.Ranker().fit(SHOP, item_features=PRODUCTS[:240])
     for each in (model, updated.fold_in(item_features=PRODUCTS[240:252])):
-        listed = each.recommend(k=12, allow=range(120, 360))
+        listed = each.recommend(k=12, allow=range(120, 360), unknown="ignore")
         assert listed[listed["rank"] <= 2].item.between(240, 251).mean() > 0.95

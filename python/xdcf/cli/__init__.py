@@ -52,7 +52,7 @@ def _options(
 for command in (
     *(fit.describe, evaluate.transfer, fit.fit, serve),
     *(recommend.recommend, recommend.rerank, recommend.similar, recommend.bought_together),
-    *(recommend.audience, recommend.matches, recommend.quotes),
+    *(recommend.audience, recommend.report, recommend.matches, recommend.quotes),
     *(recommend.predict, recommend.generate, fit.update, fit.forget),
     *(evaluate.evaluate, evaluate.compare, fit.tune, evaluate.reproduce, doctor, demo),
 ):

@@ -17,6 +17,10 @@ def flag(metavar: str, help: str, *names: str, default: Any = None, **more: Any)
     return typer.Option(default, *names, metavar=metavar, help=help, **more)
 
 
+def names_flag(help: str) -> Any:
+    return flag("NAME,...", help, callback=lambda values: values and ",".join(values).split(","))
+
+
 def switch(names: str, help: str, default: bool | None = False) -> Any:
     return typer.Option(default, names, help=help)
 

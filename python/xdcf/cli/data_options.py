@@ -99,11 +99,12 @@ class SettingOptions(Options):
 
     target_event: str | None = flag("KIND", "The kind of event to predict.")
     holdout: str | None = flag("SPLIT", "What Ranker learns to predict: time, last or random.")
+    product: str | None = flag("COLUMN", "The catalogue's column that groups variants.")
     seed: int = SEED
 
     @property
     def of_ranker(self) -> dict[str, Any]:
-        return given(target=self.target_event, holdout=self.holdout)
+        return given(target=self.target_event, holdout=self.holdout, product=self.product)
 
 
 class ModelOptions(SettingOptions):

@@ -3,21 +3,19 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Final
 
 import xdcf
-from xdcf.cli.command import Options, argument, flag, switch
+from xdcf.cli.command import Options, argument, flag, names_flag, switch
 from xdcf.errors import MissingExtraError, SettingError
 
 MODEL_FILE: Final = argument("MODEL", "A file from xdcf fit.")
 
 ALLOW_SMALLER: Final = switch("--allow-smaller", "Replace a model of far more, or later, events.")
 BY: Final = flag("ORDER", "Rank by relevance (the default) or by rating.")
-COLUMNS: Final = flag(
-    "NAME,...",
-    "Columns of the catalogue to show.",
-    callback=lambda values: values and ",".join(values).split(","),
-)
+CATALOGUE: Final = flag("FILE", "New values for the catalogue, such as today's stock and prices.")
+COLUMNS: Final = names_flag("Columns of the catalogue to show.")
 DENY: Final = flag("FILE", "Never list these items: an ID a line, or a table.")
 DOMAIN: Final = flag("NAME", "Only this domain.")
 EVENT_ROLE: Final = flag("KIND=ROLE", "target, evidence, ignored, return or dislike.")
@@ -78,6 +76,25 @@ def split_value(text: str, option: str, example: str) -> tuple[str, Any]:
 
 def named_values(texts: list[str] | None, option: str, example: str) -> dict[str, Any] | None:
     return by_name((split_value(each, option, example) for each in texts or []), option) or None
+
+
+def rules(texts: list[str] | None, option: str) -> dict[str, Any] | None:
+    """Each is a JSON object, or ``NAME=VALUE`` with a value that is JSON or else plain text."""
+    pairs: list[tuple[str, Any]] = []
+    for text in texts or []:
+        name, equals, value = text.partition("=")
+        with suppress(ValueError, RecursionError):
+            if isinstance(whole := json.loads(text), dict):
+                pairs += whole.items()
+                continue
+        with suppress(ValueError, RecursionError):
+            pairs.append((name, json.loads(value)))
+            continue
+        if not equals or text[0] == "{" or value.startswith(("{", "[")) or name.endswith((*"<>!",)):
+            forms = "NAME=VALUE, or JSON in single quotes. See --help"
+            raise SettingError(f"--{option} cannot read {text!r}. It takes {forms}.")
+        pairs.append((name, value))
+    return by_name(pairs, f"--{option}") or None
 
 
 def connect(address: str, model: Any) -> Any:

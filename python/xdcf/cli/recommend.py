@@ -8,8 +8,9 @@ import xdcf
 from xdcf.cli import options
 from xdcf.cli.command import Options, argument, flag, given, switch
 from xdcf.cli.file_options import FileOptions
-from xdcf.cli.messages import say
+from xdcf.cli.messages import say, worded
 from xdcf.cli.output import Output
+from xdcf.messages import joined
 from xdcf.runtime import progress
 
 _PAIRS: Final = argument("PAIRS", "A table of users and items; - for standard input.", None)
@@ -21,11 +22,27 @@ class CommonOptions(Options):
 
     domain: list[str] | None = options.DOMAIN
     columns: list[str] | None = options.COLUMNS
+    catalogue: list[str] | None = options.CATALOGUE
+    where: list[str] | None = flag(
+        "RULE", """A condition: brand=own, or '{"price": {"max": 20}}'."""
+    )
+    available_only: bool | None = switch(
+        "--available-only/--include-unavailable",
+        "Leave out drafts and the like, as by default.",
+        None,
+    )
+    boost: list[str] | None = flag("RULE", """A column of factors, or '{"brand": {"own": 1.5}}'.""")
+    pin: list[str] | None = flag("ID=RANK", "An item that stands at this rank, as in sku9=1.")
+    diversity: float | None = flag("0..1", "How far to spread a list over unlike items.")
 
     def keywords(self, files: FileOptions) -> dict[str, Any]:
         tables = {name: files.sources(x, main=name == "history") for name, x in self.inputs.items()}
         caps = options.named_values(self.given().get("max_per"), "--max-per", "brand=2")
-        return self.given() | tables | given(max_per=caps)
+        rules = {name: options.rules(getattr(self, name), name) for name in ("where", "pin")}
+        boosts = [
+            x if {*x}.isdisjoint("{=") else options.rules([x], "boost") for x in self.boost or []
+        ]
+        return self.given() | tables | given(max_per=caps, boost=boosts or None, **rules)
 
 
 class ListOptions(CommonOptions):
@@ -33,6 +50,7 @@ class ListOptions(CommonOptions):
     allow: list[str] | None = flag("FILE", "List only these items: an ID a line, or a table.")
     deny: list[str] | None = options.DENY
     max_per: list[str] | None = flag("COLUMN=N", "At most N items with one value, as in brand=2.")
+    offset: int | None = flag("N", "Skip so many entries, for a later page.")
 
 
 class UserOptions(CommonOptions, options.RankingOptions):
@@ -83,7 +101,7 @@ class ListOutput(Output):
     ) -> None:
         """``call`` is the model's method that makes a query of the ``keywords``."""
         self.check(self.model, asked)
-        model = xdcf.load(self.model)
+        model = _stocked(self.model, keywords)
         query = getattr(model, call)(**keywords)
         if files is not None:
             files.require_all_applied()
@@ -119,7 +137,7 @@ def recommend(
         raise xdcf.SettingError("--scheduler lists all users, not a --user, visitor or --basket.")
     if folder is None or {output.format, folder.suffix[1:]} & {"text", "csv", "json", "jsonl"}:
         raise xdcf.SettingError("The workers write Parquet files. Name their folder with -o.")
-    ranker: Any = xdcf.load(output.model)
+    ranker = _stocked(output.model, keywords)
     with options.connect(scheduler, ranker) as client:
         count = ranker.write_lists(folder, client=client, **keywords)
     say(f"Wrote the lists of {count:,} users to {folder}.")
@@ -186,6 +204,32 @@ def matches(output: Output, model: Path = options.MODEL_FILE) -> None:
     output.check(model)
     loaded: Any = xdcf.load(model)
     output.write([loaded.matches])
+
+
+def report(
+    model: Path = options.MODEL_FILE,
+    page: Path | None = flag(
+        "PATH", "The page. Default: MODEL's name.", "--output", "-o", "--html"
+    ),
+    leave_out: Path | None = flag("PATH", "Write fees and unsold products here, for --deny."),
+    users: list[str] | None = flag("ID", "Show this customer, under their ID.", "--user", "-u"),
+    force: bool = options.FORCE,
+) -> None:
+    """Write one page on how a model's lists do, for a merchandiser.
+
+    \b
+    Example:
+      xdcf report shop.xdcf -o shop.html --leave-out deny.csv
+    """
+    page = page or Path(f"{model.stem}.html")
+    output = Output(output=leave_out, format=None, raw=False, force=force, html=page)
+    output.check(model)
+    found = xdcf.load(model).report(users)
+    found.to_html(page, force=force)
+    if leave_out is not None:
+        output.write([found.leave_out.drop(columns="title")])
+    print(worded(str(found)))
+    say(f"Wrote {page}.")
 
 
 def predict(
@@ -271,6 +315,15 @@ def quotes(
     found = xdcf.quotes(files.source_of(lists), files.sources(reviews, main=True), **limits)
     files.require_all_applied()
     output.write([found])
+
+
+def _stocked(path: Path, keywords: dict[str, Any]) -> Any:
+    """The model, with any ``catalogue``, which is taken out of the ``keywords``."""
+    model = xdcf.load(path)
+    if "catalogue" in keywords:
+        model = model.with_catalogue(keywords.pop("catalogue"))
+        say(joined(" ", model.notes))
+    return model
 
 
 def _beside_pairs(table: Any, answers: Any) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final
 
 from xdcf.cli import options
-from xdcf.cli.command import flag
+from xdcf.cli.command import flag, names_flag
 from xdcf.cli.messages import say
 from xdcf.errors import SettingError
 from xdcf.runtime import usable_cores
@@ -20,6 +20,8 @@ _LOCAL: Final = "127.0.0.1"
 def serve(
     model: Path = options.MODEL_FILE,
     columns: list[str] | None = options.COLUMNS,
+    rule_columns: list[str] | None = names_flag("More that rules may name. They are never shown."),
+    catalogue: Path | None = options.CATALOGUE,
     deny: Path | None = options.DENY,
     host: str = flag("ADDRESS", "Where to listen. All but loopback need a token.", default=_LOCAL),
     port: int = flag("N", "0 takes any free one.", default=8000, min=0, max=65535),
@@ -31,7 +33,7 @@ def serve(
 ) -> None:
     """Serve a model over HTTP, with a page to look at its lists. Needs the extra [serve].
 
-    A new model or --deny file in the place of the old one is taken without a restart.
+    A new model, --catalogue or --deny file in the old one's place is taken without a restart.
 
     \b
     Examples:
@@ -55,7 +57,7 @@ def serve(
     else:
         hosts = allow_host or ["*"]  # a site that points its name here still lacks the token
     access = Access(token, tuple(hosts), tuple(allow_origin or ()))
-    watcher = Watcher(model, deny, columns or ())
+    watcher = Watcher(model, deny, columns or (), catalogue, rule_columns or ())
     for note in [note for file in watcher.snapshot.files.values() for note in file.notes]:
         say("Warning: ", note)
 

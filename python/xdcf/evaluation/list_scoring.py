@@ -14,7 +14,7 @@ from xdcf.data.matching import among
 from xdcf.data.roles import SEEN, WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError
-from xdcf.evaluation.models_compared import Compared
+from xdcf.evaluation.models_compared import Compared, OwnModel
 from xdcf.evaluation.scoring import LIST_METRICS, Scoring
 from xdcf.messages import Option
 from xdcf.ranking.query import LENGTHS, Query
@@ -140,10 +140,13 @@ def list_sums(
 
     rows, of_users = np.flatnonzero(relevant), scoring.placement == "audience"
     users, owner = np.unique(cases.owner[rows], return_inverse=True)
-    entries = owner << 32 | (data.user if of_users else data.item)[rows]
-    distinct = np.unique(entries, return_index=True)[1]
-    rows, owner = rows[distinct], owner[distinct]  # one for each entry, sorted by list
-    known, counts = model.index.find(data.to_table().take(rows)), np.bincount(owner)
+    known, entries = model.index.find(data.to_table().take(rows)), data.user[rows]
+    if not of_users:  # any variant of a product is a hit
+        known = known._replace(item=_products(model, known.item))
+        entries = np.where(known.item < 0, len(model.index.items) + data.item[rows], known.item)
+    distinct = np.unique(owner << 32 | entries, return_index=True)[1]
+    known, owner = known.take(distinct), owner[distinct]  # one for each entry, sorted by list
+    counts = np.bincount(owner)
     within = () if domain == NO_DOMAIN else (model.index.domain_code(data.domains[domain]),)
     candidates = model.items_of(*within) if within else np.ones(len(model.index.items), bool)
     if of_users:  # the two swap places
@@ -194,12 +197,18 @@ def _ranks(model: Compared, query: Query, owner: Array, item: Codes) -> tuple[Do
     first = 0
     for block in query.chunks(_BLOCK_ENTRIES):
         lists = model.lists(block).items
+        lists = lists if query.placement == "audience" else _products(model, lists)
         listed, place = Sparse.of_lists(lists, count), (lists >= 0).nonzero()[1].astype(float)
         sought = slice(*owner.searchsorted([first, first + len(lists)]))
         rank[sought] = lookup(place, listed.places(owner[sought] - first, item[sought]), np.inf)
         np.minimum.at(best_rank, listed.columns, place)
         first += len(lists)
     return rank, best_rank
+
+
+def _products(model: Compared, items: Codes) -> Codes:
+    products = None if isinstance(model, OwnModel) else model.event_log.products
+    return items if products is None else lookup(products, items, -1)
 
 
 def _list_metrics(owner: Array, rank: Doubles, k: int) -> pd.DataFrame:

@@ -27,8 +27,7 @@ def audiences(
     if "activity" not in inventory.cache:
         inventory.cache["activity"] = _activity(inventory.log.prepared)
     index, activity = inventory.index, inventory.cache["activity"]
-    products = inventory.log.products
-    products = np.arange(len(index.items)) if products is None else products
+    products = inventory.log.product_codes(len(index.items))
     items, rows = np.unique(lookup(products, query.users, -1), return_inverse=True)
     allowed = np.isin(products, items)
     codes = np.arange(len(activity), dtype=np.int32)

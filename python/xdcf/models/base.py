@@ -112,8 +112,11 @@ class Model(Settings, ABC, Generic[L]):
         if not recommends and (item_features is not None or user_features is not None):
             raise UnsupportedError(f"{type(self).__name__} takes no features; BayesCF does.")
         with self._within_memory():
-            sides = item_features, user_features, interactions, self.get_params().get("product")
-            inputs = Inputs.of(self._read(ratings), *sides)
+            # DHCD's setting of this name is another thing.
+            product = self.get_params().get("product") if self.abilities.fits_events else None
+            inputs = Inputs.of(
+                self._read(ratings), item_features, user_features, interactions, product
+            )
             events, index, notes = inputs.events, inputs.events.index, inputs.notes
             _log.info("Fitting %r on %r", self, events)
             roles = Roles.of(events, self.get_params())

@@ -36,6 +36,8 @@ class Ranker(Recommender[Learned]):
             events; without one it is time if there are times, and random otherwise.
         signals: The names of the signals to use, such as ``["als"]``, among xdcf's and any that the
             program has registered. By default all.
+        product: The catalogue's column that groups variants, such as sizes. They then pool their
+            events, and a list has one of them. A known export sets it, unless it is False.
     """
 
     target: str | None = setting(None, str)
@@ -43,6 +45,7 @@ class Ranker(Recommender[Learned]):
         "auto", choices=("auto", *get_args(Method))
     )
     signals: Sequence[str] | None = None
+    product: str | Literal[False] | None = None
 
     abilities = Abilities(fits_events=True)
 

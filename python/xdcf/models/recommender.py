@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from xdcf import _core
 from xdcf.arrays import Codes, Mask, lookup
-from xdcf.constraints import Constraint
 from xdcf.data.catalogue.matches import NO_MATCHES
 from xdcf.data.histories import Histories
 from xdcf.data.index import Index
@@ -33,6 +32,9 @@ from xdcf.ranking.rules.inventory import Inventory
 from xdcf.ranking.rules.selection import answer
 from xdcf.ranking.training.fitting import RankerSettings
 
+if TYPE_CHECKING:
+    from xdcf.models.shop_report import ShopReport
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Recommender(Model[L]):
@@ -41,12 +43,9 @@ class Recommender(Model[L]):
     Settings:
         event_roles: How to take some kinds of event, whatever their names suggest, as in
             ``{"wishlist": "target", "skip": "dislike"}``. ``docs/ranker.md`` has the roles.
-        product: The catalogue's column that groups variants, such as sizes. They then pool their
-            events, and a list has one of them. A known export sets it, unless it is False.
     """
 
     event_roles: Mapping[str, str] | None = None
-    product: str | Literal[False] | None = None
 
     abilities = Abilities(recommends=True)
     ranking_type: ClassVar[type] = Ranking
@@ -305,6 +304,16 @@ class Recommender(Model[L]):
         features = read_features(table, "item", self.index)
         return self._with_fit(updating.with_catalogue(self._fitted, features, self._threads))
 
+    def report(self, users: Any = None) -> "ShopReport":
+        """How the lists do, in plain words. Its ``to_html`` writes one page for a merchandiser.
+
+        Args:
+            users: Customers whose lists it shows under their IDs. By default it names nobody.
+        """
+        from xdcf.models.shop_report import ShopReport
+
+        return ShopReport.of(self, users)
+
     def fit_ranker(self) -> Self:
         """Fit the ranking behind a rating model's lists now, and return the model.
 
@@ -347,8 +356,6 @@ class Recommender(Model[L]):
     def check_settings(self, loading: bool = False) -> None:
         super().check_settings(loading)
         check_chosen(self.event_roles)
-        if self.product is not False:
-            Constraint(str, optional=True).check("product", self.product)
 
     def _fit_ranking(self, index: Index, log: EventLog, threads: int, cut: str) -> Any:
         return self._ranker_settings().fit(index, log, cut, threads)
@@ -362,8 +369,8 @@ class Recommender(Model[L]):
     def _likeness(self) -> _core.Likeness:
         cache, log = self._fitted.inventory.cache, self.event_log
         if "likeness" not in cache:
-            codes = np.arange(len(self.index.items), dtype=np.int32)
-            vectors = np.zeros((len(codes), 0), np.float32)
+            rows = log.product_codes(len(self.index.items))
+            vectors = np.zeros((len(rows), 0), np.float32)
             if isinstance(self.ranking, Ranking):
                 vectors = self.ranking.vectors()
             elif log.items is None:
@@ -371,7 +378,6 @@ class Recommender(Model[L]):
                     f" needs a catalogue, since {self!r} learns nothing of which items are alike."
                 )
                 raise UnsupportedError(Option("diversity"), cause)
-            rows = codes if log.products is None else log.products
             cache["likeness"] = _core.Likeness(rows, vectors, log.items and log.items.terms)
         return cache["likeness"]
 

@@ -30,7 +30,7 @@ class Memo:
     def __call__(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
         if any(isinstance(x, np.ndarray) and x.flags.writeable for x in arguments):
             return work(*arguments)
-        key = tuple([repr(x) if isinstance(x, str | tuple) else id(x) for x in arguments])
+        key = tuple([repr(x) if type(x) in (str, tuple) else id(x) for x in arguments])
         return self._cached(work, _Call(key, arguments))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,14 +1,14 @@
 """The fitted signals of some related domains, and their blend."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Final, NamedTuple, Self
 
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Domains, Floats, Mask, lookup, padded, zero_padded
+from xdcf.arrays import Domains, Doubles, Floats, Mask, Offsets, lookup, padded, zero_padded
 from xdcf.data.roles import SEEN
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import Lists
@@ -58,6 +58,15 @@ class Blend:
         shaped(self, weights=(width + 1, _core.BLEND_UNITS))
         if self.total_weights is not None:
             shaped(self, total_weights=width + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """Of some held-out purchases: those in the top ten, among best sellers, and the difference."""
+
+    purchases: Annotated[int, (1, np.inf)]
+    counts: Annotated[Offsets, 3]
+    variances: Annotated[Doubles, 3, (0, np.inf)]
 
 
 class Retrieval(NamedTuple):
@@ -159,6 +168,7 @@ class Scorer(Stored):
     # By item, the probability that it sells at all: to strangers, and to users. None stands for 1.
     on_sale: Annotated[Floats | None, 2, "items"] = None
     period: tuple[float, ...] = ()  # the first and last time of the events that were held out
+    hits: dict[str, Hits] = field(default_factory=dict)  # by placement, for the report
 
     @property
     def blend(self) -> Blend:

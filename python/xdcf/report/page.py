@@ -5,12 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from xdcf.output_files import replacing
+
+# A title and some lists by heading. An entry is a name, and whether it is marked.
+Card: TypeAlias = tuple[str, dict[str, list[tuple[str, bool]]]]
 
 
 class Plot(NamedTuple):
@@ -26,8 +29,7 @@ class Section(NamedTuple):
     caption: str
     plots: Sequence[Plot] = ()
     table: pd.DataFrame | None = None
-    # Each card is a title and some lists by heading. An entry is a name, and whether it is marked.
-    cards: Sequence[tuple[str, dict[str, list[tuple[str, bool]]]]] = ()
+    cards: Sequence[Card] = ()
 
 
 class Page(NamedTuple):

@@ -154,7 +154,7 @@ def size(snapshot: Snapshot, request: schemas.Body) -> float:
     _limit(items, schemas.MAX_LISTS * schemas.MAX_K, "entries")
     events = basket + sum(snapshot.long_histories.get(str(user), 0) for user in users)
     per_entry = 1000 if given.get("explain") else 1  # a generated review costs so much more
-    per_list = 50 + given.get("k", 0) * per_entry
+    per_list = 50 + given.get("k", 0) * per_entry + given.get("offset", 0)
     if given.get("by") == "rating" or is_similar:  # every item is scored
         per_list += len(index.items) / 100
     return sum(rows.values()) + items * (not is_similar) + count * per_list + events / 100
@@ -186,12 +186,15 @@ def _query(snapshot: Snapshot, request: schemas.UsersBody) -> Query:
 
 
 def _arguments(snapshot: Snapshot, request: schemas.Body) -> dict[str, Any]:
-    """The request as keywords. Even a cap would give a column away, by the items that it drops."""
+    """The request as keywords. Any rule gives a column away, by the items that it moves."""
     given = {name: value for name, value in request if name != "unknown" and value is not None}
-    capped = [name for name in given.get("max_per", ()) if name != "domain"]
-    for name in [*given.get("columns", ()), *capped]:
-        if name not in snapshot.columns:
-            served = f"The service was started with these: {list(snapshot.columns)}."
+    boosts = boost if isinstance(boost := given.get("boost", []), list) else [boost]
+    ruled = [name for x in boosts for name in ([x] if isinstance(x, str) else x)]
+    ruled += [*given.get("where", ()), *(x for x in given.get("max_per", ()) if x != "domain")]
+    for_rules = (*snapshot.columns, *snapshot.rule_columns)
+    for names, known in [(given.get("columns", ()), snapshot.columns), (ruled, for_rules)]:
+        for name in (name for name in names if name not in known):
+            served = f"The service was started with these: {list(known)}."
             raise SettingError(f"The column {name!r} is not served. {served}")
     return {"columns": snapshot.columns} | given if "columns" in vars(request) else given
 

@@ -22,7 +22,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import SkipValidation, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from starlette.middleware import Middleware
 
 import xdcf
@@ -50,7 +50,10 @@ _REFUSALS: Final[dict[int | str, dict[str, Any]]] = {
 }
 # With IDs of a usual length, a URL then stays within the limit on headers.
 MAX_REPEATS: Final = 200
-_REPEATED: Final = {"type": "array", "items": {"type": "string"}, "maxItems": MAX_REPEATS}
+_BY_USE: Final = {
+    "repeated": {"type": "array", "items": {"type": "string"}, "maxItems": MAX_REPEATS},
+    "json": {"type": "string", "description": "The JSON that a POST has under this name."},
+}
 _PAGE: Final = Path(__file__).with_name("page.html").read_text("utf-8")
 (_SCRIPT,) = re.findall(rb"<script>(.*)</script>", _PAGE.encode(), re.DOTALL)
 # The page may run its own script, and reach nothing but the service.
@@ -73,7 +76,9 @@ def create_app(
     model: str | os.PathLike[str],
     *,
     deny: str | os.PathLike[str] | None = None,
+    catalogue: str | os.PathLike[str] | None = None,
     columns: Sequence[str] = (),
+    rule_columns: Sequence[str] = (),
     token: str | None = None,
     hosts: Sequence[str] = (),
     origins: Sequence[str] = (),
@@ -83,15 +88,17 @@ def create_app(
     Args:
         model: The model's file. A new one in its place is taken while the application runs.
         deny: A file of items never to list, which is followed in the same way.
-        columns: The only columns of the catalogue that answers hold and that ``max_per`` may name.
+        catalogue: A file for ``with_catalogue``, such as today's stock, which is followed too.
+        columns: The only columns of the catalogue that answers hold.
+        rule_columns: Those that ``where``, ``boost`` and ``max_per`` may name beside them.
         token: Requests must then carry ``Authorization: Bearer TOKEN``.
         hosts: Names that the Host header may have beside loopback's; ``"*"`` is any. With neither
             these nor a token, only connections to loopback are answered.
         origins: Sites whose pages may call the service, such as ``"https://shop.example"``.
     """
     access = Access(token, _names(hosts), _names(origins))
-    denied = None if deny is None else Path(deny).absolute()
-    watcher = Watcher(Path(model).absolute(), denied, _names(columns))
+    denied, stock = (None if x is None else Path(x).absolute() for x in (deny, catalogue))
+    watcher = Watcher(Path(model).absolute(), denied, _names(columns), stock, _names(rule_columns))
     watcher.follow()
     return build_app(watcher.follow, access, shared_counts(1), 0)
 
@@ -133,7 +140,8 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
 
         async def get(request: Request) -> Response:
             body = kind.model_validate(_body_of_url(route, request.query_params.multi_items()))
-            return await respond(name, body, is_plain=name == "recommend")
+            is_plain = name == "recommend" and not (body.where or body.boost or body.diversity)
+            return await respond(name, body, is_plain)
 
         async def post(body: SkipValidation[kind], request: Request) -> Response:
             # FastAPI would check even the largest body on the event loop.
@@ -144,7 +152,7 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
 
         path, fields, parameters = f"/v1/{route}", kind.model_json_schema()["properties"], []
         for each, use in schemas.URL_PARAMETERS[route].items():
-            schema = _REPEATED if use == "repeated" else fields.get(each, {"type": "string"})
+            schema = _BY_USE.get(use) or fields.get(each, {"type": "string"})
             required = use == "required"
             parameters.append({"name": each, "in": "query", "required": required, "schema": schema})
         described = {"response_model": answer, "description": getattr(answers, name).__doc__}
@@ -205,7 +213,7 @@ def _body_of_url(route: str, pairs: list[tuple[str, str]]) -> dict[str, Any]:
         if uses.get(name) == "repeated" and len(values.setdefault(name, [])) < MAX_REPEATS:
             values[name].append(value)
         elif name in uses and name not in values:
-            values[name] = value
+            values[name] = _json(name, value) if uses[name] == "json" else value
         else:
             cause = "Too many values" if name in uses else "There is no such parameter"
             raise HTTPException(422, f"{name}: {cause}.")
@@ -220,6 +228,13 @@ def _body_of_url(route: str, pairs: list[tuple[str, str]]) -> dict[str, Any]:
         values["history"] = [{"item": item, "domain": domain} for item in values["history"]]
         values.setdefault("user", "visitor")
     return {f"{name}s" if name in ("user", "item") else name: x for name, x in values.items()}
+
+
+def _json(name: str, text: str) -> Any:
+    try:
+        return from_json(text) if text[0] in "{[" else text
+    except ValueError as error:
+        raise HTTPException(422, f"{name}: This is not JSON: {error}.") from None
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Final, Literal, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, Discriminator, Field, StrictInt, Tag, WrapValidator
+from pydantic import BaseModel, BeforeValidator, Discriminator, Field, Tag, WrapValidator
+from pydantic.types import StrictBool, StrictFloat, StrictInt
 from pydantic_core import PydanticCustomError, ValidationError
 
 from xdcf.data.unknown import Unknown
@@ -20,6 +21,7 @@ MAX_BODY_BYTES: Final = 1 << 20
 MAX_K: Final = 1000
 MAX_LISTS: Final = 100
 MAX_ROWS: Final = 10_000
+MAX_VALUES: Final = 1000  # for one column, in a rule
 MAX_GENERATED_REVIEWS: Final = 100
 MAX_AUDIENCE_PAIRS: Final = 1_000_000  # the items asked about, times the model's users
 
@@ -74,6 +76,23 @@ _IdsOrTable: TypeAlias = Annotated[
 ]
 
 
+_Value: TypeAlias = Annotated[
+    _Text | StrictBool | StrictInt | StrictFloat,
+    _or_else("A value should be text, a number, true or false"),
+]
+_Values: TypeAlias = _Value | Annotated[list[_Value], Field(max_length=MAX_VALUES)]
+_Condition: TypeAlias = Annotated[
+    _Values | dict[_Text, _Values],
+    _or_else(f"A condition should be a value, up to {MAX_VALUES:,} of them, or min, max and not"),
+]
+_Factors: TypeAlias = Annotated[dict[_Text, StrictFloat], Field(max_length=MAX_VALUES)]
+_Boost: TypeAlias = _Text | dict[_Text, _Factors]
+_Boosts: TypeAlias = Annotated[
+    _Boost | Annotated[list[_Boost], Field(max_length=10)],
+    _or_else('A boost should be a column, factors as in {"brand": {"own": 1.5}}, or up to 10 such'),
+]
+
+
 class Body(BaseModel, extra="forbid", allow_inf_nan=False):
     """Refuses a name that it lacks, since a misspelt filter would otherwise do nothing."""
 
@@ -87,6 +106,11 @@ class _Options(Body):
     columns: Annotated[list[str], _one_or(list[str], str)] | None = Field(
         default=None, description="By default, all that the service was started with."
     )
+    where: dict[_Text, _Condition] | None = None
+    available_only: bool = True
+    boost: _Boosts | None = None
+    pin: dict[_Text, _Length] | None = None
+    diversity: float = Field(0, ge=0, le=1)
 
 
 class ListsBody(_Options):
@@ -94,6 +118,7 @@ class ListsBody(_Options):
     allow: _IdsOrTable | None = None
     deny: _IdsOrTable | None = None
     max_per: dict[str, _Length] | None = None
+    offset: int = Field(0, ge=0, le=MAX_K)
 
 
 class UsersBody(_Options):
@@ -149,14 +174,16 @@ class SearchBody(Body):
 # What the GET of each route takes, and how often.
 _USER: Final = {"user": "once", "history": "repeated", "history_domain": "once"}
 _ITEM: Final = {"item": "required", "item_domain": "once", "k": "once"}
-_LIST: Final = {"domain": "repeated", "columns": "repeated"}
+_LIST: Final = {"domain": "repeated", "columns": "repeated", "available_only": "once"}
+_LIST.update({"where": "json", "boost": "json", "pin": "json", "diversity": "once"})
+_PAGE: Final = {"k": "once", "offset": "once", "max_per": "json", "deny": "repeated"}
 _PLACE: Final = {"placement": "once", "basket": "repeated"}
 _SWITCHES: Final = {"exclude_seen": "once", "reasons": "once"}
 URL_PARAMETERS: Final = {
-    "recommend": _USER | _PLACE | {"k": "once", "deny": "repeated"} | _LIST | _SWITCHES,
+    "recommend": _USER | _PLACE | _PAGE | _LIST | _SWITCHES,
     "rerank": {"item": "repeated"} | _USER | _PLACE | _LIST | _SWITCHES,
-    "similar": _ITEM | _LIST,
-    "bought-together": _ITEM | _LIST,
+    "similar": _ITEM | _PAGE | _LIST,
+    "bought-together": _ITEM | _PAGE | _LIST,
     "audience": _ITEM,
     "predict": {"user": "required", "item": "required", "domain": "once"},
     "history": _USER | {"k": "once", "domain": "repeated"},  # it makes no list, so takes no filter
@@ -219,6 +246,7 @@ class Health(BaseModel):
 
     status: Literal["ok", "stale", "stopping"] = Field(description="Stale: a new file was refused.")
     model: FileStatus | None = None
+    catalogue: FileStatus | None = None
     deny: FileStatus | None = None
     domains: list[str] | None = None
     columns: list[str] | None = None

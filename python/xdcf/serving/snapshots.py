@@ -1,4 +1,4 @@
-"""What is served, and how it follows the model's file and the file of items not to list."""
+"""What is served, and how it follows the files of the model, its stock and the items to deny."""
 
 import logging
 import os
@@ -8,17 +8,19 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Final, Generic, TypeVar
 
 import numpy as np
 
 from xdcf.arrays import Mask
-from xdcf.data.reading.side_tables import IdTable, read_id_table
+from xdcf.data.reading.side_tables import IdTable, read_features, read_id_table
 from xdcf.errors import DataError, SettingError
 from xdcf.messages import Message, message_of
 from xdcf.models.loading import load
 from xdcf.models.recommender import Recommender
+from xdcf.ranking.memo import Memo, frozen
 from xdcf.serving.schemas import FileStatus
 
 _log = logging.getLogger(__name__)
@@ -37,7 +39,8 @@ class Snapshot:
     model: Recommender[Any]
     allowed: Mask | None  # by item: not in the file of items to deny
     columns: tuple[str, ...]
-    files: dict[str, FileStatus]  # "model", and perhaps "deny"
+    rule_columns: tuple[str, ...]
+    files: dict[str, FileStatus]  # "model", and perhaps "catalogue" and "deny"
     long_histories: dict[str, int]  # the events of each user who has enough to slow a request
     is_stopping: bool = False
 
@@ -49,17 +52,30 @@ class Snapshot:
 class Watcher:
     """Holds the latest good ``snapshot`` of the files. It raises if the first ones are bad."""
 
-    def __init__(self, model: Path, deny: Path | None, columns: Sequence[str]) -> None:
-        self._columns = tuple(columns)
-        self._model = _File(model, lambda path: _open_model(path, columns))
-        self._deny = None if deny is None else _File(deny, _read_items)
+    def __init__(
+        self,
+        model: Path,
+        deny: Path | None,
+        columns: Sequence[str],
+        catalogue: Path | None = None,
+        rule_columns: Sequence[str] = (),
+    ) -> None:
+        self._columns, self._rule_columns = tuple(columns), tuple(rule_columns)
+        self._files: dict[str, _File[Any]] = {"model": (own := _File(model, _open_model))}
+        if catalogue is not None:
+            self._files["catalogue"] = _File(
+                catalogue, lambda x: read_features(x, "item", own.content.index)
+            )
+        if deny is not None:
+            self._files["deny"] = _File(deny, _read_items)
         self._thread: threading.Thread | None = None
+        self._latest = Memo(1)
         self.snapshot = self._snapshot()
 
     def refresh(self) -> None:
         """Take what has changed. Call it every ``POLL_SECONDS``."""
-        for file in (self._deny, self._model):
-            if file is not None and file.refresh():
+        for name, file in reversed(self._files.items()):
+            if file.refresh(partial(self._model, name)):
                 self.snapshot = self._snapshot()
 
     def follow(self) -> Snapshot:
@@ -69,21 +85,30 @@ class Watcher:
             self._thread.start()
         return self.snapshot
 
+    def _model(self, name: str = "", content: Any = None) -> Recommender[Any]:
+        """With its catalogue. A file's new ``content`` is refused unless it goes with the rest."""
+        parts = {each: file.content for each, file in self._files.items()} | {name: content}
+        needed = self._columns + self._rule_columns
+        return self._latest(_stocked, parts["model"], parts.get("catalogue"), needed)
+
     def _snapshot(self) -> Snapshot:
-        model, allowed, files = self._model.content, None, {"model": self._model.status}
-        if self._deny is not None:
-            denied = self._deny.content
+        model, allowed = self._model(), None
+        files = {name: file.status for name, file in self._files.items()}
+        if "catalogue" in files:
+            files["catalogue"] = files["catalogue"].model_copy(update={"notes": list(model.notes)})
+        if "deny" in files:
+            denied = self._files["deny"].content
             # A row that names a domain which the model lacks would stop a swap to that model.
             if denied.domain is not None and model.index.has_domains:
                 known = np.isin(denied.domain.names, model.domains)[denied.domain.codes]
                 denied = IdTable(denied.ids.take(known), domain=denied.domain.take(known))
-            query = model.query([], deny=denied)
-            allowed = query.allowed
-            files["deny"] = self._deny.status.model_copy(update={"notes": list(query.notes)})
+            query = model.query([], deny=denied, available_only=False)
+            allowed = frozen(query.allowed)
+            files["deny"] = files["deny"].model_copy(update={"notes": list(query.notes)})
         users = model.index.users
         events = np.bincount(users.name, model.histories.counts())
         long = {users.names[at].as_py(): int(events[at]) for at in np.flatnonzero(events > 2000)}
-        return Snapshot(model, allowed, self._columns, files, long)
+        return Snapshot(model, allowed, self._columns, self._rule_columns, files, long)
 
 
 class _File(Generic[_Content]):
@@ -96,7 +121,7 @@ class _File(Generic[_Content]):
         self.content = read(path)
         self.status = FileStatus(modified=_modified(self._tried))
 
-    def refresh(self) -> bool:
+    def refresh(self, check: Callable[[_Content], Any]) -> bool:
         """Read the file if it has changed or failed, and is at rest. True if ``status`` is new."""
         stamp, before = _stamp(self._path), self._seen
         self._seen, self._looks = stamp, self._looks + 1
@@ -106,6 +131,7 @@ class _File(Generic[_Content]):
             return False
         try:
             content, status = self._read(self._path), FileStatus(modified=_modified(stamp))
+            check(content)
         except Exception as error:  # whatever is wrong with the file, the service goes on
             cause = message_of(error) or repr(error)
             content, status = self.content, self.status.model_copy(update={"error": cause})
@@ -144,13 +170,17 @@ def _modified(stamp: tuple[int, ...]) -> datetime:
     return datetime.fromtimestamp(stamp[0] / 1e9, UTC) if stamp else datetime.now(UTC)
 
 
-def _open_model(path: Path, columns: Sequence[str]) -> Recommender[Any]:
+def _open_model(path: Path) -> Recommender[Any]:
     model = load(path)
     if not model.abilities.recommends:
         raise SettingError(f"{path} holds a {type(model).__name__}, which makes no lists to serve.")
-    model.query([], columns=columns)  # refuses a column that the catalogue lacks
     # A file of xdcf 0.1 has its ranking fitted here, on all cores. A request then uses one.
-    model.fit_ranker().set_params(threads=1)
+    return model.fit_ranker().set_params(threads=1)
+
+
+def _stocked(model: Recommender[Any], catalogue: Any, columns: Sequence[str]) -> Recommender[Any]:
+    model = model if catalogue is None else model.with_catalogue(catalogue)
+    model.query([], columns=columns)  # refuses a column that the catalogue lacks
     warm_up(model)
     return model
 

@@ -133,6 +133,10 @@ class EventLog:
             events = events.retimed(self.clock.read(events.time))
         return events
 
+    def product_codes(self, item_count: int) -> Codes:
+        """``products``, also where there are no variants."""
+        return np.arange(item_count, dtype=np.int32) if self.products is None else self.products
+
     def by_product(self) -> Self:
         """With no description or offer of the variants that a ranking knows as others."""
         if (products := self.products) is None or self.items is None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, Literal
 
 import numpy as np
 import pandas as pd
@@ -76,11 +76,13 @@ class Popular(RatingModel[LearnedBiases]):
         half_life: The age at which an event counts half, such as ``"14D"``, a ``timedelta`` or a
             number of seconds. By default all events count alike.
         target: The only kind of event that counts, and counts as seen. By default as in ``Ranker``.
+        product: As in ``Ranker``.
         shrink: An item's offset is the sum of its residuals over (its count + ``shrink``).
     """
 
     half_life: str | timedelta | float | None = None
     target: str | None = setting(None, str)
+    product: str | Literal[False] | None = None
     shrink: float = setting(4.0, search=(0.5, 50))
 
     abilities = Abilities(fits_events=True)

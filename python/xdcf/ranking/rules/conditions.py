@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date
 from functools import cached_property
 from numbers import Real
-from typing import Any, Final, NoReturn, TypeAlias
+from typing import Any, Final, NoReturn, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -83,7 +83,7 @@ class ColumnValues:
             number = cells.as_days(pa.array([ascii(str(value))[1:-1]], pa.large_string()))[0]
         elif self._kind != "date" and self._is_ordered and isinstance(value, Real):
             is_misfit = isinstance(value, bool) and (self._numbers * (self._numbers - 1) > 0).any()
-            number = np.nan if is_misfit else float(min(max(value, -1e38), 1e38))
+            number = np.nan if is_misfit else float(np.clip(cast(float, value), -1e38, 1e38))
         if np.isnan(number):
             self._refuse(f"cannot be compared with {value!r:.60}")
         return float(np.float32(number)) if self._values.type == pa.float32() else number

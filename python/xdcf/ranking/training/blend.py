@@ -86,7 +86,9 @@ def fit_blends(
 def _fit_blend(signals: Signals, cases: Validation, effort: float, writer: ExampleWriter) -> Blend:
     users = np.rint(signals.item_users)
     knows_rare_items = bool((users == 1).sum() > _RARE_SHARE * (users > 0).sum())
-    blend = replace(_linear(signals, _initial_weights(signals)), knows_rare_items=knows_rare_items)
+    blend = replace(
+        linear_blend(signals, _initial_weights(signals)), knows_rare_items=knows_rare_items
+    )
     if case_count(cases) < _LEAST_CASES:
         return blend
 
@@ -115,16 +117,16 @@ def single_blend(signals: Signals, name: str) -> Blend:
     signal, initial = signals.fitted[name], _initial_weights(signals)
     if not (signal.links or signal.embeddings or signal.sparse_embeddings or signal.own_history):
         first_column = {f"{name}.{column}": 1.0 for column in list(signal.columns)[:1]}
-        return _linear(signals, first_column | {"constant": initial["constant"]})
+        return linear_blend(signals, first_column | {"constant": initial["constant"]})
     weights = initial | {"popularity.log_share": 1e-3}
     for part in signals.embeddings:
         weights |= {f"{part}.cosine": 0, f"{part}.stand_in_cosine": 0}
         weights |= {f"{part}.score": 1, f"{part}.log_score": 1}
     weights |= {f"{part}.cosine": 1e-3 if signal.links else 1 for part in signals.sparse_embeddings}
-    retrieval = _linear(signals, initial if signal.embeddings else weights).retrieval_weights
+    retrieval = linear_blend(signals, initial if signal.embeddings else weights).retrieval_weights
     # Only a deep search finds the order of a score by the cosine.
     depth = _REFERENCE_DEPTH if signal.embeddings else DEPTH
-    return replace(_linear(signals, weights), retrieval_weights=retrieval, depth=depth)
+    return replace(linear_blend(signals, weights), retrieval_weights=retrieval, depth=depth)
 
 
 def _initial_weights(signals: Signals) -> dict[str, float]:
@@ -143,7 +145,7 @@ def _initial_weights(signals: Signals) -> dict[str, float]:
     return _INITIAL_WEIGHTS | of_links | cosines
 
 
-def _linear(signals: Signals, by_name: dict[str, float]) -> Blend:
+def linear_blend(signals: Signals, by_name: dict[str, float]) -> Blend:
     """The blend that is this weighted sum in both stages."""
     by_feature = np.array([by_name.get(name, 0) for name in signals.features], np.float32)
     weights = np.zeros((len(by_feature) + 1, _core.BLEND_UNITS), np.float32)

@@ -31,6 +31,7 @@ class Cases(NamedTuple):
     query: Query
     answers: Sparse  # a row of items for each of the query's users
     scope: int = ALL_ITEMS
+    users: Array | None = None  # their codes in the shard; None if their histories were cut short
 
     @classmethod
     def of(
@@ -40,7 +41,7 @@ class Cases(NamedTuple):
         profiles = None if shard.profiles is None else shard.profiles.rows(users)
         codes = np.arange(len(users), dtype=np.int32)
         query = Query(codes, placement=placement, histories=past, profiles=profiles)
-        return cls(query.changed(markets=shard.markets[users]), answers)
+        return cls(query.changed(markets=shard.markets[users]), answers, users=users)
 
     def asking(self, **fields: Any) -> "Cases":
         return self._replace(query=self.query.changed(**fields))
@@ -51,7 +52,8 @@ class Cases(NamedTuple):
         return self.query.histories
 
     def take(self, rows: Array) -> "Cases":
-        return Cases(self.query.take(rows), self.answers.rows(rows), self.scope)
+        users = None if self.users is None else self.users[rows]
+        return Cases(self.query.take(rows), self.answers.rows(rows), self.scope, users)
 
     def answerable(self, signals: Signals, allowed: Mask, now: float) -> "Cases":
         """Under these filters: the answers that could be listed, with their shares of events."""
@@ -68,7 +70,7 @@ class Cases(NamedTuple):
         row, item, shape = row[possible], item[possible], (len(self.answers), len(allowed))
         shares = scipy.sparse.coo_array((1 / np.bincount(row)[row], (row, item)), shape)
         answers = Sparse.from_scipy(shares)
-        return Cases(query, answers, self.scope).take(np.flatnonzero(answers.counts()))
+        return self._replace(query=query, answers=answers).take(np.flatnonzero(answers.counts()))
 
 
 # Cases, each beside the signals that were fitted without its answers.
@@ -159,6 +161,6 @@ class _Draw:
         return cases.asking(markets=events.domain[places])
 
     def _users_at(self, places: Array) -> Array:
-        """Whose events these are. Some become strangers, with the code -1."""
+        """Whose events these are. Some become strangers, whose codes are inverted."""
         users = self.shard.histories.starts.searchsorted(places, "right") - 1
-        return np.where(self.rng.random(len(users)) < _STRANGER_SHARE, -1, users)
+        return np.where(self.rng.random(len(users)) < _STRANGER_SHARE, ~users, users)

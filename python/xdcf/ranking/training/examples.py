@@ -83,7 +83,7 @@ class ExampleWriter:
         features = self.memory[:size].reshape(count * rows, -1)
         sample_weights, labels = np.empty((2, count, rows), np.float32)
         anchors, end = np.zeros(count, np.float32), 0
-        for signals, (query, answers, scope) in validation:
+        for signals, (query, answers, scope, _) in validation:
             start, end = end, end + len(answers)
             own_rows = features[start * rows : end * rows]
             out = Examples(own_rows, sample_weights[start:end], labels[start:end], anchors)

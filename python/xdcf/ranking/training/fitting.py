@@ -23,10 +23,11 @@ from xdcf.ranking.scorer import DEPTH, Scorer, Signals
 from xdcf.ranking.shards import Shard, Shards
 from xdcf.ranking.signals import SIGNALS, Signal, SignalData
 from xdcf.ranking.stats import sampled_times
-from xdcf.ranking.training.blend import fit_blends, normalised, single_blend
+from xdcf.ranking.training.blend import fit_blends, normalised, only_default, single_blend
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count, of_placement
 from xdcf.ranking.training.domain_sets import DomainSets
 from xdcf.ranking.training.examples import ExampleWriter
+from xdcf.ranking.training.hits import count_hits
 from xdcf.ranking.training.holdout import MANY_EVENTS, Holdout, Method
 from xdcf.runtime import progress, require_memory, serial_blas
 from xdcf.storage.shapes import MisfitError, require
@@ -42,6 +43,8 @@ _MOST_FOLDS: Final = {
     "random": [(30_000, 8), (np.inf, 3)],
 }
 _EVENTS_AN_ITEM: Final = 50  # an item costs a fit about as much as so many events
+# So many cases of each placement are listed for the report, at about 4% of the fit's time.
+_SIZE_A_COUNTED_CASE, _COUNTED_CASES = 500, (400, 3000)
 # A blend ages as a shop changes, so an update fits it again once the events have grown this much.
 _REFIT_GROWTH: Final = 1.1
 _MOST_REMATCHED: Final = 0.02  # of the events
@@ -167,13 +170,15 @@ class RankerSettings:
         size = data.event_count + _EVENTS_AN_ITEM * int(sold.sum())
         blends = fit_blends(first, validation, default, size, writer)
         _log.info("Learned the blends by %s in %.2f s", method, time.perf_counter() - started)
+        counted = int(np.clip(size / _SIZE_A_COUNTED_CASE, *_COUNTED_CASES))
+        hits = {} if only_default.get() else count_hits(blends, validation, counted, data.threads)
         cases = [x for _, x in validation if x.scope == ALL_ITEMS]
         writer = ExampleWriter(self.seed, data.threads)
         del validation
         signals = _fit_signals(replace(data, previous=first.fitted), names)
         _require_same_features(first, signals)
         period = (float(holdout.now), data.now) if follows_trends and data.now > LEAST_DATE else ()
-        return Scorer(signals, normalised(blends, signals, cases, writer), period=period)
+        return Scorer(signals, normalised(blends, signals, cases, writer), period=period, hits=hits)
 
 
 def _fold(

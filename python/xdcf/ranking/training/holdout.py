@@ -135,7 +135,7 @@ class Holdout:
         count = _VISITOR_SHARES[shard.profiles is not None or self.stats.has_markets] * len(users)
         count = max(count, _LEAST_VISITORS / self.shards)
         visitors = users[rng.random(len(users)) * len(users) < count]
-        short = _with_short_histories(cases(visitors, usual), rng)
+        short = _with_short_histories(cases(visitors, usual), rng)._replace(users=None)
         # Where users buy again, strangers would else seem never to buy a best seller.
         found.append(short.asking(deny=None) if self.stats.repeats else short)
 
