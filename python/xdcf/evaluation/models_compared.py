@@ -18,6 +18,7 @@ from xdcf.data.reading.api import read, read_table
 from xdcf.data.reading.side_tables import FeatureTable
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, SettingError
+from xdcf.messages import Option
 from xdcf.models.base import Model
 from xdcf.models.recommender import Recommender
 from xdcf.models.settings import Abilities
@@ -189,8 +190,16 @@ def common_settings(models: Collection[Compared]) -> dict[str, Any]:
             f"These models predict different kinds of event ({', '.join(sorted(targets))}), so "
             "one test cannot judge them. Compare those of each kind by themselves."
         )
-    chosen = (each.event_roles for each in models if isinstance(each, Recommender))
-    return {"target": next(iter(targets), None), "event_roles": next(filter(None, chosen), None)}
+    own = [each for each in models if isinstance(each, Recommender)]
+    if len(products := {each.variant_column for each in own}) > 1:
+        cause = ", and a list of products is right more easily than one of variants."
+        raise SettingError("These models differ in ", Option("product"), cause)
+    roles = next(filter(None, (each.event_roles for each in own)), None)
+    return {
+        "target": min(targets, default=None),
+        "event_roles": roles,
+        "product": min(products, default=None),
+    }
 
 
 def with_baselines(models: dict[str, Any], data: Events, placement: str | None) -> dict[str, Any]:

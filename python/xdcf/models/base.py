@@ -112,11 +112,8 @@ class Model(Settings, ABC, Generic[L]):
         if not recommends and (item_features is not None or user_features is not None):
             raise UnsupportedError(f"{type(self).__name__} takes no features; BayesCF does.")
         with self._within_memory():
-            # DHCD's setting of this name is another thing.
-            product = self.get_params().get("product") if self.abilities.fits_events else None
-            inputs = Inputs.of(
-                self._read(ratings), item_features, user_features, interactions, product
-            )
+            sides = item_features, user_features, interactions
+            inputs = Inputs.of(self._read(ratings), *sides, self.variant_column)
             events, index, notes = inputs.events, inputs.events.index, inputs.notes
             _log.info("Fitting %r on %r", self, events)
             roles = Roles.of(events, self.get_params())
@@ -188,6 +185,11 @@ class Model(Settings, ABC, Generic[L]):
     def domains(self) -> tuple[str, ...]:
         """The names of the domains that the model was fitted on."""
         return self.index.domains
+
+    @property
+    def variant_column(self) -> Any:
+        """Its setting ``product``, where that is for variants. DHCD's is another thing."""
+        return self.get_params().get("product") if self.abilities.fits_events else None
 
     def _read(self, source: Any) -> Events:
         if self.abilities.fits_events:
