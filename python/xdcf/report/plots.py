@@ -7,6 +7,7 @@ import warnings
 from base64 import b64encode
 from collections.abc import Callable, Iterable
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
@@ -23,18 +24,7 @@ MOST_ROWS: Final = 30
 _WIDTH: Final = 4.6
 _GREY: Final = "#8c959f"
 _MARKERS: Final = "osD^vPX*<>"
-_STYLE: Final = {
-    "text.parse_math": False,  # names are text, whatever dollar signs they hold
-    "svg.fonttype": "none",  # the browser sets them, in any script
-    "svg.hashsalt": "xdcf",
-    "font.size": 9.5,
-    "axes.titlesize": 10.5,
-    "axes.titleweight": "bold",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "legend.frameon": False,
-}
+_STYLE: Final = Path(__file__).with_suffix(".mplstyle")
 
 
 def _plot(draw: Callable[..., None]) -> Callable[..., Plot]:
