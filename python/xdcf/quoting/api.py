@@ -69,7 +69,7 @@ def quotes(lists: Any, reviews: Any, *, sentences: int = 4, max_words: int = 50)
     user = _codes_in(entries.user, written.user)
     rating, wanted = _ratings(written, review_item, entries, item)
 
-    read = Reviews.of(written, review_item, rating, user, item)
+    read = Reviews(written, review_item, rating, user, item)
     chosen = np.full((len(entries), sentences), UNKNOWN)
     with serial_blas():
         for batch in progress(_batches(item), "Choosing quotes"):

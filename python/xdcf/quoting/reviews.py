@@ -1,14 +1,13 @@
 """The reviews that some lists call for: their sentences, words and sentiment."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Final, Self
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.arrays import Codes, Doubles, Floats, Mask, Offsets, counts_of, owners, runs, starts_of
+from xdcf.arrays import Codes, Doubles, Floats, Mask, counts_of, owners, runs, starts_of
 from xdcf.data.catalogue.contacts import without_contacts
 from xdcf.data.catalogue.words import MARKUP, split_words
 from xdcf.data.sparse import Sparse
@@ -40,43 +39,32 @@ _BREAKS: Final = {
 _NOT_FOR_SHOW: Final = rf"[\x00-\x08]|&#?\w+;|{MARKUP}"
 
 
-@dataclass(frozen=True)
 class Sentences:
     """The sentences of some reviews, in order."""
 
-    starts: Offsets  # of each review's sentences
-    text: pa.LargeStringArray
-    quotable: Mask
-    lengths: Doubles  # in words; a character of a script without spaces counts as half
-    terms: Sparse  # the distinct words and pairs of words of each sentence
-
-    @classmethod
-    def of(cls, reviews: pa.LargeStringArray) -> Self:
+    def __init__(self, reviews: pa.LargeStringArray) -> None:
         lists = _split(reviews)
-        text = pc.utf8_trim_whitespace(lists.flatten())
+        self.starts = starts_of(pc.list_value_length(lists).to_numpy())  # by review
+        self.review = owners(self.starts)  # of each sentence
+        self.text = text = pc.utf8_trim_whitespace(lists.flatten())
         firsts = range(0, max(len(text), 1), _BATCH)
         batches = [split_words(text[first : first + _BATCH]) for first in firsts]
         row = np.concatenate([x.row + first for x, first in zip(batches, firsts, strict=True)])
         word = pa.concat_arrays([x.text for x in batches]).dictionary_encode()
         attached = np.concatenate([x.attached for x in batches])
-        lengths = np.bincount(row, 1 - attached / 2, len(text)).astype(float)
+        # In words; a character of a script without spaces counts as half.
+        self.lengths = np.bincount(row, 1 - attached / 2, len(text)).astype(float)
         shown = pc.invert(pc.match_substring_regex(text, _NOT_FOR_SHOW))
-        quotable = shown.to_numpy(zero_copy_only=False) & (lengths > 0)
+        self.quotable = shown.to_numpy(zero_copy_only=False) & (self.lengths > 0)
 
+        # The terms of a sentence are its distinct words and pairs of words.
         codes, word_count = word.indices.to_numpy(), len(word.dictionary)
         second = np.flatnonzero(row[1:] == row[:-1]) + 1
         keys = codes[second - 1].astype(np.int64) << 32 | codes[second]
         pair = pa.array(keys).dictionary_encode()
         term_count = word_count + len(pair.dictionary)
         term = np.append(codes, word_count + pair.indices.to_numpy())
-        terms = Sparse.of_pairs(np.append(row, row[second]), term, len(text), term_count)
-        starts = starts_of(pc.list_value_length(lists).to_numpy())
-        return cls(starts, text, quotable, lengths, terms)
-
-    @cached_property
-    def review(self) -> Codes:
-        """The review of each sentence."""
-        return owners(self.starts)
+        self.terms = Sparse.of_pairs(np.append(row, row[second]), term, len(text), term_count)
 
 
 def _split(reviews: pa.LargeStringArray) -> pa.ListArray:
@@ -91,34 +79,33 @@ def _split(reviews: pa.LargeStringArray) -> pa.ListArray:
     return pc.split_pattern(text, _BREAK)
 
 
-@dataclass(frozen=True)
 class Reviews:
     """Some rows of a table of reviews, numbered from 0. Ratings run from 0 to 1, or are NaN."""
 
-    row: Offsets
-    user: Codes
-    item: Codes
-    rating: Doubles
-    sentences: Sentences
-    by_item: Sparse  # the reviews that each item's quotes may come from
-    by_user: Sparse  # those that show how each user writes
-    sample: Offsets  # those that show how everyone does
-
-    @classmethod
-    def of(cls, table: Table, item: Codes, rating: Doubles, users: Codes, items: Codes) -> Self:
+    def __init__(self, table: Table, item: Codes, rating: Doubles, users: Codes, items: Codes):
         """Of all reviews, with their items and ratings, those read for these users and items."""
         text, user = table.review, table.user.codes
         written = pc.binary_length(text).fill_null(0).to_numpy() > 0
+        # An item's reviews give its quotes. A user's show how they write, a sample how all do.
         by_item = _stratified(item, written & np.isin(item, items), rating, _ITEM_REVIEWS)
         by_user = _stratified(user, written & np.isin(user, users), rating, _USER_REVIEWS)
         sample = np.flatnonzero(written)[:: written.sum() // _SAMPLE_REVIEWS + 1]
-        row = np.unique(np.concatenate([by_item.columns, by_user.columns, sample]))
-        by_item, by_user = (
+        self.row = row = np.unique(np.concatenate([by_item.columns, by_user.columns, sample]))
+        self.by_item, self.by_user = (
             Sparse(each.starts, np.searchsorted(row, each.columns).astype(np.int32), len(row))
             for each in (by_item, by_user)
         )
-        sentences, sample = Sentences.of(pc.take(text, row)), np.searchsorted(row, sample)
-        return cls(row, user[row], item[row], rating[row], sentences, by_item, by_user, sample)
+        self.user, self.item, self.rating = user[row], item[row], rating[row]
+        self.sentences, self.sample = Sentences(pc.take(text, row)), np.searchsorted(row, sample)
+
+        terms = self.sentences.terms
+        review = self.sentences.review[owners(terms.starts)]
+        self._terms = Sparse.of_pairs(review, terms.columns, len(row), terms.column_count)
+        # Document frequency: the share of all reviews that hold each term.
+        uses = counts_of(self._terms.rows(self.sample).columns, terms.column_count)
+        self.frequencies = (uses / len(sample)).astype(np.float32)
+        # Zeros by term, which ``counts`` borrows so that its cost follows the terms asked for.
+        self._places = np.zeros(terms.column_count, np.int64)
 
     def counts(self, groups: Sparse, terms: Codes) -> Floats:
         """For each row of reviews, how many of them hold each of these terms."""
@@ -129,12 +116,6 @@ class Reviews:
         row = np.repeat(owners(groups.starts), found.counts()).astype(np.int64)
         counts = np.bincount(row * width + column, minlength=len(groups) * width)
         return counts.reshape(-1, width)[:, 1:].astype(np.float32)
-
-    @cached_property
-    def frequencies(self) -> Floats:
-        """Document frequency: the share of all reviews that hold each term."""
-        found = self._terms.rows(self.sample)
-        return (counts_of(found.columns, found.column_count) / len(found)).astype(np.float32)
 
     @cached_property
     def sentiment(self) -> tuple[float, float, Doubles]:
@@ -148,18 +129,6 @@ class Reviews:
         scores = terms.to_scipy() @ effects / np.sqrt(np.maximum(terms.counts(), 1))
         spread = scores[runs(self.sentences.starts, rated)[1]].std()
         return ratings.mean(), ratings.std(), np.tanh(scores / max(2 * spread, 1e-9))
-
-    @cached_property
-    def _terms(self) -> Sparse:
-        """The distinct terms of each review."""
-        terms = self.sentences.terms
-        review = self.sentences.review[owners(terms.starts)]
-        return Sparse.of_pairs(review, terms.columns, len(self.row), terms.column_count)
-
-    @cached_property
-    def _places(self) -> Offsets:
-        """Zeros by term, which ``counts`` borrows so that its cost follows the terms asked for."""
-        return np.zeros(self.sentences.terms.column_count, np.int64)
 
 
 def _stratified(owner: Codes, usable: Mask, rating: Doubles, most: int) -> Sparse:
