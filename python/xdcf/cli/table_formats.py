@@ -1,7 +1,7 @@
 """Tables as text, CSV, JSON and Parquet, chunk by chunk."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import IO, Any, Final, TypeAlias
 
@@ -13,7 +13,7 @@ import pyarrow.csv
 from xdcf.cli.messages import printable, say
 from xdcf.json_values import quote_big_integers
 
-Tables: TypeAlias = Iterable[pa.Table]
+Tables: TypeAlias = Iterator[pa.Table]
 
 # A spreadsheet runs a cell that starts like this, unless the cell is just a number. Text that
 # already has apostrophes there gets one more, so that reading can always take one away.
@@ -74,7 +74,6 @@ def write_json(tables: Tables, file: IO[bytes]) -> None:
 def write_parquet(tables: Tables, file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    tables = iter(tables)
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
         for table in chain([first], tables):
