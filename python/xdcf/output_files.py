@@ -12,6 +12,7 @@ import shutil
 import signal
 import stat
 import threading
+import tomllib
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -31,20 +32,8 @@ _DESCRIPTIONS: Final = {None: "other data", "results": "a table of results"}
 _HEAD_BYTES: Final = 1 << 16
 LONGEST_MODEL_HEADER: Final = 100_000_000  # safetensors' own limit
 
-_IDS: Final = "((user|item|similar_item|domain),)+"
-_METRICS: Final = "rmse|mae|log_loss|calibration|ndcg|recall|precision|hit_rate|map|mrr|coverage"
-# The columns of each table of results, joined by commas.
-_RESULT_TABLES: Final = (
-    _IDS + "rank,score(,.*)?",
-    _IDS + "prediction(,p_[^,]*)*",
-    _IDS + "(generated_review|quote,row)",
-    "metric,value",
-    "(domain,)?(ratings|events),(.*,)?users,items,(.*,)?density(,.*)?",
-    "model,(.*,)?fit_seconds(,.*)?",
-    rf"trial,({_METRICS})(@\d+)?(,.*)?",
-    "source,(.*,)?alone,together(,.*)?",
-)
-_RESULT_COLUMNS: Final = re.compile("|".join(_RESULT_TABLES))
+_RESULT_TABLES: Final = tomllib.loads(Path(__file__).with_name("result_tables.toml").read_text())
+_RESULT_COLUMNS: Final = re.compile("|".join(_RESULT_TABLES.values()))
 
 
 @contextmanager

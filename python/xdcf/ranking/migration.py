@@ -1,5 +1,7 @@
 """The ranking in a file of format 2, whose blend knew its features by their places alone."""
 
+import tomllib
+from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
@@ -11,27 +13,9 @@ from xdcf.ranking.scorer import Blend, Scorer, Signals
 from xdcf.ranking.stats import EventStats
 from xdcf.storage.packing import pack, unpack
 
-_TABLES: Final = {
-    "neighbours": ("within", "across"),
-    "ease": ("weights",),
-    "transitions": ("next",),
-    "content": ("sold", "unsold"),
-    "profile": ("picks",),
-}
+_NAMES: Final = tomllib.loads(Path(__file__).with_name("format_2.toml").read_text())
 _WEIGHTINGS: Final = {0: "all", 1: "latest", 4: "last"}  # by their decay; any other is "recent"
-_ALS: Final = "als.factors"
 _CONTENT: Final = "content.factors"
-# The last four scores, each as its logarithm and as its root.
-_LAST_LOGS: Final = f"{_ALS}.log_score {_CONTENT}.log_score popularity.log_share history.log_score"
-_LAST_ROOTS: Final = f"""
-    {_ALS}.relative_score {_CONTENT}.relative_score popularity.root_share history.relative_score"""
-_FIXED: Final = f"""
-    {_ALS}.score {_ALS}.leading_score {_ALS}.cosine {_ALS}.latest_cosine {_ALS}.recent_cosine
-    {_CONTENT}.cosine content.terms.cosine date.distance
-    history.seen history.times_seen history.lately history.this_season history.time_since
-    history.other_kinds history.recent_visits history.quantity
-    user.history_length domain.count domain.recent_share user.time_away user.visits date.gap
-    user.usual_popularity constant"""
 
 
 def upgrade_scorers(ranking: dict[str, Any], arrays: dict[str, Array]) -> None:
@@ -59,9 +43,9 @@ def _scorer(old: dict[str, Any]) -> Scorer:
 
     scores = [f"{name}.{label}" for name, x in signals.links.items() for label in x.weightings]
     padding = [""] * (padded(len(scores) + 4) - len(scores) - 4)
-    names = [f"{name}.log_score" for name in scores] + padding + _LAST_LOGS.split()
-    names += [f"{name}.relative_score" for name in scores] + padding + _LAST_ROOTS.split()
-    names += _FIXED.split()
+    names = [f"{name}.log_score" for name in scores] + padding + _NAMES["last_logs"]
+    names += [f"{name}.relative_score" for name in scores] + padding + _NAMES["last_roots"]
+    names += _NAMES["fixed"]
     names += [name for name in signals.columns if name not in names]
     blend = old["blend"]
     names += [""] * (len(blend["shortlist"]) - len(names))
@@ -76,7 +60,7 @@ def _scorer(old: dict[str, Any]) -> Scorer:
 
 def _signal(name: str, old: dict[str, Any], stats: EventStats) -> Signal:
     links, embeddings = {}, {}
-    for label, table in zip(_TABLES.get(name, ()), old["tables"], strict=False):
+    for label, table in zip(_NAMES["tables"].get(name, ()), old["tables"], strict=False):
         weightings = {}
         for each in table["weightings"]:
             by_decay = _WEIGHTINGS.get(each["per_event"], "recent")
@@ -86,17 +70,16 @@ def _signal(name: str, old: dict[str, Any], stats: EventStats) -> Signal:
     if als := old["als"]:
         embeddings["factors"] = Embeddings(als.pop("items"), Solver(**als))
     if old["content_factors"] is not None:
-        embeddings["factors"] = Embeddings(old["content_factors"], space=_ALS)
+        embeddings["factors"] = Embeddings(old["content_factors"], space="als.factors")
     terms = {} if old["terms"] is None else {"terms": Sparse(**old["terms"])}
     columns = {} if old["columns"] is None else _columns(name, old["columns"], stats)
     return Signal(columns, links, embeddings, terms, old["own_history"])
 
 
 def _columns(signal: str, matrix: Floats, stats: EventStats) -> dict[str, Floats]:
+    labels = list(_NAMES["columns"][signal])
     if signal != "popularity":
-        names = {"trend": "fast medium slow age", "content": "term_count predicted_users is_unsold"}
-        return dict(zip(names[signal].split(), matrix.T, strict=True))
-    labels = ["share", "log_users", "mean_date", "date_spread"]
+        return dict(zip(labels, matrix.T, strict=True))
     if stats.repeats or stats.has_evidence_kinds:
         labels.append("repeat_rate")
     if stats.has_stars:

@@ -2,8 +2,10 @@
 
 import os
 import re
+import tomllib
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,35 +19,6 @@ from xdcf.models.fitted import L
 from xdcf.models.neural.text.vocabulary import MAX_WORDS
 from xdcf.models.settings import setting
 from xdcf.storage.shapes import Sizes, require
-
-# Section 4.2 of the DHCD paper, which holds for its baselines too. The paper gives no batch size
-# and no limit on a review's length.
-_PUBLISHED: dict[str, Any] = {
-    "factors": 20,
-    "layers": (64, 32, 16, 8),
-    "offsets": False,
-    "product": False,
-    "separate_networks": True,
-    "word_size": 50,
-    "hidden_size": 128,
-    "lstm_layers": 2,
-    "tie_words": False,
-    "follow_rating": False,
-    "min_count": 50,
-    "max_words": 1000,
-    "dropout": 0.0,
-    "softmax_samples": None,
-    "precision": "float32",
-    "rating_weight": 1.0,
-    "review_weight": 1.0,
-    "l2": 0.01,
-    "network_l2": 0.01,
-    "learning_rate": 1e-4,
-    "anneal": False,
-    "batch_size": 32,
-    "epochs": 50,
-    "patience": None,
-}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -75,7 +48,7 @@ class NeuralModel(Model[L]):
     checkpoint: str | os.PathLike[str] | None = None
     distributed: bool = setting(True, bool)
 
-    # Where a baseline's own paper differs from the settings above.
+    # Where a baseline's own paper differs from ``published.toml``.
     _published: ClassVar[dict[str, Any]] = {}
 
     def __post_init__(self) -> None:
@@ -89,8 +62,9 @@ class NeuralModel(Model[L]):
     @classmethod
     def as_published(cls, **settings: Any) -> Self:
         """The architecture and settings of the DHCD paper, but for these ``settings``."""
-        model = cls()
-        own = {name: value for name, value in _PUBLISHED.items() if name in model.get_params()}
+        model, paper = cls(), tomllib.loads(Path(__file__).with_name("published.toml").read_text())
+        paper |= dict.fromkeys(paper["unset"]) | {"layers": tuple(paper["layers"])}
+        own = {name: value for name, value in paper.items() if name in model.get_params()}
         return model.set_params(**own | cls._published | settings)
 
     @property
