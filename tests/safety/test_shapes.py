@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 import pytest
 
-from xdcf.arrays import Doubles
+from xdcf.arrays import Codes, Doubles
 from xdcf.storage.shapes import ByUser, MisfitError, Sizes, UserArrays, check_all
 
 SIZES = Sizes(users=3, items=4, domains=1, levels=5, level_counts=np.array([5], np.int32))
@@ -17,9 +17,10 @@ class Part(UserArrays):
     factors: Annotated[Doubles, "users", "rank"]
     limits: Annotated[Doubles, 2, "rank", (0, 1)]
     biases: ByUser[Doubles | None] = None
+    strongest: Annotated[Codes | None, "levels - 1", (-1, "rank")] = None
 
 
-PART = Part(np.zeros((3, 5)), np.zeros((2, 5)))
+PART = Part(np.zeros((3, 5)), np.zeros((2, 5)), strongest=np.array([-1, 0, 4, 4]))
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,9 @@ PART = Part(np.zeros((3, 5)), np.zeros((2, 5)))
         {"limits": np.zeros((2, 6))},
         {"limits": np.full((2, 5), 2.0)},
         {"biases": np.zeros(4)},
+        {"strongest": np.zeros(5, int)},
+        {"strongest": np.full(4, 5)},
+        {"strongest": np.full(4, -2)},
     ],
 )
 def test_an_array_must_be_as_declared(wrong):

@@ -5,7 +5,7 @@ A ``Link`` turns any model's score into a probability for each level.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Final, Self
+from typing import Annotated, Final, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.errors import UnsupportedError
 from xdcf.models.training import Groups
 from xdcf.storage.packing import Stored
-from xdcf.storage.shapes import Sizes, require, shaped
+from xdcf.storage.shapes import ByDomain, Sizes, require
 
 _MIDDLE: Final = (LOWEST_STARS + HIGHEST_STARS) / 2
 
@@ -25,8 +25,8 @@ _MIDDLE: Final = (LOWEST_STARS + HIGHEST_STARS) / 2
 class Link:
     """An ordered logit: P(level > k) = σ(slope · (score − 3) − cut_k), fitted for each scale."""
 
-    slopes: Floats  # by domain
-    cuts: Floats  # by domain and level; infinite past a scale's last level
+    slopes: ByDomain[Floats]
+    cuts: Annotated[Floats, "domains", "levels - 1"]  # infinite past a scale's last level
 
     @classmethod
     def fit(cls, index: Index, scores: Floats, levels: Levels, domain: Domains) -> Self:
@@ -50,7 +50,6 @@ class Link:
         return _sigmoid(self.slopes[domain] * (scores - _MIDDLE) - cuts[domain])
 
     def check_shapes(self, sizes: Sizes) -> None:
-        shaped(self, slopes=sizes.domains, cuts=(sizes.domains, sizes.levels - 1))
         require((self.cuts[:, :-1] <= self.cuts[:, 1:]).all(), "the link's cuts do not rise")
 
 

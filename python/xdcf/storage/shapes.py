@@ -4,9 +4,10 @@ A checksum finds accidents, but anyone can write a file with a right one. So ``l
 ``check_shapes(sizes)`` on every saved dataclass that has it, and these are the checks to use there.
 
 A field may instead declare its axes and its range: ``Annotated[Floats, "users", "rank", (0, 1)]``.
-An axis is a length, a field of ``Sizes``, or any other name, which must then have one length
-throughout the dataclass and those inside it. Only an outermost ``Annotated`` is read, so put any
-``| None`` inside it, and do not postpone it.
+An axis is a length, a field of ``Sizes``, ``"levels - 1"``, or any other name, which must then have
+one length throughout the dataclass and those inside it. A range such as ``(0, "users")`` ends at
+that axis's last place. Only an outermost ``Annotated`` is read, so put any ``| None`` inside it,
+and do not postpone it.
 """
 
 from dataclasses import Field, dataclass, fields, is_dataclass, replace
@@ -95,16 +96,16 @@ def sorted_rows(starts: Offsets, rows: int, columns: Codes, column_count: int) -
 
 def check_all(part: Any, sizes: Sizes, lengths: dict[Any, Any] | None = None) -> None:
     """Check a dataclass's declarations, then the dataclasses inside it, then its own checks."""
-    lengths = dict(lengths or vars(sizes))
+    lengths = dict(lengths or vars(sizes) | {"levels - 1": sizes.levels - 1})
     values = {each: x for each in fields(part) if (x := getattr(part, each.name)) is not None}
     for each, value in values.items():
         if axes := _declared(each, str | int):
             for axis, found in zip(axes, value.shape, strict=False):  # a name's first use sets it
                 lengths.setdefault(axis, found if isinstance(axis, str) else axis)
             shaped(part, **{each.name: tuple(lengths.get(axis, 0) for axis in axes)})
-        for limits in _declared(each, tuple):
-            within(part, **{each.name: limits})
-    for value in values.values():
+    for each, value in values.items():
+        for low, high in _declared(each, tuple):
+            within(part, **{each.name: (low, lengths[high] - 1 if isinstance(high, str) else high)})
         inside = tuple(value.values()) if isinstance(value, dict) else value
         for inner in takewhile(is_dataclass, inside if type(inside) is tuple else [inside]):
             check_all(inner, sizes, lengths)

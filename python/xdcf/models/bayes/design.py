@@ -10,7 +10,6 @@ from xdcf.arrays import Array, Codes, Doubles, Floats, padded, zero_padded
 from xdcf.data.catalogue.catalogue import REVIEWS, Catalogue
 from xdcf.data.ids import Entities
 from xdcf.models.bayes.chain import Slots
-from xdcf.storage.shapes import ByDomain, Sizes, within
 
 PROFILE_GROUP: Final = 16  # singular vectors that share a ridge
 _MOST_DOMAIN_COLUMNS: Final = 30  # smaller domains share the constant, which bounds the cost
@@ -49,7 +48,7 @@ def without_reviews(catalogue: Catalogue | None) -> Catalogue | None:
 class FeatureMap:
     """What its features add to a row's prior mean, under the prior of its domain."""
 
-    prior_of_domain: ByDomain[Codes]
+    prior_of_domain: Annotated[Codes, "domains", (0, "priors")]
     by_term: Annotated[Floats, "priors", "terms", "width"]
     by_number: Annotated[Floats, "priors", "numbers", "width"]
     # The terms' mean effect, which the prior of an unknown row holds already.
@@ -65,9 +64,6 @@ class FeatureMap:
             found[mine] += _core.product(numbers, self.by_number[prior], threads)
             found[mine] -= (terms.counts() > 0)[:, None] * typical
         return found
-
-    def check_shapes(self, sizes: Sizes) -> None:
-        within(self, prior_of_domain=(0, len(self.typical) - 1))
 
 
 class DesignMatrix:

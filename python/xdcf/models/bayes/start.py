@@ -18,7 +18,6 @@ from xdcf.models.bayes.design import PROFILE_GROUP
 from xdcf.models.bayes.priors import PRODUCT_SPREAD, Priors, RatingHabits, latent_spread
 from xdcf.models.classical.offsets import ShrunkOffsets
 from xdcf.models.training import Training, are_large
-from xdcf.storage.shapes import Sizes, shaped
 
 # The outer bins start this many standard deviations out, so each holds 1 rating in 200.
 _REACH: Final = 2.6
@@ -52,7 +51,7 @@ class Bins:
     mean. These are equal on the normal curve, which is how the model sees them.
     """
 
-    edges: Floats
+    edges: Annotated[Floats, "domains", "levels - 1"]
     values: Annotated[Floats, "domains", "levels"]
 
     @classmethod
@@ -81,9 +80,6 @@ class Bins:
         for edges in self.edges.T:
             levels += np.minimum(stars, HIGHEST_STARS) > edges[domain]
         return levels
-
-    def check_shapes(self, sizes: Sizes) -> None:
-        shaped(self, edges=(sizes.domains, sizes.levels - 1))
 
 
 def level_stars(level_counts: Codes) -> Floats:

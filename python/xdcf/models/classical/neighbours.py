@@ -19,7 +19,7 @@ from xdcf.models.learned import Predictor
 from xdcf.models.rating_model import RatingModel
 from xdcf.models.settings import setting
 from xdcf.models.training import Training
-from xdcf.storage.shapes import NOT_NEGATIVE, ByItem, ByUser, Sizes, UserArrays, sorted_rows, within
+from xdcf.storage.shapes import NOT_NEGATIVE, ByItem, ByUser, Sizes, UserArrays, sorted_rows
 
 _MAX_CLUSTERS: Final = 256
 _MAX_NEIGHBOURS: Final = 1000
@@ -134,8 +134,8 @@ class SmoothedMatrix(UserArrays):
     """Residuals, with ``fill[group[item], cluster[user]]`` in each gap at weight ``smoothing``."""
 
     deviations: RatingResiduals
-    cluster: ByUser[Codes]
-    group: ByItem[Codes]
+    cluster: Annotated[Codes, "users", (0, "clusters")]
+    group: Annotated[Codes, "items", (0, "groups")]
     fill: Annotated[Floats, "groups", "clusters"]
     smoothing: Annotated[float, (0, 1)]
 
@@ -148,15 +148,12 @@ class SmoothedMatrix(UserArrays):
         by_item = self.deviations.by_item.arrays
         return _core.smoothed_neighbours(self.arrays, by_item, count, share, threads)
 
-    def check_shapes(self, sizes: Sizes) -> None:
-        within(self, group=(0, len(self.fill) - 1), cluster=(0, self.fill.shape[1] - 1))
-
 
 @dataclass(frozen=True, eq=False)
 class LearnedCBS(UserArrays, Predictor):
     centring: Centring
     matrix: SmoothedMatrix
-    neighbours: Annotated[Codes, "users", "neighbours"]
+    neighbours: Annotated[Codes, "users", "neighbours", (-1, "users")]
     similarities: Annotated[Floats, "users", "neighbours"]
 
     def score(self, pairs: Pairs, threads: int) -> Floats:
@@ -176,9 +173,6 @@ class LearnedCBS(UserArrays, Predictor):
         # The core stops at a row's first -1, so the neighbours who are gone move to its end.
         order = np.arange(len(users))[:, None], (neighbours < 0).argsort(axis=1, kind="stable")
         return replace(kept, neighbours=neighbours[order], similarities=similarities[order])
-
-    def check_shapes(self, sizes: Sizes) -> None:
-        within(self, neighbours=(-1, sizes.users - 1))
 
 
 @dataclass(frozen=True, eq=False)
