@@ -5,58 +5,24 @@ support one.
 """
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Final, TypeAlias
 
 from xdcf.errors import SettingError
 from xdcf.ranking.parts import Embeddings, Links, Signal, SignalData, Weighting
-from xdcf.ranking.signals import (
-    als,
-    content,
-    ease,
-    elsewhere,
-    history,
-    markets,
-    neighbours,
-    popularity,
-    profile,
-    repurchase,
-    together,
-    transitions,
-    trend,
-)
 from xdcf.ranking.signals.pruning import strongest_links
 
-__all__ = [
-    "SIGNALS",
-    "Embeddings",
-    "Links",
-    "Signal",
-    "SignalData",
-    "Weighting",
-    "register",
-    "strongest_links",
-]
+__all__ = ["SIGNALS", "register", "strongest_links"]
+__all__ += ["Embeddings", "Links", "Signal", "SignalData", "Weighting"]
 
 FitSignal: TypeAlias = Callable[[SignalData], Signal | None]
 
-_BUILT_IN: Final[dict[str, FitSignal]] = {
-    "popularity": popularity.fit,
-    "trend": trend.fit,
-    "history": history.fit,
-    "repurchase": repurchase.fit,
-    "als": als.fit,
-    "neighbours": neighbours.fit,
-    "ease": ease.fit,
-    "transitions": transitions.fit,
-    "conversions": transitions.fit_conversions,
-    "together": together.fit,
-    "content": content.fit,
-    "profile": profile.fit,
-    "markets": markets.fit,
-    "elsewhere": elsewhere.fit,
+# The modules whose ``fit`` is built in. Signals are fitted in this order.
+_BUILT_IN: Final = """popularity trend history repurchase als neighbours ease transitions
+    conversions together content profile markets elsewhere"""
+SIGNALS: Final[dict[str, FitSignal]] = {
+    name: import_module(f"{__name__}.{name}").fit for name in _BUILT_IN.split()
 }
-# Signals are fitted in this order.
-SIGNALS: Final = _BUILT_IN.copy()
 
 
 def register(name: str, fit: FitSignal) -> None:
@@ -66,9 +32,8 @@ def register(name: str, fit: FitSignal) -> None:
         name: A Python identifier. A signal of the program's own with this name is replaced.
         fit: Called for each holdout, for the final fit, and for each update.
     """
-    reserved = (*_BUILT_IN, "user", "domain", "date")  # these begin the names of features too
+    reserved = (*_BUILT_IN.split(), "user", "domain", "date")  # these begin features' names too
     if not (isinstance(name, str) and name.isidentifier()) or name in reserved:
-        raise SettingError(
-            f"A signal's name must be one word that xdcf does not use, not {name!r}."
-        )
+        wanted = "one word that xdcf does not use"
+        raise SettingError(f"A signal's name must be {wanted}, not {name!r}.")
     SIGNALS[name] = fit

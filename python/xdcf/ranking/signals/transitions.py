@@ -30,18 +30,10 @@ _BUDGET: Final = 400_000  # additions for one item
 def fit(data: SignalData) -> Signal | None:
     if not data.stats.has_order:
         return None
-    return Signal(links={"next": Links(_table(data, converts=False), _WEIGHTINGS)})
+    return Signal(links={"next": Links(links_table(data, converts=False), _WEIGHTINGS)})
 
 
-def fit_conversions(data: SignalData) -> Signal | None:
-    """From an item that was viewed, or the like, to those that were then bought."""
-    if not (data.stats.has_order and data.stats.has_evidence_kinds):
-        return None
-    weightings = {"recent": Weighting(0.2, per_event=0.16, of="evidence")}
-    return Signal(links={"bought": Links(_table(data, converts=True), weightings)})
-
-
-def _table(data: SignalData, converts: bool) -> Sparse:
+def links_table(data: SignalData, converts: bool) -> Sparse:
     users = np.maximum(data.item_users, 1)
     most = np.minimum(data.most_links, 8 * users).astype(np.int32)
     pruning = Pruning(users**-_TARGET_POWER, most, _BUDGET // len(data.shards))
