@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Final, Self
 
 import numpy as np
+import scipy
 
 from xdcf.arrays import Codes, Domains, Doubles, Floats, Levels, cross_counts
 from xdcf.data.catalogue.catalogue import Catalogue
@@ -58,9 +59,6 @@ def _sigmoid(x: Floats) -> Floats:
 
 
 def _fit_logit(scores: Floats, levels: Levels, count: int) -> tuple[float, Doubles]:
-    from scipy.optimize import minimize
-    from scipy.special import expit
-
     # Scores are binned, so the cost does not follow the rows. A few pseudo-counts, of every level
     # at and around its own stars, keep the fit finite where a level is unused or rows are few.
     bins = np.linspace(LOWEST_STARS - 1, HIGHEST_STARS + 1, 241)
@@ -73,7 +71,7 @@ def _fit_logit(scores: Floats, levels: Levels, count: int) -> tuple[float, Doubl
     weights /= weights.sum()
 
     def loss(point: Doubles) -> tuple[float, Doubles]:
-        above = expit(point[0] * x[:, None] - np.cumsum(point[1:]))
+        above = scipy.special.expit(point[0] * x[:, None] - np.cumsum(point[1:]))
         shares = np.maximum(-np.diff(above, axis=1, prepend=1, append=0), 1e-12)
         pull = -np.diff(weights / shares, axis=1) * above * (1 - above)
         by_gap = -np.cumsum(pull.sum(axis=0)[::-1])[::-1]
@@ -81,7 +79,7 @@ def _fit_logit(scores: Floats, levels: Levels, count: int) -> tuple[float, Doubl
 
     start = np.r_[2.0, stars[0] + stars[1], 2 * np.diff(stars)[1:]]
     bounds = [(0.05, 20), (None, None)] + [(1e-4, None)] * (count - 2)
-    best = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+    best = scipy.optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
     return best[0], np.cumsum(best[1:])
 
 

@@ -7,6 +7,8 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
+import safetensors.numpy
+
 from xdcf.arrays import Array
 from xdcf.errors import ModelFileError
 from xdcf.output_files import LONGEST_MODEL_HEADER, FileKind, draft_of, is_special
@@ -21,23 +23,18 @@ def write_model_file(
     path: Path, description: dict[str, Any], arrays: Arrays, kind: FileKind, *, force: bool = False
 ) -> None:
     """Call ``require_writable`` first, since the lock is a file beside ``path``."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
-
     text = json.dumps(description)
     metadata = {"format": "xdcf", "format_version": str(FORMAT_VERSION), "description": text}
     metadata["checksum"] = _checksum(text, arrays)
     try:
         with locked(path, kind), draft_of(path, kind, force=force) as draft:
-            save_file(arrays, draft, metadata)
-    except SafetensorError as error:
+            safetensors.numpy.save_file(arrays, draft, metadata)
+    except safetensors.SafetensorError as error:
         raise ModelFileError(f"Cannot write {path}: {error}. Nothing was replaced.") from error
 
 
 def read_model_file(path: Path) -> tuple[dict[str, Any], Arrays]:
     """The description, with the file's ``format_version`` added, and the arrays."""
-    from safetensors import SafetensorError
-
     if is_special(path):
         raise ModelFileError(f"Cannot open {path}: it is a folder or a device, not a file.")
     try:
@@ -53,7 +50,7 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], Arrays]:
         raise ModelFileError(f"Cannot open {path}: there is no such file.") from error
     except OSError as error:
         raise ModelFileError(f"Cannot open {path}: {error.strerror or error}.") from error
-    except (SafetensorError, ValueError, TypeError, AttributeError) as error:
+    except (safetensors.SafetensorError, ValueError, TypeError, AttributeError) as error:
         problem = f"{path} is not an xdcf model file, or it is cut short or damaged ({error})."
         raise ModelFileError(problem) from error
     text = metadata.get("description", "")
@@ -67,18 +64,16 @@ def _read_arrays(file: BufferedReader, head: bytes) -> Arrays:
 
     It gets the header in a sparse file of our own, and the blank arrays it makes are filled here.
     """
-    from safetensors import safe_open
-    from safetensors.numpy import load
-
     try:
         with open(os.memfd_create("header"), "wb") as blank:
             blank.write(head)
             blank.truncate(os.fstat(file.fileno()).st_size)
-            with safe_open(f"/proc/self/fd/{blank.fileno()}", "numpy", backend="pread") as layout:
+            own = f"/proc/self/fd/{blank.fileno()}"
+            with safetensors.safe_open(own, "numpy", backend="pread") as layout:
                 arrays = {name: layout.get_tensor(name) for name in layout.offset_keys()}
     except (AttributeError, OSError):  # not Linux: this way takes a second copy for a moment
         file.seek(0)
-        return load(file.read())
+        return safetensors.numpy.load(file.read())
     for array in arrays.values():
         file.readinto(array)  # a short read fails the checksum
     return arrays

@@ -6,21 +6,8 @@ from typing import Annotated, Final, Self
 
 import numpy as np
 
-from xdcf import _core
-from xdcf.arrays import (
-    Array,
-    Codes,
-    Domains,
-    Doubles,
-    Floats,
-    Levels,
-    Offsets,
-    lookup,
-    owners,
-    padded,
-    runs,
-    starts_of,
-)
+from xdcf import _core, arrays
+from xdcf.arrays import Array, Codes, Domains, Doubles, Floats, Levels, Offsets, lookup, padded
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index, Pairs, Role
 from xdcf.data.sparse import Sparse
@@ -31,15 +18,8 @@ from xdcf.models.bayes.priors import RatingHabits
 from xdcf.models.bayes.start import Bins, OffsetShrinkage, level_shares, level_stars
 from xdcf.models.learned import Folding
 from xdcf.models.training import Groups
-from xdcf.storage.shapes import (
-    MAX_FACTORS,
-    NOT_NEGATIVE,
-    ByDomain,
-    Sizes,
-    compressed,
-    require,
-    shaped,
-)
+from xdcf.storage import shapes
+from xdcf.storage.shapes import MAX_FACTORS, NOT_NEGATIVE, ByDomain, Sizes, require, shaped
 
 # A history is short once its log count is this far below that of its domain's typical rating.
 _SHORT_HISTORY: Final = 2.0
@@ -56,7 +36,7 @@ class DomainDeviations:
     variances: Annotated[Floats, "slots", NOT_NEGATIVE]
 
     def take(self, rows: Codes) -> Self:
-        starts, kept = runs(self.starts, rows)
+        starts, kept = arrays.runs(self.starts, rows)
         return type(self)(starts, self.domains[kept], self.deviations[kept], self.variances[kept])
 
 
@@ -159,7 +139,7 @@ class Summary:
         by_domain = len(prior.bases) == sizes.domains and prior.features is None
         require(by_domain or len(prior.bases) == rows, "the prior means are miscounted")
         if self.slots is not None:
-            compressed(self.slots.starts, rows, self.slots.domains, sizes.domains)
+            shapes.compressed(self.slots.starts, rows, self.slots.domains, sizes.domains)
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,7 +229,7 @@ class Posterior(Folding):
         assert slots is not None
         by_product = Sparse(slots.starts, slots.domains.astype(np.int32), count)
         places = by_product.places(products, index.items.home)
-        at, starts = places[places >= 0], starts_of(np.pad(places >= 0, (0, count)))
+        at, starts = places[places >= 0], arrays.starts_of(np.pad(places >= 0, (0, count)))
         own = type(slots)(starts, slots.domains[at], slots.deviations[at], slots.variances[at])
         model = replace(self, items=replace(self.items, slots=None))
         model = model.take(index, np.arange(len(index.users), dtype=np.int32), products)
@@ -268,7 +248,7 @@ class Posterior(Folding):
         if of_users:
             rated, items = (groups.starts, np.arange(count, dtype=np.int32)), count
         else:
-            rated, items = (np.arange(count + 1), owners(groups.starts)), len(groups.codes)
+            rated, items = (np.arange(count + 1), arrays.owners(groups.starts)), len(groups.codes)
         ratings = *rated, groups.domain, groups.levels
         observations = _core.Observations(*ratings, items, level_counts, threads)
 

@@ -13,16 +13,11 @@ import numpy as np
 from xdcf.arrays import Array, Doubles, Floats, Mask, owners, zero_padded
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Pairs
+from xdcf.models.bayes import posterior
 from xdcf.models.bayes.chain import DomainTerms
 from xdcf.models.bayes.design import FeatureMap
 from xdcf.models.bayes.population import Population
-from xdcf.models.bayes.posterior import (
-    ColdStartCorrection,
-    DomainDeviations,
-    Posterior,
-    RowPrior,
-    Summary,
-)
+from xdcf.models.bayes.posterior import DomainDeviations, Posterior, RowPrior, Summary
 from xdcf.models.bayes.priors import RatingHabits
 from xdcf.models.bayes.sampler import MonitoredPairs, Sampler
 from xdcf.models.training import Training
@@ -226,8 +221,8 @@ def calibrate(pilot: Sampler, summaries: list[Posterior], held: Training) -> Dou
     for variance in _VARIANCES:
         predicted = [changed(x, *usual, variance).distribution(pairs, threads) for x in summaries]
         likelihoods.append(np.log(np.mean(predicted, axis=0)[observed] + 1e-6).sum())
-    posterior = np.exp((likelihoods - np.max(likelihoods)) / _DEPENDENCE)
-    variance = float(np.average(_VARIANCES, weights=posterior))
+    weights = np.exp((likelihoods - np.max(likelihoods)) / _DEPENDENCE)
+    variance = float(np.average(_VARIANCES, weights=weights))
 
     # Each correction's part of the predictions is what they lose without it.
     probes = [(0, 1, 1), (0.1, 1, 1), (0, 0, 1), (0, 1, 0)]
@@ -253,7 +248,7 @@ def corrected(model: Posterior, sampler: Sampler, terms: Array) -> Posterior:
     effects[:, 1:] *= (bias_slopes - factor_slopes)[:, None]
     centres = sampler.users.typical_traits(model.factors)
     parts = centres, effects, offsets, 1 - factor_slopes, variances
-    correction = ColdStartCorrection(*(np.ascontiguousarray(x, np.float32) for x in parts))
+    correction = posterior.ColdStartCorrection(*(x.astype(np.float32, order="C") for x in parts))
     return replace(model, users=replace(model.users, carry_over=correction))
 
 

@@ -7,18 +7,8 @@ from typing import Annotated, Final, Self
 
 import numpy as np
 
-from xdcf import _core
-from xdcf.arrays import (
-    Array,
-    Codes,
-    Doubles,
-    Floats,
-    Mask,
-    Offsets,
-    aligned_zeros,
-    cross_counts,
-    lookup,
-)
+from xdcf import _core, arrays
+from xdcf.arrays import Array, Codes, Doubles, Floats, Mask, Offsets, aligned_zeros, lookup
 from xdcf.data.index import Index, Pairs
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS, STAR_SPAN
 from xdcf.errors import SettingError
@@ -138,7 +128,7 @@ def most_likely(stars: Floats, residuals: Floats, level_count: int) -> Floats:
     levels = np.rint((stars - LOWEST_STARS) * ((level_count - 1) / STAR_SPAN)).astype(np.intp)
     grid = np.linspace(-STAR_SPAN, STAR_SPAN, 65)
     nearest = np.rint((np.clip(liking, -STAR_SPAN, STAR_SPAN) + STAR_SPAN) * 8).astype(np.intp)
-    table = cross_counts(nearest, levels, (len(grid), level_count)).astype(np.float64)
+    table = arrays.cross_counts(nearest, levels, (len(grid), level_count)).astype(np.float64)
     table[len(grid) // 2] += 0.5  # an unused level is rare, not impossible
 
     # log P_k is linear in (log c_1 ... log c_K, slope), up to a constant.
@@ -198,7 +188,7 @@ class LearnedCFMPM(Folding):
         The rows are made at the first step, by when the caller can have let go of the ratings.
         """
         rng, ratings = np.random.default_rng(self.seed), int(counts[0].sum())
-        by_user, by_item = map(self.schedule.row_factors, counts)
+        shares = self.schedule.row_factors(counts[0]), self.schedule.row_factors(counts[1])
         rated_users, rated_items = (each > 0 for each in counts)
         del counts
         users = self._random_rows(self.resting_user, rated_users, rng)
@@ -206,9 +196,7 @@ class LearnedCFMPM(Folding):
         model = replace(self, users=users, items=items, thresholds=self.thresholds.copy())
         for epoch in count():
             rates = self.schedule.scaled(*[_DECAY**epoch] * 3)
-            total = _core.psychometric_epoch(
-                model, rates, by_user, by_item, grid, self.seed, epoch, threads
-            )
+            total = _core.psychometric_epoch(model, rates, *shares, grid, self.seed, epoch, threads)
             if not (total / ratings < _DIVERGED and np.isfinite(model.thresholds).all()):
                 advice = "Lower learning_rate, weight_rate or threshold_rate."
                 raise SettingError(f"The fit diverged in epoch {epoch + 1}. {advice}")
@@ -250,19 +238,9 @@ class LearnedCFMPM(Folding):
         resting = self.resting_user if groups.of_users else self.resting_item
         rows = np.tile(resting, (len(groups.codes), 1))
         factors = self.schedule.row_factors(np.diff(groups.starts))
-        ratings = groups.starts, groups.other, targets
-        rates, epochs = self.schedule, len(self.losses)
+        descent = self.schedule, len(self.losses), _DECAY, self.seed, threads
         _core.psychometric_fit_rows(
-            self,
-            groups.of_users,
-            rows,
-            factors,
-            *ratings,
-            rates,
-            epochs,
-            _DECAY,
-            self.seed,
-            threads,
+            self, groups.of_users, rows, factors, groups.starts, groups.other, targets, *descent
         )
         table = getattr(self, side).copy()
         table[groups.codes] = rows

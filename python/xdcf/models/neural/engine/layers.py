@@ -30,7 +30,6 @@ _Value = TypeVar("_Value")
 _lock = threading.Lock()
 # The caller's thread count, once for each call in progress.
 _callers_threads: list[int] = []
-_Module = TypeVar("_Module", bound=nn.Module)
 
 # Of the user and item embeddings: small, so that a fit starts near the baseline.
 _START_DEVIATION: Final = 0.03
@@ -190,7 +189,7 @@ def weights_of(network: nn.Module) -> dict[str, Floats]:
     return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
 
 
-def restore(network: _Module, weights: dict[str, Floats], device: torch.device) -> _Module:
+def restore(network: nn.Module, weights: dict[str, Floats], device: torch.device) -> nn.Module:
     """A blank network with saved weights in it, ready to predict."""
     tensors = {name: torch.tensor(value) for name, value in weights.items()}
     network.load_state_dict(tensors, assign=True)

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -52,12 +53,10 @@ class NeuralModel(Model[L]):
     _published: ClassVar[dict[str, Any]] = {}
 
     def __post_init__(self) -> None:
-        try:
-            installed = all(map(find_spec, ["torch", "regex"]))
-        except ImportError:
-            installed = False
-        if not installed:
-            raise MissingExtraError.of(type(self).__name__, "neural")
+        with suppress(ImportError):
+            if find_spec("torch") and find_spec("regex"):
+                return
+        raise MissingExtraError.of(type(self).__name__, "neural")
 
     @classmethod
     def as_published(cls, **settings: Any) -> Self:
