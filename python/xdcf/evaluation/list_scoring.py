@@ -50,8 +50,8 @@ def cases_of(split: Split, scoring: Scoring, kept: Mask) -> Cases:
     if placement == "again":
         bought = data.pairs.take(split.in_train & scoring.having(data, WANTED))
         cases = cases._replace(wanted=kept & among(data.pairs, bought))
-    elif placement in _DRAWS:
-        rows = _DRAWS[placement](_test_rows(split, scoring, kept))
+    elif draw := {"next": _next, "visit": _visits, "cart": _carts}.get(placement or ""):
+        rows = draw(_test_rows(split, scoring, kept))
         cases = Cases(data.user.astype(np.int64), np.zeros_like(kept), cases.given)
         for column, name in zip(cases, ("user", "wanted", "given"), strict=True):
             column[rows.index] = rows[name]
@@ -113,9 +113,6 @@ def _carts(rows: pd.DataFrame) -> pd.DataFrame:
     lines = lines.assign(user=user, wanted=lines.wanted & ~given, given=given)
     first = lines[lines.wanted].sort_values(["time", "draw"]).drop_duplicates("user")
     return lines[lines.group.isin(first.group)]
-
-
-_DRAWS: Final = {"next": _next, "visit": _visits, "cart": _carts}
 
 
 def list_sums(

@@ -61,7 +61,13 @@ def quotes(lists: Any, reviews: Any, *, sentences: int = 4, max_words: int = 50)
     """
     Constraint(int, low=1, high=100).check("sentences", sentences)
     Constraint(int, low=1, high=10_000).check("max_words", max_words)
-    entries, written = _read(lists, reviews)
+    options: dict[str, Any] = dict.fromkeys(["timestamp", "event", "quantity", "order"], False)
+    options["invalid"] = "raise"  # a row that was left out would move the rows after it
+    sources = as_sources(lists, rating="rating", **options)
+    entries = read_table(sources, "events")
+    if not any("rating" in source.matched for source in sources):  # a list's score is no rating
+        entries = replace(entries, rating=None)
+    written = read_table(reviews, "events", **options)
     if written.review is None:
         problem = "The reviews have no column of text."
         raise DataError(problem, " Name it with ", ColumnOption("review"), ".")
@@ -85,16 +91,6 @@ def quotes(lists: Any, reviews: Any, *, sentences: int = 4, max_words: int = 50)
     columns["quote"] = as_column(read.sentences.text.take(sentence))
     columns["row"] = read.row[read.sentences.review[sentence]]
     return pd.DataFrame(columns, entry if entries.labels is None else entries.labels[entry])
-
-
-def _read(lists: Any, reviews: Any) -> tuple[Table, Table]:
-    options: dict[str, Any] = dict.fromkeys(["timestamp", "event", "quantity", "order"], False)
-    options["invalid"] = "raise"  # a row that was left out would move the rows after it
-    sources = as_sources(lists, rating="rating", **options)
-    entries = read_table(sources, "events")
-    if not any("rating" in source.matched for source in sources):  # a list's score is no rating
-        entries = replace(entries, rating=None)
-    return entries, read_table(reviews, "events", **options)
 
 
 def _codes_in(column: IdColumn, known: IdColumn) -> Codes:

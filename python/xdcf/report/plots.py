@@ -37,7 +37,7 @@ def _plot(draw: Callable[..., None]) -> Callable[..., Plot]:
 
         with style.context(["default", _STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-            figure = Figure((_WIDTH, 3), layout="constrained")
+            figure = Figure((_WIDTH, 2.3), layout="constrained")
             figure.suptitle(_labels([title], 48)[0], size=10.5, weight="bold")
             draw(figure.add_subplot(), *arguments)
             svg = io.BytesIO()
@@ -50,7 +50,6 @@ def _plot(draw: Callable[..., None]) -> Callable[..., Plot]:
 @_plot
 def shares(axes: Axes, counts: pd.Series[float]) -> None:
     """The share of the ratings at each level."""
-    _resize(axes, 2.3)
     levels = counts.index.to_numpy(float)
     axes.bar(levels, counts / max(counts.sum(), 1), 0.8 * np.diff(levels).min())
     if len(levels) <= 11:
@@ -126,7 +125,6 @@ def calibration(axes: Axes, bins: pd.DataFrame) -> None:
 
 @_plot
 def losses(axes: Axes, steps: pd.DataFrame) -> None:
-    _resize(axes, 2.3)
     axes.plot(steps["step"], steps["loss"])
     axes.locator_params("x", nbins=6, integer=True)
     axes.set(xlabel="pass over the ratings", ylabel="training loss")
