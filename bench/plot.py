@@ -1,4 +1,4 @@
-"""Draws a plot of the docs from a run: python -m bench.plot RESULTS.json PLOT.png [sizes]"""
+"""Draws a plot of the docs from a run: python -m bench.plot RESULTS.json PLOT.png [KIND]"""
 
 import json
 import sys
@@ -13,7 +13,25 @@ TASKS = ["ml-100k", "ml-1m"]
 def main(results, picture, kind="accuracy"):
     runs = json.loads(Path(results).read_text())["benchmarks"]
     rows = pd.DataFrame([run["extra_info"] | {"seconds": run["stats"]["min"]} for run in runs])
-    {"accuracy": accuracy, "sizes": sizes}[kind](rows).savefig(picture, dpi=110)
+    draw = {"accuracy": accuracy, "sizes": sizes, "diversity": diversity}[kind]
+    draw(rows).savefig(picture, dpi=110)
+
+
+def diversity(rows):
+    panels = rows[rows.table.str.startswith("Diversity")].groupby("task", sort=False)
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    for axes, (title, part) in zip(figure.subplots(1, len(panels)), panels, strict=True):
+        ndcg = part.ndcg / part.ndcg.iloc[0]
+        axes.plot(part.crowded, ndcg, "o-", color="#1f6fb2")
+        for setting, *place in zip(part.diversity, part.crowded, ndcg, strict=True):
+            axes.annotate(f"{setting:g}", place, (6, -11), textcoords="offset points", fontsize=9)
+        axes.set(title=title, xlabel="lists with four or more titles of one family")
+        axes.set(ylabel="NDCG@10, of that at diversity 0", ylim=(0.76, 1.02))
+        axes.margins(x=0.08)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:.0%}")
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
 
 
 def sizes(rows):

@@ -89,6 +89,8 @@ def test_spark_gives_the_local_results(spark, tmp_path):
     # A model of events, with reasons and titles, where a task has half a core.
     spark.sparkContext._conf.set("spark.task.cpus", "0.5")
     ranker, options = shop_model("Ranker"), {"reasons": True, "columns": ["title"]}
+    options |= {"where": {"series": {"min": 1}}, "boost": "series", "pin": {1: 3}, "offset": 1}
+    options |= {"diversity": 0.5}
     lists = on_spark.recommend(ranker, spark.createDataFrame([(1,), (2,)], "user long"), **options)
     pd.testing.assert_frame_equal(
         in_order(lists.toPandas(), "user", "rank"),

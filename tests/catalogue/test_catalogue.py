@@ -81,7 +81,7 @@ def test_items_of_one_kind_are_nearest_whether_fitted_or_added_to_a_saved_encode
     arrays = {}
     found = unpack(Catalogue, pack(catalogue(slice(80), about=values), "c", arrays), "c", arrays)
     found = with_new_rows(found, 4, about=pa.array(values)[80:])
-    check_all(found, SimpleNamespace(users=0, items=84))
+    check_all(found, SimpleNamespace(users=0, levels=0, items=84))
     assert found.summary()[0].startswith(f"about: {kind}")
     assert (KIND[nearest(found)] == KIND[:, None]).all()
 
@@ -180,7 +180,10 @@ def test_a_bad_column_is_named(values, message):
 
 
 def test_a_catalogue_of_the_wrong_shape_is_refused():
-    found, sizes = catalogue(about=tags("|"), price=ITEMS), SimpleNamespace(users=0, items=84)
+    found, sizes = (
+        catalogue(about=tags("|"), price=ITEMS),
+        SimpleNamespace(users=0, levels=0, items=84),
+    )
     column = replace(found.columns[0], idf=found.columns[0].idf[1:])
     for change in [
         {"dense": found.dense[1:]},

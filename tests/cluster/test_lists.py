@@ -26,6 +26,19 @@ def test_lists_replace_earlier_lists_and_nothing_else(client, tmp_path):
     assert sorted(each.name for each in tmp_path.iterdir()) == ["events", "lists"]
 
 
+def test_a_cluster_pools_variants_and_obeys_the_rules(client, tmp_path):
+    items = FRAME[["item"]].drop_duplicates().reset_index(drop=True)
+    products = items.assign(
+        handle=items.index // 2, margin=items.index % 7, sold_out=items.index < 9
+    )
+    models = [xdcf.Ranker(signals=["popularity"], product="handle") for _ in range(2)]
+    models[0].fit(FRAME, item_features=products)
+    models[1].fit(write_parts(FRAME, tmp_path / "events"), item_features=products, client=client)
+    rules = {"where": {"margin": {"min": 2}}, "boost": "margin", "diversity": 0.5, "offset": 3}
+    models[1].write_lists(tmp_path / "lists", client=client, **rules)
+    assert_holds(tmp_path / "lists", models[0].recommend(**rules))
+
+
 def test_lists_reach_a_mount_point(client, tmp_path, monkeypatch):
     model = xdcf.Ranker(signals=["popularity"]).fit(FRAME)
     folder, replace = tmp_path / "volume", Path.replace

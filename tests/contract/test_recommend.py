@@ -28,7 +28,9 @@ def test_filters_narrow_the_list(recommender, train):
     assert listed() == set(train.item) - seen
     assert listed(domain="music") == music - seen
     assert listed(domain="music", exclude_seen=False) == music
-    assert listed(allow=["b1", "m2", "m3", "x"], deny=["m3"], exclude_seen=False) == {"b1", "m2"}
+    with pytest.warns(xdcf.XdcfWarning, match="1 unknown allowed item, 'x'"):
+        allowed = listed(allow=["b1", "m2", "m3", "x"], deny=["m3"], exclude_seen=False)
+    assert allowed == {"b1", "m2"}
     with pytest.warns(xdcf.XdcfWarning, match="is empty"):
         assert listed(allow=[]) == set()
 

@@ -100,7 +100,7 @@ def test_several_domains_are_listed_together(name):
     ("filters", "message"),
     [
         ({"allow": pd.DataFrame({"item": []})}, "allow= is empty"),
-        ({"allow": ["x"]}, "none of the 1 item in allow="),
+        ({"allow": ["x"], "unknown": "ignore"}, "none of the 1 item in allow="),
         ({"deny": {"user": [0], "item": ["x"]}}, "none of the 1 item in deny="),
         ({"deny": {"user": ["u0"], "item": [1]}}, "none of the users in deny="),
         ({"allow": {"user": [1], "item": [1]}}, "no item for 1 of the users, such as '0'"),

@@ -132,7 +132,8 @@ def test_every_variant_has_its_product_s_maker(write, name, saving, monkeypatch)
     monkeypatch.setattr(text, "PIECE_CHARACTERS", 300)
     make, column = CATALOGUES[name]
     model = xdcf.Popular().fit(KEPT[["email", "sku"]], item_features=write(SAVINGS[saving](make())))
-    assert len(model.recommend(history=[], k=99)) == VARIANTS["product"].nunique()
+    groups = VARIANTS.sku if "Magento" in name else VARIANTS["product"]  # its variants name none
+    assert len(model.recommend(history=[], k=99)) == groups.nunique()
     listed = model.rerank("x", VARIANTS.sku, columns=[column], unknown="ignore")
     listed = listed.set_index("item")[column]
     assert listed[VARIANTS.sku].tolist() == [f"Mill {x % 3}" for x in VARIANTS["product"]]

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, Final
 
 import xdcf
@@ -83,17 +82,19 @@ def rules(texts: list[str] | None, option: str) -> dict[str, Any] | None:
     pairs: list[tuple[str, Any]] = []
     for text in texts or []:
         name, equals, value = text.partition("=")
-        with suppress(ValueError, RecursionError):
-            if isinstance(whole := json.loads(text), dict):
-                pairs += whole.items()
-                continue
-        with suppress(ValueError, RecursionError):
-            pairs.append((name, json.loads(value)))
-            continue
-        if not equals or text[0] == "{" or value.startswith(("{", "[")) or name.endswith((*"<>!",)):
-            forms = "NAME=VALUE, or JSON in single quotes. See --help"
-            raise SettingError(f"--{option} cannot read {text!r}. It takes {forms}.")
-        pairs.append((name, value))
+        try:
+            if text.lstrip().startswith("{"):
+                pairs += json.loads(text).items()
+            elif not equals or name.endswith(("<", ">", "!")):
+                raise ValueError
+            else:
+                is_json = re.fullmatch(r'[\[{"].*|true|false|-?(0|[1-9]\d*)(\.\d+)?', value)
+                pairs.append((name, json.loads(value) if is_json else value))
+        except (ValueError, RecursionError):
+            forms = """brand=own, or JSON in quotes: '{"price": {"max": 20}}'"""
+            raise SettingError(
+                f"--{option} cannot read {text!r}. It takes forms like {forms}."
+            ) from None
     return by_name(pairs, f"--{option}") or None
 
 

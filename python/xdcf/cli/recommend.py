@@ -27,7 +27,7 @@ class CommonOptions(Options):
         "RULE", """A condition: brand=own, or '{"price": {"max": 20}}'."""
     )
     available_only: bool | None = switch(
-        "--available-only/--include-unavailable",
+        "--available-only/--no-available-only",
         "Leave out drafts and the like, as by default.",
         None,
     )
@@ -208,20 +208,21 @@ def matches(output: Output, model: Path = options.MODEL_FILE) -> None:
 
 def report(
     model: Path = options.MODEL_FILE,
-    page: Path | None = flag(
-        "PATH", "The page. Default: MODEL's name.", "--output", "-o", "--html"
-    ),
+    page: Path | None = options.OUTPUT,
+    html: Path | None = flag("PATH", "As in the other commands that draw a page.", hidden=True),
     leave_out: Path | None = flag("PATH", "Write fees and unsold products here, for --deny."),
-    users: list[str] | None = flag("ID", "Show this customer, under their ID.", "--user", "-u"),
+    users: list[str] | None = options.USER,
     force: bool = options.FORCE,
 ) -> None:
     """Write one page on how a model's lists do, for a merchandiser.
+
+    It names no customer but those given as --user. By default shop.xdcf gives shop.html.
 
     \b
     Example:
       xdcf report shop.xdcf -o shop.html --leave-out deny.csv
     """
-    page = page or Path(f"{model.stem}.html")
+    page = page or html or Path(f"{model.stem}.html")
     output = Output(output=leave_out, format=None, raw=False, force=force, html=page)
     output.check(model)
     found = xdcf.load(model).report(users)

@@ -171,7 +171,9 @@ class RankerSettings:
         blends = fit_blends(first, validation, default, size, writer)
         _log.info("Learned the blends by %s in %.2f s", method, time.perf_counter() - started)
         counted = int(np.clip(size / _SIZE_A_COUNTED_CASE, *_COUNTED_CASES))
-        hits = {} if only_default.get() else count_hits(blends, validation, counted, data.threads)
+        hidden, hits = holdout.new_items.sum() / max(sold.sum(), 1), {}
+        if not only_default.get():
+            hits = count_hits(blends, validation, counted, hidden, data.threads)
         cases = [x for _, x in validation if x.scope == ALL_ITEMS]
         writer = ExampleWriter(self.seed, data.threads)
         del validation

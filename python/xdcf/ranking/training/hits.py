@@ -10,9 +10,12 @@ from xdcf.ranking.training.cases import ALL_ITEMS, Cases, Validation, of_placeme
 
 
 def count_hits(
-    blends: dict[str, Blend], validation: Validation, most: int, threads: int
+    blends: dict[str, Blend], validation: Validation, most: int, hidden: float, threads: int
 ) -> dict[str, Hits]:
-    """From about ``most`` ordinary cases of each placement. "again" shares the default's."""
+    """From about ``most`` ordinary cases of each placement. "again" shares the default's.
+
+    The holdout has ``hidden`` a share of the items, which would have taken that share of a top ten.
+    """
     ordinary = [
         (signals, x) for signals, x in validation if x.scope == ALL_ITEMS and x.users is not None
     ]
@@ -22,7 +25,10 @@ def count_hits(
     found = {}
     for placement, source in sources.items():
         cases = [(x, _as_shown(y, x, placement)) for x, y in of_placement(ordinary, source)]
-        parts = [_caught(x, y, blends[source], threads) for x, y in sampled(cases, most)]
+        parts = [
+            _caught(x, y, blends[source], 10 * (1 - hidden), threads)
+            for x, y in sampled(cases, most)
+        ]
         if not parts or not (table := np.hstack(parts)).size:
             continue
         # One customer's purchases are not independent, so the variances are over customers.
@@ -46,14 +52,16 @@ def _as_shown(cases: Cases, signals: Signals, placement: str) -> Cases:
     return cases._replace(answers=answers).take(np.flatnonzero(answers.counts()))
 
 
-def _caught(signals: Signals, cases: Cases, blend: Blend, threads: int) -> Array:
+def _caught(signals: Signals, cases: Cases, blend: Blend, length: float, threads: int) -> Array:
     """For each answer: its user, whether the blend lists it, and whether best sellers do."""
     assert cases.users is not None
     assert cases.query.placement is not None
     row, item = owners(cases.answers.starts), cases.answers.columns
     found = [np.maximum(cases.users, ~cases.users)[row]]
+    lengths = length + np.random.default_rng(0).random((len(cases.answers), 1))
     best_sellers = linear_blend(signals, {"popularity.log_share": 1, "markets.lift": 1})
     for each, depth in [(blend, 0), (best_sellers, 20)]:
         lists = Scorer(signals, {cases.query.placement: each}).top(cases.query, 10, threads, depth)
+        lists.items[np.arange(1, 11) > lengths] = -1
         found.append(Sparse.of_lists(lists.items, len(signals.members)).holds(row, item))
     return np.array(found, np.int64)
