@@ -22,11 +22,8 @@ def retail():
 
 
 def new_to_users(train, test):
-    return test[
-        ~pd.MultiIndex.from_frame(test[["user", "item"]]).isin(
-            zip(train.user, train.item, strict=True)
-        )
-    ]
+    tested, known = (pd.MultiIndex.from_frame(x[["user", "item"]]) for x in (test, train))
+    return test[~tested.isin(known)]
 
 
 @pytest.mark.table("Diversity on retail-future")

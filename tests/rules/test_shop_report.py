@@ -14,6 +14,7 @@ from tests.cli.shop import NO_USERS, table
 from tests.contract.shop import shop_model
 from tests.ranking.planted import DAY, START, clubs, dated
 from tests.rules.shop import sized_model
+from xdcf.ranking.training import fitting
 
 MARKUP = "<img src=x onerror=document.title=1>"
 TITLES = {0: "DOTCOM POSTAGE", 1: "Bank Charges", 2: "Carriage clock", 3: "Coffee", 4: "Postcard"}
@@ -32,9 +33,10 @@ def model():
     return xdcf.Ranker().fit(orders(), item_features={"item": range(120), "title": titles})
 
 
-def test_the_figures_are_those_of_a_model_that_never_saw_the_period():
-    events, report = orders(), model().report()
-    start = model().event_log.clock.real(model().ranking.scorers[0].period[0])
+def test_the_figures_are_those_of_a_model_that_never_saw_the_period(monkeypatch):
+    monkeypatch.setattr(fitting, "_ENOUGH_CASES", 1)  # so that there is one period
+    fitted = model.__wrapped__()
+    events, report, start = orders(), fitted.report(), fitted.ranking.scorers[0].period[0]
     home, past = report.placements.iloc[0], events[events.timestamp < start]
     later = events[(events.timestamp >= start) & events.user.isin(past.user)]
     for each, name in [(xdcf.Ranker(), "caught"), (xdcf.Popular(), "best_sellers")]:

@@ -11,7 +11,7 @@ namespace {
 
 // A candidate is compared with so many entries before it: about what a shopper sees at once.
 constexpr Offset kNeighbouringEntries = 9;
-// Chosen on validation rows, so that a diversity of 0.2 halves the lists that one family crowds.
+// Chosen on validation rows, so that a diversity of 0.3 halves the lists that one family crowds.
 constexpr double kPenaltyScale = 0.35;
 
 // How many entries a list has of each item, and of each cap's groups: a hash table.

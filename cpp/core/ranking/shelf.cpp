@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/simd.hpp"
+
 namespace xdcf::ranking {
 namespace {
 
@@ -33,6 +35,7 @@ Shelf::Shelf(const Signals& signals, Span<const std::uint8_t> allowed, Span<cons
   std::vector<bool> is_shelved(signals.members.size);
   cells.resize(signals.embeddings.size());
   for (Code own = 0; own < signals.members.size; ++own) {
+    while (own + 8 < allowed.size && load<std::uint64_t>(&allowed[own]) == 0) own += 8;
     if (allowed.size && !allowed[own]) continue;
     const Code item = markets.product_of(own);
     if (!signals.members[item] || is_shelved[item]) continue;

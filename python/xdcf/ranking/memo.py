@@ -1,7 +1,6 @@
 """Recent results that took a pass over all items, kept so that the next request is spared it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -10,12 +9,8 @@ import numpy as np
 _Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
-class _Call:
-    key: tuple[Any, ...]
-    arguments: tuple[Any, ...] = field(
-        compare=False
-    )  # held, so that no other object gets their IDs
+class _Call(tuple[Any, ...]):
+    arguments: tuple[Any, ...]  # held, so that no other object gets their IDs
 
 
 class Memo:
@@ -28,10 +23,12 @@ class Memo:
         self._cached = lru_cache(size)(lambda work, call: frozen(work(*call.arguments)))
 
     def __call__(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
-        if any(isinstance(x, np.ndarray) and x.flags.writeable for x in arguments):
-            return work(*arguments)
-        key = tuple([repr(x) if type(x) in (str, tuple) else id(x) for x in arguments])
-        return self._cached(work, _Call(key, arguments))
+        for each in arguments:
+            if type(each) is np.ndarray and each.flags.writeable:
+                return work(*arguments)
+        call = _Call([repr(x) if type(x) in (str, tuple) else id(x) for x in arguments])
+        call.arguments = arguments
+        return self._cached(work, call)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memo, (self._cached.cache_info().maxsize,)

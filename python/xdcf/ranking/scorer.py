@@ -21,6 +21,7 @@ from xdcf.storage.shapes import ByItem, Sizes, require, shaped
 
 # The blend sees this many items that are new to the user, and two for each entry past the first.
 DEPTH: Final = 96
+_NARROW_SHARE: Final = 0.25  # of the items, that pass a filter
 _FEW_ITEMS: Final = 400  # of so few, it sees all
 LOG_USERS: Final = "popularity.log_users"
 # The blend knows nothing of an item with more users than any that it learned from, such as a hit
@@ -219,8 +220,9 @@ class Scorer(Stored):
         depth = depth or max(self.blends[name].depth, 2 * count * (count <= _FEW_ITEMS))
         depth = max(depth, DEPTH + 2 * (k - FIRST_ENTRIES))
         # Under a wide filter, skipping the other items is as good as a shelf without them.
-        if query.boosts is not None or query.allowed_count(count) < count / 2:
-            shelf = self._shelves(_core.Shelf, native, query.allowed, query.boosts)
+        narrow = query.allowed if query.allowed_count(count) < _NARROW_SHARE * count else None
+        if narrow is not None or query.boosts is not None:
+            shelf = self._shelves(_core.Shelf, native, narrow, query.boosts)
         found = native.top(query, retrieval, depth, second, shelf, k, threads)
         return Lists(*found) if query.reasons else Lists(*found[:2])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, Final
 
 import numpy as np
@@ -65,8 +66,9 @@ def pinned(query: Query, places: Any, inventory: Inventory) -> Query:
         raise SettingError(Option("pin"), " gives two items the same rank.")
     if not places:
         return query
-    table, codes = _found(query, sorted(places, key=places.__getitem__), inventory.index)
-    ranks = np.sort(np.array([*places.values()], np.int32))[codes >= 0]
+    places = dict(sorted(places.items(), key=itemgetter(1)))
+    table, codes = inventory.memo(_found, query.domains, tuple(places), inventory.index)
+    ranks = np.array([*places.values()], np.int32)[codes >= 0]
     asked = {**query.asked, "pinned item": (table.ids, codes)}
     return query.changed(pins=codes[codes >= 0], pin_places=ranks - 1, asked=asked)
 
@@ -76,7 +78,7 @@ def basket(query: Query, source: Any, inventory: Inventory) -> Query:
     if query.placement is not None:
         problem = " asks for the rest of an order, so leave out "
         raise SettingError(Option("basket"), problem, Option("placement"), ".")
-    table, codes = _found(query, source, inventory.index)
+    table, codes = _found(query.domains, source, inventory.index)
     owner = table.user and table.user.take(codes >= 0)
     baskets = _by_user(query, owner, codes[codes >= 0], len(inventory.index.items))
     asked = {**query.asked, "basket item": (table.ids, codes)}
@@ -87,7 +89,10 @@ def basket(query: Query, source: Any, inventory: Inventory) -> Query:
 
 def reranked(query: Query, source: Any, inventory: Inventory) -> Query:
     """Each list holds just these items, whatever ``k``. Unknown ones get codes past the model's."""
-    (table, codes), count = _found(query, source, inventory.index), len(inventory.index.items)
+    (table, codes), count = (
+        _found(query.domains, source, inventory.index),
+        len(inventory.index.items),
+    )
     asked, unknown = {**query.asked, "given item": (table.ids, codes)}, table.ids.take(codes < 0)
     names, new = np.unique(unknown.codes, return_inverse=True)
     codes = codes.copy()
@@ -115,14 +120,14 @@ def _checked(query: Query, table: IdTable, option: str) -> Query:
     return query
 
 
-def _found(query: Query, source: Any, index: Index) -> tuple[IdTable, Codes]:
+def _found(domains: tuple[int, ...], source: Any, index: Index) -> tuple[IdTable, Codes]:
     """A code for each row. An ID that several domains have is of the one that is listed."""
     table = read_id_table(source, "item")
     ids, domain = table.ids, index.domain_codes(table.domain, len(table.ids))
     if ids.id_type != index.items.id_type or table.user is not None:
         ids = index.items.respelt(ids)
-    if table.domain is None and len(query.domains) == 1:
-        listed = np.full_like(domain, query.domains[0])
+    if table.domain is None and len(domains) == 1:
+        listed = np.full_like(domain, domains[0])
         domain = np.where(index.items.find(ids, listed, "item") < 0, domain, listed)
     advice = Message("List one ", Option("domain"), ", or give a table with a domain column.")
     return table, index.items.find(ids, domain, "item", advice)
