@@ -250,8 +250,8 @@ py::tuple top(const HeldScorer& scorer, py::object request, py::object first_sta
   require_within(query.pins, 0, item_count);
   require(!shelf || shelf->scorer == &scorer, "the shelf is another scorer's");
   query.shelf = shelf;
-  const Code seen_depth = std::max(depth / 2, std::min(depth, k));
-  const Retrieval retrieval = retrieval_of(first_stage, scorer, depth, seen_depth);
+  Retrieval retrieval = retrieval_of(first_stage, scorer, depth, depth / 2);
+  retrieval.length = k;
   const Offset users = query.histories.size(), width = scorer.layout().width();
   require(k >= 0, "k is out of range");
   const Ranking ranking{{matrix_field<float>(second_stage, "weights", width + 1, kUnits)},
@@ -291,6 +291,8 @@ void bind_ranker(py::module_& module) {
   module.attr("BLEND_UNITS") = kUnits;
   module.attr("HEAD_ROWS") = kHeadRows;
   module.attr("SAMPLED_ROWS") = kSampledRows;
+  module.attr("FIRST_ENTRIES") = Retrieval::kFirstEntries;
+  module.attr("LONGEST_PAGE") = Retrieval::kLongestPage;
   module.attr("SKETCH_RANK") = kSketchRank;
   py::class_<HeldShelf>(module, "Shelf", py::module_local()).def(py::init(&shelf_of));
   py::class_<HeldScorer>(module, "Scorer", py::module_local())

@@ -196,7 +196,10 @@ void Workspace::choose_candidates(Offset row) {
   for (const Code item : allow) slot_for(markets.product_of(item));
   for (const Code item : query.pins) slot_for(markets.product_of(item));
   // If the user rules out many of the popular items, the next most popular fill the list.
-  const Offset needed = depth + entries_.size() + seen_.size() + deny.size;
+  const Offset barred = entries_.size() + seen_.size() + deny.size;
+  const Offset pooled = query.allowed.size > 0 || is_closed_ ? allowed_popular_ : pool_size_;
+  const Offset longest = retrieval_->length > 0 ? Retrieval::kLongestPage : 0;
+  const Offset needed = barred + (pooled < barred + longest ? std::max(depth, longest) : depth);
   if (allowed_popular_ >= depth && allowed_popular_ < needed && !pools_whole_shelf_) {
     for (const Code item : most_popular(needed, true)) slot_for(item);
   }
@@ -236,10 +239,12 @@ void Workspace::choose_candidates(Offset row) {
       std::swap(spare_scores_[at], retrieval_scores[slots_[entries_[at].item]]);
   }
   candidates.clear();
-  select_best(span_of(retrieval_scores), depth, candidates);
+  const Offset last = retrieval_->length - 1;
+  select_best(span_of(retrieval_scores), retrieval_->depth_at(last), candidates);
+  new_candidates = candidates.size();
   if (query.exclude_seen) return;
   spare_slots_.clear();
-  select_best(span_of(spare_scores_), retrieval_->seen_depth, spare_slots_);
+  select_best(span_of(spare_scores_), retrieval_->seen_depth_at(last), spare_slots_);
   for (const Code at : spare_slots_) candidates.push_back(slots_[entries_[at].item]);
   for (std::size_t at = 0; at < entries_.size(); ++at)
     retrieval_scores[slots_[entries_[at].item]] += spare_scores_[at];

@@ -152,23 +152,9 @@ void Scorer::top(const Query& query, const Retrieval& retrieval, const Ranking& 
     const Span<const float> weights = ranking.total_weights;
     const float log_total = weights.size > 0 ? log_total_of(head, outputs, features, weights) : 0;
 
-    std::vector<Code>& rows = workspace.listed;
-    rows.resize(listable);
-    std::iota(rows.begin(), rows.end(), 0);
-    std::vector<float>& priorities = workspace.priorities;
-    priorities.assign(outputs.begin(), outputs.begin() + listable);
-    for (Offset row = 0; row < listable && query.boosts.size > 0; ++row)
-      priorities[row] += std::log(workspace.boost_of(item_in(row)));
-    for (const Code pin : query.pins) {
-      const auto at = std::find(candidates.begin(), candidates.end(), workspace.slot_of_own(pin));
-      if (at - candidates.begin() < listable) priorities[at - candidates.begin()] = kPinned;
-    }
-    const Offset length = std::min(lists.items.cols, listable);
-    const auto precedes = [&](Code a, Code b) {
-      return priorities[a] > priorities[b] ||
-             (priorities[a] == priorities[b] && item_in(a) < item_in(b));
-    };
-    std::partial_sort(rows.begin(), rows.begin() + length, rows.end(), precedes);
+    workspace.order_list(listable);
+    const std::vector<Code>& rows = workspace.listed;
+    const Offset length = rows.size();
     for (Offset place = 0; place < lists.items.cols; ++place) {
       const bool filled = place < length;
       lists.items[user][place] = filled ? workspace.own_item(item_in(rows[place])) : -1;

@@ -2,6 +2,7 @@
 // the blend ranks them.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 
@@ -20,6 +21,24 @@ struct Retrieval {
   Span<const float> biases;         // by item: the part of the sum that is the same for every user
   Span<const float> market_biases;  // and the part of each row of the markets' columns
   Offset depth, seen_depth;         // how many candidates are new to the user, and how many seen
+  Offset length = 0;                // of the list; 0 for a training example
+
+  // So that a list begins with each shorter one, its first entries are always chosen among the same
+  // candidates. Each later tier doubles the list, and adds candidates from the same pool.
+  static constexpr Offset kFirstEntries = 50, kLongestPage = 400;
+  static Offset tier_end(Offset place) {
+    Offset end = kFirstEntries;
+    while (end <= place) end *= 2;
+    return end;
+  }
+  Offset depth_at(Offset place) const {
+    if (length == 0) return depth;
+    const Offset end = std::min(tier_end(place), kLongestPage);
+    return std::max(depth, end > kFirstEntries ? 2 * end : end);
+  }
+  Offset seen_depth_at(Offset place) const {
+    return length == 0 ? seen_depth : std::max(seen_depth, std::min(tier_end(place), kLongestPage));
+  }
 };
 
 constexpr int kHeadRows = 16;

@@ -55,6 +55,9 @@ class Workspace {
   // candidates.cpp: fills `candidates` and `retrieval_scores`.
   void choose_candidates(Offset row);
 
+  // order.cpp: fills `listed` from the first `listable` candidates and their `outputs`.
+  void order_list(Offset listable);
+
   // feature_rows.cpp: a row for each of these slots.
   Matrix<float> features_of(const std::vector<Code>& slots);
 
@@ -76,10 +79,10 @@ class Workspace {
   }
 
   std::vector<Code> candidates;         // slots
+  Offset new_candidates = 0;            // so many come first, and then those that the user has seen
   std::vector<Code> head;               // a few of the best slots, which no filter changes
   std::vector<float> retrieval_scores;  // by slot; 0 for an item that may not be listed
   std::vector<float> units, outputs;    // of the blend
-  std::vector<float> priorities;  // by row of the candidates: its output, with boosts and pins
   std::vector<Code> listed;       // rows of the candidates, best first
 
  private:
@@ -194,6 +197,7 @@ class Workspace {
   std::vector<Probe> probes_;       // by embeddings
   std::vector<std::vector<float>> sparse_users_;  // by sparse embeddings
 
+  std::vector<float> priorities_;  // by row of the candidates: its output, with boosts and pins
   std::vector<float> spare_scores_, features_;
   std::vector<Code> spare_slots_;
 };

@@ -53,6 +53,8 @@ def sum_rows(
 BLEND_UNITS: int
 HEAD_ROWS: int
 SAMPLED_ROWS: int
+FIRST_ENTRIES: int
+LONGEST_PAGE: int
 SKETCH_RANK: int
 
 def top_k(scores: Floats, k: int, threads: int, /) -> tuple[Codes, Floats]: ...

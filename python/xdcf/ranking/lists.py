@@ -168,7 +168,7 @@ class Lists:
 
 
 # A ranking's ``top``: given a query, k and threads, the best k that pass its filters. Its order
-# follows the boosts, after any pins. Caps, diversity and the offset are left to selection.py.
+# follows the boosts, after any pins, and is the same for any k up to ``_core.LONGEST_PAGE``.
 Rank: TypeAlias = Callable[[Query, int, int], Lists]
 
 

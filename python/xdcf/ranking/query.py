@@ -22,8 +22,6 @@ Order: TypeAlias = Literal["relevance", "rating"]
 
 ORDERS: Final = Constraint(choices=get_args(Order))
 LENGTHS: Final = Constraint(int, low=1, high=1_000_000)
-# A ranking's order is the same for any k up to this. selection.py extends that to longer lists.
-FIRST_ENTRIES: Final = 50
 _OFFSETS: Final = Constraint(int, high=LENGTHS.high)
 _DIVERSITIES: Final = Constraint(high=1)
 _NO_PINS: Final = np.zeros(0, np.int32)

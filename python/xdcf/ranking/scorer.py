@@ -14,12 +14,12 @@ from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.memo import Memo
 from xdcf.ranking.parts import Embeddings, Links, Markets, Signal
-from xdcf.ranking.query import FIRST_ENTRIES, STAND_INS, Query, served_by
+from xdcf.ranking.query import STAND_INS, Query, served_by
 from xdcf.ranking.stats import LEAST_REPEATS, EventStats
 from xdcf.storage.packing import Stored
 from xdcf.storage.shapes import ByItem, Sizes, require, shaped
 
-# The blend sees this many items that are new to the user, and two for each entry past the first.
+# For the first entries of a list, the blend sees this many items that are new to the user.
 DEPTH: Final = 96
 _NARROW_SHARE: Final = 0.25  # of the items, that pass a filter
 _FEW_ITEMS: Final = 400  # of so few, it sees all
@@ -218,7 +218,7 @@ class Scorer(Stored):
         retrieval, second = self._stages[name]
         count, native, shelf = len(self.signals.members), self.signals.native, None
         depth = depth or max(self.blends[name].depth, 2 * count * (count <= _FEW_ITEMS))
-        depth = max(depth, DEPTH + 2 * (k - FIRST_ENTRIES))
+        depth = max(depth, 2 * k * (k > _core.LONGEST_PAGE or query.given is not None))
         # Under a wide filter, skipping the other items is as good as a shelf without them.
         narrow = query.allowed if query.allowed_count(count) < _NARROW_SHARE * count else None
         if narrow is not None or query.boosts is not None:

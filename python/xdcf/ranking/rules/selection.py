@@ -14,7 +14,7 @@ from xdcf.arrays import Array, Codes, Floats, Mask, owners
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import BOUGHT_BEFORE, PINNED, SEEN_BEFORE, Lists, Rank
-from xdcf.ranking.query import FIRST_ENTRIES, Cap, Query
+from xdcf.ranking.query import Cap, Query
 from xdcf.ranking.rules.inventory import Inventory
 from xdcf.runtime import progress
 
@@ -23,7 +23,6 @@ Weigh: TypeAlias = Callable[[Query, Codes], Floats]
 
 # Users are served in blocks of about this many cells, never as one users × items matrix.
 _BLOCK_CELLS: Final = 1 << 18
-LONGEST_PAGE: Final = 400  # a longer list with no offset is ranked in one round
 
 # The ``time.thread_time`` after which no more is scored. The service sets it.
 deadline: Final = ContextVar("deadline", default=np.inf)
@@ -70,19 +69,20 @@ def select(query: Query, item_count: int, rank: Rank, weigh: Weigh | None, threa
     ``k``, so a longer list begins with the shorter one.
     """
     length = min(query.offset + query.k, query.allowed_count(item_count))
-    if length > FIRST_ENTRIES:  # a shorter list would be no cheaper
+    if length > _core.FIRST_ENTRIES:  # a shorter list would be no cheaper
         longest = (_longest_list(cap, query.allowed) + len(query.pins) for cap in query.caps)
         length = min([length, *longest])
     if length <= query.offset or len(query.users) == 0:
         return Lists.blank(query, 0)
-    is_exact = query.similar or query.by == "rating" or query.given is not None
-    is_whole = (is_exact and not query.diversity) or query.given is not None
-    is_whole |= length > LONGEST_PAGE and not query.offset
     is_plain = weigh is None and not (query.caps or query.diversity or len(query.pins))
-    if is_plain and (is_whole or length <= FIRST_ENTRIES):
+    depth = _core.LONGEST_PAGE if is_plain else max(_core.FIRST_ENTRIES, 2 * len(query.pins))
+    # One round is enough where every item is scored, and for a list that is too long to be a page.
+    is_exact = (query.similar or query.by == "rating") and not query.diversity
+    if is_exact or query.given is not None or (length > _core.LONGEST_PAGE and not query.offset):
+        depth = max(depth, length + len(query.pins))
+    if is_plain and length <= depth:
         lists = rank(query, length, threads)
     else:
-        depth = max(FIRST_ENTRIES, length * is_whole) + len(query.pins)
         lists = _in_rounds(query, item_count, rank, weigh, length, depth, threads)
         if query.boosts is None and not (query.diversity or len(query.pins)):
             # A later round may find what an earlier one missed. It scores as the entry above it.

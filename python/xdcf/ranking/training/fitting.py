@@ -43,8 +43,8 @@ _MOST_FOLDS: Final = {
     "random": [(30_000, 8), (np.inf, 3)],
 }
 _EVENTS_AN_ITEM: Final = 50  # an item costs a fit about as much as so many events
-# So many cases of each placement are listed for the report, at about 4% of the fit's time.
-_SIZE_A_COUNTED_CASE, _COUNTED_CASES = 500, (400, 3000)
+# So many cases of each placement are listed for the report, at about 5% of the fit's time.
+_SIZE_A_COUNTED_CASE, _COUNTED_CASES = 1000, (500, 3000)
 # A blend ages as a shop changes, so an update fits it again once the events have grown this much.
 _REFIT_GROWTH: Final = 1.1
 _MOST_REMATCHED: Final = 0.02  # of the events

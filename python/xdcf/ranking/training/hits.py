@@ -1,5 +1,7 @@
 """How many held-out purchases each placement's top ten caught, beside best sellers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from xdcf.arrays import Array, owners
@@ -24,11 +26,11 @@ def count_hits(
         sources["again"] = next(iter(blends))
     found = {}
     for placement, source in sources.items():
-        cases = [(x, _as_shown(y, x, placement)) for x, y in of_placement(ordinary, source)]
-        parts = [
-            _caught(x, y, blends[source], 10 * (1 - hidden), threads)
-            for x, y in sampled(cases, most)
+        cases = [
+            (x, _as_shown(y, x, placement))
+            for x, y in sampled(of_placement(ordinary, source), most)
         ]
+        parts = [_caught(x, y, blends[source], 10 * (1 - hidden), threads) for x, y in cases]
         if not parts or not (table := np.hstack(parts)).size:
             continue
         # One customer's purchases are not independent, so the variances are over customers.
@@ -59,9 +61,13 @@ def _caught(signals: Signals, cases: Cases, blend: Blend, length: float, threads
     row, item = owners(cases.answers.starts), cases.answers.columns
     found = [np.maximum(cases.users, ~cases.users)[row]]
     lengths = length + np.random.default_rng(0).random((len(cases.answers), 1))
-    best_sellers = linear_blend(signals, {"popularity.log_share": 1, "markets.lift": 1})
-    for each, depth in [(blend, 0), (best_sellers, 20)]:
-        lists = Scorer(signals, {cases.query.placement: each}).top(cases.query, 10, threads, depth)
+    placement, names = cases.query.placement, signals.fitted.keys() & {"popularity", "markets"}
+    counts = replace(
+        signals, fitted={x: replace(signals.fitted[x], links={}) for x in sorted(names)}
+    )
+    best_sellers = linear_blend(counts, {"popularity.log_share": 1, "markets.lift": 1})
+    for own, each in [(signals, blend), (counts, replace(best_sellers, depth=1))]:
+        lists = Scorer(own, {placement: each}).top(cases.query, 10, threads)
         lists.items[np.arange(1, 11) > lengths] = -1
         found.append(Sparse.of_lists(lists.items, len(signals.members)).holds(row, item))
     return np.array(found, np.int64)
