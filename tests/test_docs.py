@@ -69,6 +69,9 @@ def write_files(folder):
     products["title"] = "Number " + products["item"]
     products["brand"] = [f"brand {row % 7}" for row in products.index]
     products.to_csv(folder / "products.csv", index=False)
+    stock = {"price": products.index % 40, "margin": 1 + products.index % 3}
+    stock = products[["item"]].assign(**stock, in_stock=products.index % 10 > 0)
+    stock.to_csv(folder / "stock.csv", index=False)
 
 
 def page_id(page):
