@@ -20,7 +20,7 @@ FEW_MODELS := -k "not (CDL or CDN or CFGCN or DHCD or LSTM or NCF or Biases or P
 KERNEL_TESTS := tests/kernels tests/psychometric/test_kernels.py tests/bayes/test_row_steps.py \
 	tests/bayes/test_predictions.py tests/data/test_kernels.py tests/ranking/test_kernels.py \
 	tests/ranking/test_interest.py::test_returns_dislikes_and_repeats_against_plain_counts \
-	tests/safety/test_kept_files.py $(FEW_MODELS)
+	tests/rules/test_selection.py tests/safety/test_kept_files.py $(FEW_MODELS)
 # Bad input meets the same checks under every instruction set.
 INPUT_TESTS := tests/data/test_files.py \
 	tests/safety/test_forged_files.py::test_a_forged_file_raises_only_our_errors $(FEW_MODELS)

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 import xdcf
 from tests.ranking.planted import clubs, dated
 from xdcf.arrays import owners
+from xdcf.data.histories import Histories
 from xdcf.data.log.event_log import EventLog, histories_of
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.query import Query
@@ -71,6 +72,25 @@ def test_no_filter_or_length_changes_a_score():
     asked, allowed = ask(shop()[0], USERS), np.arange(len(shop()[1].items)) % 9 == 0
     whole, some = fitted().top(asked, 2000, threads=2), fitted().top(asked.only(allowed), 1)
     np.testing.assert_allclose(whole.scores[whole.items == some.items], some.scores[:, 0], 1e-5)
+
+
+@pytest.mark.parametrize("exclude_seen", [True, False])
+@pytest.mark.parametrize("share", [0.1, 0.6, 1])
+@pytest.mark.parametrize("is_boosted", [True, False])
+def test_a_page_begins_with_each_shorter_one(exclude_seen, share, is_boosted):
+    """The second user has most of the best sellers, and more than the first tier's candidates."""
+    count, rng = len(shop()[1].items), np.random.default_rng(0)
+    items = np.argsort(-fitted().scorers[0].signals.item_users)[:700].astype(np.int32)
+    histories = Histories(np.array([0, 5, 700]), items, np.zeros(700, np.int16))
+    asked = ask(histories, [0, 1, -1], exclude_seen=exclude_seen)
+    asked = asked.only(rng.random(count) < share) if share < 1 else asked
+    if is_boosted:
+        asked = asked.changed(boosts=rng.random(count, np.float32), pins=items[-20:])
+    whole = fitted().top(asked, 400)
+    assert share < 0.6 or (whole.items >= 0).all()
+    for k in (1, 49, 50, 51, 130, 399):
+        for own, longer in zip(fitted().top(asked, k).arrays, whole.arrays, strict=True):
+            assert_array_equal(own, longer[:, :k])
 
 
 @given(
