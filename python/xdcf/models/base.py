@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Self, get_args
 
 import numpy as np
 
@@ -61,12 +61,15 @@ class Model(Settings, ABC, Generic[L]):
     seed: int = setting(0, int, high=2**63 - 1)
     threads: int | None = setting(None, int, low=1, high=1024)
 
-    learned_type: ClassVar[type] = Learned
+    learned_type: ClassVar[type] = Learned  # unless set, the argument of ``RatingModel[...]``
     ranking_type: ClassVar[type | None] = None  # a dataclass with ``top(query, k, threads)``
     abilities = Abilities()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        for kind in (x for base in vars(cls).get("__orig_bases__", ()) for x in get_args(base)):
+            if cls.learned_type is Learned and isinstance(kind, type) and issubclass(kind, Learned):
+                cls.learned_type = kind
         for parent in cls.__bases__:
             cls.abilities |= getattr(parent, "abilities", Abilities())
         if cls.__module__.partition(".")[0] != "xdcf":

@@ -58,7 +58,6 @@ class BayesCF(RatingModel[Posterior]):
     sweeps: int | None = setting(None, int, low=1, high=100_000, search=(50, 300))
     source: Any = None
 
-    learned_type = Posterior
     abilities = Abilities(predicts_from_features=True)
 
     @property

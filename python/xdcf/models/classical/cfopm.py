@@ -97,8 +97,6 @@ class CFOPM_1(RatingModel[LearnedRasch]):
     penalty: float | None = setting(None, low=1e-3, search=(0.2, 40))
     rounds: int = setting(20, int, low=1, high=10_000)
 
-    learned_type = LearnedRasch
-
     def _fit(self, train: Training) -> LearnedRasch:
         return LearnedRasch.fit(train, self.penalty, self.rounds, self._threads)
 
@@ -130,8 +128,6 @@ class CFOPM_2(RatingModel[LearnedRaschNeighbours]):
     neighbours: int = setting(40, int, low=1, high=1_000_000, search=(10, 300))
     overlap: float = setting(50.0, search=(0, 200))
     damping: float = setting(1.0, search=(0.05, 10))
-
-    learned_type = LearnedRaschNeighbours
 
     def _fit(self, train: Training) -> LearnedRaschNeighbours:
         rows, threads = train.rows, self._threads

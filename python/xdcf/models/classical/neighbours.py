@@ -122,8 +122,6 @@ class PCC(RatingModel[LearnedPCC]):
     overlap: float = setting(0.0, search=(0, 100))
     shrink: float = setting(2.0, search=(0, 10))
 
-    learned_type = LearnedPCC
-
     def _fit(self, train: Training) -> LearnedPCC:
         centring, deviations = Centring.fit(train, self.shrink, self._threads)
         return LearnedPCC(centring, PearsonNeighbours(deviations, self.neighbours, self.overlap))
@@ -203,8 +201,6 @@ class CBS(RatingModel[LearnedCBS]):
     shrink: float = setting(2.0, search=(0, 10))
     rounds: int = setting(10, int, high=1000)
 
-    learned_type = LearnedCBS
-
     def _memory_needed(self, train: Training) -> int:
         return 8 * self.neighbours * train.user_count + 32 * self.clusters * train.item_count
 
@@ -254,8 +250,6 @@ class CBT(RatingModel[LearnedCBT]):
     smoothing: float = setting(0.5, high=1, search=(0.05, 0.8))
     shrink: float = setting(2.0, search=(0, 10))
     rounds: int = setting(10, int, low=1, high=1000)
-
-    learned_type = LearnedCBT
 
     def _memory_needed(self, train: Training) -> int:
         return 8 * self.neighbours * train.user_count + 32 * len(train)

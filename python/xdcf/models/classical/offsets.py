@@ -92,8 +92,6 @@ class Biases(RatingModel[LearnedBiases]):
 
     shrink: float | None = setting(None, search=(0.5, 50))
 
-    learned_type = LearnedBiases
-
     def _fit(self, train: Training) -> LearnedBiases:
         return LearnedBiases(ShrunkOffsets.fit(train, self._threads, self.shrink))
 
@@ -131,8 +129,6 @@ class MF(RatingModel[LearnedMF]):
     penalty: float = setting(0.03, search=(0.002, 0.2))
     prior: float = setting(8.0, search=(0.5, 40))
     shrink: float = setting(4.0, search=(0.5, 30))
-
-    learned_type = LearnedMF
 
     @property
     def loss_curve(self) -> "pd.Series[float]":

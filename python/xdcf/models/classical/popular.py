@@ -86,7 +86,6 @@ class Popular(RatingModel[LearnedBiases]):
     shrink: float = setting(4.0, search=(0.5, 50))
 
     abilities = Abilities(fits_events=True)
-    learned_type = LearnedBiases
     ranking_type = BestSellers
 
     def check_settings(self, loading: bool = False) -> None:

@@ -43,7 +43,6 @@ class NeuralRatingModel(NeuralModel[LearnedRatings], RatingModel[LearnedRatings]
     product: bool = setting(True, bool)
     l2: float | None = setting(None, search=(1, 100))
 
-    learned_type = LearnedRatings
     abilities = Abilities(own_distribution=True)
 
     def check_settings(self, loading: bool = False) -> None:

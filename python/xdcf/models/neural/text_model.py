@@ -206,8 +206,6 @@ class TextModel(NeuralModel[N]):
 class WordLSTM(TextModel[LearnedText]):
     """DHCD's review network without its context: the paper's W-LSTM."""
 
-    learned_type = LearnedText
-
     def _fit(self, train: Training) -> LearnedText:
         trainer = engine.Trainer(self, train, Shape(0, 0, factors=0, domains=1, separate=False))
         writer, epochs = self._add_reviews(trainer)

@@ -54,8 +54,6 @@ class Psychometric(RatingModel[LearnedCFMPM]):
     threshold_rate: float = setting(1.0, high=1000)
     regularization: float = setting(1.0, high=1e6, search=(0.3, 30))
 
-    learned_type = LearnedCFMPM
-
     @classmethod
     def as_published(cls, **settings: Any) -> Self:
         """With these ``settings``, the paper's algorithm: no offsets, one penalty, rows in turn."""
