@@ -126,9 +126,9 @@ class ColumnValues:
         text = cells.as_text(self._values)
         items, labels = [np.arange(len(text))], [text]
         is_tags = self._kind == "tags" or cells.is_list(self._values.type)
-        has_several = is_tags or self._kind == "category" or _TAG_NAME.search(self._name)
+        separators = ["[|;,]"] if self._kind == "category" or _TAG_NAME.search(self._name) else []
         # A tag may hold one of the rarer separators, as "sale/clearance" does.
-        for pattern in ["[|;,]", cells.TAG_SEPARATOR][: bool(has_several) + is_tags]:
+        for pattern in ["[|;,]", cells.TAG_SEPARATOR] if is_tags else separators:
             several = np.flatnonzero(pc.match_substring_regex(text, pattern).fill_null(False))
             tags = pc.split_pattern_regex(text.take(several), pattern)
             items.append(several.repeat(cells.list_lengths(tags)))

@@ -89,10 +89,8 @@ def basket(query: Query, source: Any, inventory: Inventory) -> Query:
 
 def reranked(query: Query, source: Any, inventory: Inventory) -> Query:
     """Each list holds just these items, whatever ``k``. Unknown ones get codes past the model's."""
-    (table, codes), count = (
-        _found(query.domains, source, inventory.index),
-        len(inventory.index.items),
-    )
+    count = len(inventory.index.items)
+    table, codes = _found(query.domains, source, inventory.index)
     asked, unknown = {**query.asked, "given item": (table.ids, codes)}, table.ids.take(codes < 0)
     names, new = np.unique(unknown.codes, return_inverse=True)
     codes = codes.copy()

@@ -18,8 +18,8 @@ from xdcf.ranking.query import Cap, Query
 from xdcf.ranking.rules.inventory import Inventory
 from xdcf.runtime import progress
 
-# A weight from 0 to 1 for each entry, given a row of items for each of a query's users.
-Weigh: TypeAlias = Callable[[Query, Codes], Floats]
+# A weight from 0 to 1 for each entry, given a row of items for each of a query's users. None is all 1.
+Weigh: TypeAlias = Callable[[Query, Codes], Floats] | None
 
 # Users are served in blocks of about this many cells, never as one users × items matrix.
 _BLOCK_CELLS: Final = 1 << 18
@@ -35,9 +35,7 @@ class DeadlineError(Exception):
     """The lists were given up at the ``deadline``."""
 
 
-def answer(
-    query: Query, inventory: Inventory, rank: Rank, weigh: Weigh | None, threads: int
-) -> Lists:
+def answer(query: Query, inventory: Inventory, rank: Rank, weigh: Weigh, threads: int) -> Lists:
     """The lists from the query's domains. Where those are markets, from each user's own."""
     item_count = len(inventory.index.items)
     if query.placement == "again":
@@ -46,13 +44,13 @@ def answer(
         rank = partial(variants.top, rank)
         if query.caps:  # a full group may make way for another variant of a listed product
             query = query.changed(caps=(*query.caps, Cap(variants.products, 1)))
-    parts = [
-        (rows, select(inventory.in_domains(some), item_count, rank, weigh, threads))
-        for rows, some in inventory.by_market(query)
-    ]
-    lists = parts[0][1] if len(parts) == 1 else Lists.blank(query, min(query.k, item_count))
-    for rows, part in parts if len(parts) > 1 else ():
-        lists.put(rows, part)
+    markets = [(rows, inventory.in_domains(some)) for rows, some in inventory.by_market(query)]
+    if len(markets) == 1:
+        lists = select(markets[0][1], item_count, rank, weigh, threads)
+    else:
+        lists = Lists.blank(query, min(query.k, item_count))
+        for rows, some in markets:
+            lists.put(rows, select(some, item_count, rank, weigh, threads))
     is_under_way = query.under_way is not None
     if lists.reasons is not None and (is_under_way or inventory.log.roles.pools_kinds):
         lists.reasons[lists.reasons == BOUGHT_BEFORE] = SEEN_BEFORE  # they may be mere clicks
@@ -60,7 +58,7 @@ def answer(
     return lists
 
 
-def select(query: Query, item_count: int, rank: Rank, weigh: Weigh | None, threads: int) -> Lists:
+def select(query: Query, item_count: int, rank: Rank, weigh: Weigh, threads: int) -> Lists:
     """Each user's best by ``rank``'s score times the weight, under the query's rules.
 
     Lists grow in rounds, each from the leading items at some depth. A weight is at most 1, so no
@@ -93,13 +91,7 @@ def select(query: Query, item_count: int, rank: Rank, weigh: Weigh | None, threa
 
 
 def _in_rounds(
-    query: Query,
-    item_count: int,
-    rank: Rank,
-    weigh: Weigh | None,
-    length: int,
-    depth: int,
-    threads: int,
+    query: Query, item_count: int, rank: Rank, weigh: Weigh, length: int, depth: int, threads: int
 ) -> Lists:
     # Pins past the end have places after it, since they count toward the caps all the same.
     is_beyond = query.pin_places >= length
@@ -117,19 +109,16 @@ def _in_rounds(
             bounds = np.where(has_more, query.boosted(items[:, -1], leading.scores[:, -1]), -np.inf)
             if weigh is not None:
                 leading.scores = leading.scores * weigh(some, items)
-            candidates = items, query.boosted(items, leading.scores), bounds
-            picks, blockers = _core.extend_lists(
-                query, item_count, chosen.items[rows], length, *candidates, threads
-            )
+            so_far, new = chosen.items[rows], (items, query.boosted(items, leading.scores), bounds)
+            picks, blockers = _core.extend_lists(query, item_count, so_far, length, *new, threads)
             row, place = (picks >= 0).nonzero()
             for own, found in zip(chosen.arrays, leading.arrays, strict=True):
                 own[rows[row], place] = found[row, picks[row, place]]
 
             again = np.flatnonzero(has_more & (chosen.items[rows, :length] < 0).any(axis=1))
             for filled, numbers in _by_full_groups(query.caps, items, blockers, again).items():
-                pending.append(
-                    (rows[numbers], full | filled, depth if filled - full else 2 * depth)
-                )
+                next_depth = depth if filled - full else 2 * depth
+                pending.append((rows[numbers], full | filled, next_depth))
     return _with_pins_settled(query, chosen) if len(query.pins) else chosen
 
 

@@ -27,15 +27,13 @@ class Variants:
 
     def top(self, rank: Rank, query: Query, k: int, threads: int) -> Lists:
         """As ``rank`` would give, if it knew the variants."""
-        products, count = self.products, len(self.products)
+        products, pins = self.products, self.products[query.pins]
         merits = self.memo(np.multiply, self._sales, 1 if query.boosts is None else query.boosts)
         shown, allowed, boosts = self.memo(_best, products, merits, query.allowed, query.boosts)
-        pooled = query.changed(
-            allowed=allowed, boosts=boosts, pins=products[query.pins], shown=shown
-        )
+        pooled = query.changed(allowed=allowed, boosts=boosts, pins=pins, shown=shown)
         row, variant = self._preferred(query, merits)
         if query.allow is not None:
-            allow = Sparse.of_pairs(row, products[variant], len(query.users), count)
+            allow = Sparse.of_pairs(row, products[variant], len(query.users), len(products))
             pooled = pooled.changed(allow=allow)
         if (deny := self._pooled(query.deny)) is not None:
             is_gone = self._among(row, variant, owners(deny.starts), deny.columns) < 0
