@@ -58,7 +58,7 @@ class ShopReport(Displayable):
 
     @classmethod
     def of(cls, model: Any, users: Any) -> Self:
-        index, log, nobody = model.index, model.event_log, model.query([])
+        index, log, allowed = model.index, model.event_log, model.query([]).allowed
         items = pd.DataFrame({"item": index.items.values()})
         if len(index.domains) > 1 and not index.items.shared:
             items["domain"] = np.array(index.domains)[index.items.home]
@@ -68,18 +68,16 @@ class ShopReport(Displayable):
         products = log.product_codes(len(items))
 
         buyers = np.random.default_rng(0).permutation(np.flatnonzero(log.histories.counts()))
-        homes = Query(buyers[:_MOST_USERS], allowed=nobody.allowed, placement="home")
+        homes = Query(buyers[:_MOST_USERS], allowed=allowed, placement="home")
         listed = model.lists(homes).items
         shown = counts_of(products[listed[listed >= 0]], len(items))
         items["share"] = shown[products] / max(len(homes.users), 1)
-        items["why"] = _stopped(log, products, index.items.home)[products]
-        items.loc[[bool(_FEE_TITLE.fullmatch(x.strip()[:99])) for x in items["title"]], "why"] = (
-            _FEE
-        )
+        is_fee = [bool(_FEE_TITLE.fullmatch(title.strip()[:99])) for title in items["title"]]
+        items["why"] = np.where(is_fee, _FEE, _stopped(log, products, index.items.home)[products])
 
         asked = homes.take(np.arange(min(len(buyers), 3))) if users is None else model.query(users)
         asked.report()
-        on_sale = items if nobody.allowed is None else items[nobody.allowed]
+        on_sale = items if allowed is None else items[allowed]
         on_sale = on_sale.sort_values("share", ascending=False, kind="stable")
         distinct = on_sale[~pd.Index(products[on_sale.index]).duplicated()]
         samples = _samples(model, asked, distinct.index[distinct["why"] == ""][:2], items["title"])
@@ -106,25 +104,22 @@ class ShopReport(Displayable):
     def __str__(self) -> str:
         words, products, lines = _WORDS["lead"], self.products, []
         for row in cast(list[dict[str, Any]], self.placements.to_dict("records")):
-            side = np.sign(row["gain"]) * (abs(row["gain"]) > row["gain_margin"])
-            verdict = words[["level", "better", "worse"][int(side)]]
+            side = "better" if row["gain"] > 0 else "worse"
+            verdict = words[side if abs(row["gain"]) > row["gain_margin"] else "level"]
             place = _WORDS["places"][row["placement"]]
             lines.append(words["placement"].format(place=place, verdict=verdict, **row))
         lines = lines or [words["unmeasured"]]
         if count := (products["share"] > 0).sum():
             first, users = products.iloc[0], counted(self.user_count, "customer")
             facts = {"count": count, "listable": len(products), "share": count / len(products)}
-            title = " ".join(first["title"].split())
-            lines.append(
-                words["shown"].format(users=users, title=title, most=first["share"], **facts)
-            )
+            facts |= {"title": " ".join(first["title"].split()), "most": first["share"]}
+            lines.append(words["shown"].format(users=users, **facts))
         elif not self.user_count:
             lines.append(words["no_users"])
         if len(self.leave_out):
-            fees, marked = (products["why"] == _FEE).sum(), (products["why"] != "").sum()
-            lines.append(
-                words["leave_out"].format(fees=counted(fees, "product"), stopped=marked - fees)
-            )
+            fees = (products["why"] == _FEE).sum()
+            stopped = (products["why"] != "").sum() - fees
+            lines.append(words["leave_out"].format(fees=counted(fees, "product"), stopped=stopped))
         return "\n".join(lines)
 
 
@@ -142,20 +137,14 @@ def _placements(ranking: Any) -> pd.DataFrame:
 
 
 def _plots(table: pd.DataFrame) -> list[Any]:
-    bars = [
-        (
-            _WORDS["places"][row["placement"]],
-            label,
-            *100 * (row[name] + row[f"{name}_margin"] * np.array([0, -1, 1])).clip(0, 1),
-        )
-        for row in table.to_dict("records")
-        for name, label in [("caught", "this model"), ("best_sellers", "best sellers")]
-    ]
+    bars = []
+    for row in table.to_dict("records"):
+        for name, label in [("caught", "this model"), ("best_sellers", "best sellers")]:
+            shares = row[name] + row[f"{name}_margin"] * np.array([0, -1, 1])
+            bars.append([_WORDS["places"][row["placement"]], label, *100 * shares.clip(0, 1)])
     frame = pd.DataFrame(bars, columns=["place", "list", "value", "low", "high"])
-    labels = "% of held-out purchases", ""
-    return (
-        [plots.intervals("Caught by the top ten", frame, "place", "list", labels)] if bars else []
-    )
+    title, labels = "Caught by the top ten", ("% of held-out purchases", "")
+    return [plots.intervals(title, frame, "place", "list", labels)] if bars else []
 
 
 def _stopped(log: EventLog, products: Array, homes: Array) -> Array:
@@ -181,12 +170,10 @@ def _samples(model: Any, users: Query, products: Any, titles: Any) -> list[Card]
         lists = model.lists(query.changed(reasons=not query.similar, k=5))
         names = titles[lists.items[lists.items >= 0]].tolist()
         if lists.because is not None:
-            causes = [f": {titles[x]}" if x >= 0 else "" for x in lists.because[lists.items >= 0]]
-            why = zip(names, lists.to_pandas()["reason"], causes, strict=True)
-            names = [
-                f"{name} ({reason}{cause * ('before' not in reason)})"
-                for name, reason, cause in why
-            ]
+            causes = lists.because[lists.items >= 0]
+            for at, reason in enumerate(lists.to_pandas()["reason"]):
+                is_another = causes[at] >= 0 and "before" not in reason
+                names[at] += f" ({reason}: {titles[causes[at]]})" if is_another else f" ({reason})"
         return [(name, False) for name in names]
 
     cards = []

@@ -18,19 +18,16 @@ def count_hits(
 
     The holdout has ``hidden`` a share of the items, which would have taken that share of a top ten.
     """
-    ordinary = [
-        (signals, x) for signals, x in validation if x.scope == ALL_ITEMS and x.users is not None
-    ]
+    ordinary = [(fit, x) for fit, x in validation if x.scope == ALL_ITEMS and x.users is not None]
     sources = {name: name for name in blends}
     if validation[0][0].stats.repeats:
         sources["again"] = next(iter(blends))
-    found = {}
+    found, length = {}, 10 * (1 - hidden)
     for placement, source in sources.items():
-        cases = [
-            (x, _as_shown(y, x, placement))
-            for x, y in sampled(of_placement(ordinary, source), most)
+        parts = [
+            _caught(signals, _as_shown(cases, signals, placement), blends[source], length, threads)
+            for signals, cases in sampled(of_placement(ordinary, source), most)
         ]
-        parts = [_caught(x, y, blends[source], 10 * (1 - hidden), threads) for x, y in cases]
         if not parts or not (table := np.hstack(parts)).size:
             continue
         # One customer's purchases are not independent, so the variances are over customers.
@@ -62,11 +59,10 @@ def _caught(signals: Signals, cases: Cases, blend: Blend, length: float, threads
     found = [np.maximum(cases.users, ~cases.users)[row]]
     lengths = length + np.random.default_rng(0).random((len(cases.answers), 1))
     placement, names = cases.query.placement, signals.fitted.keys() & {"popularity", "markets"}
-    counts = replace(
-        signals, fitted={x: replace(signals.fitted[x], links={}) for x in sorted(names)}
-    )
-    best_sellers = linear_blend(counts, {"popularity.log_share": 1, "markets.lift": 1})
-    for own, each in [(signals, blend), (counts, replace(best_sellers, depth=1))]:
+    columns_alone = {name: replace(signals.fitted[name], links={}) for name in sorted(names)}
+    popularity = replace(signals, fitted=columns_alone)
+    best_sellers = linear_blend(popularity, {"popularity.log_share": 1, "markets.lift": 1})
+    for own, each in [(signals, blend), (popularity, replace(best_sellers, depth=1))]:
         lists = Scorer(own, {placement: each}).top(cases.query, 10, threads)
         lists.items[np.arange(1, 11) > lengths] = -1
         found.append(Sparse.of_lists(lists.items, len(signals.members)).holds(row, item))
