@@ -374,10 +374,8 @@ class Recommender(Model[L]):
             if isinstance(self.ranking, Ranking):
                 vectors = self.ranking.vectors()
             elif log.items is None:
-                cause = (
-                    f" needs a catalogue, since {self!r} learns nothing of which items are alike."
-                )
-                raise UnsupportedError(Option("diversity"), cause)
+                cause = f"{self!r} learns nothing of which items are alike."
+                raise UnsupportedError(Option("diversity"), f" needs a catalogue, since {cause}")
             cache["likeness"] = _core.Likeness(rows, vectors, log.items and log.items.terms)
         return cache["likeness"]
 

@@ -48,9 +48,8 @@ def placement_notes(scorer: Scorer, clock: Clock | None) -> list[str]:
     if not stats.has_carts:
         notes.append("No orders are known, so similar items stand in for those bought together.")
     elif not stats.has_orders:
-        notes.append(
-            "No column names the orders, so a user's events that are close in time are one."
-        )
+        outcome = "a user's events that are close in time are one"
+        notes.append(f"No column names the orders, so {outcome}.")
     if not stats.users_return:
         notes.append("Hardly any user is known to return, so every history is taken for a visit.")
     return notes

@@ -86,9 +86,8 @@ def fit_blends(
 def _fit_blend(signals: Signals, cases: Validation, effort: float, writer: ExampleWriter) -> Blend:
     users = np.rint(signals.item_users)
     knows_rare_items = bool((users == 1).sum() > _RARE_SHARE * (users > 0).sum())
-    blend = replace(
-        linear_blend(signals, _initial_weights(signals)), knows_rare_items=knows_rare_items
-    )
+    blend = linear_blend(signals, _initial_weights(signals))
+    blend = replace(blend, knows_rare_items=knows_rare_items)
     if case_count(cases) < _LEAST_CASES:
         return blend
 

@@ -17,11 +17,10 @@ from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
 from xdcf.errors import MemoryLimitError, SettingError
 from xdcf.messages import ColumnOption, Option
-from xdcf.ranking.parts import Embeddings
 from xdcf.ranking.ranking import Ranking
 from xdcf.ranking.scorer import DEPTH, Scorer, Signals
 from xdcf.ranking.shards import Shard, Shards
-from xdcf.ranking.signals import SIGNALS, Signal, SignalData
+from xdcf.ranking.signals import SIGNALS, Embeddings, Signal, SignalData
 from xdcf.ranking.stats import sampled_times
 from xdcf.ranking.training.blend import fit_blends, normalised, only_default, single_blend
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count, of_placement
@@ -92,13 +91,12 @@ class RankerSettings:
             sizes = len(log.histories), len(index.items), len(index.users)
             needed = int(np.dot(sizes, (_BYTES_AN_EVENT, _BYTES_AN_ITEM, _BYTES_A_USER)))
             require_memory(needed, "Fitting the ranker", "Use fewer events, or fit on a cluster.")
-        names, methods = self._names, list[str]()
+        names, methods = self._names, list[Method]()
 
         def fitted(place: int, data: SignalData) -> Scorer:
             times = sampled_times(data.shards, data.now)
-            method = _method(cut if self.holdout == "auto" else self.holdout, data, times)
-            methods.append(method)
-            return self._fit_scorer(data, method, times)
+            methods.append(_method(cut if self.holdout == "auto" else self.holdout, data, times))
+            return self._fit_scorer(data, methods[-1], times)
 
         may_differ = len(index.domains) > 1 and index.shared != "users"
         has_markets = may_differ and "markets" in names and len(names) > 1

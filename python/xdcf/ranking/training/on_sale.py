@@ -72,10 +72,9 @@ def _start_rates(data: SignalData, sales: Offsets, log: EventLog, added: Doubles
         horizon, started = np.inf, _HORIZON * (sales == 1)
     ages = np.where(launch > UNDATED, (now - launch) / horizon, np.inf)
     groups, earlier = np.digitize(ages, _AGES), np.digitize(ages - 1, _AGES)
-    starts, waiting = (
-        np.bincount(earlier, x * items.described * data.members * ~data.offered, len(_PRIOR_RATES))
-        for x in (started, started + (sales == 0))
-    )
+    counts = items.described & data.members & ~data.offered
+    starts = np.bincount(earlier, counts * started, len(_PRIOR_RATES))
+    waiting = np.bincount(earlier, counts * (started + (sales == 0)), len(_PRIOR_RATES))
     return ((starts + _PRIOR_PRODUCTS * _PRIOR_RATES) / (waiting + _PRIOR_PRODUCTS))[groups]
 
 
