@@ -18,7 +18,7 @@ from xdcf.ranking.query import Cap, Query
 from xdcf.ranking.rules.inventory import Inventory
 from xdcf.runtime import progress
 
-# A weight from 0 to 1 for each entry, given a row of items for each of a query's users. None is all 1.
+# If any, a weight from 0 to 1 for each entry, given a row of items for each of a query's users.
 Weigh: TypeAlias = Callable[[Query, Codes], Floats] | None
 
 # Users are served in blocks of about this many cells, never as one users × items matrix.
@@ -44,13 +44,12 @@ def answer(query: Query, inventory: Inventory, rank: Rank, weigh: Weigh, threads
         rank = partial(variants.top, rank)
         if query.caps:  # a full group may make way for another variant of a listed product
             query = query.changed(caps=(*query.caps, Cap(variants.products, 1)))
-    markets = [(rows, inventory.in_domains(some)) for rows, some in inventory.by_market(query)]
-    if len(markets) == 1:
-        lists = select(markets[0][1], item_count, rank, weigh, threads)
+    if len(markets := list(inventory.by_market(query))) == 1:
+        lists = select(inventory.in_domains(markets[0][1]), item_count, rank, weigh, threads)
     else:
         lists = Lists.blank(query, min(query.k, item_count))
         for rows, some in markets:
-            lists.put(rows, select(some, item_count, rank, weigh, threads))
+            lists.put(rows, select(inventory.in_domains(some), item_count, rank, weigh, threads))
     is_under_way = query.under_way is not None
     if lists.reasons is not None and (is_under_way or inventory.log.roles.pools_kinds):
         lists.reasons[lists.reasons == BOUGHT_BEFORE] = SEEN_BEFORE  # they may be mere clicks
