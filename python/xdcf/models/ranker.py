@@ -41,9 +41,7 @@ class Ranker(Recommender[Learned]):
     """
 
     target: str | None = setting(None, str)
-    holdout: Literal["auto", "time", "last", "random"] = setting(
-        "auto", choices=("auto", *get_args(Method))
-    )
+    holdout: Literal["auto", Method] = setting("auto", choices=("auto", *get_args(Method)))
     signals: Sequence[str] | None = None
     product: str | Literal[False] | None = None
 

@@ -155,11 +155,8 @@ class Signals(Stored):
             signal.check(sizes.items)
 
     def _parts(self, kind: str) -> dict[str, Any]:
-        return {
-            f"{owner}.{name}": part
-            for owner, signal in self.fitted.items()
-            for name, part in getattr(signal, kind).items()
-        }
+        owned = ((owner, getattr(signal, kind)) for owner, signal in self.fitted.items())
+        return {f"{owner}.{name}": part for owner, parts in owned for name, part in parts.items()}
 
 
 @dataclass(frozen=True, eq=False)

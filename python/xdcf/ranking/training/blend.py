@@ -137,11 +137,9 @@ def _initial_weights(signals: Signals) -> dict[str, float]:
     usual = sum(each.initial_weight for each in by_score.values() if each.of != "current")
     scale = _INITIAL_LINK_WEIGHT / np.sqrt(usual or 1)
     of_links = {name: scale * each.initial_weight for name, each in by_score.items()}
-    cosines = {
-        f"{name}.stand_in_cosine" if each.space else f"{name}.cosine": _INITIAL_COSINE_WEIGHT
-        for name, each in signals.embeddings.items()
-    }
-    return _INITIAL_WEIGHTS | of_links | cosines
+    spaces = signals.embeddings.items()
+    cosines = [f"{name}.stand_in_cosine" if x.space else f"{name}.cosine" for name, x in spaces]
+    return _INITIAL_WEIGHTS | of_links | dict.fromkeys(cosines, _INITIAL_COSINE_WEIGHT)
 
 
 def linear_blend(signals: Signals, by_name: dict[str, float]) -> Blend:

@@ -108,10 +108,8 @@ class RankerSettings:
     def update(self, ranking: Ranking, index: Index, log: EventLog, threads: int) -> Ranking:
         """The same blend over signals that know all of ``log``, until that blend is stale."""
         for name in set(ranking.signals) - SIGNALS.keys():
-            raise SettingError(
-                f"The model has the signal {name!r}, and an update must fit it again. Register it "
-                "first, with xdcf.ranking.signals.register."
-            )
+            cause = f"The model has the signal {name!r}, and an update must fit it again."
+            raise SettingError(f"{cause} Register it first, with xdcf.ranking.signals.register.")
         shard = Shard.of(log, len(index.items), threads)
         shards, count = Shards([shard]), int(shard.item_events.sum())
         added = np.full(len(index.items), log.now)
@@ -225,10 +223,8 @@ def _fit_signals(data: SignalData, names: Sequence[str]) -> Signals:
 
 def _require_same_features(first: Signals, later: Signals) -> None:
     for name in sorted({*first.features} ^ {*later.features}):
-        raise SettingError(
-            f"Only some fits of one model gave the feature {name!r}. A signal must give the same "
-            "parts each time, once data.is_required is true."
-        )
+        rule = "A signal must give the same parts each time, once data.is_required is true."
+        raise SettingError(f"Only some fits of one model gave the feature {name!r}. {rule}")
 
 
 def _alone(data: SignalData, name: str) -> Scorer:
