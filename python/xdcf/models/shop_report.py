@@ -112,8 +112,8 @@ class ShopReport(Displayable):
         if count := (products["share"] > 0).sum():
             first, users = products.iloc[0], counted(self.user_count, "customer")
             facts = {"count": count, "listable": len(products), "share": count / len(products)}
-            facts |= {"title": " ".join(first["title"].split()), "most": first["share"]}
-            lines.append(words["shown"].format(users=users, **facts))
+            most_shown = {"title": " ".join(first["title"].split()), "most": first["share"]}
+            lines.append(words["shown"].format(users=users, **facts, **most_shown))
         elif not self.user_count:
             lines.append(words["no_users"])
         if len(self.leave_out):
