@@ -1,4 +1,4 @@
-"""Merchandising rules: what they cost, what diversity and variants buy, and the report's figures."""
+"""What the rules cost, what diversity and variants buy, and whether the report's figures hold."""
 
 import functools
 import re
@@ -47,7 +47,7 @@ def test_diversity(repeats, diversity, timed, note):
 @pytest.mark.table("retail-future, with each product in four sizes")
 @pytest.mark.parametrize("product", [None, "product"])
 def test_variants(product, note):
-    """A customer has a usual size, and takes another in 30% of lines. Lists are scored by product."""
+    """A customer takes their usual size in 70% of lines. Lists are scored by product."""
     (train, test), rng = task(RETAIL), np.random.default_rng(0)
     size = np.where(rng.random(len(train)) < 0.7, train.user % 4, rng.integers(4, size=len(train)))
     items = catalogue(RETAIL).rename(columns={"item": "product"})
@@ -130,7 +130,7 @@ def synthetic(items):
 @pytest.mark.parametrize("call", ["one user", "2,000 users", "similar"])
 @pytest.mark.parametrize("passing", [500, 1])
 def test_cost(items, call, passing, note):
-    """Plain has no rule at all. "First" is a request whose limit of price was never asked before."""
+    """Plain has no rule at all. In "first", each request has a limit of price that is new."""
     plain = synthetic(items) if items else retail()
     table, users = with_columns(plain), plain.index.users.values()[:2000]
     model, ids = plain.with_catalogue(table), table.item.tolist()

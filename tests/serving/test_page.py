@@ -100,7 +100,10 @@ def test_the_page_finds_products_and_shows_each_placement_as_text(browser, tmp_p
         assert texts("#rerank, #audience li") == []
 
         find("#domain").send_keys("music")
-        shows("home", model.recommend(USER, domain="music").item)
+        shows("home", plain := model.recommend(USER, domain="music").item)
+        find("input[type=range]").send_keys(Keys.END)
+        shows("home", varied := model.recommend(USER, domain="music", diversity=1).item)
+        assert varied.tolist() != plain.tolist()
         browser.set_window_size(375, 700)
         page = find("html")
         assert page.get_property("scrollWidth") == page.get_property("clientWidth")
