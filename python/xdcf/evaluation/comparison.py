@@ -1,8 +1,10 @@
 """The result of ``compare``: each model's figures, with intervals and paired tests."""
 
+import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
@@ -17,24 +19,7 @@ from xdcf.report.page import Displayable, Page, Plot, Section, format_intervals,
 _FEWEST_IN_A_BIN: Final = 30
 _ENDS: Final = ["value", "low", "high"]
 _DIRECTIONS: Final = {1: "higher is better", -1: "lower is better"}
-_OVERALL: Final = (
-    "Held-out results with 95% intervals. Models are tested on the same users, so a difference can "
-    "be clear although the intervals overlap. p is how often chance alone would put a model this "
-    "far from the best."
-)
-_PAIRED_TESTS: Final = (
-    "The difference between each two models. p comes from resampling users, and is corrected for "
-    "the number of pairs."
-)
-_CALIBRATION: Final = (
-    "Whether the model's probabilities can be trusted, with one line for each level of the scale. "
-    "On the diagonal, a level with a probability of 30% turns up 30% of the time. Points that rest "
-    f"on under {_FEWEST_IN_A_BIN} ratings are left out."
-)
-_LOSSES: Final = (
-    "The loss is the error that training lowers. Each fit has a loss of its own, so compare the "
-    "shapes and not the heights."
-)
+_CAPTIONS: Final = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,12 +64,11 @@ class Comparison(Displayable):
             rows, labels = table.rename(columns=ends), (_DIRECTIONS[sign_of(metric)], "")
             overall.append(plots.intervals(metric, rows, "model", "", labels))
         by_activity = _breakdown(self.by_activity, "group", "training rows")
-        by_domain = _breakdown(self.by_domain, "domain", "")
         sections = [
-            Section("Overall", _OVERALL, overall, table),
-            Section("Paired tests", _PAIRED_TESTS, table=tests if len(tests) else None),
-            Section("By activity", "Users by their number of training rows.", by_activity),
-            Section("By domain", "The domains with most test users, up to twelve.", by_domain),
+            Section("Overall", _CAPTIONS["overall"], overall, table),
+            Section("Paired tests", _CAPTIONS["paired_tests"], table=tests if len(tests) else None),
+            Section("By activity", _CAPTIONS["by_activity"], by_activity),
+            Section("By domain", _CAPTIONS["by_domain"], _breakdown(self.by_domain, "domain", "")),
             *diagnostic_sections(self.calibration, self.losses),
         ]
         return Page("Which model is best?", [self.summary, *self.notes], sections)
@@ -153,7 +137,8 @@ def diagnostic_sections(bins: pd.DataFrame, losses: pd.DataFrame) -> list[Sectio
     bins = bins[bins["count"] >= _FEWEST_IN_A_BIN]
     levels = [plots.calibration(name, part) for name, part in bins.groupby("model", sort=False)]
     curves = [plots.losses(name, part) for name, part in losses.groupby("model", sort=False)]
-    return [Section("Calibration", _CALIBRATION, levels), Section("Loss curves", _LOSSES, curves)]
+    first = Section("Calibration", _CAPTIONS["calibration"].format(fewest=_FEWEST_IN_A_BIN), levels)
+    return [first, Section("Loss curves", _CAPTIONS["losses"], curves)]
 
 
 def _intervals(

@@ -2,9 +2,11 @@
 
 import datetime
 import math
+import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import product
+from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
@@ -18,6 +20,7 @@ from xdcf.messages import ByInterface, Message, Option, joined
 from xdcf.report import plots
 from xdcf.report.page import Displayable, Page, Plot, Section, format_intervals, format_p
 
+_WORDS: Final = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 _COUNTS: Final = {"0": "no", "1-5": "1 to 5", "6-20": "6 to 20", "21+": "more than 20"}
 _NAMES: Final = {ALL: "all the other domains", OUTSIDE: "the source", INTERACTIONS: "interactions"}
 _SUBJECTS: Final = {"ndcg": "Lists", "rmse": "Predicted ratings"}
@@ -118,75 +121,31 @@ class TransferReport(Displayable):
         return [Message("Or read the two as domains, with ", Option("shared", "none"), ". ", give)]
 
     def page(self) -> Page:
-        target, table, k = self.target or "the target", self._shown_table, self.k
-        moment = self.tested_from
-        test = f"what they did from {moment} on" if moment else "what was hidden"
-        measures = {
-            "ndcg": f"Lists are measured by NDCG@{k}, which runs from 0, when none of the user's "
-            f"choices is in the top {k}, to 1, when they fill the top places.",
-            "rmse": "Predicted ratings are measured by RMSE, the root of their mean squared error.",
-        }
+        target, table, moment = self.target or "the target", self._shown_table, self.tested_from
+        values = {"target": target, "model": self.model, "folds": self.folds}
+        values["test"] = f"what they did from {moment} on" if moment else "what was hidden"
+        measures = [text for x, text in _WORDS["measures"].items() if x in set(table["metric"])]
+        values["measures"] = " ".join(measures).format(k=self.k)
         figures = ["users", "alone", "together", "control", "gain", "percent_gain", "p"]
+        parts: dict[str, Any] = {
+            "examples": {"cards": list(self._cards())},
+            "method": {"table": self.overlap},
+            "gains": {"plots": list(self._gain_plots(table, target))},
+            "statistics": {"table": table[["source", "group", "metric", "effect", *figures]]},
+            "correlation": {"plots": self._correlation_plots()},
+        }
         sections = [
-            Section(
-                "What users would see",
-                f"The top of a few users' lists for {target}. A tick marks an item that the user "
-                "really chose, which was hidden from the model. Each is typical: their lists "
-                "changed about as much as those of others like them. The answer above rests on all "
-                "the users tested.",
-                cards=list(self._cards()),
-            ),
-            Section(
-                "How it was tested",
-                f"Part of some users' history in {target} was hidden, to make newcomers of them. "
-                f"The model ({self.model}) was trained with and without the other data, and tested "
-                f"on {test}. As a control, it was also trained with that data's users, items or "
-                f"descriptions shuffled, which breaks its link to {target}. All this was done "
-                f"{self.folds} times, hiding different rows. The table shows what each source of "
-                f"other data has in common with {target}. Of many sources, only the largest are "
-                "tested singly.",
-                table=self.overlap,
-            ),
-            Section(
-                "Who gains",
-                f"Users are grouped by how many items of {target} the model knew them to have. "
-                "Each dot is a gain, and its line the likely range. A change inside the grey band "
-                "is too small to matter. A gain counts only if its whole line is right of the band "
-                "and it also beats the control; a loss, if its whole line is left of it. "
-                + " ".join(text for name, text in measures.items() if name in set(table["metric"])),
-                list(self._gain_plots(table, target)),
-            ),
-            Section(
-                "Statistics",
-                "The same in figures: each measure fitted alone, together and with the control, "
-                "and the gain. p is how often chance would give such a result if the true change "
-                "were trivial or, for a gain, no more than the control's; under 0.05 counts as "
-                "clear. The ranges and p are corrected for the number of rows.",
-                table=table[["source", "group", "metric", "effect", *figures]],
-            ),
-            Section(
-                "Why ratings gain",
-                "How far a user's ratings in one domain go with their ratings in another, as the "
-                "model learned it: 1 is fully, and 0 not at all.",
-                self._correlation_plots(),
-            ),
-            *diagnostic_sections(self.calibration, self.losses),
+            Section(words["title"], words["caption"].format(**values), **parts[name])
+            for name, words in _WORDS["sections"].items()
         ]
+        sections += diagnostic_sections(self.calibration, self.losses)
         title = f"Does the other data help {target}?"
         files = f" from {', '.join(self.files)}" if self.files else ""
         byline = f"Made on {self.date:%Y-%m-%d}{files}."
-        return Page(title, self._summary_lines(), sections, self.verdict, byline, self._key(target))
-
-    def _key(self, target: str) -> str:
-        """The terms of the answer."""
-        key = f"To fit together is to train one model on {target} and the other data; to fit apart "
-        key += f"is to train it on {target} alone. The percentages compare the two. "
-        if "lists" in set(self.answers["of"]):
-            key += f"A list of {self.k} is better if it has more of what the user really chose, "
-            key += "nearer the top. A stranger is a visitor of whom nothing is known. "
-        if "ratings" in set(self.answers["of"]):
-            key += "A predicted rating is more accurate if it is nearer the one that was given. "
-        return f"{key}A likely range allows for chance, with 95% confidence."
+        terms = {"fits", *self.answers["of"], "range"}
+        key = " ".join(text for term, text in _WORDS["key"].items() if term in terms)
+        key = key.format(target=target, k=self.k)
+        return Page(title, self._summary_lines(), sections, self.verdict, byline, key)
 
     def _cards(self) -> Iterator[Any]:
         other = self._source(self.overlap["source"].iloc[-1])
