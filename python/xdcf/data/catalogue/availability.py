@@ -2,8 +2,7 @@
 
 import re
 import tomllib
-from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +12,14 @@ from xdcf.arrays import Mask
 from xdcf.data.catalogue.values import as_text
 from xdcf.messages import Message, Option, counted, listed
 
+_RULES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["rule"]
+
 
 def unavailable(table: pa.Table) -> dict[str, Mask]:
     """By column, the rows that it calls so, if there are any."""
     found: dict[str, Mask] = {}
     for name, values in zip(table.column_names, table.columns, strict=True):
-        for rule in (x for x in _rules() if re.fullmatch(x["column"], _plain(name))):
+        for rule in (x for x in _RULES if re.fullmatch(x["column"], _plain(name))):
             if pa.types.is_binary(values.type) or pa.types.is_nested(values.type):
                 continue
             cells = as_text(values.combine_chunks())
@@ -41,8 +42,3 @@ def availability_notes(table: pa.Table) -> list[str]:
 
 def _plain(text: str) -> str:
     return re.sub(r"(?!^-)[\W_]", "", text[:200].strip().lower())
-
-
-@cache
-def _rules() -> list[dict[str, str]]:
-    return tomllib.loads(files(__package__).joinpath("availability.toml").read_text())["rule"]

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from xdcf import arrays
 from xdcf.arrays import Array, Codes, Domains, Floats, Levels, Mask, owners
 from xdcf.data.catalogue.catalogue import Catalogue, scaled
-from xdcf.data.catalogue.values import LABEL_NAME, as_text
+from xdcf.data.catalogue.values import as_text
 from xdcf.data.catalogue.words import count_terms
 from xdcf.data.ids import as_column
 from xdcf.data.index import Index
@@ -117,7 +117,7 @@ def _wordings(catalogue: Catalogue, homes: Domains) -> list[pa.Array]:
         is_varied = cells.duplicated().mean() < (0.9 if is_title else 0.5)
         # Links and codes have no spaces, and are in ASCII.
         has_words = is_title or cells["text"].str.contains("[^!-~]").mean() > 0.5
-        if is_varied and has_words and not LABEL_NAME.search(name.removesuffix("_name")):
+        if is_varied and has_words and not re.search(NAMES["label"], name.removesuffix("_name")):
             texts[name] = values
     if not (columns := [texts[x] for x in dict.fromkeys([*titles, *texts]) if x in texts]):
         return []

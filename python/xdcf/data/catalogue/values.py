@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from xdcf.arrays import Array, Doubles, Floats, starts_of
 from xdcf.data.catalogue.contacts import has_contacts
 from xdcf.data.clock import DAY
+from xdcf.data.vocabulary import CELLS, DATES, NAMES
 
 MAX_EMBEDDING: Final = 4096
 _MONEY: Final = r"\p{Sc}|\b(?:USD|EUR|GBP)\b"
@@ -39,20 +40,7 @@ _NEARLY_ALL: Final = 0.9
 # Labels are at most this many bytes long on average, and this share of them occurs twice.
 _LONGEST_LABEL: Final = 40
 _SHARED_LABELS: Final = 0.5
-# Whole numbers under such a name are labels, not amounts.
-LABEL_NAME: Final = re.compile(
-    r"(?i:(^|[\W_])(id|code|sku|isbn|ean|upc|zip|zipcode|postcode|"
-    r"author|artist|brand|category|categorie|genre|series|seller|tag)s?$)|[a-z]I[dD]s?$"
-)
-_TITLE_NAME: Final = re.compile(r"(?i)((item|product).?)?(title|name)")
-_AMOUNT: Final = (
-    rf"^(?:{CURRENCY})*-?(?:\d{{1,3}}(?:[,.\p{{Zs}}]\d{{3}})+|\d+)(?:[.,]\d+)?(?:{CURRENCY})*$"
-)
-_DATE: Final = (
-    r"^(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|"
-    r"(?:\d\d?[- ][A-Za-z]{3,9}|[A-Za-z]{3,9}\.? \d\d?,?)[- ]\d{4})(?:[T ]\d.*)?$"
-)
-_VECTOR: Final = r"^[\[(]?\s*(?:-?\d*\.?\d+\.?(?:[eE][-+]?\d+)?[\s,;|]*){2,}[\])]?$"
+_AMOUNT: Final = rf"^(?:{CURRENCY})*{CELLS['digits']}(?:{CURRENCY})*$"
 
 
 def named_columns(table: pa.Table) -> dict[str, pa.Array]:
@@ -71,7 +59,7 @@ def named_columns(table: pa.Table) -> dict[str, pa.Array]:
 
 def title_column(names: Sequence[str]) -> str | None:
     """The column that names a product to people. "Option1 Name" or "brand_name" does not."""
-    patterns = _TITLE_NAME, r"(?i).*title.*|(prod|display).*name", r"(?i)product|.*description"
+    patterns = NAMES["title"], r"(?i).*title.*|(prod|display).*name", r"(?i)product|.*description"
     return next((x for pattern in patterns for x in names if re.fullmatch(pattern, x)), None)
 
 
@@ -79,7 +67,7 @@ def kind_of(name: str, values: pa.Array, is_categorical: bool) -> Kind:
     """What a column holds, judged by its type, its name and a sample of its values."""
     kind, values = values.type, values.drop_null()
     sample = values.take(np.linspace(0, len(values) - 1, min(len(values), _SAMPLE)).astype(int))
-    is_label = is_categorical or LABEL_NAME.search(name) is not None
+    is_label = is_categorical or re.search(NAMES["label"], name) is not None
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "date"
     if is_numeric(kind):
@@ -94,7 +82,7 @@ def kind_of(name: str, values: pa.Array, is_categorical: bool) -> Kind:
         text = as_text(sample)
     except pa.ArrowException:  # such as images
         return "other"
-    if _TITLE_NAME.fullmatch(name):  # shops and variants repeat a title, which makes it no label
+    if re.fullmatch(NAMES["title"], name):  # shops and variants repeat a title, yet it is no label
         text = pc.unique(text)
     return _kind_of_text(pc.utf8_trim_whitespace(text), is_label)
 
@@ -107,11 +95,11 @@ def _kind_of_text(sample: pa.Array, is_label: bool) -> Kind:
 
     if not len(sample):
         return "other"
-    if share(_DATE) > _NEARLY_ALL:
+    if share(DATES["in_catalogue"]) > _NEARLY_ALL:
         return "date"
     if share(_AMOUNT) > _NEARLY_ALL and not is_label:
         return "number"
-    if share(_VECTOR) > _NEARLY_ALL and share(r"\d\.\d") > 0.5 and not is_label:
+    if share(CELLS["vector"]) > _NEARLY_ALL and share(r"\d\.\d") > 0.5 and not is_label:
         return "embedding"
     labels = pc.utf8_trim_whitespace(pc.split_pattern_regex(sample, TAG_SEPARATOR).flatten())
     is_short = pc.mean(pc.binary_length(labels)).as_py() <= _LONGEST_LABEL
@@ -177,8 +165,7 @@ def of_one_type(old: pa.Array, new: pa.Array) -> list[pa.Array]:
 
 def has_codes(values: pa.Array) -> bool:
     """Whether this is text with a whole number that a double would round, or rob of its zeros."""
-    code = r"^\s*(0\d+|-?\d{16,}(\.0+)?)\s*$"
-    return pa.types.is_large_string(values.type) and _count(values, code) > 0
+    return pa.types.is_large_string(values.type) and _count(values, CELLS["numeric_code"]) > 0
 
 
 def date_orders(text: pa.Array) -> list[str]:
@@ -207,8 +194,7 @@ def as_days(values: pa.Array, order: str = "") -> Doubles:
     if pa.types.is_large_string(values.type):
         if next(iter(date_orders(values)), order) == "dm":
             # pandas' dayfirst would also turn 2025-03-04 round.
-            day_first = r"^(\d\d?)[-/.](0?[1-9]|1[0-2])[-/.](\d{4})"
-            values = pc.replace_substring_regex(values, day_first, r"\3-\2-\1")
+            values = pc.replace_substring_regex(values, DATES["day_first"], r"\3-\2-\1")
         dates = pd.to_datetime(values.to_pandas(), errors="coerce", utc=True, format="mixed")
         values = pa.array(dates)
     return as_numbers(values.cast(pa.timestamp("s"), safe=False)) / DAY
