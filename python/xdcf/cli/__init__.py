@@ -17,9 +17,7 @@ from xdcf.cli.messages import say, showing_log
 from xdcf.cli.serve import serve
 from xdcf.messages import message_of
 
-app = typer.Typer(
-    name="xdcf", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _show_version(asked: bool) -> None:

@@ -21,8 +21,9 @@ def names_flag(help: str) -> Any:
     return flag("NAME,...", help, callback=lambda values: values and ",".join(values).split(","))
 
 
-def switch(names: str, help: str, default: bool | None = False) -> Any:
-    return typer.Option(default, names, help=help)
+def switch(names: str, help: str) -> Any:
+    """False unless it is given. One with two names, as in --a/--no-a, is then None."""
+    return typer.Option(None if "/" in names else False, names, help=help)
 
 
 def argument(metavar: str, help: str, default: Any = ...) -> Any:

@@ -10,6 +10,7 @@ from xdcf.cli.messages import say
 from xdcf.cli.options import EVENT_ROLE, LIKE, MODEL, SEED, by_name, named_values, split_value
 
 _FORMS: Final = "a file, folder or glob, - for standard input, or NAME=FILE for each domain"
+_DUPLICATES_HELP: Final = "Of a pair's ratings keep the last, first or mean, or raise."
 
 
 class DataOptions(FeatureOptions):
@@ -19,9 +20,7 @@ class DataOptions(FeatureOptions):
     shared: str | None = flag("IDS", "What the domains have in common: users, items, both or none.")
     scale: list[str] | None = flag("[DOMAIN=]LOW,HIGH", "The ratings' scale; a step may follow.")
     like: float | None = LIKE
-    duplicates: str = flag(
-        "ACTION", "Of a pair's ratings keep the last, first or mean, or raise.", default="last"
-    )
+    duplicates: str = flag("ACTION", _DUPLICATES_HELP, default="last")
 
     @property
     def files(self) -> list[str]:

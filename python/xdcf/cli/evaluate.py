@@ -11,9 +11,9 @@ from xdcf.cli.file_options import FileOptions
 from xdcf.cli.output import Output, OutputWithPage
 from xdcf.messages import Message, joined
 
-_PLACEMENT: Final = flag(
-    "NAME", "Where the list is shown: home, next, again or visit.  [or cart, or audience]"
-)
+_PLACEMENTS: Final = "home, next, again or visit.  [or cart, or audience]"
+_PLACEMENT: Final = flag("NAME", f"Where the list is shown: {_PLACEMENTS}")
+_SPLITS: Final = "kfold, random, last, last_order, at_time, given, new_users or new_items."
 
 
 class EvaluateOptions(options.ScoringOptions):
@@ -77,9 +77,7 @@ def transfer(
 class CompareOptions(options.ScoringOptions):
     placement: str | None = _PLACEMENT
     metrics: list[str] | None = options.METRIC
-    split: str | None = flag(
-        "NAME", "kfold, random, last, last_order, at_time, given, new_users or new_items."
-    )
+    split: str | None = flag("NAME", _SPLITS)
     folds: int | None = options.FOLDS
     repeats: int = flag("N", "Runs of each fold, with other seeds.", default=1)
     trials: int | None = options.TRIALS

@@ -46,7 +46,7 @@ class FileOptions(Options):
     encoding: list[str] | None = flag("[FILE=]NAME", "Such as latin-1, if a file is not UTF-8.")
     date_format: list[str] | None = flag("[FILE=]FORM", "Such as %d/%m/%Y.")
     sheet: list[str] | None = flag("[FILE=]NAME", "The sheet of a workbook.")
-    quoted: bool | None = switch("--quoted/--no-quoted", "Whether quotes enclose text.", None)
+    quoted: bool | None = switch("--quoted/--no-quoted", "Whether quotes enclose text.")
     missing: list[float] | None = flag("RATING", 'A rating that means "not rated".')
     guests: list[str] | None = flag("ID", "A user ID that all guests have, or none.")
     invalid: str | None = flag("ACTION", "drop leaves out rows that are errors; or raise.")

@@ -42,7 +42,6 @@ def fit(
     keep_users: bool | None = switch(
         "--keep-users/--no-keep-users",
         "Whether a cluster's model holds the users' events. Default: if they fit a machine.",
-        None,
     ),
     force: bool = options.FORCE,
     allow_smaller: bool = options.ALLOW_SMALLER,
@@ -227,12 +226,10 @@ def _fit_here(choice: ModelOptions, data: TrainingData) -> tuple[Any, list[str]]
 
 def _replace(path: Path, model: Any, force: bool, allow_smaller: bool) -> None:
     """Save a new fit, unless it has lost much of what the same shop's model at ``path`` holds."""
-    lost = list[str]()
     with suppress(xdcf.ModelFileError, xdcf.MissingExtraError):  # there is none to compare with
-        lost = [] if allow_smaller else model.lost_since(xdcf.load(path))
-    if lost:
-        raise xdcf.DataError(
-            f"The new model has {', and '.join(lost)} in {path}, which is of the same shop and "
-            "was left as it is. If the export is not truncated, pass --allow-smaller."
-        )
+        if not allow_smaller and (lost := model.lost_since(xdcf.load(path))):
+            raise xdcf.DataError(
+                f"The new model has {', and '.join(lost)} in {path}, which is of the same shop and "
+                "was left as it is. If the export is not truncated, pass --allow-smaller."
+            )
     model.save(path, force=force)

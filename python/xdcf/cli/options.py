@@ -33,14 +33,13 @@ SEED: Final = flag("N", "One seed gives one result.", default=0)
 TRIALS: Final = flag("N", "Settings to try for each model: 30 in tune, and none in compare.")
 UNKNOWN: Final = flag("ACTION", "For an unknown ID: warn, raise or ignore.", default="warn")
 USER: Final = flag("ID", "A user.", "--user", "-u")
+_SEEN_HELP: Final = "Leave out what the user has, or let repeats count."
 
 
 class RankingOptions(Options):
     """How items are ranked, alike for lists that are written and those that are scored."""
 
-    exclude_seen: bool | None = switch(
-        "--exclude-seen/--include-seen", "Leave out what the user has, or let repeats count.", None
-    )
+    exclude_seen: bool | None = switch("--exclude-seen/--include-seen", _SEEN_HELP)
 
 
 class ScoringOptions(RankingOptions):
@@ -92,9 +91,8 @@ def rules(texts: list[str] | None, option: str) -> dict[str, Any] | None:
                 pairs.append((name, json.loads(value) if is_json else value))
         except (ValueError, RecursionError):
             forms = """brand=own, or JSON in quotes: '{"price": {"max": 20}}'"""
-            raise SettingError(
-                f"--{option} cannot read {text!r}. It takes forms like {forms}."
-            ) from None
+            problem = f"--{option} cannot read {text!r}."
+            raise SettingError(f"{problem} It takes forms like {forms}.") from None
     return by_name(pairs, f"--{option}") or None
 
 

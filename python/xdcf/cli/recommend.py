@@ -14,6 +14,8 @@ from xdcf.messages import joined
 from xdcf.runtime import progress
 
 _PAIRS: Final = argument("PAIRS", "A table of users and items; - for standard input.", None)
+_WHERE_HELP: Final = """A condition: brand=own, or '{"price": {"max": 20}}'."""
+_AVAILABLE_HELP: Final = "Leave out drafts and the like, as by default."
 _CHUNK_ROWS: Final = 1 << 18
 
 
@@ -23,14 +25,8 @@ class CommonOptions(Options):
     domain: list[str] | None = options.DOMAIN
     columns: list[str] | None = options.COLUMNS
     catalogue: list[str] | None = options.CATALOGUE
-    where: list[str] | None = flag(
-        "RULE", """A condition: brand=own, or '{"price": {"max": 20}}'."""
-    )
-    available_only: bool | None = switch(
-        "--available-only/--no-available-only",
-        "Leave out drafts and the like, as by default.",
-        None,
-    )
+    where: list[str] | None = flag("RULE", _WHERE_HELP)
+    available_only: bool | None = switch("--available-only/--no-available-only", _AVAILABLE_HELP)
     boost: list[str] | None = flag("RULE", """A column of factors, or '{"brand": {"own": 1.5}}'.""")
     pin: list[str] | None = flag("ID=RANK", "An item that stands at this rank, as in sku9=1.")
     diversity: float | None = flag("0..1", "How far to spread a list over unlike items.")
@@ -39,9 +35,7 @@ class CommonOptions(Options):
         tables = {name: files.sources(x, main=name == "history") for name, x in self.inputs.items()}
         caps = options.named_values(self.given().get("max_per"), "--max-per", "brand=2")
         rules = {name: options.rules(getattr(self, name), name) for name in ("where", "pin")}
-        boosts = [
-            x if {*x}.isdisjoint("{=") else options.rules([x], "boost") for x in self.boost or []
-        ]
+        boosts = [options.rules([x], "boost") if {*x} & {*"{="} else x for x in self.boost or []]
         return self.given() | tables | given(max_per=caps, boost=boosts or None, **rules)
 
 
