@@ -117,10 +117,9 @@ def last(
     place, count = _places_by_user(data.user[rows], ties, times[rows])
     held = place >= np.maximum(count - np.floor(share * count + 0.5), 1)
     if not held.any():
-        raise DataError(
-            f"Too few {data.unit}: no user has more than {count.max()}, so the last "
-            f"{share:.0%} of each user's is none. Raise share=, or use last_event or at_time."
-        )
+        problem = f"Too few {data.unit}: no user has more than {count.max()}"
+        advice = "Raise share=, or use last_event or at_time."
+        raise DataError(f"{problem}, so the last {share:.0%} of each user's is none. {advice}")
     if are_ratings:
         return holding(data, rows[held], "last", times=times[rows[held]])
     return _ending(data, rows, NO_GAP, rows[held])
@@ -323,10 +322,9 @@ def _cold_start(ratings: Any, role: str, domain: Domain, share: float, seed: int
     if domain is not None and (role == "user" or data.index.items.shared):
         candidates, what = np.intersect1d(candidates, codes[~inside]), f"shared {role}s"
         if not len(candidates):
-            raise DataError(
-                f"There are no shared {role}s: none in {domain!r} appears in another domain "
-                f"(shared={data.index.shared!r}). Name no domain, to test on wholly new ones."
-            )
+            problem = f"There are no {what}: none in {domain!r} appears in another domain"
+            advice = "Name no domain, to test on wholly new ones."
+            raise DataError(f"{problem} (shared={data.index.shared!r}). {advice}")
     new = inside & np.isin(codes, _draw(candidates, share, seed, what))
     method: Method = "new_users" if role == "user" else "new_items"
     return replace(holding(data, rows[new[rows]], method, domain=code), in_train=~new)

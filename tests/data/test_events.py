@@ -203,6 +203,6 @@ def test_an_index_gains_ids_and_loses_users():
     new = read_table({"user": ["6", None], "item": ["x", "z"], "domain": ["apps"] * 2}, "events")
     index = merge_ids(ratings.index, NewIds.of_table(ratings.index, new, "events"))[0]
     assert (index.users.ids().to_pylist(), index.unrated) == ([5, 6, 7], ("apps",))
-    assert rows(Inputs.of(ratings, None, None, new).given) == rows(ratings)
+    assert rows(Inputs.of(ratings, None, None, new, None).given) == rows(ratings)
     fewer = index.with_users(index.users.take(np.array([False, True, True])))
     assert (fewer.users.ids().to_pylist(), len(fewer.items)) == ([6, 7], 4)

@@ -35,7 +35,8 @@ class CommonOptions(Options):
         tables = {name: files.sources(x, main=name == "history") for name, x in self.inputs.items()}
         caps = options.named_values(self.given().get("max_per"), "--max-per", "brand=2")
         rules = {name: options.rules(getattr(self, name), name) for name in ("where", "pin")}
-        boosts = [options.rules([x], "boost") if {*x} & {*"{="} else x for x in self.boost or []]
+        texts = self.boost or []
+        boosts = [x if {*x}.isdisjoint("{=") else options.rules([x], "boost") for x in texts]
         return self.given() | tables | given(max_per=caps, boost=boosts or None, **rules)
 
 

@@ -186,20 +186,16 @@ def common_settings(models: Collection[Compared]) -> dict[str, Any]:
     """How these models take the kinds of event. Those that do not say are judged so too."""
     targets = {each for m in models if isinstance(each := m.get_params().get("target"), str)}
     if len(targets) > 1:
-        raise SettingError(
-            f"These models predict different kinds of event ({', '.join(sorted(targets))}), so "
-            "one test cannot judge them. Compare those of each kind by themselves."
-        )
+        problem = f"These models predict different kinds of event ({', '.join(sorted(targets))})"
+        advice = "Compare those of each kind by themselves."
+        raise SettingError(f"{problem}, so one test cannot judge them. {advice}")
     own = [each for each in models if isinstance(each, Recommender)]
     if len(products := {each.variant_column for each in own}) > 1:
         cause = ", and a list of products is right more easily than one of variants."
         raise SettingError("These models differ in ", Option("product"), cause)
     roles = next(filter(None, (each.event_roles for each in own)), None)
-    return {
-        "target": min(targets, default=None),
-        "event_roles": roles,
-        "product": min(products, default=None),
-    }
+    target, product = min(targets, default=None), min(products, default=None)
+    return {"target": target, "event_roles": roles, "product": product}
 
 
 def with_baselines(models: dict[str, Any], data: Events, placement: str | None) -> dict[str, Any]:

@@ -80,9 +80,8 @@ class Scoring:
             names += [f"{name}@{each}" for each in given] if at_each else [metric]
         settings = common_settings(models)
         roles = Roles.of(data, settings) if data.kinds else Roles()
-        scoring = cls(
-            tuple(dict.fromkeys(names)), lengths=lengths_of(lengths), roles=roles, **options
-        )
+        distinct = tuple(dict.fromkeys(names))
+        scoring = cls(distinct, lengths=lengths_of(lengths), roles=roles, **options)
 
         rated = in_domain(data, scoring.domain) & has_rating(data)
         first = next(iter(scoring.of_ratings), None)

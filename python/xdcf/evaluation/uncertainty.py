@@ -60,11 +60,9 @@ class Estimate(NamedTuple):
         if not freedom > 0:
             return cls(float(value), np.nan, np.nan, np.nan, np.nan, 0)
         reach = error * scipy.special.stdtrit(freedom, 1 - LEVEL / claims / 2)
-        p = (
-            2 * claims * scipy.special.stdtr(freedom, -abs(value) / error)
-            if error > 0
-            else not value
-        )
+        p = float(not value)
+        if error > 0:
+            p = 2 * claims * scipy.special.stdtr(freedom, -abs(value) / error)
         ends = float(value - reach), float(value + reach)
         return cls(float(value), *ends, min(float(p), 1), error, freedom)
 

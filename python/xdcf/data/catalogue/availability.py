@@ -3,6 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from xdcf.arrays import Mask
 from xdcf.data.catalogue.values import as_text
 from xdcf.messages import Message, Option, counted, listed
 
-_RULES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["rule"]
+_RULES: Final = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["rule"]
 
 
 def unavailable(table: pa.Table) -> dict[str, Mask]:

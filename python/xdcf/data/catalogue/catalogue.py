@@ -168,9 +168,8 @@ class Catalogue:
     def groups(self, name: str) -> Codes:
         """A code for each row's value in a column, or -1 for a blank."""
         if pa.types.is_nested((values := self.column(name)).type):
-            raise DataError(
-                f"The column {name!r} holds lists, and a group needs one value an item."
-            )
+            problem = f"The column {name!r} holds lists"
+            raise DataError(f"{problem}, and a group needs one value an item.")
         text = values.cast(pa.large_string())
         is_blank = pc.is_in(pc.utf8_trim_whitespace(text), pa.array(["", "nan"], text.type))
         return pc.if_else(is_blank, None, text).dictionary_encode().indices.fill_null(-1).to_numpy()
@@ -219,11 +218,8 @@ class Catalogue:
         number_weight = (_NUMBERS_SHARE / max(sum(len(x.knots) > 0 for x in columns), 1)) ** 0.5
         blocks = [scaled(p.terms, number_weight if len(c.knots) else c.weight) for c, p in parts]
         nothing = np.zeros((rows, 0), np.float32)
-        terms = Sparse.from_scipy(
-            scaled(
-                scipy.sparse.hstack(blocks or [scipy.sparse.csr_array(nothing)], format="csr"), 1
-            )
-        )
+        stacked = scipy.sparse.hstack(blocks or [scipy.sparse.csr_array(nothing)], format="csr")
+        terms = Sparse.from_scipy(scaled(stacked, 1))
         dense = np.hstack([nothing, *(p.numbers for c, p in parts if not c.is_embedding)])
         vectors = np.hstack([nothing, *(p.numbers for c, p in parts if c.is_embedding)])
         kept = [c.name for c in columns if role == "item" and c.name in raw and not c.is_embedding]

@@ -142,10 +142,8 @@ class EventLog:
         if (products := self.products) is None or self.items is None:
             return self
         items = self.items.rows(np.where(products == np.arange(len(products)), products, -1))
-        offers = (
-            self.offers and replace(self.offers, columns=products[self.offers.columns]).sorted()
-        )
-        return replace(self, items=items, offers=offers)
+        offers = self.offers and replace(self.offers, columns=products[self.offers.columns])
+        return replace(self, items=items, offers=offers and offers.sorted())
 
     @property
     def features(self) -> tuple[Catalogue | None, Catalogue | None]:

@@ -37,12 +37,7 @@ class Inputs:
 
     @classmethod
     def of(
-        cls,
-        given: Events,
-        item_features: Any,
-        user_features: Any,
-        interactions: Any,
-        product: Any = None,
+        cls, given: Events, item_features: Any, user_features: Any, interactions: Any, product: Any
     ) -> Self:
         readings, notes = list(given.index.readings), list[str]()
         features = read_all_features(item_features, user_features, given.index, readings, notes)
@@ -110,9 +105,8 @@ def _product_notes(items: Catalogue, index: Index) -> list[str]:
     if (products := items.products(index)) is None:
         return []
     sizes = np.bincount(products)
-    found = (
-        f"{sizes[sizes > 1].sum():,} items are variants of {counted((sizes > 1).sum(), 'product')}"
-    )
+    sizes = sizes[sizes > 1]
+    found = f"{sizes.sum():,} items are variants of {counted(len(sizes), 'product')}"
     return [f"{found}, going by {items.product!r}. A list has one variant of a product."]
 
 
@@ -148,10 +142,8 @@ def _catalogue(events: Events, role: Role, features: FeatureTable) -> Catalogue:
     row_of, codes = feature_rows(events.index, role, features), getattr(events, role)
     if not lookup(row_of >= 0, codes).any():
         example = events.index.entities(role).ids(codes[[codes.argmax()]])[0].as_py()
-        raise DataError(
-            Option(f"{role}_features"),
-            f" describes no {role} that has a rating or an event, so nothing can be learned from "
-            f"it. Its IDs look like {features.ids.at(0)!r}, and the others like {example!r}.",
-        )
+        problem = f" describes no {role} that has a rating or an event, so nothing can be learned"
+        clue = f"Its IDs look like {features.ids.at(0)!r}, and the others like {example!r}."
+        raise DataError(Option(f"{role}_features"), f"{problem} from it. {clue}")
     reviews = (events.item, events.review) if role == "item" and events.review is not None else None
     return Catalogue.of(role, features.columns, row_of, reviews)

@@ -82,7 +82,7 @@ def matched_items(data: Events, side: Side, target: str, sources: list[Auxiliary
     """For each source, how many of the items that the target has sold are in its catalogue."""
     if side["item_features"] is None:
         return [0] * len(sources)
-    inputs = Inputs.of(data, side["item_features"], None, None)
+    inputs = Inputs.of(data, side["item_features"], None, None, product=None)
     index, item = inputs.events.index, inputs.events.item
     assert inputs.items is not None
     homes, sold = index.items.home, np.bincount(item, minlength=len(index.items))
