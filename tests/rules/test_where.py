@@ -141,6 +141,9 @@ def test_a_filter_that_nothing_passes_says_so():
         # Quantities, a year, and words that are about something else.
         ("in_stock", [0, 5, 1, 0, None, 2], range(6)),
         ("available", [0, 5, 1, 0, None, 2], range(6)),
+        ("Available", [0, 1, None, None, None, None], range(6)),
+        ("Unavailable", [0, 1, 0, 0, 0, 0], range(6)),
+        ("Review status", ["disabled", "inactive", "on"] * 2, range(6)),
         ("stock", [0, 1, 1, 0, None, 1], range(6)),
         ("Variant Inventory Qty", [0] * 6, range(6)),
         ("published", [0, 1999, 2001, 0, None, 2], range(6)),
@@ -204,3 +207,64 @@ def test_a_model_with_no_catalogue_takes_one_for_rules():
         assert found[["brand", "status"]].to_numpy().tolist() == [["Brand 1", "active"]] * 10
     with pytest.raises(xdcf.DataError, match="none of the catalogue's items, such as 'x'"):
         bare.with_catalogue({"item": ["x"], "price": [1]})
+
+
+def test_a_stock_file_may_spell_its_columns_otherwise():
+    first = model().recommend(0, 1).item[0]
+    text = f"SKU;STATUS;Price;Shelf\n{first};active;0,25;a\n3;active;0,25;b\n"
+    stocked = model().with_catalogue(io.BytesIO(text.encode()))
+    assert lists(stocked.recommend(0, where={"price": {"max": 0.3}})) == {0: [first, 3]}
+    assert "New columns: 'Shelf'." in stocked.notes
+
+
+@pytest.mark.parametrize(
+    ("changes", "listed"),
+    [
+        ({"item": [0], "Published": [-1]}, [3]),
+        ({"item": [1, 2], "In stock?": [0, 0]}, [3]),
+        ({"item": [0, 1], "In stock?": [0, 0]}, [0, 3]),  # the parent's stock is its variants'
+    ],
+)
+def test_a_parent_and_its_variations_agree(changes, listed):
+    table = {"item": range(6), "Type": ["variable", "variation", "variation"] * 2}
+    table |= {"Parent": [*"aaabbb"], "Published": [1] * 6, "In stock?": [1] * 6}
+    fitted = xdcf.Popular(product="Parent").fit(ORDERS, item_features=table)
+    assert sorted(fitted.with_catalogue(changes).recommend(history=[]).item) == listed
+
+
+def test_each_market_has_its_own_prices():
+    events = pd.concat([ORDERS.assign(domain=x, user=f"{x}0") for x in ("de", "fr")])
+    rows = events[["item", "domain"]].assign(price=[*range(1, 7), *range(6, 0, -1)])
+    fitted = xdcf.Ranker().fit(xdcf.read_events(events, shared="items"), item_features=rows)
+    options = {"where": {"price": {"max": 2}}, "boost": {"price": {2: 1e6}}, "columns": "price"}
+    found = fitted.recommend(["de0", "fr0"], exclude_seen=False, **options)
+    assert found[["item", "price"]].to_numpy().tolist() == [[1, 2], [0, 1], [4, 2], [5, 1]]
+    assert fitted.similar_items(2, domain="de", **options).price.sort_values().tolist() == [1, 2]
+    found = fitted.rerank("de0", [0, 5, 99], columns="price", unknown="ignore").set_index("item")
+    assert found.price.dropna()[0] == 1
+
+
+def test_each_market_has_its_own_stock(tmp_path):
+    events = pd.concat([ORDERS.assign(domain=x, user=f"{x}0") for x in ("de", "fr")])
+    rows = events[["item", "domain"]].assign(in_stock=[False] + [True] * 10 + [False], price=1)
+    fitted = xdcf.Popular().fit(xdcf.read_events(events, shared="items"), item_features=rows)
+
+    def missing(each):
+        found = lists(each.recommend(["de0", "fr0"], exclude_seen=False))
+        assert found["fr0"] == each.recommend(history=[], domain="fr").item.tolist()
+        return [sorted(set(range(6)) - set(found[user])) for user in ("de0", "fr0")]
+
+    assert missing(fitted) == [[0], [5]]
+    assert "2 items cannot be sold in some market" in " ".join(fitted.notes)
+    assert missing(fitted.with_catalogue({"item": [0], "domain": ["de"], "price": [2]})) == [
+        [0],
+        [5],
+    ]
+    fitted = fitted.with_catalogue(
+        {"item": [0, 1], "domain": ["de"] * 2, "in_stock": [True, False]}
+    )
+    assert missing(fitted) == [[1], [5]]
+    fitted = fitted.fold_in(item_features={"item": [6], "domain": ["fr"], "price": [3]})
+    fitted.save(tmp_path / "m.xdcf")
+    everywhere = {"item": [2, 5], "in_stock": [False, True]}
+    assert missing(xdcf.load(tmp_path / "m.xdcf").with_catalogue(everywhere)) == [[1, 2], [2]]

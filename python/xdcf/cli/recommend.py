@@ -207,6 +207,7 @@ def report(
     html: Path | None = flag("PATH", "As in the other commands that draw a page.", hidden=True),
     leave_out: Path | None = flag("PATH", "Write fees and unsold products here, for --deny."),
     users: list[str] | None = options.USER,
+    catalogue: Path | None = options.CATALOGUE,
     force: bool = options.FORCE,
 ) -> None:
     """Write one page on how a model's lists do, for a merchandiser.
@@ -219,8 +220,8 @@ def report(
     """
     page = page or html or Path(f"{model.stem}.html")
     output = Output(output=leave_out, format=None, raw=False, force=force, html=page)
-    output.check(model)
-    found = xdcf.load(model).report(users)
+    output.check(model, catalogue)
+    found = _stocked(model, given(catalogue=catalogue)).report(users)
     found.to_html(page, force=force)
     if leave_out is not None:
         output.write([found.leave_out.drop(columns="title")])

@@ -58,8 +58,9 @@ def serve(
         hosts = allow_host or ["*"]  # a site that points its name here still lacks the token
     access = Access(token, tuple(hosts), tuple(allow_origin or ()))
     watcher = Watcher(model, deny, columns or (), catalogue, rule_columns or ())
-    for note in [note for file in watcher.snapshot.files.values() for note in file.notes]:
-        say("Warning: ", note)
+    for kind, file in watcher.snapshot.files.items():
+        for note in watcher.snapshot.model.notes if kind == "catalogue" else file.notes:
+            say("Warning: " * (kind == "deny"), note)
 
     listener, workers = listen(host, port), workers or min(usable_cores(), _USUAL_WORKERS)
     say(f"Serving {model} at http://{name}:{listener.getsockname()[1]} until Ctrl-C.")

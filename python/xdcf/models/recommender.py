@@ -185,6 +185,8 @@ class Recommender(Model[L]):
             if query.baskets is not None:
                 lists.fallback &= query.baskets.counts() == 0
             if query.given is not None:
+                if query.allowed is not None and query.allow is not None:  # such as other variants
+                    lists.complete(query.allow.take(query.allowed[query.allow.columns]))
                 lists.complete(query.given)
         if query.similar:
             lists.fallback = np.zeros(len(users), bool)
@@ -301,7 +303,7 @@ class Recommender(Model[L]):
             table: As ``item_features``, with any of the items and any columns, new ones too. They
                 count for rules and display, and all other values stay.
         """
-        features = read_features(table, "item", self.index)
+        features = read_features(table, "item", self.index, [])
         return self._with_fit(updating.with_catalogue(self._fitted, features, self._threads))
 
     def report(self, users: Any = None) -> "ShopReport":

@@ -25,6 +25,7 @@ from xdcf.report.page import Card, Displayable, Page, Section
 _WORDS: Final = tomllib.loads(files("xdcf.models").joinpath("shop_report.toml").read_text("utf-8"))
 _MOST_USERS: Final = 20_000  # whose lists are counted
 _ROWS: Final = 15  # of a table on the page
+_FEWEST_PURCHASES: Final = 30  # for a share worth telling
 _MISSED_SALES: Final = 20
 _FIGURES: Final = ("caught", "best_sellers", "gain")
 _FEE: Final = "fee or postage"
@@ -58,7 +59,8 @@ class ShopReport(Displayable):
 
     @classmethod
     def of(cls, model: Any, users: Any) -> Self:
-        index, log, allowed = model.index, model.event_log, model.query([]).allowed
+        index, log, usual = model.index, model.event_log, model.query([], placement="home")
+        allowed = usual.allowed
         items = pd.DataFrame({"item": index.items.values()})
         if len(index.domains) > 1 and not index.items.shared:
             items["domain"] = np.array(index.domains)[index.items.home]
@@ -68,7 +70,7 @@ class ShopReport(Displayable):
         products = log.product_codes(len(items))
 
         buyers = np.random.default_rng(0).permutation(np.flatnonzero(log.histories.counts()))
-        homes = Query(buyers[:_MOST_USERS], allowed=allowed, placement="home")
+        homes = usual.changed(users=buyers[:_MOST_USERS].astype(np.int32), ids=None, asked={})
         listed = model.lists(homes).items
         shown = counts_of(products[listed[listed >= 0]], len(items))
         items["share"] = shown[products] / max(len(homes.users), 1)
@@ -127,8 +129,8 @@ def _placements(ranking: Any) -> pd.DataFrame:
     """Sets of domains that are ranked apart are added up."""
     rows, scorers = [], getattr(ranking, "scorers", ())
     for name in _WORDS["places"]:
-        if parts := [scorer.hits[name] for scorer in scorers if name in scorer.hits]:
-            total = sum(each.purchases for each in parts)
+        parts = [scorer.hits[name] for scorer in scorers if name in scorer.hits]
+        if (total := sum(each.purchases for each in parts)) >= _FEWEST_PURCHASES:
             shares = sum(each.counts for each in parts) / total
             margins = 1.96 * np.sqrt(sum(each.variances for each in parts)) / total
             rows.append([name, total, *np.ravel([shares, margins], "F")])
@@ -183,10 +185,11 @@ def _samples(model: Any, users: Query, products: Any, titles: Any) -> list[Card]
         latest = pd.unique(titles[events.item[events.having(WANTED)][::-1]])[:5]
         lists = {"Latest purchases": [(name, False) for name in latest], "Home page": entries(one)}
         cards.append((f"Customer {one.ids.at(0) if one.ids else 'ABC'[row]}", lists))
-    stranger = Query(np.array([-1]), allowed=users.allowed)
+    usual: Any = {"allowed": users.allowed, "market_rules": users.market_rules}
+    stranger = Query(np.array([-1]), **usual)
     cards.append(("A first-time visitor", {"Home page": entries(stranger)}))
     for code in products:
-        item = Query(np.array([code]), allowed=users.allowed, similar=True)
+        item = Query(np.array([code]), similar=True, **usual)
         cart = Sparse.of_lists(item.users[None], len(titles))
         lists = {"In the cart": entries(stranger.changed(placement="cart", baskets=cart))}
         with suppress(UnsupportedError):

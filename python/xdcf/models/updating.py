@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from xdcf.arrays import UNKNOWN, Codes, Doubles, Mask, Offsets, counts_of, lookup, owners
-from xdcf.data.catalogue.availability import availability_notes
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.clock import DAY, UNDATED, date_of
 from xdcf.data.events import Events, encode_kinds
@@ -21,12 +20,12 @@ from xdcf.data.log.batches import fingerprint, new_rows
 from xdcf.data.log.event_log import Tombstones, histories_of
 from xdcf.data.new_ids import NewIds, append_ids, old_codes
 from xdcf.data.reading.api import read_table
-from xdcf.data.reading.inputs import described, feature_rows, offers_of
+from xdcf.data.reading.inputs import by_market, described, feature_rows, offers_of
 from xdcf.data.reading.side_tables import FeatureTable, IdTable
 from xdcf.data.sparse import Sparse
 from xdcf.data.table import COLUMNS, Table, take_columns
 from xdcf.errors import DataError, UnsupportedError
-from xdcf.messages import ByInterface, Message, Option, counted, joined
+from xdcf.messages import ByInterface, Message, Option, counted, joined, listed
 from xdcf.models.fitted import Fitted, ready
 from xdcf.models.learned import Folding
 from xdcf.models.training import Groups, RatingRows
@@ -81,7 +80,7 @@ def fold_in(fitted: Fitted[Any], source: Any, features: _Features, threads: int)
         notes.append("The events have grown by a tenth, so the ranking was fitted again.")
     notes += log.roles.notes(replace(events, kinds=encode_kinds(table.kind)[1], rating=None))
     notes += log.clock.notes() if log.clock else []
-    notes += availability_notes(log.items.table) if log.items and "item" in features else []
+    notes += log.items.availability_notes() if log.items and "item" in features else []
     if new.stars is not None and fitted.parameter_rows and not isinstance(fitted.learned, Folding):
         notes.append("The ratings shape the lists. Predicted ratings learn from them at a fit.")
     _log.info(joined(" ", notes))
@@ -96,8 +95,10 @@ def with_catalogue(fitted: Fitted[Any], features: FeatureTable, threads: int) ->
         examples = f"{features.ids.at(0)!r}. Its own IDs look like {index.items.names[0].as_py()!r}"
         raise DataError(f"The model has none of the catalogue's items, such as {examples}.")
     earlier = log.items or Catalogue.of("item", None, row_of)
-    items = earlier.with_values(features.columns, row_of)
-    notes = [f"Took new values for {counted(len(rows), 'item')}.", *availability_notes(items.table)]
+    items = by_market(earlier, earlier.with_values(features.columns, row_of), index, features)
+    notes = [f"Took new values for {counted(len(rows), 'item')}.", *items.availability_notes()]
+    if added := [column.name for column in items.columns[len(earlier.columns) :]]:
+        notes.insert(1, f"New columns: {listed(added)}.")
     if new := len(features.ids) - len(rows):
         adds = ByInterface("fold_in(item_features=)", "xdcf update --item-features")
         notes.append(Message(f"Left out {counted(new, 'unknown item')}, which ", adds, " can add."))
@@ -176,7 +177,8 @@ def _with_features(fitted: Fitted[Any], events: Events, features: _Features) -> 
             cause = f"The model holds no {role} features, so it has no way to read new ones."
             raise DataError(cause, " Fit it again with ", Option(f"{role}_features"), ".")
         row_of = feature_rows(index, role, table)
-        catalogues[role] = catalogue.extended(table.columns, row_of)
+        new = catalogue.extended(table.columns, row_of)
+        catalogues[role] = by_market(catalogue, new, index, table) if role == "item" else new
         changed[role] = np.flatnonzero(row_of >= 0).astype(np.int32)
     users, items = catalogues.values()
     if features and isinstance(learned, Folding):

@@ -8,6 +8,7 @@ from typing import Any, Final, Self, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from xdcf import _core
 from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, owners, places_within
@@ -156,7 +157,10 @@ class Lists:
         if self.reviews is not None:
             columns["generated_review"] = pa.array(self.reviews, pa.large_string())
         for name, values in query.columns.items():
-            columns[f"item_{name}" if name in columns else name] = values.take(items)
+            rows = items
+            if len(values) > len(listed):  # each market's values follow
+                rows = pc.add(items, len(listed) * (1 + domains.astype(np.int64)))
+            columns[f"item_{name}" if name in columns else name] = values.take(rows)
         return columns
 
     def _rows_with_because(self) -> Array | None:

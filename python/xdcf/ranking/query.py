@@ -72,6 +72,8 @@ class Query:
     ratings: bool = False  # also predict each entry's rating
     explain: bool = False
     columns: Mapping[str, pa.Array] = field(default_factory=dict)  # each with a row for each item
+    # Where markets have their own rows in the catalogue, its rules wait until the market is known.
+    market_rules: Mapping[str, Any] = field(default_factory=dict)
     similar: bool = False  # ``users`` are then items, and the lists are of others like them
     placement: str | None = None  # also "cart"; and of items, "together" or "audience"
     baskets: Sparse | None = None

@@ -113,7 +113,7 @@ def items(snapshot: Snapshot, request: schemas.SearchBody) -> Answer:
     """The items whose ID or title holds each word: exact matches first, then shorter titles."""
     items, query = snapshot.model.index.items, snapshot.model.query([], columns=snapshot.columns)
     ids, name = items.names.take(items.name), title_column(snapshot.columns)
-    titles = pc.coalesce(as_text(query.columns[name]), ids) if name else ids
+    titles = pc.coalesce(as_text(query.columns[name][: len(ids)]), ids) if name else ids
     texts, asked = [pc.utf8_upper(ids), pc.utf8_upper(titles)], pc.utf8_upper(request.q).as_py()
     found = np.arange(len(ids))
     for word in asked.split():

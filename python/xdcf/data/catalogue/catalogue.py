@@ -1,9 +1,9 @@
 """What is known about items, or users, as terms and vectors that models can learn from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Final, Self, TypeAlias
 
 import numpy as np
@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 
 from xdcf import _core, arrays
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, places_within, starts_of, unit_rows
-from xdcf.data.catalogue.availability import unavailable
+from xdcf.data.catalogue.availability import plain_word, unavailable
 from xdcf.data.catalogue.column import Column, Encoded
 from xdcf.data.catalogue.values import kind_of, named_columns, of_one_type
 from xdcf.data.index import Index, Role
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, warn
+from xdcf.messages import Message, Option, counted, listed
 from xdcf.storage.shapes import Sizes, compressed, require, shaped
 
 Reviews: TypeAlias = tuple[Codes, pa.Array]  # each one's item, and its text
@@ -48,6 +49,8 @@ class Catalogue:
     vectors: Floats  # embeddings, centred, each with a mean squared length near 1; 0 where missing
     stored: NDArray[np.uint8]  # ``table`` in Arrow's stream format
     product: str = ""  # the column that groups variants
+    # Where markets have their own rows for an item: each one's columns that differ, as ``stored``.
+    markets: tuple[NDArray[np.uint8], ...] = ()
 
     @classmethod
     def of(
@@ -99,21 +102,44 @@ class Catalogue:
                     part = _with_rows(part, changed, column.encode(given[column.name]))
             parts.append((column, part))
         raw = self._changed({name: given[name] for name in given if name in known}, changed)
-        return replace(self._assembled(self.role, parts, raw, len(self)), product=self.product)
+        return replace(
+            self._assembled(self.role, parts, raw, len(self)),
+            product=self.product,
+            markets=self.markets,
+        )
 
     def with_values(self, table: pa.Table, row_of: Array) -> Self:
         """With these values for rules and display. A new column gets an encoder that is unused."""
         changed, known = np.flatnonzero(row_of >= 0), {column.name for column in self.columns}
+        spelt = {plain_word(name): name for name in sorted(known - {*table.column_names})}
         given = _by_code(table, row_of[changed])
+        given = {x if x in known else spelt.get(plain_word(x), x): y for x, y in given.items()}
         new = [Column(name, "other") for name in given if name not in known]
         raw = self._changed(given, changed, [column.name for column in new])
         return replace(self, columns=(*self.columns, *new), stored=_serialised(raw))
+
+    def with_markets(self, markets: Iterable[Self]) -> Self:
+        """With what differs in these catalogues of the same rows, one for each domain."""
+        own, names = self.table, self.table.column_names
+        tables = (x.table.select([y for y in x.table.column_names if y in names]) for x in markets)
+        differing = [{x: t[x] for x in t.column_names if not t[x].equals(own[x])} for t in tables]
+        return replace(self, markets=tuple(map(_serialised, differing)) if any(differing) else ())
+
+    def in_market(self, domain: int) -> Self:
+        """As rules and lists see it there."""
+        if not self.markets:
+            return self
+        columns = named_columns(self.table) | named_columns(_opened(self.markets[domain]))
+        return replace(self, stored=_serialised(columns), markets=())
 
     def rows(self, codes: Array) -> Self:
         """Row ``r`` of the result is row ``codes[r]`` of this one, or empty where that is -1."""
         dense, vectors = lookup(self.dense, codes), lookup(self.vectors, codes)
         terms, stored = self.terms.rows(codes), _serialised(_by_code(self.table, codes))
-        return replace(self, terms=terms, dense=dense, vectors=vectors, stored=stored)
+        markets = tuple(_serialised(_by_code(_opened(each), codes)) for each in self.markets)
+        return replace(
+            self, terms=terms, dense=dense, vectors=vectors, stored=stored, markets=markets
+        )
 
     def __len__(self) -> int:
         return len(self.terms)
@@ -153,15 +179,14 @@ class Catalogue:
     @cached_property
     def table(self) -> pa.Table:
         """The items' columns as they were given, but for embeddings: one row for each code."""
-        table = pa.ipc.open_stream(pa.py_buffer(self.stored)).read_all()
-        table.validate(full=True)
-        return table
+        return _opened(self.stored)
 
     def column(self, name: str) -> pa.Array:
         """One column of ``table``."""
-        if name not in self.table.column_names:
-            names = self.table.column_names[:20]
-            raise DataError(f"The catalogue has no column {name!r}. It has {names}.")
+        if name not in (names := self.table.column_names):
+            near = [x for x in names if plain_word(str(name)) in plain_word(x)]
+            others = listed([*dict.fromkeys(near + names)])
+            raise DataError(f"The catalogue has no column {name!r}. It has {others}.")
         column = self.table[name]  # combining copies even a single chunk
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
@@ -184,14 +209,19 @@ class Catalogue:
         firsts, places = np.unique(keys, return_index=True, return_inverse=True)[1:]
         return codes[firsts[places]] if len(firsts) < len(codes) else None
 
-    @cached_property
     def available(self) -> Mask | None:
-        """Which rows can be sold, or None if all can. It is read-only."""
-        if not (found := unavailable(self.table)):
-            return None
-        available = ~np.any([*found.values()], axis=0)
-        available.flags.writeable = False
-        return available
+        """Which rows can be sold, or None if all can."""
+        marks = [*self._unavailable().values()]
+        return ~np.any(marks, axis=0) if marks else None
+
+    def availability_notes(self) -> list[str]:
+        found = [self.in_market(at)._unavailable() for at in range(len(self.markets) or 1)]
+        if not (marks := [rows for each in found for rows in each.values()]):
+            return []
+        count, where = int(np.any(marks, axis=0).sum()), " in some market" * bool(self.markets)
+        names = listed([*{name: 0 for each in found for name in each}])
+        fact = f"{counted(count, 'item')} cannot be sold{where}, going by {names}. Such items are"
+        return [Message(fact, " not listed unless you pass ", Option("available_only", False), ".")]
 
     def summary(self) -> tuple[str, ...]:
         """The kind of each column, such as ``"genres: tags"``, and then all the unused ones."""
@@ -208,7 +238,11 @@ class Catalogue:
         vectors = sum(column.width for column in self.columns if column.is_embedding)
         dense = sum(column.width for column in self.columns) - vectors
         shaped(self, dense=(rows, dense), vectors=(rows, vectors))
-        require(not self.table.num_columns or len(self.table) == rows, "a catalogue lacks rows")
+        require(
+            not self.markets or len(self.markets) == sizes.domains, "a market lacks its catalogue"
+        )
+        for table in [self.table, *map(_opened, self.markets)]:
+            require(not table.num_columns or len(table) == rows, "a catalogue lacks rows")
 
     @classmethod
     def _assembled(
@@ -235,6 +269,9 @@ class Catalogue:
                 both = pa.concat_arrays(of_one_type(raw[name], given[name]))
             raw[name] = both.take(_replacing(len(self), rows))
         return raw
+
+    def _unavailable(self) -> dict[str, Mask]:
+        return unavailable(self.table, partial(self.groups, self.product) if self.product else None)
 
     def _parts(self) -> Iterator[tuple[Column, Encoded]]:
         """Each column with its share of the rows."""
@@ -290,6 +327,12 @@ def _with_rows(old: Encoded, rows: Array, new: Encoded) -> Encoded:
     places = _replacing(len(old.numbers), rows)
     terms = scipy.sparse.vstack([old.terms, new.terms], format="csr")[places]
     return Encoded(terms, np.vstack([old.numbers, new.numbers])[places])
+
+
+def _opened(stored: NDArray[np.uint8]) -> pa.Table:
+    table = pa.ipc.open_stream(pa.py_buffer(stored)).read_all()
+    table.validate(full=True)
+    return table
 
 
 def _serialised(columns: dict[str, pa.Array]) -> NDArray[np.uint8]:

@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from xdcf.arrays import Array, lookup
-from xdcf.data.catalogue.availability import availability_notes
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.events import Events, Ratings, encode_kinds
-from xdcf.data.ids import IdColumn
+from xdcf.data.ids import NO_DOMAIN, IdColumn
 from xdcf.data.index import Index, Pairs, Role
 from xdcf.data.new_ids import NewIds, merge_ids
 from xdcf.data.reading.api import read_interactions
@@ -61,7 +60,8 @@ class Inputs:
             if product is None and named in of_items.table.column_names:
                 product = named
             of_items = replace(of_items, product=product or "")
-            notes += _product_notes(of_items, events.index) + availability_notes(of_items.table)
+            of_items = by_market(of_items, of_items, events.index, features["item"])
+            notes += _product_notes(of_items, events.index) + of_items.availability_notes()
         elif product:
             raise DataError(Option("product"), " names a column of ", Option("item_features"), ".")
         offers = offers_of(events.index, features.get("item"))
@@ -99,6 +99,21 @@ def offers_of(index: Index, items: FeatureTable | None, everywhere: bool = True)
     domain, count = index.domain_codes(items.domain, len(items.ids))[rows], len(index.domains) + 1
     domain = domain if everywhere or items.domain is not None else index.items.home[codes]
     return Sparse.of_pairs(domain.astype(np.int32) % count, codes, count, len(index.items))
+
+
+def by_market(earlier: Catalogue, new: Catalogue, index: Index, items: FeatureTable) -> Catalogue:
+    """``new``, which is ``earlier`` with each item's last row, and with each market's own rows."""
+    if not index.items.shared or (items.domain is None and not earlier.markets):
+        return new
+    rows, codes = index.items.find_everywhere(items.ids)
+    domain = index.domain_codes(items.domain, len(items.ids))[rows]
+
+    def own(market: int) -> Catalogue:
+        row_of, is_there = np.full(len(new), -1), np.isin(domain, [market, NO_DOMAIN])
+        row_of[codes[is_there]] = rows[is_there]
+        return earlier.in_market(market).with_values(items.columns, row_of)
+
+    return new.with_markets(map(own, range(len(index.domains))))
 
 
 def _product_notes(items: Catalogue, index: Index) -> list[str]:

@@ -80,7 +80,8 @@ class ColumnValues:
     def _number(self, value: Any) -> float:
         number = np.nan
         if self._kind == "date" and isinstance(value, str | date | np.datetime64):
-            number = cells.as_days(pa.array([ascii(str(value))[1:-1]], pa.large_string()))[0]
+            is_iso = re.fullmatch(r"\d{4}-[\d\-T :.+Z]+", text := str(value))
+            number = cells.as_days(pa.array([text], pa.large_string()))[0] if is_iso else np.nan
         elif self._kind != "date" and self._is_ordered and isinstance(value, Real):
             is_misfit = isinstance(value, bool) and (self._numbers * (self._numbers - 1) > 0).any()
             number = np.nan if is_misfit else float(np.clip(cast(float, value), -1e38, 1e38))
@@ -111,7 +112,13 @@ class ColumnValues:
         return value
 
     def _refuse(self, problem: str) -> NoReturn:
-        holds = "dates" if self._kind == "date" else "numbers" if self._is_ordered else "text"
+        holds = (
+            "dates such as '2025-03-31'"
+            if self._kind == "date"
+            else "numbers"
+            if self._is_ordered
+            else "text"
+        )
         holds = "true and false" if self._values.type == pa.bool_() else holds
         raise SettingError(f"The column {listed([self._name])} holds {holds}, so it {problem}.")
 

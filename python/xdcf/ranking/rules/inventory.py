@@ -1,7 +1,7 @@
 """What the rules know of a model's items: their domains, and the columns of the catalogue."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Domains, Mask, lookup, owners
 from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.data.catalogue.values import as_text
 from xdcf.data.histories import listings_of
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index
@@ -32,6 +33,24 @@ class Inventory:
     def column(self, name: str, option: str) -> pa.Array:
         """A column of the catalogue, with a row for each item, for the ``option`` of this name."""
         return self._catalogue(option).column(name)
+
+    def shown(self, name: str) -> pa.Array:
+        """The same column for display. If markets differ, each one's values follow."""
+        values, count = self.column(name, "columns"), len(self._catalogue("columns").markets)
+        if count and ("shown", name) not in self.cache:
+            parts = [values, *(self.in_market(at).column(name, "columns") for at in range(count))]
+            is_alike = len({part.type for part in parts}) == 1
+            self.cache["shown", name] = pa.concat_arrays(
+                parts if is_alike else [*map(as_text, parts)]
+            )
+        return self.cache["shown", name] if count else values
+
+    def in_market(self, domain: int) -> "Inventory":
+        """With that market's own rows of the catalogue."""
+        if ("market", domain) not in self.cache:
+            log = replace(self.log, items=self._catalogue("domain").in_market(domain))
+            self.cache["market", domain] = Inventory(self.index, log)
+        return self.cache["market", domain]
 
     def values(self, name: str, option: str) -> ColumnValues:
         """The same column, ready for conditions."""

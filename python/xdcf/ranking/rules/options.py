@@ -12,6 +12,7 @@ import numpy as np
 
 from xdcf.arrays import Doubles, Floats
 from xdcf.constraints import Constraint
+from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.index import Index
 from xdcf.errors import SettingError
 from xdcf.messages import Option
@@ -26,10 +27,10 @@ _LEAST_FACTOR: Final = 1e-15  # of the largest, so that items with a factor of 0
 
 def _available_only(query: Query, value: Any, inventory: Inventory) -> Query:
     Constraint(bool).check("available_only", value)
-    catalogue = inventory.log.items
-    if not value or catalogue is None or catalogue.available is None:
+    catalogue = inventory.log.items if value else None
+    if catalogue is None or (available := inventory.memo(Catalogue.available, catalogue)) is None:
         return query
-    query = query.only(catalogue.available)
+    query = query.only(available)
     return query if query.allowed_count(1) else query.with_note("No item can be sold.")
 
 
@@ -70,7 +71,7 @@ def _max_per(query: Query, limits: Any, inventory: Inventory) -> Query:
 
 
 def _columns(query: Query, names: Any, inventory: Inventory) -> Query:
-    return query.changed(columns={x: inventory.column(x, "columns") for x in _as_list(names)})
+    return query.changed(columns={x: inventory.shown(x) for x in _as_list(names)})
 
 
 # By the option's name. A rule is called with the option's value, unless that is None.
@@ -86,19 +87,28 @@ RULES: Final[dict[str, Callable[[Query, Any, Inventory], Query]]] = {
     "basket": given_items.basket,
     "items": given_items.reranked,
 }
+_OF_THE_CATALOGUE: Final[tuple[str, ...]] = ("available_only", "where", "boost", "max_per")
 
 
 def make_query(inventory: Inventory, *fields: Any, **options: Any) -> Query:
     """An option that has a rule goes through it. Any other is the ``Query``'s field as it is."""
     options.setdefault("available_only", options.get("placement") != "audience")
-    values = [options.pop(name, None) for name in RULES]
+    given = {name: x for name in RULES if (x := options.pop(name, None)) is not None}
     query = Query(*fields, **options)
-    for rule, value in zip(RULES.values(), values, strict=True):
-        if value is not None:
-            query = rule(query, value, inventory)
+    if inventory.log.items is not None and inventory.log.items.markets:
+        waiting = {name: given.pop(name) for name in _OF_THE_CATALOGUE if name in given}
+        apply_rules(query, waiting, inventory)  # which refuses a wrong one now
+        query = query.changed(market_rules=waiting)
+    query = apply_rules(query, given, inventory)
     allows_some = query.domains and query.allowed is not None and query.allowed_count(1)
     if allows_some and not inventory.in_domains(query).allowed_count(1):
         return query.with_note("No item that is allowed is in that ", Option("domain"), ".")
+    return query
+
+
+def apply_rules(query: Query, values: Mapping[str, Any], inventory: Inventory) -> Query:
+    for name, value in values.items():
+        query = RULES[name](query, value, inventory)
     return query
 
 

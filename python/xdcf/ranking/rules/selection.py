@@ -16,6 +16,7 @@ from xdcf.data.sparse import Sparse
 from xdcf.ranking.lists import BOUGHT_BEFORE, PINNED, SEEN_BEFORE, Lists, Rank
 from xdcf.ranking.query import Cap, Query
 from xdcf.ranking.rules.inventory import Inventory
+from xdcf.ranking.rules.options import apply_rules
 from xdcf.runtime import progress
 
 # If any, a weight from 0 to 1 for each entry, given a row of items for each of a query's users.
@@ -42,14 +43,21 @@ def answer(query: Query, inventory: Inventory, rank: Rank, weigh: Weigh, threads
         query = query.changed(allow=_bought(query, item_count))
     if (variants := inventory.variants) is not None:
         rank = partial(variants.top, rank)
-        if query.caps:  # a full group may make way for another variant of a listed product
-            query = query.changed(caps=(*query.caps, Cap(variants.products, 1)))
+
+    def in_one_market(some: Query) -> Lists:
+        if some.market_rules:
+            own = inventory.in_market(*some.domains) if len(some.domains) == 1 else inventory
+            some = apply_rules(some, some.market_rules, own)
+        if variants and some.caps:  # a full group may make way for a listed product's other variant
+            some = some.changed(caps=(*some.caps, Cap(variants.products, 1)))
+        return select(inventory.in_domains(some), item_count, rank, weigh, threads)
+
     if len(markets := list(inventory.by_market(query))) == 1:
-        lists = select(inventory.in_domains(markets[0][1]), item_count, rank, weigh, threads)
+        lists = in_one_market(markets[0][1])
     else:
         lists = Lists.blank(query, min(query.k, item_count))
         for rows, some in markets:
-            lists.put(rows, select(inventory.in_domains(some), item_count, rank, weigh, threads))
+            lists.put(rows, in_one_market(some))
     is_under_way = query.under_way is not None
     if lists.reasons is not None and (is_under_way or inventory.log.roles.pools_kinds):
         lists.reasons[lists.reasons == BOUGHT_BEFORE] = SEEN_BEFORE  # they may be mere clicks
