@@ -83,7 +83,7 @@ class Workspace {
   std::vector<Code> head;               // a few of the best slots, which no filter changes
   std::vector<float> retrieval_scores;  // by slot; 0 for an item that may not be listed
   std::vector<float> units, outputs;    // of the blend
-  std::vector<Code> listed;       // rows of the candidates, best first
+  std::vector<Code> listed;             // rows of the candidates, best first
 
  private:
   // A distinct item of the history. Ages are counted back from the user's last event.

@@ -303,7 +303,7 @@ class Recommender(Model[L]):
             table: As ``item_features``, with any of the items and any columns, new ones too. They
                 count for rules and display, and all other values stay.
         """
-        features = read_features(table, "item", self.index, [])
+        features = read_features(table, "item", self.index)
         return self._with_fit(updating.with_catalogue(self._fitted, features, self._threads))
 
     def report(self, users: Any = None) -> "ShopReport":

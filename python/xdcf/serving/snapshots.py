@@ -63,7 +63,7 @@ class Watcher:
         self._columns, self._rule_columns = tuple(columns), tuple(rule_columns)
         self._files: dict[str, _File[Any]] = {"model": (own := _File(model, _open_model))}
         if catalogue is not None:
-            stock = _File(catalogue, lambda x: read_features(x, "item", own.content.index, []))
+            stock = _File(catalogue, lambda x: read_features(x, "item", own.content.index))
             self._files["catalogue"] = stock
         if deny is not None:
             self._files["deny"] = _File(deny, _read_items)
