@@ -207,6 +207,8 @@ def test_a_model_with_no_catalogue_takes_one_for_rules():
         assert found[["brand", "status"]].to_numpy().tolist() == [["Brand 1", "active"]] * 10
     with pytest.raises(xdcf.DataError, match="none of the catalogue's items, such as 'x'"):
         bare.with_catalogue({"item": ["x"], "price": [1]})
+    with pytest.raises(xdcf.DataError, match="'price': it holds an infinite number"):
+        stocked.with_catalogue({"item": [1], "price": [np.inf]})
 
 
 def test_a_stock_file_may_spell_its_columns_otherwise():

@@ -16,7 +16,7 @@ from xdcf import _core, arrays
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, places_within, starts_of, unit_rows
 from xdcf.data.catalogue.availability import plain_word, unavailable
 from xdcf.data.catalogue.column import Column, Encoded
-from xdcf.data.catalogue.values import kind_of, named_columns, of_one_type
+from xdcf.data.catalogue.values import as_numbers, kind_of, named_columns, of_one_type
 from xdcf.data.index import Index, Role
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, warn
@@ -267,6 +267,8 @@ class Catalogue:
         for name in raw.keys() & given.keys():
             with _naming(self.role, name):
                 both = pa.concat_arrays(of_one_type(raw[name], given[name]))
+                if pa.types.is_floating(both.type):
+                    as_numbers(both)  # which refuses infinity
             raw[name] = both.take(_replacing(len(self), rows))
         return raw
 

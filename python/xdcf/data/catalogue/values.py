@@ -15,6 +15,7 @@ from xdcf.arrays import Array, Doubles, Floats, starts_of
 from xdcf.data.catalogue.contacts import has_contacts
 from xdcf.data.clock import DAY
 from xdcf.data.vocabulary import CELLS, DATES, NAMES
+from xdcf.errors import DataError
 
 MAX_EMBEDDING: Final = 4096
 _MONEY: Final = r"\p{Sc}|\b(?:USD|EUR|GBP)\b"
@@ -222,7 +223,7 @@ def _count(text: pa.Array, pattern: str) -> int:
 def _finite(values: pa.Array) -> Doubles:
     numbers = values.to_numpy(zero_copy_only=False)
     if (np.abs(numbers) > _LARGEST).any():
-        raise ValueError(f"it holds an infinite number, or one over {_LARGEST:g}")
+        raise DataError(f"it holds an infinite number, or one over {_LARGEST:g}")
     return numbers
 
 
