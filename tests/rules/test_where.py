@@ -266,6 +266,7 @@ def test_each_market_has_its_own_stock(tmp_path):
         {"item": [0, 1], "domain": ["de"] * 2, "in_stock": [True, False]}
     )
     assert missing(fitted) == [[1], [5]]
+    assert "Left out" not in " ".join(fitted.with_catalogue(rows).notes)
     fitted = fitted.fold_in(item_features={"item": [6], "domain": ["fr"], "price": [3]})
     fitted.save(tmp_path / "m.xdcf")
     everywhere = {"item": [2, 5], "in_stock": [False, True]}

@@ -91,15 +91,15 @@ def with_catalogue(fitted: Fitted[Any], features: FeatureTable, threads: int) ->
     fitted.parts(threads)  # a part that is built later would learn from the new values
     log, index = fitted.log.get(), fitted.index
     row_of = feature_rows(index, "item", features)
-    if not (rows := np.unique(row_of[row_of >= 0])).size:
+    if not (count := int(np.count_nonzero(row_of >= 0))):
         examples = f"{features.ids.at(0)!r}. Its own IDs look like {index.items.names[0].as_py()!r}"
         raise DataError(f"The model has none of the catalogue's items, such as {examples}.")
     earlier = log.items or Catalogue.of("item", None, row_of)
     items = by_market(earlier, earlier.with_values(features.columns, row_of), index, features)
-    notes = [f"Took new values for {counted(len(rows), 'item')}.", *items.availability_notes()]
+    notes = [f"Took new values for {counted(count, 'item')}.", *items.availability_notes()]
     if added := [column.name for column in items.columns[len(earlier.columns) :]]:
         notes.insert(1, f"New columns: {listed(added)}.")
-    if new := len(features.ids) - len(rows):
+    if new := len(np.unique(features.ids.codes[~index.items.has(features.ids)])):
         adds = ByInterface("fold_in(item_features=)", "xdcf update --item-features")
         notes.append(Message(f"Left out {counted(new, 'unknown item')}, which ", adds, " can add."))
     stocked = replace(log, items=items)
