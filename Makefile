@@ -29,7 +29,8 @@ FIT_TESTS := tests/ranking/test_lists.py \
 	tests/ranking/test_markets.py::test_lists_do_not_depend_on_threads_or_on_the_order_of_users \
 	tests/ranking/test_own_signals.py::test_a_registered_signal_joins_the_others_with_any_number_of_parts
 
-.PHONY: demo test test-isas test-sanitized sanitized-fits sanitized-kernels test-oldest lint bench
+.PHONY: demo test test-isas test-sanitized test-oldest lint bench
+.PHONY: sanitized-fits sanitized-inputs sanitized-kernels
 
 demo: $(VENV)/has-demo
 	$(BIN)/xdcf demo
@@ -52,13 +53,15 @@ SANITIZED_PYTEST = PYTHONPATH=build/sanitized:$$(echo $(VENV)/lib/*/site-package
 	$(BIN)/python -S -m pytest -q --capture=sys -p no:cacheprovider
 
 # Whole fits are slow here, so only the widest instruction set runs them.
-test-sanitized: sanitized-fits sanitized-kernels
+test-sanitized: sanitized-fits sanitized-inputs sanitized-kernels
 
 sanitized-fits: build/sanitized/xdcf $(VENV)/has-test
 	$(SANITIZED_PYTEST) $(FIT_TESTS) -k "not test_one_result_for_any_threads"
 
 sanitized-kernels: build/sanitized/xdcf $(VENV)/has-test
 	printf '%s\n' $(ISAS) | xargs -P 0 -I {} env XDCF_ISA={} $(SANITIZED_PYTEST) $(KERNEL_TESTS)
+
+sanitized-inputs: build/sanitized/xdcf $(VENV)/has-test
 	$(SANITIZED_PYTEST) $(INPUT_TESTS)
 
 test-oldest:
