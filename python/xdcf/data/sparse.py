@@ -65,9 +65,7 @@ class Sparse:
 
     def places(self, rows: Array, columns: Array) -> Codes:
         """Which entry each of these cells is, or -1."""
-        keys = owners(self.starts).astype(np.int64) << 32 | self.columns
-        sought = rows.astype(np.int64) << 32 | columns
-        return pc.index_in(sought, pa.array(keys)).fill_null(-1).to_numpy()
+        return find_cells(rows, columns, among=(owners(self.starts), self.columns))
 
     def union(self, other: Self) -> Self:
         """The cells that are in either, as ``sorted`` gives them."""
@@ -139,3 +137,10 @@ class TopEntries:
     def table(self, arrays: tuple[Array, Array, Array]) -> Sparse:
         starts, columns, values = arrays
         return Sparse(starts, columns, len(self.column_weights), values)
+
+
+def find_cells(rows: Array, columns: Array, among: tuple[Array, Array]) -> Codes:
+    """Where each cell first stands ``among`` other rows and columns, or -1."""
+    sought, keys = (row.astype(np.int64) << 32 | column for row, column in [(rows, columns), among])
+    places = pc.index_in(sought.ravel(), pa.array(keys)).fill_null(-1)
+    return places.to_numpy().reshape(sought.shape)

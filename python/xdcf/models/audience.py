@@ -24,9 +24,8 @@ def audiences(
     query: Query, inventory: Inventory, lists_for: Callable[[Query], Lists], threads: int
 ) -> Lists:
     """Each user's share of an item's new buyers: its share of their events, times those events."""
-    if "activity" not in inventory.cache:
-        inventory.cache["activity"] = _activity(inventory.log.prepared)
-    index, activity = inventory.index, inventory.cache["activity"]
+    index = inventory.index
+    activity = inventory.once("activity", lambda: _activity(inventory.log.prepared))
     products = inventory.log.product_codes(len(index.items))
     items, rows = np.unique(lookup(products, query.users, -1), return_inverse=True)
     allowed = np.isin(products, items)

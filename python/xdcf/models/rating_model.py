@@ -245,20 +245,19 @@ def _pairs(inventory: Inventory, query: Query, items: Codes) -> Pairs:
 
 def _highest_dislikes(inventory: Inventory, query: Query) -> Levels:
     """By domain, the last level below a like."""
-    index, cache = inventory.index, inventory.cache
+    index = inventory.index
     if query.like is not None:  # it need only lie on the scales that are listed
         domains = query.domains or [NO_DOMAIN]
         return np.max([index.highest_dislikes(query.like, code) for code in domains], axis=0)
-    if "dislikes" not in cache:
-        cache["dislikes"] = index.highest_dislikes(None, NO_DOMAIN)
-    return cache["dislikes"]
+    return inventory.once("dislikes", lambda: index.highest_dislikes(None, NO_DOMAIN))
 
 
 def _share_of_likes(inventory: Inventory, disliked: Levels, threads: int) -> float:
     """Among all the model's ratings."""
-    index, cache, key = inventory.index, inventory.cache, ("likes", disliked.tobytes())
-    if key not in cache:
-        rows = RatingRows.latest(inventory.log.histories, index, threads)
-        likes = index.to_levels(rows.stars, rows.domain) > disliked[rows.domain]
-        cache[key] = (np.count_nonzero(likes) + 1) / (len(rows) + 2)
-    return cache[key]
+
+    def share() -> float:
+        rows = RatingRows.latest(inventory.log.histories, inventory.index, threads)
+        likes = inventory.index.to_levels(rows.stars, rows.domain) > disliked[rows.domain]
+        return (np.count_nonzero(likes) + 1) / (len(rows) + 2)
+
+    return inventory.once(("likes", disliked.tobytes()), share)

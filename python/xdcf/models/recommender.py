@@ -168,7 +168,7 @@ class Recommender(Model[L]):
         self._check_codes(query)
         model, users, inventory = self, query.users, self._fitted.inventory
         if query.diversity:
-            query = query.changed(likeness=self._likeness())
+            query = query.changed(likeness=self._fitted.inventory.once("likeness", self._likeness))
         if query.history is not None:  # a model of these users alone answers
             fitted, users = query.history.view(self._fitted, users, self._threads)
             model, inventory = self._with_fit(fitted), replace(inventory, index=fitted.index)
@@ -369,17 +369,15 @@ class Recommender(Model[L]):
         return RankerSettings(self.seed)
 
     def _likeness(self) -> _core.Likeness:
-        cache, log = self._fitted.inventory.cache, self.event_log
-        if "likeness" not in cache:
-            rows = log.product_codes(len(self.index.items))
-            vectors = np.zeros((len(rows), 0), np.float32)
-            if isinstance(self.ranking, Ranking):
-                vectors = self.ranking.vectors()
-            elif log.items is None:
-                cause = f"{self!r} learns nothing of which items are alike."
-                raise UnsupportedError(Option("diversity"), f" needs a catalogue, since {cause}")
-            cache["likeness"] = _core.Likeness(rows, vectors, log.items and log.items.terms)
-        return cache["likeness"]
+        log = self.event_log
+        rows = log.product_codes(len(self.index.items))
+        vectors = np.zeros((len(rows), 0), np.float32)
+        if isinstance(self.ranking, Ranking):
+            vectors = self.ranking.vectors()
+        elif log.items is None:
+            cause = f"{self!r} learns nothing of which items are alike."
+            raise UnsupportedError(Option("diversity"), f" needs a catalogue, since {cause}")
+        return _core.Likeness(rows, vectors, log.items and log.items.terms)
 
     def _check_codes(self, query: Query) -> None:
         visitors = 0 if query.history is None else len(query.history.codes)

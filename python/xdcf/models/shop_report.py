@@ -152,7 +152,7 @@ def _plots(table: pd.DataFrame) -> list[Any]:
 def _stopped(log: EventLog, products: Array, homes: Array) -> Array:
     """By product, when it last sold, if it has stopped. Time is counted in the shop's sales."""
     why, clock = np.full(len(products), "", object), log.clock
-    sides = [log.prepared, *map(log.prepare, filter(None, [log.guests]))]
+    sides = log.prepared_with_guests()
     dated = [x.take(x.having(WANTED) & (x.time > LEAST_DATE)) for x in sides if x.time is not None]
     if clock is None or not sum(map(len, dated)):
         return why

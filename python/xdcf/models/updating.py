@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from xdcf.arrays import UNKNOWN, Codes, Doubles, Mask, Offsets, counts_of, lookup, owners
+from xdcf.data.catalogue.availability import availability_notes
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.clock import DAY, UNDATED, date_of
 from xdcf.data.events import Events, encode_kinds
@@ -80,7 +81,7 @@ def fold_in(fitted: Fitted[Any], source: Any, features: _Features, threads: int)
         notes.append("The events have grown by a tenth, so the ranking was fitted again.")
     notes += log.roles.notes(replace(events, kinds=encode_kinds(table.kind)[1], rating=None))
     notes += log.clock.notes() if log.clock else []
-    notes += log.items.availability_notes() if log.items and "item" in features else []
+    notes += availability_notes(log.items) if log.items and "item" in features else []
     if new.stars is not None and fitted.parameter_rows and not isinstance(fitted.learned, Folding):
         notes.append("The ratings shape the lists. Predicted ratings learn from them at a fit.")
     _log.info(joined(" ", notes))
@@ -96,7 +97,7 @@ def with_catalogue(fitted: Fitted[Any], features: FeatureTable, threads: int) ->
         raise DataError(f"The model has none of the catalogue's items, such as {examples}.")
     earlier = log.items or Catalogue.of("item", None, row_of)
     items = by_market(earlier, earlier.with_values(features.columns, row_of), index, features)
-    notes = [f"Took new values for {counted(count, 'item')}.", *items.availability_notes()]
+    notes = [f"Took new values for {counted(count, 'item')}.", *availability_notes(items)]
     if added := [column.name for column in items.columns[len(earlier.columns) :]]:
         notes.insert(1, f"New columns: {listed(added)}.")
     if new := len(np.unique(features.ids.codes[~index.items.has(features.ids)])):

@@ -61,6 +61,10 @@ class Lists:
         """The items and scores, and the two arrays of reasons if there are any."""
         return [x for x in (self.items, self.scores, self.reasons, self.because) if x is not None]
 
+    def entries(self, columns: Array) -> "Lists":
+        """Each list's entries at its row of ``columns``."""
+        return Lists(*(np.take_along_axis(array, columns, 1) for array in self.arrays))
+
     def best(self, query: Query, k: int, threads: int) -> "Lists":
         """The first ``k`` of these entries under the query's boosts and pins.
 
@@ -71,7 +75,7 @@ class Lists:
             is_pinned = np.isin(self.items, query.pins, kind="sort") & (self.scores > -np.inf)
             priorities = np.where(is_pinned, np.float32(np.inf), priorities)
         columns = _core.top_k(priorities, min(k, priorities.shape[1]), threads)[0]
-        best = Lists(*(np.take_along_axis(array, columns, 1) for array in self.arrays))
+        best = self.entries(columns)
         best.items[columns < 0], best.scores[columns < 0] = -1, 0
         return best
 

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final
 
@@ -10,19 +9,38 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xdcf.arrays import Codes, Mask
-from xdcf.data.catalogue.values import as_text
+from xdcf.arrays import Mask
+from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.data.catalogue.values import as_text, plain_word
+from xdcf.messages import Message, Option, counted, listed
 
 _WORDS: Final = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 
 
-def unavailable(table: pa.Table, products: Callable[[], Codes] | None) -> dict[str, Mask]:
-    """By column, the rows that it calls so, if any. ``products`` gives each row's, or -1."""
+def available(catalogue: Catalogue) -> Mask | None:
+    """Which rows can be sold, or None if all can."""
+    marks = [*_unavailable(catalogue).values()]
+    return ~np.any(marks, axis=0) if marks else None
+
+
+def availability_notes(catalogue: Catalogue) -> list[str]:
+    found = [_unavailable(catalogue.in_market(at)) for at in range(len(catalogue.markets) or 1)]
+    if not (marks := [rows for each in found for rows in each.values()]):
+        return []
+    count, where = int(np.any(marks, axis=0).sum()), " in some market" * bool(catalogue.markets)
+    names = listed([*{name: 0 for each in found for name in each}])
+    fact = f"{counted(count, 'item')} cannot be sold{where}, going by {names}. Such items are"
+    return [Message(fact, " not listed unless you pass ", Option("available_only", False), ".")]
+
+
+def _unavailable(catalogue: Catalogue) -> dict[str, Mask]:
+    """By column, the rows that it calls so, if any."""
+    table = catalogue.table
     found, parents = _marked(table, _WORDS["rule"]), _marked(table, [_WORDS["parent"]])
-    if not (found and parents and products):
+    if not (found and parents and catalogue.product):
         return found
     # A draft takes its variants with it, and a product is sold out when all of them are.
-    groups, is_parent = products(), next(iter(parents.values()))
+    groups, is_parent = catalogue.groups(catalogue.product), next(iter(parents.values()))
     is_variant = ~is_parent & (groups >= 0)
     for name, marks in found.items():
         hidden = groups[is_parent & marks & ("stock" not in name.lower())]
@@ -47,7 +65,3 @@ def _marked(table: pa.Table, rules: list[dict[str, Any]]) -> dict[str, Mask]:
                 rows = np.asarray(pc.is_in(cells, pa.array(marks, cells.type)))
                 found[name] = found.get(name, False) | rows
     return found
-
-
-def plain_word(text: str) -> str:
-    return re.sub(r"(?!^-)[\W_]", "", text[:200].strip().lower())

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Final, Self, TypeAlias
 
 import numpy as np
@@ -14,13 +14,12 @@ from numpy.typing import NDArray
 
 from xdcf import _core, arrays
 from xdcf.arrays import Array, Codes, Floats, Mask, lookup, places_within, starts_of, unit_rows
-from xdcf.data.catalogue.availability import plain_word, unavailable
 from xdcf.data.catalogue.column import Column, Encoded
-from xdcf.data.catalogue.values import as_numbers, kind_of, named_columns, of_one_type
+from xdcf.data.catalogue.values import as_numbers, kind_of, named_columns, of_one_type, plain_word
 from xdcf.data.index import Index, Role
 from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError, warn
-from xdcf.messages import Message, Option, counted, listed
+from xdcf.messages import listed
 from xdcf.storage.shapes import Sizes, compressed, require, shaped
 
 Reviews: TypeAlias = tuple[Codes, pa.Array]  # each one's item, and its text
@@ -209,20 +208,6 @@ class Catalogue:
         firsts, places = np.unique(keys, return_index=True, return_inverse=True)[1:]
         return codes[firsts[places]] if len(firsts) < len(codes) else None
 
-    def available(self) -> Mask | None:
-        """Which rows can be sold, or None if all can."""
-        marks = [*self._unavailable().values()]
-        return ~np.any(marks, axis=0) if marks else None
-
-    def availability_notes(self) -> list[str]:
-        found = [self.in_market(at)._unavailable() for at in range(len(self.markets) or 1)]
-        if not (marks := [rows for each in found for rows in each.values()]):
-            return []
-        count, where = int(np.any(marks, axis=0).sum()), " in some market" * bool(self.markets)
-        names = listed([*{name: 0 for each in found for name in each}])
-        fact = f"{counted(count, 'item')} cannot be sold{where}, going by {names}. Such items are"
-        return [Message(fact, " not listed unless you pass ", Option("available_only", False), ".")]
-
     def summary(self) -> tuple[str, ...]:
         """The kind of each column, such as ``"genres: tags"``, and then all the unused ones."""
         unused = ", ".join(column.name for column in self.columns if not column.is_used)
@@ -271,9 +256,6 @@ class Catalogue:
                     as_numbers(both)  # which refuses infinity
             raw[name] = both.take(_replacing(len(self), rows))
         return raw
-
-    def _unavailable(self) -> dict[str, Mask]:
-        return unavailable(self.table, partial(self.groups, self.product) if self.product else None)
 
     def _parts(self) -> Iterator[tuple[Column, Encoded]]:
         """Each column with its share of the rows."""

@@ -115,6 +115,11 @@ def _kind_of_text(sample: pa.Array, is_label: bool) -> Kind:
     return "tags" if len(labels) > 1.1 * len(sample) else "category"
 
 
+def plain_word(text: str) -> str:
+    """In lower case, with only its letters and digits, and any leading minus."""
+    return re.sub(r"(?!^-)[\W_]", "", text[:200].strip().lower())
+
+
 def as_text(values: pa.Array) -> pa.LargeStringArray:
     """Any column as text. A list's entries, or a record's fields, are joined by bars."""
     if is_list(values.type):

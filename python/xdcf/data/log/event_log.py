@@ -124,6 +124,10 @@ class EventLog:
     def prepared(self) -> Histories:
         return self.prepare(self.histories)
 
+    def prepared_with_guests(self) -> list[Histories]:
+        """The users' events, and then the guests' if there are any."""
+        return [self.prepared, self.prepare(self.guests)] if self.guests else [self.prepared]
+
     def prepare(self, events: Histories) -> Histories:
         """The events with their flags, and with their times on the clock."""
         has_returns = events.quantity is not None and events.quantity.min(initial=0) < 0

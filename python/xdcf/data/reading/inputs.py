@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from xdcf.arrays import Array, lookup
+from xdcf.data.catalogue.availability import availability_notes
 from xdcf.data.catalogue.catalogue import Catalogue
 from xdcf.data.events import Events, Ratings, encode_kinds
 from xdcf.data.ids import NO_DOMAIN, IdColumn
@@ -61,7 +62,7 @@ class Inputs:
                 product = named
             of_items = replace(of_items, product=product or "")
             of_items = by_market(of_items, of_items, events.index, features["item"])
-            notes += _product_notes(of_items, events.index) + of_items.availability_notes()
+            notes += _product_notes(of_items, events.index) + availability_notes(of_items)
         elif product:
             raise DataError(Option("product"), " names a column of ", Option("item_features"), ".")
         offers = offers_of(events.index, features.get("item"))

@@ -112,14 +112,12 @@ class ColumnValues:
         return value
 
     def _refuse(self, problem: str) -> NoReturn:
-        holds = (
-            "dates such as '2025-03-31'"
-            if self._kind == "date"
-            else "numbers"
-            if self._is_ordered
-            else "text"
-        )
-        holds = "true and false" if self._values.type == pa.bool_() else holds
+        if self._values.type == pa.bool_():
+            holds = "true and false"
+        elif self._kind == "date":
+            holds = "dates such as '2025-03-31'"
+        else:
+            holds = "numbers" if self._is_ordered else "text"
         raise SettingError(f"The column {listed([self._name])} holds {holds}, so it {problem}.")
 
     @cached_property

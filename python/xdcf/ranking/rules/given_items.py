@@ -18,7 +18,7 @@ from xdcf.messages import Message, Option, counted
 from xdcf.ranking.query import LENGTHS, Query
 from xdcf.ranking.rules.inventory import Inventory
 
-MOST_PINS: Final = 100
+_MOST_PINS: Final = 100
 
 
 def item_filter(name: str, query: Query, source: Any, inventory: Inventory) -> Query:
@@ -57,8 +57,8 @@ def item_filter(name: str, query: Query, source: Any, inventory: Inventory) -> Q
 
 def pinned(query: Query, places: Any, inventory: Inventory) -> Query:
     """Items that stand at these ranks, counted from 1, in each list whose filters they pass."""
-    if not isinstance(places, Mapping) or len(places) > MOST_PINS:
-        usual = f'the ranks of up to {MOST_PINS} items, as in {{"sku9": 1}}'
+    if not isinstance(places, Mapping) or len(places) > _MOST_PINS:
+        usual = f'the ranks of up to {_MOST_PINS} items, as in {{"sku9": 1}}'
         raise SettingError(f"pin takes {usual}, not {places!r:.100}.")
     for item, rank in places.items():
         LENGTHS.check(f"pin[{item!r}]", rank)

@@ -1,9 +1,9 @@
 """What the rules know of a model's items: their domains, and the columns of the catalogue."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from xdcf.data.histories import listings_of
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Index
 from xdcf.data.log.event_log import EventLog
+from xdcf.data.sparse import Sparse
 from xdcf.errors import DataError
 from xdcf.messages import Option
 from xdcf.ranking.memo import Memo, frozen
@@ -22,13 +23,21 @@ from xdcf.ranking.query import Query
 from xdcf.ranking.rules.conditions import ColumnValues
 from xdcf.ranking.rules.variants import Variants
 
+_Result = TypeVar("_Result")
+
 
 @dataclass(frozen=True, eq=False)
 class Inventory:
     index: Index  # whose users are those that a query's codes stand for
     log: EventLog  # of the whole model, also in a call with ``history=``
-    cache: dict[Any, Any] = field(default_factory=dict)  # spares each request a pass over items
-    memo: Memo = field(default_factory=Memo)  # the same, for what requests vary without end
+    memo: Memo = field(default_factory=Memo)  # as ``once``, for what requests vary without end
+    _kept: dict[Any, Any] = field(default_factory=dict)  # a field, so that ``replace`` shares it
+
+    def once(self, key: Any, build: Callable[[], _Result]) -> _Result:
+        """What ``build`` gave the first time, which spares each request a pass over the items."""
+        if key not in self._kept:
+            self._kept[key] = build()
+        return self._kept[key]
 
     def column(self, name: str, option: str) -> pa.Array:
         """A column of the catalogue, with a row for each item, for the ``option`` of this name."""
@@ -37,20 +46,22 @@ class Inventory:
     def shown(self, name: str) -> pa.Array:
         """The same column for display. If markets differ, each one's values follow."""
         values, count = self.column(name, "columns"), len(self._catalogue("columns").markets)
-        if count and ("shown", name) not in self.cache:
+
+        def stacked() -> pa.Array:
             parts = [values, *(self.in_market(at).column(name, "columns") for at in range(count))]
             is_alike = len({part.type for part in parts}) == 1
-            self.cache["shown", name] = pa.concat_arrays(
-                parts if is_alike else [*map(as_text, parts)]
-            )
-        return self.cache["shown", name] if count else values
+            return pa.concat_arrays(parts if is_alike else [*map(as_text, parts)])
+
+        return self.once(("shown", name), stacked) if count else values
 
     def in_market(self, domain: int) -> "Inventory":
         """With that market's own rows of the catalogue."""
-        if ("market", domain) not in self.cache:
-            log = replace(self.log, items=self._catalogue("domain").in_market(domain))
-            self.cache["market", domain] = Inventory(self.index, log)
-        return self.cache["market", domain]
+
+        def of_market() -> Inventory:
+            items = self._catalogue("domain").in_market(domain)
+            return Inventory(self.index, replace(self.log, items=items))
+
+        return self.once(("market", domain), of_market)
 
     def values(self, name: str, option: str) -> ColumnValues:
         """The same column, ready for conditions."""
@@ -59,30 +70,18 @@ class Inventory:
     def groups(self, name: str) -> Codes:
         """A code for each item's value in a column, or its ``"domain"``; -1 for a blank."""
         if name == "domain":
-            return self.index.items.home.astype(np.int32)
+            return self.once("homes", lambda: self.index.items.home.astype(np.int32))
         return self.memo(Catalogue.groups, self._catalogue("max_per"), name)
 
     @property
     def variants(self) -> Variants | None:
-        if (products := self.log.products) is not None and "variants" not in self.cache:
-            self.cache["variants"] = Variants(frozen(products), self.log, self.memo)
-        return self.cache.get("variants")
+        if (products := self.log.products) is None:
+            return None
+        return self.once("variants", lambda: Variants(frozen(products), self.log, self.memo))
 
     def items_of(self, domain: int) -> Mask:
         """The items that appear in a domain: by their events, or in its part of the catalogue."""
-        index, log, cache = self.index, self.log, self.cache
-        if ("domain", domain) not in cache:
-            present = index.items.home == domain
-            if index.items.shared:
-                if "listings" not in cache:
-                    sizes = len(index.domains) + 1, len(index.items)
-                    listings = listings_of(log.histories, log.guests, *sizes)
-                    cache["listings"] = listings.union(log.offers or listings)
-                here_or_everywhere = np.array([domain, len(index.domains)])
-                present[cache["listings"].rows(here_or_everywhere).columns] = True
-                present |= not present.any()  # a market that is yet to open
-            cache["domain", domain] = frozen(present)
-        return cache["domain", domain]
+        return self.once(("domain", domain), lambda: frozen(self._present_in(domain)))
 
     def by_market(self, query: Query) -> Iterator[tuple[Array | slice, Query]]:
         """The query's rows, and a query for them, in each market. A list is of its market alone.
@@ -127,6 +126,20 @@ class Inventory:
             for code in reversed(query.domains):
                 domains[outside & self.items_of(code)[flat]] = code
         return domains.reshape(items.shape)
+
+    def _present_in(self, domain: int) -> Mask:
+        present = self.index.items.home == domain
+        if self.index.items.shared:
+            here_or_everywhere = np.array([domain, len(self.index.domains)])
+            listings = self.once("listings", self._listings)
+            present[listings.rows(here_or_everywhere).columns] = True
+            present |= not present.any()  # a market that is yet to open
+        return present
+
+    def _listings(self) -> Sparse:
+        sizes = len(self.index.domains) + 1, len(self.index.items)
+        listings = listings_of(self.log.histories, self.log.guests, *sizes)
+        return listings.union(self.log.offers or listings)
 
     def _catalogue(self, option: str) -> Catalogue:
         if (catalogue := self.log.features[1]) is None:

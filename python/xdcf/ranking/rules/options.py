@@ -12,7 +12,7 @@ import numpy as np
 
 from xdcf.arrays import Doubles, Floats
 from xdcf.constraints import Constraint
-from xdcf.data.catalogue.catalogue import Catalogue
+from xdcf.data.catalogue.availability import available
 from xdcf.data.index import Index
 from xdcf.errors import SettingError
 from xdcf.messages import Option
@@ -21,16 +21,17 @@ from xdcf.ranking.rules import given_items
 from xdcf.ranking.rules.conditions import ColumnValues, Pairs
 from xdcf.ranking.rules.inventory import Inventory
 
+_FLAGS: Final = Constraint(bool)
 _FACTORS: Final = Constraint(high=1e9)
 _LEAST_FACTOR: Final = 1e-15  # of the largest, so that items with a factor of 0 keep their order
 
 
 def _available_only(query: Query, value: Any, inventory: Inventory) -> Query:
-    Constraint(bool).check("available_only", value)
+    _FLAGS.check("available_only", value)
     catalogue = inventory.log.items if value else None
-    if catalogue is None or (available := inventory.memo(Catalogue.available, catalogue)) is None:
+    if catalogue is None or (on_sale := inventory.memo(available, catalogue)) is None:
         return query
-    query = query.only(available)
+    query = query.only(on_sale)
     return query if query.allowed_count(1) else query.with_note("No item can be sold.")
 
 

@@ -168,8 +168,7 @@ def _with_pins_settled(query: Query, lists: Lists) -> Lists:
         is_pinned = np.isin(lists.items, query.pins)
         lists.reasons[is_pinned], lists.because[is_pinned] = PINNED, -1
     if (is_empty := lists.items < 0).any():
-        order = is_empty.argsort(axis=1, kind="stable")
-        return Lists(*(np.take_along_axis(array, order, 1) for array in lists.arrays))
+        return lists.entries(is_empty.argsort(axis=1, kind="stable"))
     return lists
 
 

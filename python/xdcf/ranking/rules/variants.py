@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from xdcf.arrays import Array, Codes, Floats, Mask, counts_of, lookup, owners
 from xdcf.data.histories import Histories
 from xdcf.data.log.event_log import EventLog
 from xdcf.data.roles import WANTED
-from xdcf.data.sparse import Sparse
+from xdcf.data.sparse import Sparse, find_cells
 from xdcf.ranking.lists import Lists, Rank
 from xdcf.ranking.memo import Memo, frozen
 from xdcf.ranking.query import Query
@@ -31,11 +29,12 @@ class Variants:
         merits = self.memo(np.multiply, self._sales, 1 if query.boosts is None else query.boosts)
         shown, allowed, boosts = self.memo(_best, products, merits, query.allowed, query.boosts)
         pooled = query.changed(allowed=allowed, boosts=boosts, pins=pins, shown=shown)
-        row, variant = self._preferred(query, merits)
+        deny = self._pooled(query.deny)
+        row, variant = self._preferred(query, merits, deny)
         if query.allow is not None:
             allow = Sparse.of_pairs(row, products[variant], len(query.users), len(products))
             pooled = pooled.changed(allow=allow)
-        if (deny := self._pooled(query.deny)) is not None:
+        if deny is not None:
             is_gone = self._among(row, variant, owners(deny.starts), deny.columns) < 0
             pooled = pooled.changed(deny=deny.take(is_gone))
         if query.similar:
@@ -55,15 +54,16 @@ class Variants:
             lists.because = self._among(*_own_items(query, False), rows, lists.because)
         return lists
 
-    def _preferred(self, query: Query, merits: Array) -> tuple[Codes, Codes]:
-        """Rows, and the variants that pass their filters and come before the best seller."""
+    def _preferred(self, query: Query, merits: Array, deny: Sparse | None) -> tuple[Codes, Codes]:
+        """Rows, and the variants that pass their filters and come before the best seller.
+
+        ``deny`` is the query's, by product.
+        """
         rows = np.arange(len(query.users), dtype=np.int32)
         parts = [(rows.repeat(len(query.pins)), np.tile(query.pins, len(rows)))]
         if query.histories is not None and not query.exclude_seen:
             parts.append(_own_items(query, True))
-        if query.allow is not None or query.deny is not None:
-            table = query.allow or self._pooled(query.deny)
-            assert table is not None
+        if (table := query.allow or deny) is not None:
             row, variant = owners(table.starts), table.columns
             if query.allow is None:  # the other variants of what is denied
                 others = self._by_product.rows(variant)
@@ -78,10 +78,8 @@ class Variants:
 
     def _among(self, row: Codes, variant: Codes, rows: Array, products: Codes) -> Codes:
         """For each of these rows and products, the first such ``variant``, or -1."""
-        keys = row.astype(np.int64) << 32 | self.products[variant]
-        sought = rows.astype(np.int64) << 32 | products
-        places = pc.index_in(sought.ravel(), pa.array(keys)).fill_null(-1).to_numpy()
-        return lookup(variant, places, -1).reshape(sought.shape)
+        places = find_cells(rows, products, among=(row, self.products[variant]))
+        return lookup(variant, places, -1)
 
     def _pooled(self, table: Sparse | None) -> Sparse | None:
         return table and replace(table, columns=self.products[table.columns]).sorted()
@@ -100,7 +98,7 @@ class Variants:
 
     @cached_property
     def _sales(self) -> Array:
-        parts = [self.log.prepared, *map(self.log.prepare, filter(None, [self.log.guests]))]
+        parts = self.log.prepared_with_guests()
         sales = (counts_of(x.item[x.having(WANTED)], len(self.products)) for x in parts)
         return frozen(sum(sales, np.ones(len(self.products))))
 

@@ -23,11 +23,12 @@ def count_hits(
     if validation[0][0].stats.repeats:
         sources["again"] = next(iter(blends))
     found, length = {}, 10 * (1 - hidden)
+    popularities = {id(signals): _popularity(signals) for signals, _ in ordinary}
     for placement, source in sources.items():
-        parts = [
-            _caught(signals, _as_shown(cases, signals, placement), blends[source], length, threads)
-            for signals, cases in sampled(of_placement(ordinary, source), most)
-        ]
+        parts = []
+        for signals, cases in sampled(of_placement(ordinary, source), most):
+            shown, popularity = _as_shown(cases, signals, placement), popularities[id(signals)]
+            parts.append(_caught(signals, popularity, shown, blends[source], length, threads))
         if not parts or not (table := np.hstack(parts)).size:
             continue
         # One customer's purchases are not independent, so the variances are over customers.
@@ -51,19 +52,24 @@ def _as_shown(cases: Cases, signals: Signals, placement: str) -> Cases:
     return cases._replace(answers=answers).take(np.flatnonzero(answers.counts()))
 
 
-def _caught(signals: Signals, cases: Cases, blend: Blend, length: float, threads: int) -> Array:
+def _popularity(signals: Signals) -> Signals:
+    """Only the columns by which best sellers are ranked."""
+    names = sorted(signals.fitted.keys() & {"popularity", "markets"})
+    return replace(signals, fitted={x: replace(signals.fitted[x], links={}) for x in names})
+
+
+def _caught(
+    signals: Signals, popularity: Signals, cases: Cases, blend: Blend, length: float, threads: int
+) -> Array:
     """For each answer: its user, whether the blend lists it, and whether best sellers do."""
     assert cases.users is not None
     assert cases.query.placement is not None
     row, item = owners(cases.answers.starts), cases.answers.columns
     found = [np.maximum(cases.users, ~cases.users)[row]]
     lengths = length + np.random.default_rng(0).random((len(cases.answers), 1))
-    placement, names = cases.query.placement, signals.fitted.keys() & {"popularity", "markets"}
-    columns_alone = {name: replace(signals.fitted[name], links={}) for name in sorted(names)}
-    popularity = replace(signals, fitted=columns_alone)
     best_sellers = linear_blend(popularity, {"popularity.log_share": 1, "markets.lift": 1})
     for own, each in [(signals, blend), (popularity, replace(best_sellers, depth=1))]:
-        lists = Scorer(own, {placement: each}).top(cases.query, 10, threads)
+        lists = Scorer(own, {cases.query.placement: each}).top(cases.query, 10, threads)
         lists.items[np.arange(1, 11) > lengths] = -1
         found.append(Sparse.of_lists(lists.items, len(signals.members)).holds(row, item))
     return np.array(found, np.int64)
