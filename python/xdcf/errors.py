@@ -8,7 +8,8 @@ from typing import Any
 from xdcf.messages import Message, Part
 
 __all__ = ["DataError", "MemoryLimitError", "MissingExtraError", "ModelFileError", "NotFittedError"]
-__all__ += ["SettingError", "UnknownIdError", "UnsupportedError", "XdcfError", "XdcfWarning"]
+__all__ += ["SettingError", "StoreError", "UnknownIdError", "UnsupportedError", "XdcfError"]
+__all__ += ["XdcfWarning"]
 
 
 class XdcfError(Exception):
@@ -33,6 +34,10 @@ class SettingError(XdcfError, ValueError):
 
 class ModelFileError(XdcfError, ValueError):
     """A model file cannot be written, or is damaged, foreign or too new to open."""
+
+
+class StoreError(XdcfError):
+    """A service's store is down, full, foreign or too new to open."""
 
 
 class NotFittedError(XdcfError, ValueError):

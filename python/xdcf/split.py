@@ -17,7 +17,7 @@ from xdcf.arrays import Array, Doubles, Mask, Offsets, lookup, places_within, st
 from xdcf.constraints import Constraint
 from xdcf.data.clock import LEAST_DATE, UNDATED
 from xdcf.data.events import Cut, Events, Method, Ratings
-from xdcf.data.histories import Histories, visit_numbers
+from xdcf.data.histories import VISIT_GAP, Histories, visit_numbers
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.log.event_log import clock_of
 from xdcf.data.matching import pair_keys
@@ -32,9 +32,7 @@ __all__ += ["new_items", "new_users", "random"]
 Domain: TypeAlias = str | None  # one by its name, or all
 Target: TypeAlias = str | Sequence[str] | None
 _SEEDS: Final = Constraint(int, high=2**63 - 1)
-# The longest pause within a test visit, in seconds; and one that makes each event a visit.
-VISIT_GAP: Final = 1800.0
-NO_GAP: Final = -1.0
+NO_GAP: Final = -1.0  # a longest pause within a visit that makes each event one
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import typer
 
 import xdcf
-from xdcf.cli import evaluate, fit, recommend
+from xdcf.cli import evaluate, fit, live, recommend
 from xdcf.cli.command import StrictCommand, with_groups
 from xdcf.cli.demo import demo, doctor
 from xdcf.cli.messages import say, showing_log
@@ -52,6 +52,7 @@ for command in (
     *(recommend.recommend, recommend.rerank, recommend.similar, recommend.bought_together),
     *(recommend.audience, recommend.report, recommend.matches, recommend.quotes),
     *(recommend.predict, recommend.generate, fit.update, fit.forget),
+    *(live.rollback, live.info, live.results),
     *(evaluate.evaluate, evaluate.compare, fit.tune, evaluate.reproduce, doctor, demo),
 ):
     app.command(cls=StrictCommand)(with_groups(command))

@@ -87,8 +87,9 @@ class StrictCommand(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         for before, word in pairwise(["", *args]):
-            if re.match(r"[\w+]+://[^/]*:[^/]*@", word) and before != "--database":
-                ctx.fail("A URL with a password can only follow --database.")  # or errors echo it
+            is_safe = before in ("--database", "--store") or ctx.info_name in ("info", "results")
+            if re.match(r"[\w+]+://[^/]*:[^/]*@", word) and not is_safe:  # errors would echo it
+                ctx.fail("A URL with a password can only follow --database or --store.")
         own = {name for each in self.params for name in each.opts}
         if "--target-event" in own and "--target" not in own:  # its name in xdcf 0.2
             ctx.token_normalize_func = lambda name: "target-event" if name == "target" else name

@@ -35,15 +35,16 @@ class DataOptions(FeatureOptions):
             raise xdcf.SettingError(advice)
         return {"shared": self.shared, "like": self.like, "scale": scales.get("", scales or None)}
 
-    def read(self, *models: Any, quiet: bool = False) -> "xdcf.Events":
-        """``FILE`` as one table, or ``NAME=FILE...`` as domains.
+    def read(self, *models: Any, quiet: bool = False, rows: Any = None) -> "xdcf.Events":
+        """``FILE`` as one table, or ``NAME=FILE...`` as domains; or these ``rows`` in their place.
 
         They are ratings if they have any, unless all the ``models`` want events alone.
         """
         from xdcf.data.reading.api import read_ratings_or_events
 
-        named: dict[Any, list[xdcf.Source]] = {}
-        for name, file in map(split_name, self.files):
+        named: dict[Any, list[xdcf.Source]] = {None: [xdcf.Source(rows)]} if rows else {}
+        files = self.main(self.data, needed=not rows)
+        for name, file in map(split_name, files):
             named.setdefault(name, []).append(self.source_of(file, main=True))
         abilities = [getattr(model, "abilities", None) for model in models or [None]]
         only_events = all(each and each.fits_events and not each.predicts for each in abilities)
@@ -52,7 +53,7 @@ class DataOptions(FeatureOptions):
             events = xdcf.combine(named, holds="events" if only_events else None, **options)
         elif len(named) > 1:
             raise xdcf.SettingError("Name every file's domain, as in books=books.csv, or none.")
-        elif len(self.files) > 1:
+        elif len(files) > 1:
             example = "books=books.csv music=music.csv --shared users"
             advice = "For parts of one table, give their folder, or a glob in quotes."
             raise xdcf.SettingError(f"Name each file's domain, as in {example}. {advice}")
@@ -112,11 +113,11 @@ class ModelOptions(SettingOptions):
     event_role: list[str] | None = EVENT_ROLE
     threads: int | None = flag("N", "Threads for a fit. Default: every core.")
 
-    def with_data(self, data: DataOptions) -> "tuple[Any, xdcf.Events]":
+    def with_data(self, data: DataOptions, rows: Any = None) -> "tuple[Any, xdcf.Events]":
         """The model, and the data as it takes them. If no model is named, the data choose it."""
         name = self.model or ("Ranker" if self.of_ranker else None)
         model = name and self.build(name)  # a wrong setting need not wait for the data
-        events = data.read(model)
+        events = data.read(model, rows=rows)
         if not model:
             rated = isinstance(events, xdcf.Ratings)
             name = "BayesCF" if rated else "Ranker"

@@ -2,17 +2,19 @@
 
 import os
 import warnings
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import xdcf
 from xdcf.cli import options
-from xdcf.cli.command import argument, flag, given, switch
+from xdcf.cli.command import Options, argument, flag, given, switch
 from xdcf.cli.data_options import DataOptions, ModelOptions, TrainingData, model_of
 from xdcf.cli.file_options import FeatureOptions, FileOptions, split_name
 from xdcf.cli.messages import say
 from xdcf.cli.output import Output, OutputWithPage, check_outputs
+from xdcf.live.kept import kept_files, save_keeping
 from xdcf.messages import joined, message_of
 from xdcf.output_files import file_kind
 
@@ -34,9 +36,30 @@ def describe(output: OutputWithPage, data: DataOptions, model: str | None = opti
     output.show(found, found.table, joined("\n", [found.summary, *found.notes]))
 
 
+class ReplacingOptions(Options):
+    """How a model takes the place of the one that is served."""
+
+    store: str | None = options.STORE
+    keep: int | None = flag("N", "Keep so many earlier models, for xdcf rollback.", min=0)
+    allow_worse: bool = switch("--allow-worse", "Replace a model that does better on new events.")
+
+    @contextmanager
+    def refreshing(self, path: Path) -> Iterator[Any]:
+        """Holds the lock of the model at ``path``. Gives a ``Refresh`` if there is a store."""
+        with xdcf.lock(path):
+            if self.store is None:
+                yield None
+                return
+            from xdcf.live.refresh import Refresh
+            from xdcf.live.store import Store
+
+            yield Refresh(Store.open(self.store), path, self.allow_worse, say)
+
+
 def fit(
     choice: ModelOptions,
     data: TrainingData,
+    replacing: ReplacingOptions,
     output: Path | None = options.OUTPUT,
     scheduler: str | None = options.SCHEDULER,
     keep_users: bool | None = switch(
@@ -54,26 +77,30 @@ def fit(
     Examples:
       xdcf fit ratings.csv -o shop.xdcf
       xdcf fit orders.csv --target-event buy --item-features products.csv -o shop.xdcf
+      xdcf fit orders.csv --store events.db --keep 3 -o shop.xdcf
       xdcf fit --sql "select * from orders" --database postgresql://ann@localhost/shop
       xdcf fit books=books.csv music=music.csv --shared users -o shop.xdcf
       xdcf fit books.csv --model TLMPM --source movies.csv -o books.xdcf
       xdcf fit events/ --scheduler tcp://scheduler:8786 -o shop.xdcf
     """
+    files = data.main(data.data, needed=replacing.store is None)
     if output is None:  # in the current folder, and named after the data if they are one path
-        file = Path(split_name(data.files[0])[1])
-        stem = file.name.partition(".")[0] if len(data.files) == 1 and os.path.exists(file) else ""
+        file = Path(split_name(files[0])[1] if len(files) == 1 else "")
+        stem = file.name.partition(".")[0] if os.path.exists(file) else ""
         output = Path(f"{stem or 'model'}.xdcf")
-    check_outputs({"model": output}, [data], force)
+    check_outputs({"model": output}, [data, replacing.store], force)
+    if scheduler is not None and replacing.store is not None:
+        raise xdcf.SettingError("A cluster reads files alone. Run xdcf update --store after it.")
     if scheduler is None and keep_users is not None:
         raise xdcf.SettingError("--keep-users and --no-keep-users need --scheduler.")
-    with xdcf.lock(output):
+    with replacing.refreshing(output) as refresh:
         if scheduler is None:
-            model, notes = _fit_here(choice, data)
+            model, notes = _fit_here(choice, data, refresh, has_files=bool(files))
         else:
             model = choice.build(choice.model or "Ranker")
             fit_on_cluster(scheduler, model, data, keep_users)
             notes = model.notes
-        _replace(output, model, force, allow_smaller)
+        _replace(output, model, force, allow_smaller, replacing.keep)
     say(joined(" ", [*notes, f"Wrote {output}."]))
 
 
@@ -116,6 +143,7 @@ def tune(
 
 def update(
     files: FeatureOptions,
+    replacing: ReplacingOptions,
     model: Path = options.MODEL_FILE,
     events: list[str] | None = argument("DATA", "New events; NAME=FILE by domain.", None),
     output: Path | None = options.OUTPUT,
@@ -123,26 +151,28 @@ def update(
 ) -> None:
     """Add the day's events, ratings and new products to a model, without a refit.
 
-    Without --output, the new model replaces MODEL.
+    Without --output, the new model replaces MODEL. With --store it must not be clearly worse.
 
     \b
     Examples:
+      xdcf update shop.xdcf --store events.db --keep 3
       xdcf update shop.xdcf today.csv --item-features new_products.csv
       xdcf update shop.xdcf music=plays.csv -o tomorrow.xdcf
     """
-    if not (events := files.main(events, needed=False)) and not files.inputs:
-        raise xdcf.SettingError("Give a file of new events, --item-features or --user-features.")
+    if not ((events := files.main(events, needed=False)) or files.inputs or replacing.store):
+        raise xdcf.SettingError("Give a file of new events, --store or a file of features.")
     output = output or model
-    check_outputs({"model": output}, [events, files], force)
-    with xdcf.lock(output):
-        fitted = xdcf.load(model)
+    check_outputs({"model": output}, [events, files, replacing.store], force)
+    with replacing.refreshing(output) as refresh:
         side_tables = files.side_tables(ratings=files.sources(events, main=True))
         with warnings.catch_warnings(record=True) as caught, side_tables as tables:
-            fitted = fitted.fold_in(**tables)
+            fitted = (
+                refresh.update(model, **tables) if refresh else xdcf.load(model).fold_in(**tables)
+            )
         for text in (message_of(warning.message) for warning in caught):
             if text not in fitted.notes:  # which follow
                 say("Warning: ", text)
-        _save(fitted, output, force)
+        _save(fitted, output, force, replacing.keep)
 
 
 def forget(
@@ -182,11 +212,15 @@ def forget(
                     say(f"Warning: {draft} is a model's draft, left by an earlier xdcf. Delete it.")
         fitted = xdcf.load(model).forget(tables, unknown=unknown)  # type: ignore[arg-type]
         files.require_all_applied()
+        for kept in kept_files(output):  # or a rollback would bring them back
+            xdcf.load(kept).forget(tables, unknown="ignore").save(kept)
         _save(fitted, output, force)
+    if fitted.event_log.store is not None:
+        say("Warning: its store still has their events. DELETE /v1/users/ID erases them there.")
 
 
-def _save(model: Any, path: Path, force: bool) -> None:
-    model.save(path, force=force)
+def _save(model: Any, path: Path, force: bool, keep: int | None = None) -> None:
+    save_keeping(model, path, keep, force)
     say(joined(" ", [*model.notes, f"Wrote {path}, with {_sizes_of(model)}."]))
 
 
@@ -208,10 +242,14 @@ def fit_on_cluster(scheduler: str, model: Any, data: TrainingData, keep_users: b
         model.fit(events, keep_users=keep_users, **tables, **data.policy)
 
 
-def _fit_here(choice: ModelOptions, data: TrainingData) -> tuple[Any, list[str]]:
+def _fit_here(
+    choice: ModelOptions, data: TrainingData, refresh: Any, has_files: bool
+) -> tuple[Any, list[str]]:
     """The model and what to say of it. The events are let go, since saving takes memory too."""
-    model, events = choice.with_data(data)
-    rows = f"{len(events):,} {type(events).__name__.lower()}"
+    model, events = choice.with_data(data, None if has_files else refresh.stored_events())
+    rows = f"{len(events):,} {type(events).__name__.lower()}" + " and the store" * bool(
+        refresh and has_files
+    )
     if data.source is not None:
         model.set_params(source=data.read_source())
         rows += f", with {data.source} as the source"
@@ -220,11 +258,17 @@ def _fit_here(choice: ModelOptions, data: TrainingData) -> tuple[Any, list[str]]
         repeats = f"{events.repeat_share:.1%} of the events are repeats of a user and item."
         say(repeats, advice if events.repeat_share else "")
     with data.side_tables() as tables:
-        model.fit(events, **tables)
+        model = (
+            refresh.fit(model, events, has_files, **tables)
+            if refresh
+            else model.fit(events, **tables)
+        )
     return model, [f"Fitted {type(model).__name__} on {rows}: {_sizes_of(model)}.", *model.notes]
 
 
-def _replace(path: Path, model: Any, force: bool, allow_smaller: bool) -> None:
+def _replace(
+    path: Path, model: Any, force: bool, allow_smaller: bool, keep: int | None = None
+) -> None:
     """Save a new fit, unless it has lost much of what the same shop's model at ``path`` holds."""
     with suppress(xdcf.ModelFileError, xdcf.MissingExtraError):  # there is none to compare with
         if not allow_smaller and (lost := model.lost_since(xdcf.load(path))):
@@ -232,4 +276,4 @@ def _replace(path: Path, model: Any, force: bool, allow_smaller: bool) -> None:
                 f"The new model has {', and '.join(lost)} in {path}, which is of the same shop and "
                 "was left as it is. If the export is not truncated, pass --allow-smaller."
             )
-    model.save(path, force=force)
+    save_keeping(model, path, keep, force)

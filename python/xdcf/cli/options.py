@@ -30,6 +30,7 @@ MODEL: Final = flag("NAME[:SETTING=VALUE,...]", "A model. Default: by the data."
 OUTPUT: Final = flag("PATH", "Where to write the result.", "--output", "-o")
 SCHEDULER: Final = flag("ADDRESS", "A Dask scheduler, whose workers read and share the work.")
 SEED: Final = flag("N", "One seed gives one result.", default=0)
+STORE: Final = flag("URL", "The store of live events: an SQLite file, or a PostgreSQL URL.")
 TRIALS: Final = flag("N", "Settings to try for each model: 30 in tune, and none in compare.")
 UNKNOWN: Final = flag("ACTION", "For an unknown ID: warn, raise or ignore.", default="warn")
 USER: Final = flag("ID", "A user.", "--user", "-u")

@@ -14,6 +14,7 @@ from xdcf.runtime import usable_cores
 # Each worker holds a copy of the model, so a large machine gets more only when asked.
 _USUAL_WORKERS: Final = 4
 _WORKERS_HELP: Final = f"Processes. Default: one a core, up to {_USUAL_WORKERS}."
+_LIST_TOKEN_HELP: Final = "Holds a token that can only ask for lists. Default: $XDCF_LIST_TOKEN."
 _LOCAL: Final = "127.0.0.1"
 
 
@@ -27,27 +28,32 @@ def serve(
     port: int = flag("N", "0 takes any free one.", default=8000, min=0, max=65535),
     workers: int | None = flag("N", _WORKERS_HELP, min=1, max=256),
     token_file: Path | None = flag("FILE", "Holds the token for requests. Default: $XDCF_TOKEN."),
+    list_token_file: Path | None = flag("FILE", _LIST_TOKEN_HELP),
+    store: str | None = options.STORE,
+    trial: str | None = flag("MODEL=SHARE", "Give some users another model, or best-sellers."),
     allow_host: list[str] | None = flag("NAME", "Accept this Host header."),
     allow_origin: list[str] | None = flag("URL", "Let this site's pages call."),
     shutdown_delay: float = flag("SECONDS", "Go on for so long after SIGTERM.", default=5, min=0),
 ) -> None:
     """Serve a model over HTTP, with a page to look at its lists. Needs the extra [serve].
 
-    A new model, --catalogue or --deny file in the old one's place is taken without a restart.
+    A new model, --catalogue or --deny file in the old one's place is taken without a restart. With
+    --store it takes events, products and deletions, which count in the next list.
 
     \b
     Examples:
       xdcf serve shop.xdcf --columns title --deny sold_out.txt
+      xdcf serve shop.xdcf --store events.db --trial best-sellers=0.1
       curl "http://127.0.0.1:8000/v1/recommend?user=ann&k=3"
     """
+    from xdcf.live.store import Store
+    from xdcf.live.trials import Trial
+    from xdcf.serving.live import Live
     from xdcf.serving.middleware import Access, is_loopback
     from xdcf.serving.snapshots import Watcher
     from xdcf.serving.workers import listen, run
 
-    # The token is never an argument, which other users of the machine could read.
-    token = os.environ.get("XDCF_TOKEN", "").strip() or None
-    if token_file is not None:
-        token = token_file.read_text("utf-8-sig", errors="replace").strip()
+    token, list_token = _token("XDCF_TOKEN", token_file), _token("XDCF_LIST_TOKEN", list_token_file)
     name = f"[{host}]" if ":" in host else host
     if is_loopback(host):
         hosts = [name, *(allow_host or ())]
@@ -56,13 +62,25 @@ def serve(
         raise SettingError(f"{problem}: set XDCF_TOKEN, or pass --token-file.")
     else:
         hosts = allow_host or ["*"]  # a site that points its name here still lacks the token
-    access = Access(token, tuple(hosts), tuple(allow_origin or ()))
-    watcher = Watcher(model, deny, columns or (), catalogue, rule_columns or ())
+    access = Access(token, tuple(hosts), tuple(allow_origin or ()), list_token)
+    arms = None if trial is None else Trial.of(trial)
+    opened = None if store is None else Store.open(store, create=True)
+    if arms and not opened:
+        say("Warning: without --store, the trial's results are not recorded.")
+    watcher = Watcher(model, deny, columns or (), catalogue, rule_columns or (), opened, arms)
     for kind, file in watcher.snapshot.files.items():
         for note in watcher.snapshot.model.notes if kind == "catalogue" else file.notes:
             say("Warning: " * (kind == "deny"), note)
 
     listener, workers = listen(host, port), workers or min(usable_cores(), _USUAL_WORKERS)
+    live = Live.of(opened, arms)
     say(f"Serving {model} at http://{name}:{listener.getsockname()[1]} until Ctrl-C.")
     logging.getLogger("xdcf.serving").setLevel(logging.INFO)  # swaps, even without --verbose
-    run(watcher, listener, access, workers, shutdown_delay)
+    run(watcher, listener, access, workers, shutdown_delay, live)
+
+
+def _token(variable: str, file: Path | None) -> str | None:
+    """It is never an argument, which other users of the machine could read."""
+    if file is not None:
+        return file.read_text("utf-8-sig", errors="replace").strip()
+    return os.environ.get(variable, "").strip() or None

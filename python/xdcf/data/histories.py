@@ -21,6 +21,7 @@ CLOCK_SAMPLE: Final = 200_000
 # What a column holds for events that lack it, if not 0.
 _FILLERS: Final = {"time": np.nan, "quantity": 1}
 
+VISIT_GAP: Final = 1800.0  # the seconds of a pause that ends a visit, as in web analytics
 # A longer visit counts as several orders, since its pairs grow with the square of its length.
 _LONGEST_ORDER: Final = 40
 

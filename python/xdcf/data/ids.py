@@ -1,6 +1,6 @@
 """Text IDs and their integer codes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Annotated, Any, Final, Self
@@ -38,6 +38,13 @@ class IdColumn:
     @classmethod
     def of(cls, names: Sequence[str], codes: Array) -> "IdColumn":
         return cls(pa.array(names, pa.large_string()), codes.astype(np.int32, copy=False))
+
+    @classmethod
+    def of_cells(cls, cells: Iterable[str | None]) -> "IdColumn":
+        """From text that needs no checks. None is a blank."""
+        code_of: dict[str, int] = {}
+        codes = np.array([code_of.setdefault(x or "", len(code_of)) for x in cells], np.int32)
+        return cls(pa.array(list(code_of), pa.large_string()), codes)
 
     @classmethod
     def repeated(cls, name: str, rows: int) -> "IdColumn":

@@ -215,13 +215,15 @@ class Index:
             found[scale] = min(max(level, 0), scale.level_count - 2)
         return np.array([found.get(scale, 0) for scale in self.scales], np.uint8)
 
-    def require_on_scale(self, ratings: Doubles, domain: Domains, what: str) -> None:
+    def are_off_scale(self, ratings: Doubles, domain: Domains) -> Mask:
         low, high = self._by_row(self._ends, domain)
         # A continuous scale ends where the training ratings happened to, so others may pass it.
         reach = np.array([_OVERSHOOT if scale.step is None else 1e-6 for scale in self.scales])
         slack = self._by_row(reach, domain) * (high - low)
-        off = (ratings < low - slack) | (ratings > high + slack)
-        if off.any():
+        return (ratings < low - slack) | (ratings > high + slack)
+
+    def require_on_scale(self, ratings: Doubles, domain: Domains, what: str) -> None:
+        if (off := self.are_off_scale(ratings, domain)).any():
             row = off.argmax()
             rating, scale = f"the rating {ratings[row]:g}", self.scales[domain[row]]
             problem = f"{rating} is off the model's scale, {scale} ({off.sum()} such rows)."

@@ -9,6 +9,7 @@ import scipy
 from xdcf.arrays import Array, Codes, Doubles, Mask, lookup, owners, places_within
 from xdcf.data.clock import UNDATED
 from xdcf.data.events import Events
+from xdcf.data.histories import VISIT_GAP
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.matching import among
 from xdcf.data.roles import SEEN, WANTED
@@ -18,7 +19,7 @@ from xdcf.evaluation.models_compared import Compared, OwnModel
 from xdcf.evaluation.scoring import LIST_METRICS, Scoring
 from xdcf.messages import Option
 from xdcf.ranking.query import LENGTHS, Query
-from xdcf.split import NO_GAP, VISIT_GAP, Split, has_dates, in_domain, order_numbers
+from xdcf.split import NO_GAP, Split, has_dates, in_domain, order_numbers
 
 # For notes and errors. Any other list should hold all of its user's relevant rows.
 PROTOCOLS: Final = {

@@ -32,6 +32,7 @@ def audiences(
     codes = np.arange(len(activity), dtype=np.int32)
     if index.shared == "items" and query.domains:
         codes = codes[np.isin(index.users.home, query.domains)]
+    codes = codes if query.absent is None else codes[~query.absent[codes]]
     k = min(query.k, len(codes))
     everyone = Query(codes, max(len(items), 1), allowed=frozen(allowed), placement="home")
     users, scores = np.zeros((len(items), 0), np.int32), np.zeros((len(items), 0), np.float32)

@@ -17,14 +17,14 @@ from xdcf.data.events import Events, encode_kinds
 from xdcf.data.histories import Histories
 from xdcf.data.ids import Entities, IdColumn
 from xdcf.data.index import Index, Role
-from xdcf.data.log.batches import fingerprint, new_rows
+from xdcf.data.log.batches import fingerprint, giving_way, new_rows
 from xdcf.data.log.event_log import Tombstones, histories_of
 from xdcf.data.new_ids import NewIds, append_ids, old_codes
 from xdcf.data.reading.api import read_table
 from xdcf.data.reading.inputs import by_market, described, feature_rows, offers_of
 from xdcf.data.reading.side_tables import FeatureTable, IdTable
 from xdcf.data.sparse import Sparse
-from xdcf.data.table import COLUMNS, Table, take_columns
+from xdcf.data.table import Table
 from xdcf.errors import DataError, UnsupportedError
 from xdcf.messages import ByInterface, Message, Option, counted, joined, listed
 from xdcf.models.fitted import Fitted, ready
@@ -35,7 +35,7 @@ from xdcf.ranking.ranking import Ranking
 _Features = dict[Role, FeatureTable]
 
 _log = logging.getLogger(__name__)
-_NO_EVENTS: Final = Table(IdColumn.repeated("none", 0), IdColumn.repeated("none", 0))
+NO_EVENTS: Final = Table(IdColumn.repeated("none", 0), IdColumn.repeated("none", 0))
 _MOST_LOST_TIME: Final = 10 * DAY
 # A domain or a kind with fewer events may halve by chance.
 _FEWEST: Final = 200
@@ -43,22 +43,40 @@ _ROWS_SAMPLED: Final = 10_000
 
 
 def fold_in(fitted: Fitted[Any], source: Any, features: _Features, threads: int) -> Fitted[Any]:
+    batch = NO_EVENTS if source is None else read_new(fitted, source)
+    return with_rows(*rows_to_add(fitted, batch, threads), features, threads)
+
+
+def rows_to_add(fitted: Fitted[Any], batch: Table, threads: int) -> tuple[Fitted[Any], Table]:
+    """The model as it is once it has seen the ``batch``, with notes, and the rows that it lacks."""
     fitted.parts(threads)  # a part that is built later would know only the old events
-    log, before = fitted.log.get(), fitted.index
+    log = fitted.log.get()
     if log.items_only:
         cause = "This model holds the items' side alone, and an update needs the earlier events too"
         raise UnsupportedError(f"{cause}. Fit it again.")
-    batch = table = _NO_EVENTS if source is None else read_new(fitted, source)
-    pairs = before.encode(batch)
-    events = log.encoded(batch, pairs, before, takes_ratings(fitted)[pairs.domain], "fold_in")
+    events = encoded(fitted, batch)
+    log = giving_way(log, events) if log.store and len(batch) else log
     is_new, notes = new_rows(log, batch, events)
-    notes = [*batch.notes, *notes]
-    if not is_new.all():
-        table, events = batch.take(is_new), replace(events, **take_columns(events, COLUMNS, is_new))
+    log = replace(log, batches=np.union1d(log.batches, fingerprint(batch)))
+    fitted = replace(fitted, log=ready(log), notes=(*batch.notes, *notes))
+    return fitted, batch if is_new.all() else batch.take(is_new)
+
+
+def encoded(fitted: Fitted[Any], table: Table, user: Codes | None = None) -> Events:
+    """In the model's codes, but for any that are given for each row's ``user``."""
+    pairs = fitted.index.encode(table)
+    pairs = pairs if user is None else pairs._replace(user=user)
+    rated = takes_ratings(fitted)[pairs.domain]
+    return fitted.log.get().encoded(table, pairs, fitted.index, rated, "fold_in")
+
+
+def with_rows(fitted: Fitted[Any], table: Table, features: _Features, threads: int) -> Fitted[Any]:
+    """With all of these rows, and its ranking brought up to date."""
+    before, events, notes = fitted.index, encoded(fitted, table), list(fitted.notes)
     if "user" in features:
         features = features | {"user": _without_forgotten(fitted, features["user"])}
     if not len(table) and not features:
-        return replace(fitted, notes=tuple(notes))
+        return fitted
 
     index = append_ids(before, NewIds.of_table(before, table, "fold_in") + described(features))
     if events.rating is not None and index.unrated:
@@ -71,7 +89,6 @@ def fold_in(fitted: Fitted[Any], source: Any, features: _Features, threads: int)
     fitted = with_events(fitted, new, events.kinds, threads, learn_items=True)
     log = fitted.log.get().with_guests(events, threads).with_clock()
     log = replace(log, products=log.items.products(index) if log.items else None)
-    log = replace(log, batches=np.union1d(log.batches, fingerprint(batch)))
     ranking = fitted.settings._update_ranking(fitted.ranking.get(), index, log, threads)
 
     users = counted(len(index.users) - len(before.users), "new user")
@@ -133,7 +150,8 @@ def with_events(
 def read_new(fitted: Fitted[Any], source: Any, **options: Any) -> Table:
     """New rows, read as the model's ``fit`` would: no ratings may pass for purchases unnoticed."""
     has_ratings = fitted.parameter_rows is not None
-    return read_table(source, None if has_ratings else "events", index=fitted.index, **options)
+    table = read_table(source, None if has_ratings else "events", index=fitted.index, **options)
+    return fitted.log.get().respelt(table)
 
 
 def takes_ratings(fitted: Fitted[Any]) -> Mask:
@@ -143,11 +161,9 @@ def takes_ratings(fitted: Fitted[Any]) -> Mask:
 
 def _without_forgotten(fitted: Fitted[Any], users: FeatureTable) -> FeatureTable:
     """Features have no date, so they bring nobody back."""
-    forgotten, index = fitted.log.get().forgotten, fitted.index
-    if forgotten is None:
-        return users
-    domain = index.domain_codes(users.domain, len(users.ids))
-    kept = np.flatnonzero(~forgotten.bar(users.ids, domain, None) | index.users.has(users.ids))
+    index = fitted.index
+    barred = fitted.log.get().bars(users.ids, index.domain_codes(users.domain, len(users.ids)))
+    kept = np.flatnonzero(~barred | index.users.has(users.ids))
     return FeatureTable._make(None if part is None else part.take(kept) for part in users)
 
 

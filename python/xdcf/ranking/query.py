@@ -79,6 +79,7 @@ class Query:
     baskets: Sparse | None = None
     under_way: Mask | None = None  # by user: a cart or a visit has begun; by default, any history
     given: Sparse | None = None  # the items to rerank; codes past the model's are ``unknown_items``
+    absent: Mask | None = None  # by user code: those whom no audience may hold
     unknown_items: IdColumn | None = None
     ids: IdColumn | None = None  # the users, as the caller wrote them
     asked: GivenIds = field(default_factory=dict)  # every ID that the caller gave, with its code

@@ -7,7 +7,7 @@ import numpy as np
 
 from xdcf.arrays import Array, Domains, Doubles, Floats, Offsets, owners
 from xdcf.data.clock import LEAST_DATE, UNDATED
-from xdcf.data.histories import Histories, order_numbers, visit_numbers
+from xdcf.data.histories import VISIT_GAP, Histories, order_numbers, visit_numbers
 from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard, Shards, add_each
@@ -24,7 +24,6 @@ LEAST_EVENTS: Final = 500  # for a domain to stand alone
 THIN_SHARE: Final = 0.2  # a domain is thin below this share of the largest's events
 _DOMINANT_SHARE: Final = 0.8  # of the events; then the joint signals are as good as its own
 _FEW_DOMAINS: Final = 4  # own signals for more would slow the fit too much
-_VISIT_GAP: Final = 1800  # seconds, as in web analytics; less where all events span a few days
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +47,8 @@ class EventStats:
 
     @property
     def visit_gap(self) -> float:
-        """The longest pause within a visit."""
-        return min(_VISIT_GAP, self.span / 200) if self.has_dates else 0
+        """The longest pause within a visit. It is less where all events span a few days."""
+        return min(VISIT_GAP, self.span / 200) if self.has_dates else 0
 
 
 class _Totals(NamedTuple):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import warnings
 from base64 import b64encode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
@@ -27,18 +28,24 @@ _MARKERS: Final = "osD^vPX*<>"
 _STYLE: Final = Path(__file__).with_suffix(".mplstyle")
 
 
+@contextmanager
+def _figure(title: str, height: float = 2.3, width: float = _WIDTH) -> Iterator[Any]:
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        figure = Figure((width, height), layout="constrained")
+        figure.suptitle(_labels([title], int(10.5 * width))[0], size=10.5, weight="bold")
+        yield figure
+
+
 def _plot(draw: Callable[..., None]) -> Callable[..., Plot]:
     """Turn a function that draws on axes into one that takes a title and gives the image."""
 
     @wraps(draw)
     def image(title: str, *arguments: Any) -> Plot:
-        from matplotlib import style
-        from matplotlib.figure import Figure
-
-        with style.context(["default", _STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-            figure = Figure((_WIDTH, 2.3), layout="constrained")
-            figure.suptitle(_labels([title], 48)[0], size=10.5, weight="bold")
+        with _figure(title) as figure:
             draw(figure.add_subplot(), *arguments)
             svg = io.BytesIO()
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator"]))
@@ -128,6 +135,24 @@ def losses(axes: Axes, steps: pd.DataFrame) -> None:
     axes.plot(steps["step"], steps["loss"])
     axes.locator_params("x", nbins=6, integer=True)
     axes.set(xlabel="pass over the ratings", ylabel="training loss")
+
+
+def trial_picture(looks: pd.DataFrame, title: str) -> bytes:
+    """A PNG of each ``measure``: its ``gain`` over ``time``, from ``low`` to ``high``."""
+    with _figure(title, 1 + 2 * looks["measure"].nunique(), 7) as figure:
+        panels = figure.subplots(looks["measure"].nunique(), sharex=True, squeeze=False)[:, 0]
+        for axes, (measure, own) in zip(panels, looks.groupby("measure"), strict=True):
+            times = pd.to_datetime(own["time"], unit="s")
+            axes.fill_between(times, own["low"], own["high"], alpha=0.2, lw=0)
+            axes.plot(times, own["gain"])
+            axes.axhline(0, color="black", linewidth=0.8)
+            if own["gain"].isna().all():
+                axes.text(0.5, 0.7, "Too few buyers so far", ha="center", transform=axes.transAxes)
+            axes.yaxis.set_major_formatter("{x:+.0%}")
+            axes.set(xlim=(times.min(), times.max()), ylabel=f"{measure} for each user")
+        axes.set_xlabel("UTC. The difference is clear once the band leaves the line at 0.")
+        figure.savefig(png := io.BytesIO(), format="png", dpi=130)
+    return png.getvalue()
 
 
 def _legend(axes: Axes, handles: list[Any], names: list[Any]) -> None:

@@ -1,6 +1,7 @@
 """From a request to its answer, by the model's public calls. Nothing here knows of HTTP."""
 
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +9,14 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Array, lookup
 from xdcf.data.catalogue.values import as_text, title_column
+from xdcf.data.ids import IdColumn
 from xdcf.data.reading.api import read_table
 from xdcf.data.reading.side_tables import read_id_table
+from xdcf.data.table import Table
 from xdcf.data.unknown import Unknown, report_unknown, unknown_ids
-from xdcf.errors import SettingError, UnsupportedError
+from xdcf.errors import SettingError, UnsupportedError, XdcfError
+from xdcf.live.store import table_of
+from xdcf.models import following
 from xdcf.models.rating_model import RatingModel
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.query import Query
@@ -19,6 +24,7 @@ from xdcf.serving import schemas
 from xdcf.serving.snapshots import Snapshot
 
 Answer: TypeAlias = dict[str, Any]
+ARMS: Final = ("control", "trial")
 
 
 def recommend(snapshot: Snapshot, request: schemas.UsersBody) -> Answer:
@@ -26,6 +32,32 @@ def recommend(snapshot: Snapshot, request: schemas.UsersBody) -> Answer:
 
     A history's items come oldest first. `history_domain` is theirs, for IDs that appear in several.
     """
+    if snapshot.trial is None or snapshot.other is None:
+        return _recommend(snapshot, request) | {"arm": None}
+    arms = {user: ARMS[snapshot.trial.has(user)] for user in users_of(request)}
+    answers = {}
+    for arm in sorted({*arms.values()} or ARMS[:1]):
+        try:
+            answer = _recommend(snapshot.other if arm == "trial" else snapshot, request)
+        except XdcfError:  # what only the usual model can do must not fail for a few users
+            answer = _recommend(snapshot, request)
+        answers[arm] = answer | {"arm": arm}
+    return answers.popitem()[1] if len(answers) == 1 else _merged(answers, arms)
+
+
+def _merged(answers: dict[str, Answer], arms: dict[str, str]) -> Answer:
+    """Each user's part of their own arm's answer. The entries then say which that is."""
+    items, strangers, place = [], [], {user: at for at, user in enumerate(arms)}
+    for arm, answer in answers.items():
+        labels = {"version": answer["version"], "arm": arm}
+        items += [x | labels for x in answer["items"] if arms.get(str(x["user"]), ARMS[0]) == arm]
+        strangers += [x for x in answer["fallback_users"] if arms.get(str(x), ARMS[0]) == arm]
+    items.sort(key=lambda entry: place.get(str(entry["user"]), 0))
+    fallback = {"fallback": bool(strangers), "fallback_users": strangers}
+    return answers[ARMS[0]] | fallback | {"items": items, "version": None, "arm": None}
+
+
+def _recommend(snapshot: Snapshot, request: schemas.UsersBody) -> Answer:
     query = _query(snapshot, request)
     if query.explain and len(query.users) * query.k > schemas.MAX_GENERATED_REVIEWS:
         raise SettingError(f"explain writes at most {schemas.MAX_GENERATED_REVIEWS} reviews.")
@@ -33,8 +65,12 @@ def recommend(snapshot: Snapshot, request: schemas.UsersBody) -> Answer:
     assert query.ids is not None
     strangers = query.ids.ids(lists.fallback).to_pylist() if lists.fallback.any() else []
     fallback = {"fallback": bool(strangers), "fallback_users": strangers}
-    items = lists.to_arrow().to_pylist()
-    return {"items": items, **fallback, "unknown": lists.unknown, "notes": query.notes}
+    return _of_lists(snapshot, lists.to_arrow(), lists) | fallback
+
+
+def _of_lists(snapshot: Snapshot, entries: pa.Table, lists: Lists) -> Answer:
+    about = {"unknown": lists.unknown, "notes": lists.query.notes, "version": snapshot.version}
+    return {"items": entries.to_pylist(), **about}
 
 
 def rerank(snapshot: Snapshot, request: schemas.RerankBody) -> Answer:
@@ -48,7 +84,7 @@ def similar(snapshot: Snapshot, request: schemas.ItemsBody, placement: str | Non
     lists = _lists(snapshot, request, query)
     # "item" is what is listed, as in every other answer.
     entries = lists.to_arrow().rename_columns({"item": "similar_to", "similar_item": "item"})
-    return {"items": entries.to_pylist(), "unknown": lists.unknown, "notes": query.notes}
+    return _of_lists(snapshot, entries, lists)
 
 
 def bought_together(snapshot: Snapshot, request: schemas.SimilarBody) -> Answer:
@@ -61,8 +97,10 @@ def audience(snapshot: Snapshot, request: schemas.ItemsBody) -> Answer:
     query = snapshot.model.similar_query(placement="audience", **_arguments(snapshot, request))
     if snapshot.allowed is not None:
         query = query.take(np.flatnonzero(lookup(snapshot.allowed, query.users)))
+    if snapshot.recent is not None:
+        query = query.changed(absent=snapshot.deleted(snapshot.model.index.users.column()))
     lists = _lists(snapshot, request, query)
-    return {"items": lists.to_arrow().to_pylist(), "unknown": lists.unknown, "notes": query.notes}
+    return _of_lists(snapshot, lists.to_arrow(), lists)
 
 
 def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
@@ -73,11 +111,12 @@ def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
     pairs = read_table(request.pairs, holds="pairs")
     history = read_table(request.history, "events", guests=()) if request.history else None
     unknown: Unknown = "raise" if request.unknown == "raise" else "ignore"
-    ratings = model.predict(pairs, kind=request.kind, history=history, unknown=unknown)
+    own, past = _as_strangers(snapshot, pairs), history and _as_strangers(snapshot, history)
+    ratings = model.predict(own, kind=request.kind, history=past, unknown=unknown)
 
     given = {"user": pairs.user, "item": pairs.item, "domain": pairs.domain}
     columns = {name: ids.ids() for name, ids in given.items() if ids is not None}
-    codes = model.index.encode(pairs)
+    codes = model.index.encode(own)
     lacking = unknown_ids({"user": (pairs.user, codes.user), "item": (pairs.item, codes.item)})
     if history is not None and "user" in lacking:
         described = set(history.user.used_names())
@@ -86,8 +125,17 @@ def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
     return {"predictions": rows, "unknown": {role: ids for role, ids in lacking.items() if ids}}
 
 
+def _as_strangers(snapshot: Snapshot, rows: Table) -> Table:
+    """With an ID that no model has for each user who was deleted."""
+    users = snapshot.model.index.users.respelt(rows.user)
+    if not (gone := snapshot.deleted(users)).any():
+        return rows
+    names = [f"deleted/{users.at(x)}" if gone[x] else users.at(x) for x in range(len(rows))]
+    return replace(rows, user=IdColumn.of_cells(names))
+
+
 def history(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
-    """The events that one list is made from: the model's of that user, and then the request's."""
+    """The events that one list is made from: the model's, the store's and the request's."""
     model, index = snapshot.model, snapshot.model.index
     query = _query(snapshot, request)
     is_known = query.users < len(index.users)
@@ -144,15 +192,15 @@ def size(snapshot: Snapshot, request: schemas.Body) -> float:
     rows, owners = {}, {}
     for name in ("history", "items", "basket", "allow", "deny", "pairs"):
         rows[name], owners[name] = _shape(given.get(name) or ())
-    users = given.get("users") or owners["history"] or owners["items"] or owners["basket"]
+    users = users_of(request)
     is_similar = isinstance(request, schemas.SimilarBody)
     count = rows["items"] if is_similar else max(len(users), 1)
     # A table's rows are in every list, or if it has users, in those of a user who is repeated.
-    repeats = count + 1 - len(set(map(str, users)))
+    repeats = count + 1 - len(set(users))
     items, basket = (rows[x] * (repeats if owners[x] else count) for x in ("items", "basket"))
     _limit(0 if "pairs" in given else count, schemas.MAX_LISTS, "lists")
     _limit(items, schemas.MAX_LISTS * schemas.MAX_K, "entries")
-    events = basket + sum(snapshot.long_histories.get(str(user), 0) for user in users)
+    events = basket + sum(snapshot.long_histories.get(user, 0) for user in users)
     per_entry = 1000 if given.get("explain") else 1  # a generated review costs so much more
     per_list = 50 + given.get("k", 0) * per_entry + given.get("offset", 0)
     if given.get("by") == "rating" or is_similar:  # every item is scored
@@ -160,11 +208,21 @@ def size(snapshot: Snapshot, request: schemas.Body) -> float:
     return sum(rows.values()) + items * (not is_similar) + count * per_list + events / 100
 
 
-def _shape(table: Any) -> tuple[int, set[Any]]:
+def users_of(request: schemas.Body) -> list[str]:
+    """Those whom it asks lists for, by their IDs as text."""
+    given = vars(request)
+    owners = (_shape(given.get(name) or ())[1] for name in ("history", "items", "basket"))
+    users = given.get("users") or next(filter(None, owners), ())
+    return [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in users]
+
+
+def _shape(table: Any) -> tuple[int, dict[Any, None]]:
     """The number of its rows, and the users in them."""
     if isinstance(table, dict):
-        return max(map(len, table.values())), set(table.get("user", ()))
-    return len(table), {row["user"] for row in table if isinstance(row, dict) and "user" in row}
+        return max(map(len, table.values())), dict.fromkeys(table.get("user", ()))
+    return len(table), {
+        row["user"]: None for row in table if isinstance(row, dict) and "user" in row
+    }
 
 
 def _limit(count: int, most: int, what: str) -> None:
@@ -182,7 +240,14 @@ def _query(snapshot: Snapshot, request: schemas.UsersBody) -> Query:
     if not (users or history or "basket" in given or (items and items.user)):
         history = []  # a stranger's; with None, the model would list for every user
     given |= {"history": history, "items": items}
-    return snapshot.model.query(**given)
+    model, query = snapshot.model, snapshot.model.query(**given)
+    if snapshot.recent is None or query.ids is None:
+        return query
+    position = following.mark_of(model).position
+    stored = [x for rows in snapshot.recent.events.values() for x in rows if x[0] > position]
+    recent = following.usable(model, table_of(stored)) if stored else None
+    query = following.with_recent(model, query, recent, snapshot.deleted(query.ids))
+    return following.with_visits(model, query)
 
 
 def _arguments(snapshot: Snapshot, request: schemas.Body) -> dict[str, Any]:

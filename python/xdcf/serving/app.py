@@ -27,11 +27,14 @@ from starlette.middleware import Middleware
 
 import xdcf
 from xdcf.data.catalogue.values import title_column
-from xdcf.errors import XdcfError
+from xdcf.errors import StoreError, XdcfError
 from xdcf.json_values import quote_big_integers
+from xdcf.live.store import Store
+from xdcf.live.trials import Trial
 from xdcf.ranking.rules.selection import DeadlineError, deadline
-from xdcf.serving import answers, schemas
-from xdcf.serving.middleware import Access, Metrics, shared_counts
+from xdcf.serving import answers, schemas, writes
+from xdcf.serving.live import Live
+from xdcf.serving.middleware import Access, Metrics, shared_counts, telling_option
 from xdcf.serving.snapshots import Snapshot, Watcher
 
 _log = logging.getLogger(__name__)
@@ -44,9 +47,10 @@ _BAD_REQUESTS: Final = (RequestValidationError, ValidationError, XdcfError)
 _REFUSALS: Final[dict[int | str, dict[str, Any]]] = {
     400: {"description": "The Host header is not allowed, or the body cannot be read."},
     401: {"model": schemas.Refusal, "description": "The token is missing or wrong."},
+    403: {"model": schemas.Refusal, "description": "The token for lists cannot ask this."},
     413: {"description": f"The body has over {schemas.MAX_BODY_BYTES:,} bytes."},
     422: {"model": schemas.Refusal, "description": "A value is not allowed, or past its limit."},
-    503: {"model": schemas.Refusal, "description": "Too many requests are waiting."},
+    503: {"model": schemas.Refusal, "description": "It is too busy, or its store has failed."},
 }
 # With IDs of a usual length, a URL then stays within the limit on headers.
 MAX_REPEATS: Final = 200
@@ -82,6 +86,9 @@ def create_app(
     token: str | None = None,
     hosts: Sequence[str] = (),
     origins: Sequence[str] = (),
+    store: str | os.PathLike[str] | None = None,
+    trial: str | None = None,
+    list_token: str | None = None,
 ) -> FastAPI:
     """The service as an ASGI application, to run or to mount in your own.
 
@@ -95,17 +102,29 @@ def create_app(
         hosts: Names that the Host header may have beside loopback's; ``"*"`` is any. With neither
             these nor a token, only connections to loopback are answered.
         origins: Sites whose pages may call the service, such as ``"https://shop.example"``.
+        store: An SQLite file or a PostgreSQL URL, for events, products and deletions.
+        trial: Another model, or ``best-sellers``, and its share of the users: ``"other.xdcf=0.1"``.
+        list_token: A second token, which can only ask for lists.
     """
-    access = Access(token, _names(hosts), _names(origins))
+    access = Access(token, _names(hosts), _names(origins), list_token)
     denied, stock = (None if x is None else Path(x).absolute() for x in (deny, catalogue))
-    watcher = Watcher(Path(model).absolute(), denied, _names(columns), stock, _names(rule_columns))
+    opened, arms = (
+        None if store is None else Store.open(store, create=True),
+        trial and Trial.of(trial),
+    )
+    files = Path(model).absolute(), denied, _names(columns), stock, _names(rule_columns)
+    watcher = Watcher(*files, opened, arms or None)
     watcher.follow()
-    return build_app(watcher.follow, access, shared_counts(1), 0)
+    return build_app(watcher.follow, access, shared_counts(1), 0, Live.of(opened, arms or None))
 
 
-def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, worker: int) -> FastAPI:
+def build_app(
+    current: Callable[[], Snapshot], access: Access, counts: Any, worker: int, live: Live | None
+) -> FastAPI:
     """``current`` gives the snapshot to answer from. It is called once for each request."""
     metrics = Metrics(current, counts, worker)
+    if live is not None:
+        live.start(metrics.note_store)
     app = FastAPI(
         title="xdcf",
         version=xdcf.__version__,
@@ -120,16 +139,28 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
     )
     queues = _WorkQueues()
 
-    async def respond(name: str, body: schemas.Body, is_plain: bool = False) -> Response:
+    async def checked(kind: Any, body: Any, request: Request) -> Any:
+        """FastAPI would check even the largest body on the event loop."""
+        check, length = partial(kind.model_validate, body), len(await request.body())
+        return check() if length < _SMALL_BODY else await queues.run(check, length / _ENTRY_BYTES)
+
+    async def respond(name: str, body: Any, request: Request, is_plain: bool = False) -> Response:
         def encoded() -> tuple[int, bytes]:
             answer = getattr(answers, name)(snapshot, body)
             if _LONG_NUMBER.search(text := _to_json(answer)):  # quicker than a look at each value
                 text = _to_json(quote_big_integers(answer))
             return len(answer.get("fallback_users", ())), text
 
-        snapshot = current()
-        fallbacks, text = await queues.run(encoded, answers.size(snapshot, body), is_plain)
+        snapshot, users = current(), answers.users_of(body)
+        if users and access.is_limited(request.scope) and (option := telling_option(vars(body))):
+            raise HTTPException(403, f"This token cannot ask for {option} in a user's list.")
+        size = answers.size(snapshot, body)
+        if live is not None:
+            snapshot = await live.up_to_date(snapshot, users)
+        fallbacks, text = await queues.run(encoded, size, is_plain)
         metrics.count_fallbacks(fallbacks)
+        if live is not None and snapshot.trial is not None and name != "history":
+            live.note_lists(snapshot.trial, users)
         headers = {"Cache-Control": "no-store"}
         if snapshot.is_stopping:  # so that the client's next request goes elsewhere
             headers["Connection"] = "close"
@@ -141,14 +172,10 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
         async def get(request: Request) -> Response:
             body = kind.model_validate(_body_of_url(route, request.query_params.multi_items()))
             is_plain = name == "recommend" and not (body.where or body.boost or body.diversity)
-            return await respond(name, body, is_plain)
+            return await respond(name, body, request, is_plain)
 
         async def post(body: SkipValidation[kind], request: Request) -> Response:
-            # FastAPI would check even the largest body on the event loop.
-            check, length = partial(kind.model_validate, body), len(await request.body())
-            is_small = length < _SMALL_BODY
-            checked = check() if is_small else await queues.run(check, length / _ENTRY_BYTES)
-            return await respond(name, checked)
+            return await respond(name, await checked(kind, body, request), request)
 
         path, fields, parameters = f"/v1/{route}", kind.model_json_schema()["properties"], []
         for each, use in schemas.URL_PARAMETERS[route].items():
@@ -169,21 +196,46 @@ def build_app(current: Callable[[], Snapshot], access: Access, counts: Any, work
     add_route("history", schemas.RecommendBody, schemas.ItemsAnswer, "history")
     add_route("items", schemas.SearchBody, schemas.ItemsAnswer, "find_items")
 
+    async def write(work: Callable[..., dict[str, Any]], given: Any) -> Any:
+        if live is None:
+            detail = "The service takes no writes, since it was started without a store."
+            raise HTTPException(405, detail, {"Allow": ""})
+        return await live.write(work, await live.up_to_date(current(), []), given)
+
+    def writing(work: Any, answer: Any) -> dict[str, Any]:
+        described = {"name": work.__name__, "description": work.__doc__, "response_model": answer}
+        return described | {"include_in_schema": live is not None}
+
+    @app.post("/v1/events", **writing(writes.add_events, writes.EventsAnswer))
+    async def post_events(body: SkipValidation[writes.EventsBody], request: Request) -> Any:
+        return await write(writes.add_events, await checked(writes.EventsBody, body, request))
+
+    @app.put("/v1/items", **writing(writes.put_items, writes.ItemsAnswer))
+    async def put_items(body: SkipValidation[writes.ItemsBody], request: Request) -> Any:
+        return await write(writes.put_items, await checked(writes.ItemsBody, body, request))
+
+    @app.delete("/v1/users/{user:path}", **writing(writes.delete_user, writes.DeletionAnswer))
+    async def delete_user(user: writes.Text) -> Any:
+        return await write(writes.delete_user, user)
+
     stopping = {"model": schemas.Health, "description": "The service is about to stop."}
 
     @app.get("/health", response_model_exclude_unset=True, responses={503: stopping})
     async def health(request: Request, response: Response) -> schemas.Health:
-        """200 with stale files too, since a service that keeps its old ones still answers."""
-        snapshot = current()
+        """200 with stale files or no store too, since the service still answers."""
+        snapshot = await live.up_to_date(current(), []) if live else current()
         details: dict[str, Any] = {}
         if access.admits(request.scope):
             domains = [name for name in snapshot.model.domains if name]
             details = {"domains": domains, "columns": snapshot.columns, "worker": os.getpid()}
-            details["title"] = title_column(snapshot.columns)
+            details |= {"title": title_column(snapshot.columns), "version": snapshot.version}
+            details |= {"store": live.status(metrics.is_store_failing)} if live else {}
             details |= {name: file.model_dump() for name, file in snapshot.files.items()}
         if snapshot.is_stopping:
             response.status_code = 503
             return schemas.Health(status="stopping", **details)
+        if metrics.is_store_failing:
+            return schemas.Health(status="degraded", **details)
         return schemas.Health(status="stale" if snapshot.is_stale else "ok", **details)
 
     @app.get("/metrics", response_class=PlainTextResponse)
@@ -243,6 +295,8 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
 
 async def _refuse(request: Request, error: Any) -> Response:
     """The first fault in a line. FastAPI's own answer would repeat the whole input."""
+    if isinstance(error, StoreError):
+        return JSONResponse({"detail": f"{error} Try again."}, 503, {"Retry-After": "1"})
     if isinstance(error, XdcfError):
         detail = str(error)
     elif isinstance((fault := error.errors()[0]).get("input"), bytes):

@@ -33,16 +33,21 @@ from xdcf.serving.snapshots import Snapshot
 _LOOPBACK_NAMES: Final = ("localhost", "127.0.0.1", "[::1]")
 # The page holds no data, and a load balancer has no token.
 _OPEN_PATHS: Final = ("/", "/health")
+_LIST_PATHS: Final = ("/v1/recommend", "/v1/rerank", "/v1/similar", "/v1/bought-together")
+# What shows a named user's history, or whether it holds a certain item.
+_TELLING: Final = ("reasons", "explain", "allow", "pin")
+_DEEPEST: Final = 100  # a longer list would show what it leaves out
 _ADDRESS: Final = re.compile(r"([0-9.]+|\[[0-9a-fA-F:.]+\])(:[0-9]+)?")
 # Labels come only from these lists, so no ID can become one. Each list's last takes the rest.
-_PATHS: Final = (*(f"/v1/{name}" for name in URL_PARAMETERS), "other")
-_STATUSES: Final = ("200", "400", "401", "404", "413", "422", "500", "503", "other")
+_PATHS: Final = (*(f"/v1/{name}" for name in (*URL_PARAMETERS, "events")), "other")
+_STATUSES: Final = ("200", "400", "401", "403", "404", "413", "422", "500", "503", "other")
 _BOUNDS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)  # in seconds
-_COUNTS: Final = [
+_COUNTS: list[tuple[str, type, tuple[int, ...]]] = [
     ("requests", float, (len(_PATHS), len(_STATUSES))),
     ("buckets", float, (len(_PATHS), len(_BOUNDS) + 1)),
 ]
-_ROW: Final = np.dtype([*_COUNTS, ("seconds", float, len(_PATHS)), ("fallbacks", float)])
+_COUNTS += [("seconds", float, (len(_PATHS),)), ("fallbacks", float, ()), ("failing", float, ())]
+_ROW: Final = np.dtype(_COUNTS)
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,14 @@ class Access:
     token: str | None = field(default=None, repr=False)
     hosts: tuple[str, ...] = ()
     origins: tuple[str, ...] = ()
+    list_token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
-            raise SettingError("The token must be one word of ASCII characters, and not empty.")
+        for token in (self.token, self.list_token):
+            if token is not None and not re.fullmatch(r"[!-~]+", token):
+                raise SettingError("The token must be one word of ASCII characters, and not empty.")
+        if self.list_token is not None and self.token in (None, self.list_token):
+            raise SettingError("The token for lists needs another one beside it, for all the rest.")
         for host in self.hosts:
             if not re.fullmatch(r"\*|(\*\.)?[\w.-]+|\[[\w:]+\]", host):
                 raise SettingError(f"Give a host as in shop.example, with no port, not {host!r}.")
@@ -81,9 +90,27 @@ class Access:
         if self.token is None:
             address, port = scope.get("server") or ("", None)  # a Unix socket has no port
             return bool(self.hosts) or port is None or is_loopback(address)
-        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-        is_right = hmac.compare_digest(token.strip().encode(), self.token.encode())
-        return is_right and scheme.lower() == "bearer"
+        return _bears(scope, self.token)
+
+    def is_limited(self, scope: Scope) -> bool:
+        """Whether the request has the token for lists."""
+        return self.list_token is not None and _bears(scope, self.list_token)
+
+
+def _bears(scope: Scope, token: str) -> bool:
+    scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+    return (
+        hmac.compare_digest(given.strip().encode(), token.encode()) and scheme.lower() == "bearer"
+    )
+
+
+def telling_option(given: dict[str, Any]) -> str | None:
+    """What the token for lists may not ask about a user, if these arguments hold any such."""
+    found = {name: bool(given.get(name)) for name in _TELLING}
+    found["exclude_seen"] = given.get("exclude_seen") is not None
+    found['the placement "again"'] = given.get("placement") == "again"
+    found[f"entries past the {_DEEPEST}th"] = given.get("k", 0) + given.get("offset", 0) > _DEEPEST
+    return next((name for name, is_asked in found.items() if is_asked), None)
 
 
 class _HostCheck(TrustedHostMiddleware):
@@ -97,8 +124,11 @@ class _HostCheck(TrustedHostMiddleware):
 
 async def _gate(access: Access, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] == "http" and not (access.admits(scope) or _own_path(scope) in _OPEN_PATHS):
-        detail = "This address needs the service's token, as Authorization: Bearer TOKEN."
-        app = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        if not access.is_limited(scope):
+            detail = "This address needs the service's token, as Authorization: Bearer TOKEN."
+            app = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        elif _own_path(scope) not in _LIST_PATHS:
+            app = JSONResponse({"detail": "This token can only ask for lists of items."}, 403)
     await app(scope, receive, send)
 
 
@@ -145,6 +175,14 @@ class Metrics(Collector):
     def count_fallbacks(self, lists: int) -> None:
         self._own["fallbacks"] += lists
 
+    def note_store(self, is_failing: bool) -> None:
+        self._own["failing"] = is_failing
+
+    @property
+    def is_store_failing(self) -> bool:
+        """For any worker, since only the one that writes finds out that it is full."""
+        return bool(self._rows["failing"].any())
+
     def collect(self) -> Iterator[Metric]:
         """The totals of all workers."""
         totals = {name: self._rows[name].sum(axis=0) for name in _ROW.names or ()}
@@ -161,6 +199,8 @@ class Metrics(Collector):
         yield times
         about = "Lists for users of whom nothing is known."
         yield CounterMetricFamily("xdcf_fallback_lists", about, totals["fallbacks"])
+        about = "1 if the store is down or full."
+        yield GaugeMetricFamily("xdcf_store_failing", about, self.is_store_failing)
 
         per_file = partial(GaugeMetricFamily, labels=["file"])
         stale = per_file("xdcf_file_stale", "1 if a new file was refused.")

@@ -26,7 +26,7 @@ MAX_GENERATED_REVIEWS: Final = 100
 MAX_AUDIENCE_PAIRS: Final = 1_000_000  # the items asked about, times the model's users
 
 
-def _or_else(message: str) -> WrapValidator:
+def or_else(message: str) -> WrapValidator:
     """One plain message for a union, in place of one for each of its members."""
 
     def check(value: Any, validate: Callable[[Any], Any]) -> Any:
@@ -56,9 +56,9 @@ def _one_of(forms: str) -> Discriminator:
 
 # Any constraint makes pydantic refuse text with half of a surrogate pair, which Arrow cannot hold.
 _Text: TypeAlias = Annotated[str, Field(min_length=1)]
-_Id: TypeAlias = Annotated[_Text | StrictInt, _or_else("An ID should be text or a whole number")]
+_Id: TypeAlias = Annotated[_Text | StrictInt, or_else("An ID should be text or a whole number")]
 _Cell: TypeAlias = Annotated[
-    _Text | Literal[""] | int | float | None, _or_else("A cell should be text, a number or null")
+    _Text | Literal[""] | int | float | None, or_else("A cell should be text, a number or null")
 ]
 _Role: TypeAlias = Literal[
     "user", "item", "domain", "rating", "timestamp", "event", "quantity", "order"
@@ -78,18 +78,18 @@ _IdsOrTable: TypeAlias = Annotated[
 
 _Value: TypeAlias = Annotated[
     _Text | StrictBool | StrictInt | StrictFloat,
-    _or_else("A value should be text, a number, true or false"),
+    or_else("A value should be text, a number, true or false"),
 ]
 _Values: TypeAlias = _Value | Annotated[list[_Value], Field(max_length=MAX_VALUES)]
 _Condition: TypeAlias = Annotated[
     _Values | dict[_Text, _Values],
-    _or_else(f"A condition should be a value, up to {MAX_VALUES:,} of them, or min, max and not"),
+    or_else(f"A condition should be a value, up to {MAX_VALUES:,} of them, or min, max and not"),
 ]
 _Factors: TypeAlias = Annotated[dict[_Text, StrictFloat], Field(max_length=MAX_VALUES)]
 _Boost: TypeAlias = _Text | dict[_Text, _Factors]
 _Boosts: TypeAlias = Annotated[
     _Boost | Annotated[list[_Boost], Field(max_length=10)],
-    _or_else('A boost should be a column, factors as in {"brand": {"own": 1.5}}, or up to 10 such'),
+    or_else('A boost should be a column, factors as in {"brand": {"own": 1.5}}, or up to 10 such'),
 ]
 
 
@@ -219,11 +219,15 @@ class _Answer(BaseModel):
 class ListsAnswer(_Answer):
     items: list[Entry]
     notes: list[str] = Field(description="What Python would warn of.")
+    version: str | None = Field(description="That of the model, as `xdcf info` gives it.")
 
 
 class RecommendAnswer(ListsAnswer):
     fallback: bool = Field(description="Whether some user got the cold-start list.")
     fallback_users: list[_SentId]
+    arm: Literal["control", "trial"] | None = Field(
+        description="In a trial. With users in both, each entry has its `arm` and `version`."
+    )
 
 
 class PredictAnswer(_Answer):
@@ -241,11 +245,21 @@ class FileStatus(BaseModel):
     notes: list[str] = []
 
 
+class StoreStatus(BaseModel):
+    error: str | None = Field(description="Why it cannot be read, or written to.")
+    notes: list[str]
+
+
 class Health(BaseModel):
     """Where the service has a token, a caller without it gets the status alone."""
 
-    status: Literal["ok", "stale", "stopping"] = Field(description="Stale: a new file was refused.")
+    status: Literal["ok", "stale", "degraded", "stopping"] = Field(
+        description="Stale: a new file was refused. Degraded: the store is down or full."
+    )
+    version: str | None = None
+    store: StoreStatus | None = None
     model: FileStatus | None = None
+    trial: FileStatus | None = None
     catalogue: FileStatus | None = None
     deny: FileStatus | None = None
     domains: list[str] | None = None

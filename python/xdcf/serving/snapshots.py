@@ -6,22 +6,28 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from xdcf.arrays import Mask
+from xdcf.data.ids import IdColumn
 from xdcf.data.reading.side_tables import IdTable, read_features, read_id_table
 from xdcf.errors import DataError, SettingError
+from xdcf.live.store import Row, Store
+from xdcf.live.trials import BEST_SELLERS, Trial
 from xdcf.messages import Message, message_of
+from xdcf.models.classical.popular import Popular
+from xdcf.models.following import following, mark_of
 from xdcf.models.loading import load
 from xdcf.models.recommender import Recommender
 from xdcf.ranking.memo import Memo, frozen
 from xdcf.serving.schemas import FileStatus
+from xdcf.storage.model_file import version_of
 
 _log = logging.getLogger(__name__)
 _Content = TypeVar("_Content")
@@ -32,21 +38,45 @@ POLL_SECONDS: Final = 0.2
 _LONGEST_PAUSE: Final = 300
 
 
+class Recent(NamedTuple):
+    """What the store says of one request's users."""
+
+    events: dict[str, list[Row]]  # by user; those that the snapshot's models may lack
+    store: Store
+    deletions: dict[int, int]
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """Everything that one request is answered from. A swap makes a new one."""
 
     model: Recommender[Any]
+    version: str  # of its file
     allowed: Mask | None  # by item: not in the file of items to deny
     columns: tuple[str, ...]
     rule_columns: tuple[str, ...]
-    files: dict[str, FileStatus]  # "model", and perhaps "catalogue" and "deny"
+    files: dict[str, FileStatus]  # "model", and perhaps "trial", "catalogue" and "deny"
     long_histories: dict[str, int]  # the events of each user who has enough to slow a request
+    trial: Trial | None = None
+    other: "Snapshot | None" = None  # what the trial's users get
     is_stopping: bool = False
+    recent: Recent | None = None
 
     @property
     def is_stale(self) -> bool:
         return any(status.error for status in self.files.values())
+
+    @property
+    def arms(self) -> list["Snapshot"]:
+        return [self, self.other] if self.other else [self]
+
+    def deleted(self, users: IdColumn) -> Mask:
+        """Which of these users were deleted after the model took their events."""
+        if self.recent is None:
+            return np.zeros(len(users), bool)
+        return self.recent.store.departed(
+            users, self.recent.deletions, mark_of(self.model).position
+        )
 
 
 class Watcher:
@@ -59,40 +89,50 @@ class Watcher:
         columns: Sequence[str],
         catalogue: Path | None = None,
         rule_columns: Sequence[str] = (),
+        store: Store | None = None,
+        trial: Trial | None = None,
     ) -> None:
-        self._columns, self._rule_columns = tuple(columns), tuple(rule_columns)
-        self._files: dict[str, _File[Any]] = {"model": (own := _File(model, _open_model))}
+        self._columns, self._rule_columns, self._trial = tuple(columns), tuple(rule_columns), trial
+        open_model = partial(_open_model, store)
+        self._files: dict[str, _File[Any]] = {"model": (own := _File(model, open_model))}
+        if trial is not None and trial.model != BEST_SELLERS:
+            self._files["trial"] = _File(Path(trial.model).absolute(), open_model)
         if catalogue is not None:
-            stock = _File(catalogue, lambda x: read_features(x, "item", own.content.index))
+            stock = _File(catalogue, lambda x: read_features(x, "item", own.content[0].index))
             self._files["catalogue"] = stock
         if deny is not None:
             self._files["deny"] = _File(deny, _read_items)
         self._thread: threading.Thread | None = None
-        self._latest = Memo(1)
+        self._latest = Memo(1 if trial is None else 2)
         self.snapshot = self._snapshot()
 
     def refresh(self) -> None:
         """Take what has changed. Call it every ``POLL_SECONDS``."""
         for name, file in reversed(self._files.items()):
-            if file.refresh(partial(self._model, name)):
+            if file.refresh(partial(self._models, name)):
                 self.snapshot = self._snapshot()
 
     def follow(self) -> Snapshot:
         """The snapshot, which a thread keeps fresh from now on. After a fork it starts another."""
-        if self._thread is None or not self._thread.is_alive():
-            self._thread = threading.Thread(target=_poll, args=[weakref.ref(self)], daemon=True)
-            self._thread.start()
+        self._thread = polling(self._thread, self.refresh)
         return self.snapshot
 
-    def _model(self, name: str = "", content: Any = None) -> Recommender[Any]:
-        """With its catalogue. A file's new ``content`` is refused unless it goes with the rest."""
+    def _models(self, name: str = "", content: Any = None) -> list[tuple[Recommender[Any], str]]:
+        """Each arm's, with its version. A file's new ``content`` must go with the other files."""
         parts = {each: file.content for each, file in self._files.items()} | {name: content}
-        needed = self._columns + self._rule_columns
-        return self._latest(_stocked, parts["model"], parts.get("catalogue"), needed)
+        rest = parts.get("catalogue"), self._columns + self._rule_columns
+        opened = [parts[each] for each in ("model", "trial") if each in parts]
+        models = [(self._latest(_stocked, model, *rest), version) for model, version in opened]
+        if self._trial is not None and self._trial.model == BEST_SELLERS:
+            models.append((self._latest(Popular.beside, models[0][0]), models[0][1]))
+        return models
 
     def _snapshot(self) -> Snapshot:
-        model, allowed = self._model(), None
-        files = {name: file.status for name, file in self._files.items()}
+        main, *other = (self._arm(*each) for each in self._models())
+        return replace(main, trial=self._trial, other=other[0]) if other else main
+
+    def _arm(self, model: Recommender[Any], version: str) -> Snapshot:
+        files, allowed = {name: file.status for name, file in self._files.items()}, None
         if "catalogue" in files:
             files["catalogue"] = files["catalogue"].model_copy(update={"notes": list(model.notes)})
         if "deny" in files:
@@ -107,7 +147,7 @@ class Watcher:
         users = model.index.users
         events = np.bincount(users.name, model.histories.counts())
         long = {users.names[at].as_py(): int(events[at]) for at in np.flatnonzero(events > 2000)}
-        return Snapshot(model, allowed, self._columns, self._rule_columns, files, long)
+        return Snapshot(model, version, allowed, self._columns, self._rule_columns, files, long)
 
 
 class _File(Generic[_Content]):
@@ -148,10 +188,18 @@ class _File(Generic[_Content]):
         return True
 
 
-def _poll(watcher: "weakref.ref[Watcher]") -> None:
+def polling(thread: threading.Thread | None, method: Callable[[], None]) -> threading.Thread:
+    """A thread that calls a method every ``POLL_SECONDS``: this one, if it is alive."""
+    if thread is None or not thread.is_alive():
+        thread = threading.Thread(target=_poll, args=[weakref.WeakMethod(method)], daemon=True)
+        thread.start()
+    return thread
+
+
+def _poll(method: "weakref.WeakMethod[Callable[[], None]]") -> None:
     """Ends with the application, which a plain reference would keep in memory."""
-    while (alive := watcher()) is not None:
-        alive.refresh()
+    while (alive := method()) is not None:
+        alive()
         del alive
         time.sleep(POLL_SECONDS)
 
@@ -169,12 +217,15 @@ def _modified(stamp: tuple[int, ...]) -> datetime:
     return datetime.fromtimestamp(stamp[0] / 1e9, UTC) if stamp else datetime.now(UTC)
 
 
-def _open_model(path: Path) -> Recommender[Any]:
-    model = load(path)
+def _open_model(store: Store | None, path: Path) -> tuple[Recommender[Any], str]:
+    model: Recommender[Any] = load(path)
     if not model.abilities.recommends:
         raise SettingError(f"{path} holds a {type(model).__name__}, which makes no lists to serve.")
     # A file of xdcf 0.1 has its ranking fitted here, on all cores. A request then uses one.
-    return model.fit_ranker().set_params(threads=1)
+    model = model.fit_ranker().set_params(threads=1)
+    return following(model, store.salt, path.stat().st_mtime) if store else model, version_of(path)[
+        0
+    ]
 
 
 def _stocked(model: Recommender[Any], catalogue: Any, columns: Sequence[str]) -> Recommender[Any]:

@@ -26,6 +26,7 @@ import uvicorn
 
 from xdcf.errors import SettingError, XdcfWarning
 from xdcf.serving.app import build_app
+from xdcf.serving.live import Live
 from xdcf.serving.middleware import Access, shared_counts
 from xdcf.serving.snapshots import POLL_SECONDS, Snapshot, Watcher, warm_up
 
@@ -50,13 +51,22 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def run(
-    watcher: Watcher, listener: socket.socket, access: Access, workers: int, delay: float
+    watcher: Watcher,
+    listener: socket.socket,
+    access: Access,
+    workers: int,
+    delay: float,
+    live: Live | None = None,
 ) -> None:
     """Serve until Ctrl-C or ``delay`` seconds after SIGTERM, then finish what has begun."""
     stop, counts, ends = threading.Event(), shared_counts(workers), [math.inf]
     signal.signal(signal.SIGTERM, lambda *_: ends.append(time.monotonic() + delay))
     signal.signal(signal.SIGINT, lambda *_: stop.set())
-    works = [partial(_work, listener, access, counts, row) for row in range(workers)]
+    if (
+        live is not None
+    ):  # so that a worker which starts while the store is down knows the deletions
+        live.start(lambda _: None)
+    works = [partial(_work, listener, access, live, counts, row) for row in range(workers)]
     keepers = [threading.Thread(target=_keep, args=[work, watcher, stop]) for work in works]
     for keeper in keepers:
         keeper.start()
@@ -120,29 +130,35 @@ class _Server(uvicorn.Server):
             super().handle_exit(sig, frame)
 
 
-def _work(listener: socket.socket, access: Access, counts: Any, row: int, channel: Any) -> None:
+def _work(
+    listener: socket.socket, access: Access, live: Live | None, counts: Any, row: int, channel: Any
+) -> None:
     """In the worker's own process: answer from the latest snapshot that ``channel`` has sent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too
     warnings.simplefilter("ignore", XdcfWarning)  # they may quote a user's ID
     snapshot: Snapshot
-    server = _Server(server_config(build_app(lambda: snapshot, access, counts, row)))
+    server = _Server(server_config(build_app(lambda: snapshot, access, counts, row, live)))
     sys.setswitchinterval(0.0002)  # a small request waits so long at each call to NumPy
     gc.freeze()  # or a full collection, through pandas and FastAPI, would hold up requests
     stream = channel.makefile("rb")
+
+    def warmed(latest: Snapshot) -> Snapshot:
+        for arm in (live.stocked(latest) if live else latest).arms:
+            warm_up(arm.model)
+        return latest
 
     def follow() -> None:
         nonlocal snapshot
         try:
             with suppress(EOFError, pickle.UnpicklingError):
                 while True:
-                    latest = replace(snapshot, **pickle.load(stream))
-                    warm_up(latest.model)
-                    snapshot = latest
+                    snapshot = warmed(replace(snapshot, **pickle.load(stream)))
         finally:  # after any failure too, since this worker would fall behind the others
             server.should_exit = True
 
     with suppress(EOFError, pickle.UnpicklingError):  # the parent has ended already
-        snapshot = Snapshot(**pickle.load(stream))
-        warm_up(snapshot.model)
+        snapshot = warmed(Snapshot(**pickle.load(stream)))
         threading.Thread(target=follow, daemon=True).start()
         server.run([listener])
+        if live is not None:
+            live.flush()

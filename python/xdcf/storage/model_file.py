@@ -39,9 +39,7 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], Arrays]:
         raise ModelFileError(f"Cannot open {path}: it is a folder or a device, not a file.")
     try:
         with path.open("rb") as file:
-            head = file.read(8)
-            head += file.read(min(int.from_bytes(head, "little"), LONGEST_MODEL_HEADER))
-            metadata = json.loads(head[8:]).get("__metadata__", {})
+            head, metadata = _read_head(file)
             _require_known_format(path, metadata)
             arrays = _read_arrays(file, head)
     except ModelFileError:
@@ -57,6 +55,19 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], Arrays]:
     if _checksum(text, arrays) != metadata.get("checksum"):
         raise ModelFileError(f"{path} is damaged: its checksum does not match. Use another copy.")
     return json.loads(text) | {"format_version": int(metadata["format_version"])}, arrays
+
+
+def version_of(path: Path) -> tuple[str, int]:
+    """Of a file that opens: its checksum, which all its copies share, and its format's version."""
+    with path.open("rb") as file:
+        metadata = _read_head(file)[1]
+    return metadata["checksum"], int(metadata["format_version"])
+
+
+def _read_head(file: BufferedReader) -> tuple[bytes, dict[str, str]]:
+    head = file.read(8)
+    head += file.read(min(int.from_bytes(head, "little"), LONGEST_MODEL_HEADER))
+    return head, json.loads(head[8:]).get("__metadata__", {})
 
 
 def _read_arrays(file: BufferedReader, head: bytes) -> Arrays:

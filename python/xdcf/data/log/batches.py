@@ -1,11 +1,13 @@
 """Which rows of a batch are new to a model, however exports overlap or a job is run again."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Array, Mask, Offsets, owners
+from xdcf.arrays import Array, Doubles, Mask, Offsets, owners
+from xdcf.data.clock import DAY, LEAST_DATE
 from xdcf.data.events import Events
 from xdcf.data.histories import Histories
 from xdcf.data.log.event_log import EventLog, in_row_order
@@ -24,12 +26,43 @@ def new_rows(log: EventLog, table: Table, events: Events) -> tuple[Mask, list[st
         warn(notes[0])
     elif known.any():
         notes.append(f"Left out {rows} that the model had already.")
-    if log.forgotten is None:
-        return ~known, notes
-    barred = log.forgotten.bar(table.user, events.domain, table.timestamp) & ~known
+    barred = log.bars(table.user, events.domain, table.timestamp) & ~known
     if barred.any():
         notes.append(f"Left out {counted(int(barred.sum()), 'earlier event')} of forgotten users.")
     return ~(known | barred), notes
+
+
+def end_of(times: Doubles | None, written: float) -> float:
+    """The latest moment that files with these times can hold, given when they were ``written``."""
+    dates = np.zeros(0) if times is None else times[(times > LEAST_DATE) & (times < written + DAY)]
+    if not len(dates):
+        return written
+    last = float(dates.max())
+    return min(last + DAY * (last % DAY == 0), written)  # a date alone stands for its whole day
+
+
+def giving_way(log: EventLog, events: Events) -> EventLog:
+    """Without the events that it took from a store and that these rows of files hold too.
+
+    The two seldom agree on a time, so they are told by their user, item and kind.
+    """
+    assert log.store is not None
+    start, end = log.store.files_end, end_of(events.timestamp, time.time())
+    kept = {}
+    for name, user in [("histories", events.user), ("guests", np.where(events.user < 0, 0, -1))]:
+        if (held := getattr(log, name)) is not None and held.time is not None:
+            is_stored = (held.time > start) & (held.time <= end)
+            late = held.take(is_stored)
+            is_stored[is_stored] = np.isin(
+                event_keys(owners(late.starts), late), event_keys(user, events)
+            )
+            kept[name] = held.take(~is_stored)
+    return replace(log, store=replace(log.store, files_end=max(start, end)), **kept)
+
+
+def event_keys(user: Array, events: Events | Histories) -> Offsets:
+    kind = np.zeros(len(user), np.uint8) if events.kind is None else events.kind
+    return _row_hashes({"user": user.astype(np.int64), "item": events.item, "kind": kind})
 
 
 def fingerprint(table: Table, sought: bool = False) -> Offsets:

@@ -8,15 +8,16 @@ from hashlib import blake2b
 from typing import Annotated, Any, Final, Self
 
 import numpy as np
+import pyarrow as pa
 
 from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, Offsets, lookup
 from xdcf.data.catalogue.catalogue import REVIEWS, Catalogue
-from xdcf.data.clock import DAY, UNDATED, Clock
+from xdcf.data.clock import DAY, LEAST_DATE, UNDATED, Clock
 from xdcf.data.events import MAX_KINDS, Events, encode_kinds, find_kind, kind_codes
 from xdcf.data.histories import CLOCK_SAMPLE, Histories, clock_sample
 from xdcf.data.ids import NO_DOMAIN, IdColumn
 from xdcf.data.index import Index, Pairs
-from xdcf.data.roles import RATING_KIND, ROLES, Roles
+from xdcf.data.roles import RATING_KIND, ROLES, Roles, meaning_of
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.data.sparse import Sparse
 from xdcf.data.table import OTHER_KIND, Table
@@ -59,9 +60,22 @@ class Tombstones:
         return barred
 
     def _hashes(self, users: IdColumn, domain: Domains) -> Offsets:
-        key, names = self.salt.to_bytes(8), users.names.to_pylist()
-        digests = b"".join(blake2b(x.encode(), digest_size=8, key=key).digest() for x in names)
-        return np.frombuffer(digests, "<i8")[users.codes] ^ domain
+        hashes = [salted_hash(self.salt, name) for name in users.names.to_pylist()]
+        return np.array(hashes, np.int64)[users.codes] ^ domain
+
+
+def salted_hash(salt: int, name: str) -> int:
+    digest = blake2b(name.encode(), digest_size=8, key=salt.to_bytes(8)).digest()
+    return int.from_bytes(digest, "little", signed=True)
+
+
+@dataclass(frozen=True, eq=False)
+class StoreMark:
+    """How far a model has followed the store of a live service."""
+
+    deleted: Tombstones  # under the store's own salt
+    position: int = 0  # later events are not in the model
+    files_end: float = 0.0  # the events of its files end at this time
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +101,7 @@ class EventLog:
     # Of shared items: those that the catalogue offers in each domain, and last those in all.
     offers: Sparse | None = None
     products: ByItem[Codes | None] = None  # the variant as which a ranking knows each item
+    store: StoreMark | None = None  # with one, it takes any kind of event
 
     @classmethod
     def of(
@@ -156,6 +171,11 @@ class EventLog:
         return self.users, self.items if given else None
 
     @property
+    def has_dates(self) -> bool:
+        """Whether it has times, and they are no mere positions."""
+        return self.clock is not None and self.clock.last > LEAST_DATE
+
+    @property
     def now(self) -> float:
         """The present on the clock, or 0 if no event has a time."""
         return 0.0 if self.clock is None else self.clock.latest
@@ -182,6 +202,17 @@ class EventLog:
         details: dict[str, Any] = table.details() | {"rating": rating, "timestamp": times}
         return Events(index, *pairs, kind=kind, kinds=kinds, **details)
 
+    def bars(self, users: IdColumn, domain: Domains, times: Doubles | None = None) -> Mask:
+        """As ``Tombstones.bar``, for the users who were forgotten here or deleted in its store."""
+        barred = np.zeros(len(users), bool)
+        for gone in filter(None, [self.forgotten, self.store.deleted if self.store else None]):
+            barred |= gone.bar(users, domain, times)
+        return barred
+
+    def respelt(self, table: Table) -> Table:
+        """With each row's kind under this model's name for it, if the model follows a store."""
+        return with_kinds(table, self.kinds, self.usual_kind) if self.store else table
+
     def _kinds_of(self, table: Table, what: str) -> tuple[Levels | None, tuple[str, ...]]:
         """Each row's kind, and the model's kinds with any new ones that have a plain role."""
         if table.kind is None:
@@ -192,7 +223,7 @@ class EventLog:
         kinds, unknown = list(self.kinds or [OTHER_KIND]), list[str]()
         for name in encode_kinds(table.kind)[1]:
             if not find_kind(name, kinds):
-                (kinds if self.roles.is_plain(name) else unknown).append(name)
+                (kinds if self.store or self.roles.is_plain(name) else unknown).append(name)
         # To a model whose own events name no kind, any one kind of interest is theirs.
         is_kindless = kinds[0] == OTHER_KIND and OTHER_KIND not in self.roles.by_kind
         if is_kindless and len(unknown) > 1:
@@ -222,6 +253,26 @@ class EventLog:
             compressed(self.offers.starts, sizes.domains + 1, self.offers.columns, sizes.items)
         for role, catalogue in [("item", self.items), ("user", self.users)]:
             require(catalogue is None or catalogue.role == role, "a catalogue is misplaced")
+
+
+def with_kinds(table: Table, kinds: tuple[str, ...], usual: int) -> Table:
+    """A row with no kind gets the ``usual`` one, and a purchase the word that ``kinds`` have."""
+    bought = [x for x in kinds if meaning_of(x) == "purchase"] + [
+        x for x in kinds if x == OTHER_KIND
+    ]
+
+    def spelling(name: str) -> str:
+        if found := find_kind(name, kinds):
+            return found
+        if name in ("", OTHER_KIND, RATING_KIND):
+            return kinds[usual]
+        return bought[0] if bought and meaning_of(name) == "purchase" else name
+
+    given = table.kind or IdColumn.repeated("" if table.rating is None else RATING_KIND, len(table))
+    names = given.names.to_pylist()
+    if (spelt := [*map(spelling, names)]) != names:
+        given = given.renamed(pa.array(spelt, given.names.type))
+    return replace(table, kind=given)
 
 
 def clock_of(events: Events) -> Clock | None:

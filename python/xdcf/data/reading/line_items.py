@@ -34,12 +34,18 @@ def statuses(block: Block, chosen: int, void: str) -> pa.Array:
             is_dated = words.contains(r"\d") & (words.count(CELLS["never"]) == 0)
             is_void = words.match(CELLS["yes"]) | (is_dated & names[at].endswith(("at", "date")))
         else:
-            is_void = (words.count(CELLS["void"]) > 0) & (words.count(CELLS["not_void"]) == 0)
+            is_void = words.lower().map(is_void_status).astype(bool)
             is_void |= words.strip().isin(void.split("|")) & (words.len() > 0)
         inherits = (words.len() == 0) & (re.search("item|line", names[at]) is None)
         own = np.asarray(is_void, np.int32) + (np.asarray(inherits, np.int32) << _COLUMNS)
         bits |= own[cells.indices] << bit
     return pa.array(bits)
+
+
+def is_void_status(status: str) -> bool:
+    """Whether an order with this status was never a sale, or is one no more."""
+    words = status.lower()
+    return bool(re.search(CELLS["void"], words)) and not re.search(CELLS["not_void"], words)
 
 
 def donors(key: Array, filled: Mask, values: Array | None = None) -> Array:

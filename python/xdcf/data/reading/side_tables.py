@@ -56,9 +56,8 @@ def read_ids(values: Any, role: str) -> IdColumn:
     texts = all(type(each) is str and each.isprintable() and each for each in few)
     if texts or all(type(each) is int and abs(each) < 2**63 for each in few):
         # A server's usual call, in which nothing can be at fault.
-        code_of: dict[str, int] = {}
-        codes = np.array([code_of.setdefault(str(each), len(code_of)) for each in few], np.int32)
-        return IdColumn(pa.array(list(code_of), TEXT), codes, "text" if texts else "integer")
+        column = IdColumn.of_cells(map(str, few))
+        return column if texts else IdColumn(column.names, column.codes, "integer")
     if isinstance(values, Events | Mapping) or len(getattr(values, "shape", ())) > 1:
         problem = f"Give one {role} or a list of them, not a whole {type(values).__name__}."
         raise DataError(problem, " Pick the column that holds the IDs.")

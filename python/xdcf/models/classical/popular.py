@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,10 @@ from xdcf.data.roles import WANTED
 from xdcf.data.sparse import Sparse
 from xdcf.errors import SettingError, UnsupportedError
 from xdcf.models.classical.offsets import LearnedBiases, ShrunkOffsets
+from xdcf.models.fitted import Fitted, ready
+from xdcf.models.learned import Learned
 from xdcf.models.rating_model import RatingModel
+from xdcf.models.recommender import Recommender
 from xdcf.models.settings import Abilities, setting
 from xdcf.models.training import Training
 from xdcf.ranking.lists import Lists
@@ -87,6 +90,16 @@ class Popular(RatingModel[LearnedBiases]):
 
     abilities = Abilities(fits_events=True)
     ranking_type = BestSellers
+
+    @classmethod
+    def beside(cls, model: Recommender[Any]) -> Self:
+        """The best sellers of a model's last month or so, with its users and its catalogue."""
+        log, index = model.event_log, model.index
+        popular = cls(half_life="30D" if log.has_dates else None, threads=model.threads)
+        ranking = ready(popular._fit_ranking(index, log, 1, "auto"))
+        return popular._set_fit(
+            Fitted(popular.clone(), index, ready(log), Learned(), ranking=ranking)
+        )
 
     def check_settings(self, loading: bool = False) -> None:
         super().check_settings(loading)

@@ -78,7 +78,7 @@ def _from_database(sql: SQL) -> Iterator[tuple[Sequence[str], Sequence[Any]]]:
     """The transaction is never committed, which is the only guard where none can be read-only."""
     import sqlalchemy
 
-    url = _url(os.fspath(sql.database or ""))
+    url = database_url(os.fspath(sql.database or ""))
     name = f"{url.get_backend_name()} database {url.database or ''!r}"
     try:
         engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
@@ -102,14 +102,20 @@ def _from_database(sql: SQL) -> Iterator[tuple[Sequence[str], Sequence[Any]]]:
             raise MissingExtraError.of("PostgreSQL", "sql") from None
         raise MissingExtraError(f"The {name} needs its driver: {error}. Install it.") from None
     except (sqlalchemy.exc.SQLAlchemyError, ValueError, TypeError) as error:
-        cause = str(getattr(error, "orig", error)).strip()
-        for secret in filter(None, [url.password, *url.normalized_query.get("password", ())]):
-            cause = cause.replace(secret, "***")
+        cause = cause_of(error, url)
     # Raised here, the error keeps no link to the driver's, which may hold the password.
     raise DataError(f"The query on the {name} failed, and nothing was read: {cause}")
 
 
-def _url(database: str) -> Any:
+def cause_of(error: Exception, url: Any) -> str:
+    """The driver's own words, without the password."""
+    cause = str(getattr(error, "orig", error)).strip()
+    for secret in filter(None, [url.password, *url.normalized_query.get("password", ())]):
+        cause = cause.replace(secret, "***")
+    return cause
+
+
+def database_url(database: str, must_exist: bool = True) -> Any:
     """No message repeats any of it, since a password may be anywhere in a URL that is wrong."""
     import sqlalchemy
 
@@ -117,7 +123,8 @@ def _url(database: str) -> Any:
     with suppress(sqlalchemy.exc.ArgumentError, ValueError):
         url = sqlalchemy.make_url(database if "://" in database else f"sqlite:///{database}")
     if url is not None and url.get_backend_name() == "sqlite":
-        if not os.path.isfile(path := os.path.expanduser(url.database or "")):  # or it is created
+        path = os.path.abspath(os.path.expanduser(url.database or ""))
+        if must_exist and not os.path.isfile(path):  # SQLite would create it
             raise DataError("There is no such SQLite file. Give its path, or a database's URL.")
         return url.set(database=path)
     if url is None or "@" in f"{url.host}{url.database}{[*url.query]}":

@@ -1,0 +1,220 @@
+"""A model that follows a store: the events that count in it, for one list or for good."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xdcf.arrays import UNKNOWN, Mask, counts_of, lookup, owners
+from xdcf.data.events import MAX_KINDS, Events
+from xdcf.data.histories import VISIT_GAP
+from xdcf.data.ids import NO_DOMAIN, IdColumn
+from xdcf.data.index import Index
+from xdcf.data.log.batches import end_of, event_keys
+from xdcf.data.log.event_log import StoreMark, Tombstones, histories_of
+from xdcf.data.reading.inputs import read_all_features
+from xdcf.data.reading.side_tables import IdTable
+from xdcf.data.roles import INTEREST
+from xdcf.data.table import OTHER_KIND, Table
+from xdcf.errors import DataError, SettingError
+from xdcf.models import updating
+from xdcf.models.fitted import ready
+from xdcf.models.queries import History
+from xdcf.models.recommender import Recommender
+from xdcf.ranking.query import Query
+
+Follower: TypeAlias = Recommender[Any]  # as ``following`` gives it
+
+
+def following(model: Recommender[Any], salt: int, written: float) -> Follower:
+    """Ready for the store with this ``salt``. If it is new to it, its events came from files."""
+    if not model.abilities.recommends:
+        raise SettingError(f"A store needs a model of lists, and not a {type(model).__name__}.")
+    log = model.event_log
+    if log.store is not None and log.store.deleted.salt == salt:
+        return model
+    if not log.kinds or (log.kinds[0] == OTHER_KIND and OTHER_KIND not in log.roles.by_kind):
+        # Events that name no kind are purchases, so that a click does not pass for one.
+        by_kind = {OTHER_KIND: "target"} | log.roles.by_kind
+        roles = replace(log.roles, by_kind=by_kind, usual="evidence")
+        log = replace(log, kinds=log.kinds or (OTHER_KIND,), roles=roles)
+    end = end_of(np.array([log.clock.last]) if log.clock else None, written)
+    log = replace(log, store=StoreMark(Tombstones(salt), 0, end))
+    return model._with_fit(replace(model._fitted, log=ready(log)))
+
+
+def mark_of(model: Follower) -> StoreMark:
+    mark = model.event_log.store
+    assert mark is not None
+    return mark
+
+
+def marked(model: Follower, **changes: Any) -> Follower:
+    log = replace(model.event_log, store=replace(mark_of(model), **changes))
+    return model._with_fit(replace(model._fitted, log=ready(log)))
+
+
+def placed(index: Index, table: Table, rated: Mask) -> tuple[Table, dict[str, Mask]]:
+    """With each row's domain, and a rating only in those that are ``rated``.
+
+    Also gives the rows that cannot be used, by the column at fault.
+    """
+    count, faults = len(index.domains), {}
+    domain, names = np.zeros(len(table), np.int16), None
+    if index.has_domains:
+        domain = table.filled("domain").places_in(["", *index.domains], np.int16) - 1
+        for side, ids in [(index.items, table.item), (index.users, table.user)]:
+            if count > 1 and not side.shared and (domain == NO_DOMAIN).any():
+                rows, codes = side.find_everywhere(ids)
+                is_clear = (counts_of(rows, len(ids))[rows] == 1) & (domain[rows] == NO_DOMAIN)
+                domain[rows[is_clear]] = side.home[codes[is_clear]]
+        if count == 1 or index.shared == "both":
+            domain = index.place(*index.find(table, domain)) + count * (domain == count)
+        faults["domain"] = (domain == NO_DOMAIN) | (domain >= count)
+        names = IdColumn.of(index.domains, domain := domain.clip(0, count - 1))
+    if (rating := table.rating) is not None:
+        rating = np.where(rated[domain], rating, np.nan)
+        faults["rating"] = index.are_off_scale(rating, domain)
+    return replace(table, domain=names, rating=rating), faults
+
+
+def placed_in(model: Recommender[Any], table: Table) -> tuple[Table, dict[str, Mask]]:
+    return placed(model.index, table, updating.takes_ratings(model._fitted))
+
+
+def usable(model: Follower, stored: Table, are_new: bool = False) -> Table:
+    """The rows that count in this model, in its own words. None can raise an error.
+
+    Unless they ``are_new``, some may be of forgotten users, or have come with the model's files.
+    """
+    log, (table, faults) = model.event_log, placed_in(model, stored)
+    table = log.respelt(table)
+    if (barred := sum(faults.values(), beyond_the_kinds(table, len(log.kinds)))).any():
+        table = table.take(~barred)
+    times = table.filled("timestamp")
+    if not are_new and (log.forgotten or times.min(initial=np.inf) <= mark_of(model).files_end):
+        events = encoded(model, table)
+        held = log.histories.of_users(users := np.unique(events.user))
+        in_files = np.isin(
+            event_keys(events.user, events), event_keys(users[owners(held.starts)], held)
+        )
+        barred = in_files & (times <= mark_of(model).files_end)
+        if log.forgotten:
+            barred |= log.forgotten.bar(table.user, events.domain, times)
+        table = table.take(~barred)
+    return table
+
+
+def encoded(model: Recommender[Any], table: Table) -> Events:
+    return updating.encoded(model._fitted, table)
+
+
+def beyond_the_kinds(table: Table, known: int) -> Mask:
+    """The rows of the rarest kinds, if a model that has so many ``known`` ones cannot take all."""
+    kind, room = table.filled("kind"), MAX_KINDS - known
+    if len(kind.names) <= room:
+        return np.zeros(len(table), bool)
+    return (-counts_of(kind.codes, len(kind.names))).argsort().argsort()[kind.codes] >= room
+
+
+def with_recent(model: Follower, query: Query, recent: Table | None, deleted: Mask) -> Query:
+    """With these ``usable`` rows. Of the query's ``deleted`` users, the model knows nothing."""
+    index, ids, past, fitted = model.index, query.ids, query.history, model._fitted
+    assert ids is not None
+    if not (recent or deleted.any()):
+        return query
+    is_known = (query.users >= 0) & (query.users < len(index.users)) & ~deleted
+    homes = lookup(index.users.home, np.where(is_known, query.users, UNKNOWN), NO_DOMAIN)
+    if len(query.domains) == 1 and not index.users.shared:
+        homes[~is_known] = query.domains[0]
+
+    if past is not None:  # so that a kind has one code in both
+        fitted = replace(fitted, log=ready(replace(model.event_log, kinds=past.kinds)))
+    table, count = _timed(model, recent or updating.NO_EVENTS), len(ids.names)
+    events = updating.encoded(fitted, table, table.user.places_in(ids.names.to_pylist(), np.int32))
+    own = histories_of(events, count + 1, 1).of_users(ids.codes)  # the last is anyone else
+    has_events = own.counts() > 0
+    if (is_new := has_events & (homes == NO_DOMAIN)).any():
+        homes[is_new] = own.domain[own.starts[1:][is_new] - 1]
+    if not index.users.shared:  # the same ID in another domain is another person
+        own = own.take(own.domain == homes[owners(own.starts)])
+        has_events = own.counts() > 0
+    if past is not None:
+        given = past.events.of_users(places := past.places_of(query.users))
+        if past.is_visit and own.time is not None and len(own) and model.event_log.has_dates:
+            given = replace(given, time=np.full(len(given), max(time.time(), own.time.max())))
+        homes = np.where(homes == NO_DOMAIN, lookup(past.users.home, places, NO_DOMAIN), homes)
+        own, has_events = own.followed_by(given), has_events | (places >= 0)
+
+    fresh = np.where(has_events, len(index.users) + np.arange(len(ids)), UNKNOWN)
+    codes = np.where(is_known, query.users, fresh).astype(np.int32)
+    history = History(
+        replace(index.users, home=homes), codes, own, events.kinds, (table.item, events.item), False
+    )
+    return query.changed(users=codes, history=history, asked={**query.asked, "user": (ids, codes)})
+
+
+def with_visits(model: Follower, query: Query) -> Query:
+    """Users who have just been active get the list of a visit, unless the query names its place."""
+    log, past, since = model.event_log, query.history, time.time() - VISIT_GAP
+    if not model.event_log.has_dates or (query.placement is not None and query.under_way is None):
+        return query
+    parts = [] if past is None else [past.events.of_users(past.places_of(query.users))]
+    if log.clock and log.clock.last > since:  # an update has just taken some of their events
+        known = np.where(query.users < len(model.index.users), query.users, UNKNOWN)
+        parts.append(log.histories.of_users(known))
+    active = np.zeros(len(query.users), bool) if query.under_way is None else query.under_way.copy()
+    for events in parts:
+        if events.time is not None and (is_late := events.time > since).any():
+            is_late &= log.roles.flags(events, (past or log).kinds) & INTEREST > 0
+            active[owners(events.starts)[is_late]] = True
+    return query.changed(placement="visit", under_way=active) if active.any() else query
+
+
+def rows_to_add(model: Follower, files: Any) -> tuple[Follower, Table, Table]:
+    """The model once it has seen these files, their rows that it lacks, and all their rows.
+
+    Each row has its domain and its kind, so that those of a store can join them.
+    """
+    given = (
+        model.event_log.respelt(updating.NO_EVENTS)
+        if files is None
+        else updating.read_new(model._fitted, files)
+    )
+    fitted, table = updating.rows_to_add(model._fitted, given, model._threads)
+    if fitted.index.has_domains and table.domain is None:
+        table, faults = placed_in(model, table)
+        if faults["domain"].any():
+            item = table.item.at(faults["domain"].argmax())
+            raise DataError(
+                f"The files do not say which domain the item {item!r} is in. Add a domain column."
+            )
+    return model._with_fit(fitted), table, given
+
+
+def noted(model: Follower, notes: Sequence[str]) -> Follower:
+    return model._with_fit(replace(model._fitted, notes=tuple(notes)))
+
+
+def with_rows(
+    model: Follower, table: Table, item_features: Any = None, user_features: Any = None
+) -> Follower:
+    """As ``fold_in``, for rows that are all known to be new."""
+    features = read_all_features(item_features, user_features, model.index)
+    with model._within_memory():
+        fitted = updating.with_rows(model._fitted, _timed(model, table), features, model._threads)
+    return model._with_fit(fitted)
+
+
+def without(model: Recommender[Any], users: Mask) -> Recommender[Any]:
+    """As ``forget``, by code. The store has the tombstones."""
+    nobody = IdTable(updating.NO_EVENTS.user)
+    fitted = updating.without_users(model._fitted, users, nobody, model._threads)
+    return model._with_fit(replace(fitted, notes=model.notes))
+
+
+def _timed(model: Follower, table: Table) -> Table:
+    """Dates would make all the events of a model that has none look ancient."""
+    return table if model.event_log.has_dates else replace(table, timestamp=None)
