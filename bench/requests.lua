@@ -4,7 +4,9 @@ local requests, pause = {}, 0
 
 function init(args)
   for user in io.lines(args[1]) do
-    requests[#requests + 1] = wrk.format("GET", wrk.path .. "?k=10&user=" .. user)
+    -- One worker may accept all the first connections. A few new ones even that out.
+    local headers = { Connection = math.random(100) == 1 and "close" or nil }
+    requests[#requests + 1] = wrk.format("GET", wrk.path .. "?k=10&user=" .. user, headers)
   end
   pause = tonumber(args[2])
 end

@@ -5,19 +5,18 @@ import json
 import os
 import pickle
 import random
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pytest
 
 import xdcf
+from bench.load import full_and_half, wrk
 from bench.peers import Implicit
 from bench.tasks import data
 from tests.serving.running import eventually, running
@@ -25,7 +24,6 @@ from tests.serving.running import eventually, running
 pytestmark = pytest.mark.table("HTTP")
 
 WORKERS = 2
-SECONDS = 8
 
 
 @pytest.fixture(scope="module")
@@ -45,36 +43,13 @@ def model_file(events, tmp_path_factory):
     return path
 
 
-@pytest.fixture
-def wrk(users, tmp_path):
-    if shutil.which("wrk") is None:
-        pytest.skip("needs wrk")
-    (tmp_path / "users").write_text("\n".join(users))
-
-    def run(url, connections=32, pause=0):
-        script = Path(__file__).with_name("requests.lua")
-        for seconds in (1, SECONDS):  # the first warms up
-            command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "-s", script]
-            command += [f"{url}/v1/recommend", "--", tmp_path / "users", str(pause)]
-            printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        rate, median, slow, failed = map(float, printed.splitlines()[-1].split())
-        assert failed == 0, printed
-        return {"a second": round(rate), "median ms": median, "99% ms": slow}
-
-    return run
-
-
-def test_full_and_half_load(model_file, wrk, note, tmp_path):
+def test_full_and_half_load(model_file, users, note, tmp_path):
     with running(model_file, "--workers", WORKERS, log=tmp_path / "log") as service:
         service.workers(WORKERS)
-        full = wrk(service.url)
-        # Many connections with random pauses come close to independent visitors. A request itself
-        # takes about 2 ms of each turn.
-        half = wrk(service.url, 64, 1000 * 64 / (full["a second"] / 2) - 2)
-    note(service="xdcf serve", **full, **{f"half load: {name}": x for name, x in half.items()})
+        note(service="xdcf serve", **full_and_half(service.url, users))
 
 
-def test_plain_fastapi_around_implicit(events, wrk, note, tmp_path):
+def test_plain_fastapi_around_implicit(events, users, note, tmp_path):
     peer = Implicit(128, 3, 50)
     peer.model.iterations = 1  # a list costs the same, whatever the factors are
     peer.fit(events)
@@ -90,7 +65,7 @@ def test_plain_fastapi_around_implicit(events, wrk, note, tmp_path):
         server = subprocess.Popen(command, env=os.environ | settings, stderr=log)
     try:
         eventually(lambda: (tmp_path / "log").read_text().count("startup complete") == WORKERS)
-        figures = [wrk(f"http://127.0.0.1:{port}/{way}") for way in ("threads", "loop")]
+        figures = [wrk(f"http://127.0.0.1:{port}/{way}", users) for way in ("threads", "loop")]
     finally:
         server.terminate()
         server.wait(60)

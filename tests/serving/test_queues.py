@@ -97,7 +97,7 @@ def test_a_long_wait_and_a_crowd_of_small_requests_get_503(visit, held, monkeypa
 
 def test_only_plain_lists_that_have_proved_quick_run_on_the_event_loop(visit, monkeypatch):
     now, cost, on_loop, recommend = [0.0], [0.001], [], answers.recommend
-    clock = SimpleNamespace(**vars(time) | {"perf_counter": lambda: now[0]})
+    clock = SimpleNamespace(**vars(time) | {"thread_time": lambda: now[0]})
     monkeypatch.setattr(application, "time", clock)
     monkeypatch.setattr(selection, "time", SimpleNamespace(thread_time=lambda: 0))
 

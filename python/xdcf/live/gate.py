@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from xdcf.arrays import Doubles
+from xdcf.data.ids import IdColumn
 from xdcf.data.roles import INTEREST, WANTED
 from xdcf.data.table import Table
 from xdcf.errors import DataError
@@ -35,7 +36,8 @@ def check(new: Follower, served: Follower, recent: Table, test: Table, allow_wor
     wanted = _wanted(served, recent, test)
     if (users := len(wanted.drop_duplicates(["user", "domain"]))) < _FEWEST_USERS:
         return "Too few users have new events to test the new model against the served one."
-    ours, theirs = _gains(new, None, wanted), _gains(served, recent, wanted)
+    live = following.view(served, IdColumn.of_cells(wanted["user"].unique()), recent)
+    ours, theirs = _gains(new, wanted), _gains(live, wanted)
     found = f"On the latest {counted(len(test), 'event')}, for {counted(users, 'user')}, "
     found += (
         f"the new model's NDCG@{_K} is {ours.mean():.4f} and the served one's {theirs.mean():.4f}."
@@ -64,7 +66,7 @@ def _wanted(served: Follower, recent: Table, test: Table) -> pd.DataFrame:
     ).drop_duplicates()
 
 
-def _gains(model: Follower, recent: Table | None, wanted: pd.DataFrame) -> Doubles:
+def _gains(model: Follower, wanted: pd.DataFrame) -> Doubles:
     """Each user's NDCG. It goes by IDs, since two models have other codes."""
     discounts, gains = 1 / np.log2(np.arange(2, _K + 2)), []
     for domain, rows in wanted.groupby("domain"):
@@ -72,7 +74,6 @@ def _gains(model: Follower, recent: Table | None, wanted: pd.DataFrame) -> Doubl
         found = pd.Series(0.0, counts.index)
         if domain in ("", *model.domains):
             query = model.query(counts.index, _K, domain=domain or None, available_only=False)
-            query = following.with_recent(model, query, recent, np.zeros(len(counts), bool))
             lists = model.lists(query).to_arrow().select(["user", "item", "rank"]).to_pandas()
             hits = (
                 lists.astype({"user": str, "item": str})

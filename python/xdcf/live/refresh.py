@@ -155,7 +155,10 @@ class Refresh:
         return purged
 
     def _without(self, model: Follower, departures: dict[int, int]) -> Follower:
-        gone = self._store.departed(model.index.users.column(), departures, mark_of(model).position)
+        users, position = model.index.users, mark_of(model).position
+        gone = np.array(self._store.departed(users.names.to_pylist(), departures, position), bool)[
+            users.name
+        ]
         return following.without(model, gone) if gone.any() else model
 
     def _undeleted(self, events: Events) -> Events:

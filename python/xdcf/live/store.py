@@ -1,8 +1,9 @@
 """What a live service writes to its store, and reads back: events, products and deletions."""
 
+import re
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Final, TypeAlias
@@ -11,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from xdcf.arrays import Mask
-from xdcf.data.ids import IdColumn
+from xdcf.data.ids import WHOLE_FLOAT, IdColumn
 from xdcf.data.log.event_log import salted_hash
 from xdcf.data.roles import RATING_KIND
 from xdcf.data.table import Table
@@ -40,20 +40,30 @@ _LATEST: Final = (
     .limit(sa.literal_column(str(MOST_RECENT)))
     .subquery()
 )
-_RECENT: Final = sa.select(_LATEST, HEAD.c.revision).outerjoin_from(HEAD, _LATEST, sa.true())
+# All rows come in one cell, since SQLite's driver gives up the interpreter's lock at each row.
+_AS_JSON: Final = {
+    "sqlite": sa.func.json_group_array(sa.func.json_array(*_LATEST.c), type_=sa.JSON),
+    "postgresql": sa.func.json_agg(sa.func.json_build_array(*_LATEST.c), type_=sa.JSON),
+}
+_RECENT: Final = {
+    name: sa.select(HEAD.c.revision, sa.select(rows).scalar_subquery())
+    for name, rows in _AS_JSON.items()
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Store(Database):
     def hash_of(self, user: str) -> int:
-        return salted_hash(self.salt, user)
+        """Readers take 196.0 for 196, so a deletion must too."""
+        return salted_hash(
+            self.salt, re.sub(WHOLE_FLOAT, r"\1", user) if user[-1:] == "0" else user
+        )
 
-    def departed(self, users: IdColumn, departures: Mapping[int, int], after: int) -> Mask:
+    def departed(
+        self, users: Iterable[str], departures: Mapping[int, int], after: int
+    ) -> list[bool]:
         """Which of these users have left ``after`` a position."""
-        if not departures:
-            return np.zeros(len(users), bool)
-        left = [departures.get(self.hash_of(x), 0) > after for x in users.names.to_pylist()]
-        return np.array(left, bool)[users.codes]
+        return [bool(departures) and departures.get(self.hash_of(x), 0) > after for x in users]
 
     def add_events(self, events: Sequence[dict[str, Any]]) -> int:
         """Take all or none, and give the number that were new.
@@ -164,15 +174,16 @@ class Store(Database):
         """The revision, and each user's latest events ``after`` a position, in one round trip."""
         with self.guarded():
             named = [user for user in users if "\0" not in user]  # which PostgreSQL would refuse
-            rows = held.execute(_RECENT, {"users": named, "after": after}).all()
-        by_user = defaultdict[str, list[Row]](list)
-        if len(rows) == MOST_RECENT and len(named) > 1:  # one busy user has crowded others out
+            given = {"users": named, "after": after}
+            revision, rows = held.execute(_RECENT[held.dialect.name], given).one()
+        by_user: dict[str, list[Row]] = {}
+        if len(rows or ()) == MOST_RECENT and len(named) > 1:  # some may have crowded others out
             for half in (named[::2], named[1::2]):
                 by_user |= self.recent(held, half, after)[1]
-        elif rows[0].user is not None:
-            for row in sorted(rows, key=lambda row: row[0]):
-                by_user[row[1]].append(row[:-1])
-        return int(rows[0].revision), dict(by_user)
+        else:
+            for row in sorted(rows or ()):
+                by_user.setdefault(row[1], []).append(row)
+        return revision, by_user
 
     def products(self, after: int = 0) -> Products:
         with self.connect() as connection:
@@ -202,7 +213,7 @@ def table_of(rows: Sequence[Row]) -> Table:
         details["quantity"] = np.array([1 if x is None else x for x in given["quantity"]], "f4")
     if "review" in given:
         details["review"] = pa.array(given["review"], pa.large_string())
-    details |= {"kind": ids(kinds), "timestamp": np.array(columns["timestamp"])}
+    details |= {"kind": ids(kinds), "timestamp": np.array(columns["timestamp"], float)}
     return Table(ids(columns["user"]), ids(columns["item"]), **details)
 
 

@@ -10,18 +10,16 @@ import numpy as np
 from xdcf.arrays import UNKNOWN, Mask, counts_of, lookup, owners
 from xdcf.data.events import MAX_KINDS, Events
 from xdcf.data.histories import VISIT_GAP
-from xdcf.data.ids import NO_DOMAIN, IdColumn
+from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn, concatenate
 from xdcf.data.index import Index
 from xdcf.data.log.batches import end_of, event_keys
 from xdcf.data.log.event_log import StoreMark, Tombstones, histories_of
 from xdcf.data.reading.inputs import read_all_features
 from xdcf.data.reading.side_tables import IdTable
-from xdcf.data.roles import INTEREST
 from xdcf.data.table import OTHER_KIND, Table
 from xdcf.errors import DataError, SettingError
 from xdcf.models import updating
 from xdcf.models.fitted import ready
-from xdcf.models.queries import History
 from xdcf.models.recommender import Recommender
 from xdcf.ranking.query import Query
 
@@ -119,58 +117,40 @@ def beyond_the_kinds(table: Table, known: int) -> Mask:
     return (-counts_of(kind.codes, len(kind.names))).argsort().argsort()[kind.codes] >= room
 
 
-def with_recent(model: Follower, query: Query, recent: Table | None, deleted: Mask) -> Query:
-    """With these ``usable`` rows. Of the query's ``deleted`` users, the model knows nothing."""
-    index, ids, past, fitted = model.index, query.ids, query.history, model._fitted
-    assert ids is not None
-    if not (recent or deleted.any()):
-        return query
-    is_known = (query.users >= 0) & (query.users < len(index.users)) & ~deleted
-    homes = lookup(index.users.home, np.where(is_known, query.users, UNKNOWN), NO_DOMAIN)
-    if len(query.domains) == 1 and not index.users.shared:
-        homes[~is_known] = query.domains[0]
+def view(model: Follower, users: IdColumn, recent: Table) -> Follower:
+    """A model of only these users, and of those in the ``usable`` rows, which it knows too.
 
-    if past is not None:  # so that a kind has one code in both
-        fitted = replace(fitted, log=ready(replace(model.event_log, kinds=past.kinds)))
-    table, count = _timed(model, recent or updating.NO_EVENTS), len(ids.names)
-    events = updating.encoded(fitted, table, table.user.places_in(ids.names.to_pylist(), np.int32))
-    own = histories_of(events, count + 1, 1).of_users(ids.codes)  # the last is anyone else
-    has_events = own.counts() > 0
-    if (is_new := has_events & (homes == NO_DOMAIN)).any():
-        homes[is_new] = own.domain[own.starts[1:][is_new] - 1]
-    if not index.users.shared:  # the same ID in another domain is another person
-        own = own.take(own.domain == homes[owners(own.starts)])
-        has_events = own.counts() > 0
-    if past is not None:
-        given = past.events.of_users(places := past.places_of(query.users))
-        if past.is_visit and own.time is not None and len(own) and model.event_log.has_dates:
-            given = replace(given, time=np.full(len(given), max(time.time(), own.time.max())))
-        homes = np.where(homes == NO_DOMAIN, lookup(past.users.home, places, NO_DOMAIN), homes)
-        own, has_events = own.followed_by(given), has_events | (places >= 0)
+    It shares the items' arrays with the whole model, so its cost ignores the model's size.
+    """
+    fitted, everyone = model._fitted, model.index.users
+    rows, old = everyone.find_everywhere(users)
+    events = encoded(model, _timed(model, recent))
+    ids = concatenate([users.take(rows), recent.user])
+    homes = np.append(everyone.home[old], events.domain)
+    some, codes = Entities.encode(ids, homes, len(model.domains), everyone.shared)
+    known, old_codes = codes[: len(old)], np.full(len(some), UNKNOWN, np.int32)
+    old_codes[known], some.home[known] = old, everyone.home[old]
 
-    fresh = np.where(has_events, len(index.users) + np.arange(len(ids)), UNKNOWN)
-    codes = np.where(is_known, query.users, fresh).astype(np.int32)
-    history = History(
-        replace(index.users, home=homes), codes, own, events.kinds, (table.item, events.item), False
-    )
-    return query.changed(users=codes, history=history, asked={**query.asked, "user": (ids, codes)})
+    own = fitted.renumbered(index := fitted.index.with_users(some), old_codes)
+    if (log := own.log.get()).clock is not None and log.has_dates:
+        # A request's own undated events come after these.
+        own = replace(own, log=ready(replace(log, clock=replace(log.clock, last=time.time()))))
+    new = histories_of(replace(events, user=codes[len(old) :]), len(some), 1)
+    own = updating.with_events(own, new, events.kinds, 1, learn_items=False)
+    vars(own)["inventory"] = replace(fitted.inventory, index=index)
+    return model._with_fit(own)
 
 
 def with_visits(model: Follower, query: Query) -> Query:
     """Users who have just been active get the list of a visit, unless the query names its place."""
-    log, past, since = model.event_log, query.history, time.time() - VISIT_GAP
-    if not model.event_log.has_dates or (query.placement is not None and query.under_way is None):
+    log, since = model.event_log, time.time() - VISIT_GAP
+    is_named = query.placement is not None and query.under_way is None
+    if is_named or log.clock is None or log.clock.last < since:
         return query
-    parts = [] if past is None else [past.events.of_users(past.places_of(query.users))]
-    if log.clock and log.clock.last > since:  # an update has just taken some of their events
-        known = np.where(query.users < len(model.index.users), query.users, UNKNOWN)
-        parts.append(log.histories.of_users(known))
-    active = np.zeros(len(query.users), bool) if query.under_way is None else query.under_way.copy()
-    for events in parts:
-        if events.time is not None and (is_late := events.time > since).any():
-            is_late &= log.roles.flags(events, (past or log).kinds) & INTEREST > 0
-            active[owners(events.starts)[is_late]] = True
-    return query.changed(placement="visit", under_way=active) if active.any() else query
+    if not (active := lookup(log.last_active, query.users) > since).any():
+        return query
+    active = active if query.under_way is None else active | query.under_way
+    return query.changed(placement="visit", under_way=active)
 
 
 def rows_to_add(model: Follower, files: Any) -> tuple[Follower, Table, Table]:

@@ -83,18 +83,17 @@ class History:
         places = self.users.find(asked, domain, "user")
         return np.where(places >= 0, lookup(self.codes, places), known)
 
-    def places_of(self, users: Codes) -> Codes:
-        """The place of each of these codes among its users, or -1."""
-        place_of = {code: place for place, code in enumerate(self.codes.tolist())}
-        return np.array([place_of.get(code, UNKNOWN) for code in users.tolist()], np.int32)
-
     def view(self, fitted: Fitted[Any], users: Codes, threads: int) -> tuple[Fitted[Any], Codes]:
         """A model of only these users, which knows their events here, and their codes in it.
 
         It shares the items' arrays with the whole model, so its cost ignores the model's size.
         """
         involved, codes = np.unique(users, return_inverse=True)
-        place, everyone = self.places_of(involved), fitted.index.users
+        # The place of each involved user among this history's, or -1.
+        place_of = {code: place for place, code in enumerate(self.codes.tolist())}
+        place = np.array([place_of.get(code, UNKNOWN) for code in involved.tolist()], np.int32)
+
+        everyone = fitted.index.users
         old = np.where(involved < len(everyone), involved, UNKNOWN)
         homes = np.where(old >= 0, lookup(everyone.home, old), lookup(self.users.home, place))
         # The view's users need no IDs.

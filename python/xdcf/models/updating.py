@@ -62,10 +62,8 @@ def rows_to_add(fitted: Fitted[Any], batch: Table, threads: int) -> tuple[Fitted
     return fitted, batch if is_new.all() else batch.take(is_new)
 
 
-def encoded(fitted: Fitted[Any], table: Table, user: Codes | None = None) -> Events:
-    """In the model's codes, but for any that are given for each row's ``user``."""
+def encoded(fitted: Fitted[Any], table: Table) -> Events:
     pairs = fitted.index.encode(table)
-    pairs = pairs if user is None else pairs._replace(user=user)
     rated = takes_ratings(fitted)[pairs.domain]
     return fitted.log.get().encoded(table, pairs, fitted.index, rated, "fold_in")
 

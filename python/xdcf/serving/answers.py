@@ -1,6 +1,5 @@
 """From a request to its answer, by the model's public calls. Nothing here knows of HTTP."""
 
-from dataclasses import replace
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -9,14 +8,11 @@ import pyarrow.compute as pc
 
 from xdcf.arrays import Array, lookup
 from xdcf.data.catalogue.values import as_text, title_column
-from xdcf.data.ids import IdColumn
 from xdcf.data.reading.api import read_table
 from xdcf.data.reading.side_tables import read_id_table
-from xdcf.data.table import Table
 from xdcf.data.unknown import Unknown, report_unknown, unknown_ids
 from xdcf.errors import SettingError, UnsupportedError, XdcfError
-from xdcf.live.store import table_of
-from xdcf.models import following
+from xdcf.models.following import with_visits
 from xdcf.models.rating_model import RatingModel
 from xdcf.ranking.lists import Lists
 from xdcf.ranking.query import Query
@@ -58,7 +54,9 @@ def _merged(answers: dict[str, Answer], arms: dict[str, str]) -> Answer:
 
 
 def _recommend(snapshot: Snapshot, request: schemas.UsersBody) -> Answer:
-    query = _query(snapshot, request)
+    query = _query(snapshot := snapshot.for_users(users_of(request)), request)
+    if snapshot.recent is not None:
+        query = with_visits(snapshot.model, query)
     if query.explain and len(query.users) * query.k > schemas.MAX_GENERATED_REVIEWS:
         raise SettingError(f"explain writes at most {schemas.MAX_GENERATED_REVIEWS} reviews.")
     lists = _lists(snapshot, request, query)
@@ -97,26 +95,27 @@ def audience(snapshot: Snapshot, request: schemas.ItemsBody) -> Answer:
     query = snapshot.model.similar_query(placement="audience", **_arguments(snapshot, request))
     if snapshot.allowed is not None:
         query = query.take(np.flatnonzero(lookup(snapshot.allowed, query.users)))
-    if snapshot.recent is not None:
-        query = query.changed(absent=snapshot.deleted(snapshot.model.index.users.column()))
+    if (recent := snapshot.recent) is not None and recent.deletions:
+        users = snapshot.model.index.users
+        absent = np.array(recent.are_deleted(snapshot.model, users.names.to_pylist()))
+        query = query.changed(absent=absent[users.name])
     lists = _lists(snapshot, request, query)
     return _of_lists(snapshot, lists.to_arrow(), lists)
 
 
 def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
     """The ratings that users would give items."""
-    model = snapshot.model
+    model = snapshot.for_users(users_of(request)).model
     if not isinstance(model, RatingModel):
         raise UnsupportedError(f"This {type(model).__name__} predicts no ratings.")
     pairs = read_table(request.pairs, holds="pairs")
     history = read_table(request.history, "events", guests=()) if request.history else None
     unknown: Unknown = "raise" if request.unknown == "raise" else "ignore"
-    own, past = _as_strangers(snapshot, pairs), history and _as_strangers(snapshot, history)
-    ratings = model.predict(own, kind=request.kind, history=past, unknown=unknown)
+    ratings = model.predict(pairs, kind=request.kind, history=history, unknown=unknown)
 
     given = {"user": pairs.user, "item": pairs.item, "domain": pairs.domain}
     columns = {name: ids.ids() for name, ids in given.items() if ids is not None}
-    codes = model.index.encode(own)
+    codes = model.index.encode(pairs)
     lacking = unknown_ids({"user": (pairs.user, codes.user), "item": (pairs.item, codes.item)})
     if history is not None and "user" in lacking:
         described = set(history.user.used_names())
@@ -125,17 +124,9 @@ def predict(snapshot: Snapshot, request: schemas.PredictBody) -> Answer:
     return {"predictions": rows, "unknown": {role: ids for role, ids in lacking.items() if ids}}
 
 
-def _as_strangers(snapshot: Snapshot, rows: Table) -> Table:
-    """With an ID that no model has for each user who was deleted."""
-    users = snapshot.model.index.users.respelt(rows.user)
-    if not (gone := snapshot.deleted(users)).any():
-        return rows
-    names = [f"deleted/{users.at(x)}" if gone[x] else users.at(x) for x in range(len(rows))]
-    return replace(rows, user=IdColumn.of_cells(names))
-
-
 def history(snapshot: Snapshot, request: schemas.RecommendBody) -> Answer:
     """The events that one list is made from: the model's, the store's and the request's."""
+    snapshot = snapshot.for_users(users_of(request))
     model, index = snapshot.model, snapshot.model.index
     query = _query(snapshot, request)
     is_known = query.users < len(index.users)
@@ -192,7 +183,7 @@ def size(snapshot: Snapshot, request: schemas.Body) -> float:
     rows, owners = {}, {}
     for name in ("history", "items", "basket", "allow", "deny", "pairs"):
         rows[name], owners[name] = _shape(given.get(name) or ())
-    users = users_of(request)
+    users = [] if "pairs" in given else users_of(request)
     is_similar = isinstance(request, schemas.SimilarBody)
     count = rows["items"] if is_similar else max(len(users), 1)
     # A table's rows are in every list, or if it has users, in those of a user who is repeated.
@@ -209,9 +200,10 @@ def size(snapshot: Snapshot, request: schemas.Body) -> float:
 
 
 def users_of(request: schemas.Body) -> list[str]:
-    """Those whom it asks lists for, by their IDs as text."""
+    """Those whom it is about, by their IDs as text."""
     given = vars(request)
-    owners = (_shape(given.get(name) or ())[1] for name in ("history", "items", "basket"))
+    names = ("pairs",) if "pairs" in given else ("history", "items", "basket")
+    owners = (_shape(given.get(name) or ())[1] for name in names)
     users = given.get("users") or next(filter(None, owners), ())
     return [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in users]
 
@@ -240,14 +232,7 @@ def _query(snapshot: Snapshot, request: schemas.UsersBody) -> Query:
     if not (users or history or "basket" in given or (items and items.user)):
         history = []  # a stranger's; with None, the model would list for every user
     given |= {"history": history, "items": items}
-    model, query = snapshot.model, snapshot.model.query(**given)
-    if snapshot.recent is None or query.ids is None:
-        return query
-    position = following.mark_of(model).position
-    stored = [x for rows in snapshot.recent.events.values() for x in rows if x[0] > position]
-    recent = following.usable(model, table_of(stored)) if stored else None
-    query = following.with_recent(model, query, recent, snapshot.deleted(query.ids))
-    return following.with_visits(model, query)
+    return snapshot.model.query(**given)
 
 
 def _arguments(snapshot: Snapshot, request: schemas.Body) -> dict[str, Any]:

@@ -159,7 +159,7 @@ def build_app(
             snapshot = await live.up_to_date(snapshot, users)
         fallbacks, text = await queues.run(encoded, size, is_plain)
         metrics.count_fallbacks(fallbacks)
-        if live is not None and snapshot.trial is not None and name != "history":
+        if live is not None and snapshot.trial is not None and name in ("recommend", "rerank"):
             live.note_lists(snapshot.trial, users)
         headers = {"Cache-Control": "no-store"}
         if snapshot.is_stopping:  # so that the client's next request goes elsewhere
@@ -331,13 +331,14 @@ class _WorkQueues:
         is_plain = is_plain and queue == 0
 
         def attempt() -> _Result:
-            start, fits = time.perf_counter(), 0.0
-            earlier = deadline.set(time.thread_time() + _SECONDS[queue])
+            # By the wall clock, requests that had gone to threads would keep each other there.
+            start, fits = time.thread_time(), 0.0
+            earlier = deadline.set(start + _SECONDS[queue])
             try:
                 if time.monotonic() > latest_start:
                     raise _busy()
                 result = work()
-                fits = size * _LOOP_SECONDS / (time.perf_counter() - start)
+                fits = size * _LOOP_SECONDS / max(time.thread_time() - start, 1e-6)
                 return result
             except (DeadlineError, HTTPException, *_BAD_REQUESTS):
                 raise

@@ -30,7 +30,8 @@ _log = logging.getLogger(__name__)
 
 MAX_WRITES: Final = 256  # that may wait
 READ_SECONDS: Final = 1.0  # after which a list goes on without the store
-_BLOCKING_SECONDS: Final = 0.005
+# Of the event loop, for which a read waits for more requests. An idle loop takes no time over them.
+_GATHERING_TURNS: Final = 8
 _RETRY_SECONDS: Final = 1.0
 _MOST_EXPOSURES: Final = 10_000  # in one write
 _MOST_REMEMBERED: Final = 500_000  # users who are known to have had a list in the trial
@@ -42,7 +43,8 @@ class _Group:
 
     after: int
     users: set[str] = field(default_factory=set)
-    events: "asyncio.Task[dict[str, list[Row]]]" = field(init=False)
+    alone: set[str] = field(default_factory=set)  # those who would slow the others' work
+    reading: "asyncio.Task[tuple[Recent, dict[str, list[Row]]]]" = field(init=False)
 
 
 class Live:
@@ -85,14 +87,14 @@ class Live:
         )
         if (group := self._groups.get(loop)) is None:
             group = self._groups[loop] = _Group(after)
-            group.events = loop.create_task(self._read_for(group))
+            group.reading = loop.create_task(self._read_for(group))
         group.after = min(group.after, after)
-        group.users.update(users)
-        events = await asyncio.shield(group.events)
+        is_light = len(users) <= 1 and snapshot.long_histories.keys().isdisjoint(users)
+        (group.users if is_light else group.alone).update(users)
+        recent, events = await asyncio.shield(group.reading)
         if self._products and not all(self._is_stocked(arm.model) for arm in snapshot.arms):
             await asyncio.to_thread(self.stocked, snapshot)
-        own = {user: events[user] for user in users if user in events}
-        return self._with_models(snapshot, Recent(own, self._store, self._deletions))
+        return self._with_models(snapshot, recent if is_light else self._recent(users, events))
 
     def stocked(self, snapshot: Snapshot) -> Snapshot:
         """With the store's products in its models. Each takes only what has changed for it."""
@@ -163,19 +165,23 @@ class Live:
             if self._flushing.done() and time.monotonic() > self._retry_at:
                 self._flushing = self._writer.submit(self.flush)
 
-    async def _read_for(self, group: _Group) -> dict[str, list[Row]]:
+    async def _read_for(self, group: _Group) -> tuple[Recent, dict[str, list[Row]]]:
+        for _ in range(_GATHERING_TURNS):
+            await asyncio.sleep(0)
         del self._groups[asyncio.get_running_loop()]
-        if self._read_error and not self._reading.done():  # it would wait in vain
-            return {}
-        reading = self._submit_read(group.users, group.after)
-        try:
-            # A loop that went on would fight the reader for the interpreter's lock, row by row.
-            with suppress(TimeoutError):
-                return reading.result(_BLOCKING_SECONDS)
-            return await asyncio.wait_for(asyncio.wrap_future(reading), READ_SECONDS)
-        except TimeoutError:
-            self._note(read="The store does not answer.")
-            return {}
+        events: dict[str, list[Row]] = {}
+        if not self._read_error or self._reading.done():  # or it would wait in vain
+            reading = self._submit_read(group.users | group.alone, group.after)
+            try:
+                async with asyncio.timeout(READ_SECONDS):
+                    events = await asyncio.wrap_future(reading)
+            except TimeoutError:
+                self._note(read="The store does not answer.")
+        return self._recent(group.users, events), events
+
+    def _recent(self, users: Collection[str], events: dict[str, list[Row]]) -> Recent:
+        own = {user: events[user] for user in users if user in events}
+        return Recent({*users}, own, self._store, self._deletions)
 
     def _submit_read(self, users: Collection[str], after: int) -> Future[dict[str, list[Row]]]:
         self._reading = self._reader.submit(self._read, users, after)

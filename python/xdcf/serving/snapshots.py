@@ -5,12 +5,14 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import compress
+from operator import not_
 from pathlib import Path
-from typing import Any, Final, Generic, NamedTuple, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 import numpy as np
 
@@ -18,11 +20,12 @@ from xdcf.arrays import Mask
 from xdcf.data.ids import IdColumn
 from xdcf.data.reading.side_tables import IdTable, read_features, read_id_table
 from xdcf.errors import DataError, SettingError
-from xdcf.live.store import Row, Store
+from xdcf.live.store import Row, Store, table_of
 from xdcf.live.trials import BEST_SELLERS, Trial
 from xdcf.messages import Message, message_of
+from xdcf.models import following
 from xdcf.models.classical.popular import Popular
-from xdcf.models.following import following, mark_of
+from xdcf.models.following import Follower
 from xdcf.models.loading import load
 from xdcf.models.recommender import Recommender
 from xdcf.ranking.memo import Memo, frozen
@@ -38,12 +41,31 @@ POLL_SECONDS: Final = 0.2
 _LONGEST_PAUSE: Final = 300
 
 
-class Recent(NamedTuple):
-    """What the store says of one request's users."""
+@dataclass(frozen=True, eq=False)
+class Recent:
+    """What the store says of some users. Requests that share it share the work on their events."""
 
-    events: dict[str, list[Row]]  # by user; those that the snapshot's models may lack
+    users: Collection[str]
+    events: dict[str, list[Row]]  # of those who have any that a snapshot's models may lack
     store: Store
     deletions: dict[int, int]
+    _views: dict[Any, Follower] = field(default_factory=dict)
+
+    def model_for(self, model: Follower, users: Collection[str]) -> Follower:
+        """One that knows what these of its users have done since, and nothing of deleted ones."""
+        if self.events.keys().isdisjoint(users) and not any(self.are_deleted(model, users)):
+            return model
+        if model not in self._views:
+            position = following.mark_of(model).position
+            rows = [row for own in self.events.values() for row in own if row[0] > position]
+            kept = compress(self.users, map(not_, self.are_deleted(model, self.users)))
+            recent = following.usable(model, table_of(rows))
+            self._views[model] = following.view(model, IdColumn.of_cells(kept), recent)
+        return self._views[model]
+
+    def are_deleted(self, model: Follower, users: Iterable[str]) -> list[bool]:
+        """Since the model took their events."""
+        return self.store.departed(users, self.deletions, following.mark_of(model).position)
 
 
 @dataclass(frozen=True)
@@ -70,13 +92,10 @@ class Snapshot:
     def arms(self) -> list["Snapshot"]:
         return [self, self.other] if self.other else [self]
 
-    def deleted(self, users: IdColumn) -> Mask:
-        """Which of these users were deleted after the model took their events."""
-        if self.recent is None:
-            return np.zeros(len(users), bool)
-        return self.recent.store.departed(
-            users, self.recent.deletions, mark_of(self.model).position
-        )
+    def for_users(self, users: Collection[str]) -> "Snapshot":
+        """With a model that is up to date for these users, and may know no others."""
+        model = self.recent.model_for(self.model, users) if self.recent else self.model
+        return self if model is self.model else replace(self, model=model)
 
 
 class Watcher:
@@ -223,9 +242,9 @@ def _open_model(store: Store | None, path: Path) -> tuple[Recommender[Any], str]
         raise SettingError(f"{path} holds a {type(model).__name__}, which makes no lists to serve.")
     # A file of xdcf 0.1 has its ranking fitted here, on all cores. A request then uses one.
     model = model.fit_ranker().set_params(threads=1)
-    return following(model, store.salt, path.stat().st_mtime) if store else model, version_of(path)[
-        0
-    ]
+    return following.following(
+        model, store.salt, path.stat().st_mtime
+    ) if store else model, version_of(path)[0]
 
 
 def _stocked(model: Recommender[Any], catalogue: Any, columns: Sequence[str]) -> Recommender[Any]:

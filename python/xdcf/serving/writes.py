@@ -171,9 +171,7 @@ def put_items(store: Store, model: Recommender[Any], body: ItemsBody) -> dict[st
 
 def delete_user(store: Store, model: Recommender[Any], user: str) -> dict[str, Any]:
     """Erase a user from the store and from every answer, and at the next update from the model."""
-    return {
-        "events": store.delete_user(model.index.users.respelt(IdColumn.repeated(user, 1)).at(0))
-    }
+    return {"events": store.delete_user(user)}
 
 
 def _domains(model: Recommender[Any], table: Table, what: str, places: Any) -> list[str]:

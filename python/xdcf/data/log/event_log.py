@@ -14,10 +14,10 @@ from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, Offsets, l
 from xdcf.data.catalogue.catalogue import REVIEWS, Catalogue
 from xdcf.data.clock import DAY, LEAST_DATE, UNDATED, Clock
 from xdcf.data.events import MAX_KINDS, Events, encode_kinds, find_kind, kind_codes
-from xdcf.data.histories import CLOCK_SAMPLE, Histories, clock_sample
+from xdcf.data.histories import CLOCK_SAMPLE, VISIT_GAP, Histories, clock_sample
 from xdcf.data.ids import NO_DOMAIN, IdColumn
 from xdcf.data.index import Index, Pairs
-from xdcf.data.roles import RATING_KIND, ROLES, Roles, meaning_of
+from xdcf.data.roles import INTEREST, RATING_KIND, ROLES, Roles, meaning_of
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.data.sparse import Sparse
 from xdcf.data.table import OTHER_KIND, Table
@@ -138,6 +138,15 @@ class EventLog:
     @cached_property
     def prepared(self) -> Histories:
         return self.prepare(self.histories)
+
+    @cached_property
+    def last_active(self) -> Doubles:
+        """By user, when they showed interest, if that was just now. A last 0 is a stranger's."""
+        events, times = self.prepared, np.zeros(self.histories.user_count + 1)
+        if events.time is not None:
+            late = np.flatnonzero((events.time > time.time() - VISIT_GAP) & events.having(INTEREST))
+            times[events.starts.searchsorted(late, "right") - 1] = events.time[late]
+        return times
 
     def prepared_with_guests(self) -> list[Histories]:
         """The users' events, and then the guests' if there are any."""
