@@ -53,8 +53,8 @@ def results(
     Example:
       xdcf results events.db
     """
+    from xdcf.live.results import Results
     from xdcf.live.store import Store
-    from xdcf.live.trials import Results
 
     found = Results.of(Store.open(store), trial, target_event)
     print(printable(str(found)), flush=True)

@@ -60,6 +60,11 @@ class Table:
         names = [name for name in COLUMNS if any(getattr(x, name) is not None for x in tables)]
         return cls(**{name: _joined([table.filled(name) for table in tables]) for name in names})
 
+    @classmethod
+    def stack_filled(cls, tables: Sequence[Self]) -> Self:
+        """As ``stack``, without the columns that only empty tables have."""
+        return cls.stack([table for table in tables if len(table)] or tables[:1])
+
     def details(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in DETAILS}
 

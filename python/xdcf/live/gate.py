@@ -51,7 +51,7 @@ def check(new: Follower, served: Follower, recent: Table, test: Table, allow_wor
 def _wanted(served: Follower, recent: Table, test: Table) -> pd.DataFrame:
     """Each user's items that are new to them, since lists hold no others."""
     index, log = served.index, served.event_log
-    rows = Table.stack([recent, test]) if len(recent) else test
+    rows = Table.stack_filled([recent, test])
     events = following.encoded(served, rows)
     flags, is_test = log.roles.flags(events, events.kinds), np.arange(len(rows)) >= len(recent)
     frame = pd.DataFrame({"user": _texts(rows, "user"), "item": _texts(rows, "item")})

@@ -223,7 +223,8 @@ def _departures(
     columns = DEPARTURES.c
     kind = columns.account.is_not(None) if joined else columns.account.is_(None)
     rows = sa.select(columns.user, columns.position).where(kind, columns.position > after)
-    return dict(connection.execute(rows.where(*conditions).order_by("position")).tuples().all())
+    found = connection.execute(rows.where(*conditions).order_by("position"))
+    return {row.user: row.position for row in found}
 
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xdcf.arrays import UNKNOWN, Mask, counts_of, lookup, owners
-from xdcf.data.events import MAX_KINDS, Events
+from xdcf.data.events import Events
 from xdcf.data.histories import VISIT_GAP
 from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn, concatenate
 from xdcf.data.index import Index
@@ -49,9 +49,11 @@ def mark_of(model: Follower) -> StoreMark:
     return mark
 
 
-def marked(model: Follower, **changes: Any) -> Follower:
-    log = replace(model.event_log, store=replace(mark_of(model), **changes))
-    return model._with_fit(replace(model._fitted, log=ready(log)))
+def marked(model: Follower, notes: Sequence[str] | None = None, **changes: Any) -> Follower:
+    """With these changes to its mark, and perhaps other notes."""
+    log = ready(replace(model.event_log, store=replace(mark_of(model), **changes)))
+    notes = model.notes if notes is None else tuple(notes)
+    return model._with_fit(replace(model._fitted, log=log, notes=notes))
 
 
 def placed(index: Index, table: Table, rated: Mask) -> tuple[Table, dict[str, Mask]]:
@@ -59,7 +61,7 @@ def placed(index: Index, table: Table, rated: Mask) -> tuple[Table, dict[str, Ma
 
     Also gives the rows that cannot be used, by the column at fault.
     """
-    count, faults = len(index.domains), {}
+    count, faults = len(index.domains), {"domain": np.zeros(len(table), bool)}
     domain, names = np.zeros(len(table), np.int16), None
     if index.has_domains:
         domain = table.filled("domain").places_in(["", *index.domains], np.int16) - 1
@@ -88,33 +90,25 @@ def usable(model: Follower, stored: Table, are_new: bool = False) -> Table:
     Unless they ``are_new``, some may be of forgotten users, or have come with the model's files.
     """
     log, (table, faults) = model.event_log, placed_in(model, stored)
-    table = log.respelt(table)
-    if (barred := sum(faults.values(), beyond_the_kinds(table, len(log.kinds)))).any():
+    table, files_end = log.respelt(table), mark_of(model).files_end
+    if (barred := np.any([*faults.values()], axis=0)).any():
         table = table.take(~barred)
     times = table.filled("timestamp")
-    if not are_new and (log.forgotten or times.min(initial=np.inf) <= mark_of(model).files_end):
-        events = encoded(model, table)
-        held = log.histories.of_users(users := np.unique(events.user))
-        in_files = np.isin(
-            event_keys(events.user, events), event_keys(users[owners(held.starts)], held)
-        )
-        barred = in_files & (times <= mark_of(model).files_end)
-        if log.forgotten:
-            barred |= log.forgotten.bar(table.user, events.domain, times)
-        table = table.take(~barred)
-    return table
+    if are_new or not (log.forgotten or (times <= files_end).any()):
+        return table
+    events, barred = encoded(model, table), np.zeros(len(table), bool)
+    for held, user in [(log.histories, events.user), (log.guests, table.user.is_guest() - 1)]:
+        if held is not None and (times <= files_end).any():
+            held = held.of_users(users := np.unique(user))
+            keys = event_keys(users[owners(held.starts)], held)
+            barred |= np.isin(event_keys(user, events), keys) & (times <= files_end)
+    if log.forgotten:
+        barred |= log.forgotten.bar(table.user, events.domain, times)
+    return table.take(~barred)
 
 
 def encoded(model: Recommender[Any], table: Table) -> Events:
     return updating.encoded(model._fitted, table)
-
-
-def beyond_the_kinds(table: Table, known: int) -> Mask:
-    """The rows of the rarest kinds, if a model that has so many ``known`` ones cannot take all."""
-    kind, room = table.filled("kind"), MAX_KINDS - known
-    if len(kind.names) <= room:
-        return np.zeros(len(table), bool)
-    return (-counts_of(kind.codes, len(kind.names))).argsort().argsort()[kind.codes] >= room
 
 
 def view(model: Follower, users: IdColumn, recent: Table) -> Follower:
@@ -158,11 +152,7 @@ def rows_to_add(model: Follower, files: Any) -> tuple[Follower, Table, Table]:
 
     Each row has its domain and its kind, so that those of a store can join them.
     """
-    given = (
-        model.event_log.respelt(updating.NO_EVENTS)
-        if files is None
-        else updating.read_new(model._fitted, files)
-    )
+    given = updating.NO_EVENTS if files is None else updating.read_new(model._fitted, files)
     fitted, table = updating.rows_to_add(model._fitted, given, model._threads)
     if fitted.index.has_domains and table.domain is None:
         table, faults = placed_in(model, table)
@@ -172,10 +162,6 @@ def rows_to_add(model: Follower, files: Any) -> tuple[Follower, Table, Table]:
                 f"The files do not say which domain the item {item!r} is in. Add a domain column."
             )
     return model._with_fit(fitted), table, given
-
-
-def noted(model: Follower, notes: Sequence[str]) -> Follower:
-    return model._with_fit(replace(model._fitted, notes=tuple(notes)))
 
 
 def with_rows(

@@ -60,6 +60,10 @@ def giving_way(log: EventLog, events: Events) -> EventLog:
     return replace(log, store=replace(log.store, files_end=max(start, end)), **kept)
 
 
+def pair_hashes(table: Table) -> Offsets:
+    return _table_hashes(Table(table.user, table.item))
+
+
 def event_keys(user: Array, events: Events | Histories) -> Offsets:
     kind = np.zeros(len(user), np.uint8) if events.kind is None else events.kind
     return _row_hashes({"user": user.astype(np.int64), "item": events.item, "kind": kind})

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Final, Self
 import numpy as np
 import pyarrow as pa
 
-from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, Offsets, lookup
+from xdcf.arrays import Array, Codes, Domains, Doubles, Levels, Mask, Offsets, counts_of, lookup
 from xdcf.data.catalogue.catalogue import REVIEWS, Catalogue
 from xdcf.data.clock import DAY, LEAST_DATE, UNDATED, Clock
 from xdcf.data.events import MAX_KINDS, Events, encode_kinds, find_kind, kind_codes
@@ -25,6 +25,7 @@ from xdcf.errors import DataError
 from xdcf.messages import listed
 from xdcf.storage.shapes import ByItem, Sizes, compressed, require, within
 
+_MOST_OPEN_KINDS: Final = 200  # past these, a store's rarest kinds count for nothing
 _FURTHEST: Final = 31 * DAY  # a row dated further ahead has a wrong date, and may be an old one
 
 
@@ -279,7 +280,12 @@ def with_kinds(table: Table, kinds: tuple[str, ...], usual: int) -> Table:
 
     given = table.kind or IdColumn.repeated("" if table.rating is None else RATING_KIND, len(table))
     names = given.names.to_pylist()
-    if (spelt := [*map(spelling, names)]) != names:
+    spelt = [*map(spelling, names)]
+    if len({*kinds, *spelt}) > _MOST_OPEN_KINDS:  # as when a page's address is sent for a kind
+        places = (-counts_of(given.codes, len(names))).argsort().argsort() + len(kinds)
+        fits = np.isin(spelt, kinds) | (places < _MOST_OPEN_KINDS)
+        spelt = np.where(fits, spelt, "skipped").tolist()
+    if spelt != names:
         given = given.renamed(pa.array(spelt, given.names.type))
     return replace(table, kind=given)
 

@@ -1,0 +1,92 @@
+"""A store's events beside those of files, which may hold some of the same."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from xdcf.arrays import Doubles
+from xdcf.data.clock import LEAST_DATE
+from xdcf.data.events import Events, Ratings
+from xdcf.data.id_types import have_type
+from xdcf.data.log.batches import end_of, pair_hashes
+from xdcf.data.log.event_log import usual_kind, with_kinds
+from xdcf.data.reading.api import read, read_events
+from xdcf.data.reading.source import Source
+from xdcf.data.roles import RATING_KIND, Roles, meaning_of
+from xdcf.data.table import Table
+from xdcf.models.following import placed
+
+
+def uncovered(stored: Table, files: list[Table]) -> Table:
+    """Of a kind that the files hold, only the store's later events count.
+
+    Beside a file with no dates, those count whose user and item it lacks.
+    """
+    is_covered = np.zeros(len(stored), bool)
+    for table in files:
+        kind = table.filled("kind")
+        for code, name in enumerate(kind.names.to_pylist()):
+            own = table.take(kind.codes == code)
+            if _are_dates(own.timestamp):
+                is_held = stored.filled("timestamp") <= end_of(own.timestamp, time.time())
+            else:
+                is_held = np.isin(pair_hashes(stored), pair_hashes(own))
+            is_covered |= is_held & (stored.filled("kind").places_in([name], np.uint8) == 0)
+    return stored.take(~is_covered)
+
+
+def word_for_purchase(table: Table) -> str:
+    kinds = table.filled("kind").names.to_pylist()
+    return next((kind for kind in kinds if meaning_of(kind) == "purchase"), "purchase")
+
+
+def named(events: Events, purchase: str) -> Events:
+    """Events that name no kind are purchases, so that the store's clicks do not pass for some."""
+    if events.kinds or isinstance(events, Ratings):
+        return events
+    return replace(events, kind=np.zeros(len(events), np.uint8), kinds=(purchase,))
+
+
+def rows_of(events: Events) -> Table:
+    return with_kinds(events.to_table(), events.kinds or (RATING_KIND,), 0)
+
+
+def in_words_of(files: list[Events], stored: Table) -> Table:
+    """The rows that a fit of these ``named`` files can take, with their kinds and domains."""
+    main, kinds = files[0], [kind for each in files for kind in each.kinds or [RATING_KIND]]
+    bought = [kind for kind in kinds if meaning_of(kind) == "purchase"]
+    usual = [*bought, word_for_purchase(stored)][0]
+    if main.kinds:
+        usual = main.kinds[usual_kind(main, Roles.with_targets(bought or kinds))]
+    stored, faults = placed(main.index, stored, main.index.rated)
+    return with_kinds(stored, (usual, *kinds), 0).take(~np.any([*faults.values()], axis=0))
+
+
+def joined(main: Events, stored: Table) -> tuple[Events, list[Source]]:
+    """A fit's main events with these rows. Beside ratings, the unrated are interactions."""
+    if not len(stored):
+        return main, []
+    stored = stored if _are_dates(main.timestamp) else replace(stored, timestamp=None)
+    if not isinstance(main, Ratings):
+        events, others = read_events([main, Source(stored, guests=main.index.guests)]), []
+    else:
+        is_rated = ~np.isnan(stored.filled("rating")) & ~stored.user.is_guest()
+        events = (
+            read([main, Source(stored.take(is_rated))], duplicates="last")
+            if is_rated.any()
+            else main
+        )
+        others = [] if is_rated.all() else [Source(stored.take(~is_rated))]
+    # The store keeps every ID as text, which must not turn a model's numbers into text.
+    sides = {
+        x: (getattr(events.index, x), getattr(main.index, x).id_type) for x in ("users", "items")
+    }
+    typed = {
+        x: replace(y, id_type=kind) for x, (y, kind) in sides.items() if have_type(y.names, kind)
+    }
+    return replace(events, index=replace(events.index, **typed)), others
+
+
+def _are_dates(times: Doubles | None) -> bool:
+    return times is not None and bool((times > LEAST_DATE).any())
