@@ -45,6 +45,7 @@ def test_only_a_user_who_has_just_been_active_is_in_a_visit(client):
 def test_a_click_steers_the_list_and_is_no_purchase(client):
     client.tell(*({"user": "new", "item": x, "event": "Click"} for x in (3, 9, 15)))
     assert club_of(client.listed("new")) == 3
+    assert {*ORDERS.item} - {*client.listed("new", k=200)} == {"3", "9", "15"}
     assert client.listed("new", placement="again") == []
     client.tell(
         {"user": "new", "item": 21, "event": "Order Completed"}, {"user": "new", "item": 27}

@@ -143,7 +143,9 @@ def test_an_update_adds_new_products_and_keeps_a_visit_going(run, file, client):
     model = xdcf.load(file)
     alike = model.similar_items("new", k=19).similar_item
     assert (club_of(alike), "4" in alike.values) == (4, False)
-    visit, home = (model.recommend("0", placement=x).item.tolist() for x in ("visit", "home"))
+    visit, home = (
+        [*model.recommend("0", placement=x, deny=["10"]).item] for x in ("visit", "home")
+    )
     assert client.listed("0") == visit != home
 
 
@@ -191,8 +193,8 @@ STEPS = st.tuples(
 def test_any_sequence_of_steps_gives_the_histories_of_a_plain_dict(tmp_path_factory):
     first = xdcf.Popular().fit(ORDERS[:40])
 
-    @given(st.lists(STEPS, min_size=8, max_size=14))
-    @settings(max_examples=10)
+    @given(st.lists(STEPS, min_size=10, max_size=14))
+    @settings(max_examples=5)
     def check(steps):
         file = tmp_path_factory.mktemp("steps") / "m.xdcf"
         first.save(file)

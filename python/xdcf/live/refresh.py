@@ -61,7 +61,7 @@ class Refresh:
         return self._finished(new, model, recent, start, [rows.take(times >= start)])
 
     def fit(self, model: Any, events: Events, has_files: bool, **tables: Any) -> Follower:
-        """``tables`` are those of ``Model.fit``. With no files, the events are ``stored_events``."""
+        """As ``Model.fit``, with the store. With no files, the events are ``stored_events``."""
         files = [self._undeleted(events) if has_files else events]
         for source in tables.pop("interactions", []):
             files.append(self._undeleted(read_events(source, rating=False)))

@@ -16,6 +16,7 @@ from xdcf.data.log.batches import end_of, event_keys
 from xdcf.data.log.event_log import StoreMark, Tombstones, histories_of
 from xdcf.data.reading.inputs import read_all_features
 from xdcf.data.reading.side_tables import IdTable
+from xdcf.data.roles import INTEREST, SEEN
 from xdcf.data.table import OTHER_KIND, Table
 from xdcf.errors import DataError, SettingError
 from xdcf.models import updating
@@ -132,7 +133,22 @@ def view(model: Follower, users: IdColumn, recent: Table) -> Follower:
     new = histories_of(replace(events, user=codes[len(old) :]), len(some), 1)
     own = updating.with_events(own, new, events.kinds, 1, learn_items=False)
     vars(own)["inventory"] = replace(fitted.inventory, index=index)
+    held, scorers = own.log.get().prepared, getattr(model.ranking, "scorers", ())
+    if held.flags is not None and not any(x.signals.stats.has_evidence_kinds for x in scorers):
+        # A blend that has never met a click would put the item just clicked at the top.
+        is_late = held.time is None or not log.has_dates or held.time > time.time() - VISIT_GAP
+        held.flags[held.having(INTEREST) & is_late] |= SEEN
     return model._with_fit(own)
+
+
+def just_active(model: Follower) -> set[str]:
+    """The users who were in a visit when the model came into use."""
+
+    def find() -> set[str]:
+        codes = np.flatnonzero(model.event_log.last_active)
+        return {*model.index.users.column(codes).used_names()}
+
+    return model._fitted.inventory.once("active", find)
 
 
 def with_visits(model: Follower, query: Query) -> Query:

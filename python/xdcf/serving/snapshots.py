@@ -53,7 +53,10 @@ class Recent:
 
     def model_for(self, model: Follower, users: Collection[str]) -> Follower:
         """One that knows what these of its users have done since, and nothing of deleted ones."""
-        if self.events.keys().isdisjoint(users) and not any(self.are_deleted(model, users)):
+        is_quiet = all(
+            x.isdisjoint(users) for x in (self.events.keys(), following.just_active(model))
+        )
+        if is_quiet and not any(self.are_deleted(model, users)):
             return model
         if model not in self._views:
             position = following.mark_of(model).position
