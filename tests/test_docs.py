@@ -37,7 +37,7 @@ NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?%?")
 COMMAND = re.compile(r"^(xdcf [^|&;<>$*\n]*)$", re.MULTILINE)
 ADDRESS = "127.0.0.1:8000"
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-LANGUAGES = {"python", "sh", "text", "toml", "json", "cpp", "math"}
+LANGUAGES = {"python", "sh", "text", "toml", "json", "cpp", "math", "ini", "nginx", "crontab"}
 # Setting up is what runs these tests, so they cannot run it. Its make targets must exist.
 SET_UP = re.compile(r"^(git clone|cd xdcf|make|(python3? -m )?pip install)\b.*$", re.MULTILINE)
 

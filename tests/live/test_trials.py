@@ -5,7 +5,7 @@ import pytest
 
 import xdcf
 from tests.live.shop import ORDERS, Client, model
-from tests.live.simulation import first_verdict
+from tests.live.simulation import first_verdict, looks_of
 from tests.serving.running import eventually, items_of
 from xdcf.live.results import Results
 from xdcf.live.store import Store
@@ -86,6 +86,6 @@ def test_results_count_what_each_user_bought_after_their_first_list(run, file, s
 
 
 def test_daily_looks_find_a_planted_gain_and_seldom_a_false_one():
-    false = [first_verdict(seed, 3000, 0.1, rate=0.05)[1] != 0 for seed in range(100)]
+    false = [first_verdict(looks_of(seed, 3000, 0.1, rate=0.05))[1] != 0 for seed in range(100)]
     assert np.mean(false) < 0.05
-    assert [first_verdict(seed, 20_000, 0.5, gain=0.4)[1] for seed in range(5)] == [1] * 5
+    assert [first_verdict(looks_of(seed, 20_000, 0.5, 0.4))[1] for seed in range(5)] == [1] * 5
