@@ -1,5 +1,6 @@
 """`xdcf update` and `xdcf fit` with a store, and going back."""
 
+import re
 import shutil
 
 import numpy as np
@@ -19,8 +20,18 @@ from xdcf.storage.model_file import version_of
 STORE = "--store events.db"
 
 
+@pytest.fixture
+def plain(file):
+    """For a test that only counts events, the model that is quickest to fit."""
+    xdcf.Popular().fit(ORDERS).save(file)
+
+
 def swapped(client, file):
     eventually(lambda: client.health()["version"] == version_of(file)[0])
+
+
+def figures(said):
+    return map(float, re.findall(r"0\.\d{4}", said))
 
 
 def rows_in(file):
@@ -32,7 +43,7 @@ def rows_in(file):
     return sorted(zip(users, model.index.items.values(events.item), kinds, strict=True))
 
 
-def test_each_event_counts_once_through_updates_a_fit_and_rollbacks(run, file, store):
+def test_each_event_counts_once_through_updates_a_fit_and_rollbacks(run, file, plain, store):
     client, orders = Client(file, store), later_orders()
     ORDERS.to_csv("orders.csv", index=False)
     clicks = [{"visitor": "cookie", "item": x, "event": "view"} for x in ("0", "unheard-of")]
@@ -50,7 +61,7 @@ def test_each_event_counts_once_through_updates_a_fit_and_rollbacks(run, file, s
     expected += ["0", "unheard-of"]
     for command in [
         f"update {file} --store '{store}' --keep 2",
-        f"fit orders.csv -o {file} --store '{store}' --keep 2",
+        f"fit orders.csv -o {file} --store '{store}' --keep 2 -m Popular",
     ]:
         run(command)
         swapped(client, file)
@@ -68,7 +79,7 @@ def test_each_event_counts_once_through_updates_a_fit_and_rollbacks(run, file, s
     assert "No earlier" in run(f"rollback {file}", 1).err
 
 
-def test_a_deletion_holds_for_a_backup_and_for_later_files(run, file, client):
+def test_a_deletion_holds_for_a_backup_and_for_later_files(run, file, plain, client):
     shutil.copy(file, "backup.xdcf")
     ORDERS.to_csv("orders.csv", index=False)
     pd.DataFrame({"user": ["0", "1", "2"], "age": [30, 40, 50]}).to_csv("ages.csv", index=False)
@@ -87,7 +98,7 @@ def test_a_clearly_worse_model_is_refused_and_deletions_are_applied(run, file, c
     client.tell(*later_orders())
     client.delete("/v1/users/0")
     said = run(f"fit mixed.csv -o {file} {STORE} --keep 1", 1).err
-    new, served = map(float, pd.Series(said).str.findall(r"0\.\d{4}")[0])
+    new, served = figures(said)
     assert served > 3 * new
     assert rows_in(file) == sorted((*x, "other") for x in ORDERS.query("user != '0'").values[:, :2])
     assert not [*file.parent.glob("live.xdcf.*")]
@@ -95,17 +106,21 @@ def test_a_clearly_worse_model_is_refused_and_deletions_are_applied(run, file, c
     assert len(rows_in(file)) == 299 * 10
 
 
-def test_the_test_s_events_are_kept_from_the_new_model_even_if_a_file_has_them(run, file, client):
-    """Else a model would be credited with what it had merely been told."""
-    mixed = ORDERS.assign(item=ORDERS.item.sample(frac=1, random_state=0).values)
-    pd.concat([mixed, pd.DataFrame(later_orders(each=1))]).to_csv("all.csv", index=False)
-    assert "On the latest 270 events" in run(f"fit all.csv -o {file} {STORE}", 1).err
+def test_with_no_new_events_both_models_are_tested_without_the_latest(run, file, client):
+    """The spoilt file has those events as they were, which must not flatter its model."""
+    rows = ORDERS.sort_values("timestamp")
+    rows.to_csv("good.csv", index=False)
+    rows.iloc[:2160, 1] = rows.item[:2160].sample(frac=1, random_state=0).values
+    rows.to_csv("spoilt.csv", index=False)
+    assert "On the latest 240 events" in run(f"fit spoilt.csv -o {file} {STORE}", 1).err
+    new, served = figures(run(f"fit good.csv -o {file} {STORE}").err)
+    assert (new, len(rows_in(file))) == (pytest.approx(served, rel=0.15), 2400)
 
 
 @pytest.mark.parametrize("command", ["update {} today.csv", "fit all.csv -o {} -m Popular"])
 @pytest.mark.parametrize("is_updated_between", [False, True])
 def test_of_a_kind_that_files_hold_only_later_events_count(
-    run, file, client, command, is_updated_between
+    run, file, plain, client, command, is_updated_between
 ):
     today = pd.DataFrame({"user": "ann", "item": ["1", "2"], "timestamp": [END + 100, END + 200]})
     today.to_csv("today.csv", index=False)
@@ -161,7 +176,7 @@ def test_ratings_stay_ratings_and_numbers_stay_numbers(run):
         assert own.stars.tolist() == [2, 0]
 
 
-def test_a_flood_of_kinds_stops_no_update(run, file, client):
+def test_a_flood_of_kinds_stops_no_update(run, file, plain, client):
     for turn in range(2):
         junk = [{"user": "a", "item": 1, "event": f"/page/{turn}/{x}"} for x in range(300)]
         client.tell(*junk, *[{"user": "b", "item": 2, "event": "view"}] * 2)
@@ -171,7 +186,7 @@ def test_a_flood_of_kinds_stops_no_update(run, file, client):
     assert rows_in(file).count(("b", "2", "view")) == 4
 
 
-def test_forget_reaches_kept_models_and_info_tells_of_both_files(run, file, client):
+def test_forget_reaches_kept_models_and_info_tells_of_both_files(run, file, plain, client):
     client.tell({"user": "ann", "item": 1, "event": "view", "timestamp": "2025-06-01T12:30"})
     run(f"update {file} {STORE} --keep 1")
     assert "its store still has their events" in run(f"forget {file} 0").err

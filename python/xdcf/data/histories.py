@@ -54,7 +54,7 @@ class Histories:
         events = events.at(*_core.sort_pairs(user, order, user_count, threads))
         for values, filler in [(events.quantity, 1), (events.stars, 0)]:
             if values is not None:
-                np.nan_to_num(values, copy=False, nan=filler)
+                values[np.isnan(values)] = filler
         return events
 
     def __len__(self) -> int:

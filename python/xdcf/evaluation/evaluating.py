@@ -8,13 +8,12 @@ import pandas as pd
 
 from xdcf import _core
 from xdcf.arrays import owners
-from xdcf.data.clock import UNDATED
 from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.index import Pairs, Role
 from xdcf.data.matching import among
 from xdcf.data.reading.api import read_table
-from xdcf.data.table import Table, take_columns
+from xdcf.data.table import Table
 from xdcf.data.unknown import Unknown, report_unknown
 from xdcf.errors import DataError, UnsupportedError, warn
 from xdcf.evaluation import scoring
@@ -162,13 +161,7 @@ def _training_events(model: Recommender[Any], tested: Pairs) -> Events:
     suspect = _core.mark_possible_repeats(both.user, both.item, thread_count(model.threads))
     rows = np.flatnonzero(suspect[: len(past)])
     rows = rows[among(pairs.take(rows), tested.take(suspect[len(past) :]))]
-    pairs = pairs.take(rows)
-    columns = take_columns(past, ["stars", "time", "kind", "quantity"], rows)
-    if (stars := columns.pop("stars", None)) is not None:
-        columns["rating"] = np.where(stars > 0, model.index.from_stars(stars, pairs.domain), np.nan)
-    if (time := columns.pop("time", None)) is not None:
-        columns["timestamp"] = np.where(time == UNDATED, np.nan, time)
-    return Events(model.index, *pairs, kinds=model.event_log.kinds, **columns)
+    return model.event_log.events_at(rows, model.index)
 
 
 def _measure(model: Any, split: Split, of_ratings: tuple[str, ...], arguments: Any) -> Outcome:

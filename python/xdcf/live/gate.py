@@ -1,11 +1,14 @@
 """Whether a new model may replace the served one: not if it is clearly worse on later events."""
 
-from typing import Final
+import time
+from dataclasses import dataclass
+from typing import Final, Self
 
 import numpy as np
 import pandas as pd
 
-from xdcf.arrays import Doubles
+from xdcf.arrays import Doubles, Mask
+from xdcf.data.clock import DAY, LEAST_DATE
 from xdcf.data.ids import IdColumn
 from xdcf.data.roles import INTEREST, WANTED
 from xdcf.data.table import Table
@@ -18,27 +21,67 @@ from xdcf.models.following import Follower
 _K: Final = 10
 _FEWEST_USERS: Final = 20
 _ENOUGH_BUYERS: Final = 100  # with fewer, clicks count too
+_ENOUGH_EVENTS: Final = 5000
 _MOST_EVENTS: Final = 50_000
 _MOST_SHARE: Final = 0.1  # of all events
 # The served model's own lists prompted some of the events, which favours it.
 _TOLERANCE: Final = 0.05
 
 
-def start_of_test(times: Doubles, share: float, total: int) -> float:
-    """When the test begins, if it takes up to this ``share`` of the new events' ``times``."""
-    times = np.sort(times[~np.isnan(times)])
+@dataclass(frozen=True)
+class Test:
+    """The events from ``start`` on, which neither model may know."""
+
+    served: Follower
+    start: float
+    rows: Table  # with the earlier ones that the served model knows only live
+
+    @classmethod
+    def of_update(cls, served: Follower, stored: Table) -> Self:
+        """On the later half of the store's new events, so that the update has the other half."""
+        total = len(served.histories) + len(stored)
+        return cls(served, _start(stored.filled("timestamp"), 0.5, total), stored)
+
+    @classmethod
+    def of_fit(cls, served: Follower, stored: Table) -> Self:
+        """On the store's new events. If those are few, the served model gives up its latest."""
+        log, times = served.event_log, stored.filled("timestamp")
+        total, held = len(log.histories) + len(times), log.histories.time
+        if held is None or log.clock is None or not log.has_dates:
+            return cls(served, _start(times, 1, total), stored)
+        if len(later := times[times > log.clock.last]) >= min(
+            _MOST_SHARE * total / 2, _ENOUGH_EVENTS
+        ):
+            return cls(served, _start(later, 1, total), stored)
+        start = _start(
+            np.append(held[(held > LEAST_DATE) & (held <= log.clock.last)], later), 1, total
+        )
+        if start > log.clock.last or not (held < start).any():
+            return cls(served, _start(later, 1, total), stored)
+        served, own = following.rewound(served, start)
+        return cls(served, start, Table.stack_filled([own, stored]))
+
+    def holds(self, table: Table) -> Mask:
+        times = table.filled("timestamp")
+        return (times >= self.start) & (times < time.time() + DAY)
+
+
+def _start(times: Doubles, share: float, total: int) -> float:
+    times = np.sort(times[times < time.time() + DAY])
     count = int(min(share * len(times), _MOST_SHARE * total, _MOST_EVENTS))
     return float(times[-count]) if count >= _FEWEST_USERS else np.inf
 
 
-def check(new: Follower, served: Follower, recent: Table, test: Table, allow_worse: bool) -> str:
-    """Both figures, or an error with them. The ``served`` model knows the ``recent`` rows live."""
-    wanted = _wanted(served, recent, test)
+def check(new: Follower, test: Test, allow_worse: bool) -> str:
+    """Both figures, or an error with them."""
+    served, is_held = test.served, test.holds(test.rows)
+    recent, latest = test.rows.take(~is_held), test.rows.take(is_held)
+    wanted = _wanted(served, recent, latest)
     if (users := len(wanted.drop_duplicates(["user", "domain"]))) < _FEWEST_USERS:
         return "Too few users have new events to test the new model against the served one."
     live = following.view(served, IdColumn.of_cells(wanted["user"].unique()), recent)
     ours, theirs = _gains(new, wanted), _gains(live, wanted)
-    found = f"On the latest {counted(len(test), 'event')}, for {counted(users, 'user')}, "
+    found = f"On the latest {counted(len(latest), 'event')}, for {counted(users, 'user')}, "
     found += (
         f"the new model's NDCG@{_K} is {ours.mean():.4f} and the served one's {theirs.mean():.4f}."
     )

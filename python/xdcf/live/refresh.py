@@ -8,7 +8,6 @@ from typing import Any, Final
 
 import numpy as np
 
-from xdcf.data.clock import DAY
 from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.log.batches import end_of
@@ -48,17 +47,14 @@ class Refresh:
     def update(self, path: Path, ratings: Any = None, **features: Any) -> Follower:
         """The model at ``path``, as after ``fold_in``, with what the store has gained since."""
         model = (path == self._path and self._served) or self._opened(path)
-        position = mark_of(model).position
-        gone = self._store.departures(position, joined=True) | self._deletions
+        gone = self._store.departures(mark_of(model).position, joined=True) | self._deletions
         model = marked(self._without(model, gone), deleted=self._deleted)
-        recent = following.usable(model, self._store.events(position, self._position))
+        recent = self._new_to(model)
         new, rows, given = following.rows_to_add(model, ratings)
         rows = Table.stack_filled([rows, self._uncovered(recent, [given])])
-        # The earlier half of the new events is what the test is about.
-        times = rows.filled("timestamp")
-        start = gate.start_of_test(times, 0.5, len(model.histories) + len(rows))
-        new = following.with_rows(new, rows.take(~(times >= start)), **features)
-        return self._finished(new, model, recent, start, [rows.take(times >= start)])
+        test = gate.Test.of_update(model, recent)
+        new = following.with_rows(new, rows.take(~test.holds(rows)), **features)
+        return self._finished(new, test, [rows.take(test.holds(rows))])
 
     def fit(self, model: Any, events: Events, has_files: bool, **tables: Any) -> Follower:
         """As ``Model.fit``, with the store. With no files, the events are ``stored_events``."""
@@ -71,10 +67,9 @@ class Refresh:
         stored = beside_files.in_words_of(files, self._all)
         parts.append(self._uncovered(stored, parts) if has_files else stored.take(np.arange(0)))
 
-        times, known_until = [part.filled("timestamp") for part in parts], self._known_until()
-        later = np.concatenate([x[(x > known_until) & (x < time.time() + DAY)] for x in times])
-        start = gate.start_of_test(later, 1, sum(map(len, parts)))
-        held = [(each >= start) & (each < time.time() + DAY) for each in times]
+        served = self._served
+        test = None if served is None else gate.Test.of_fit(served, self._new_to(served))
+        held = [test.holds(part) if test else np.zeros(len(part), bool) for part in parts]
         main, *others = (x.take(~y) if y.any() else x for x, y in zip(files, held, strict=False))
         main, unrated = beside_files.joined(main, parts[-1].take(~held[-1]))
         if self._products and "item_features" not in tables:
@@ -87,10 +82,7 @@ class Refresh:
         if model.event_log.users is not None:  # the deleted whom only their features brought
             barred = self._deleted.bar(model.index.users.column(), model.index.users.home, None)
             model = following.without(model, barred & (model.histories.counts() == 0))
-        recent = self._all.take(self._all.filled("timestamp") > known_until)
-        recent = following.usable(self._served, recent) if self._served else recent
-        test = [part.take(rows) for part, rows in zip(parts, held, strict=True)]
-        model = self._finished(model, self._served, recent, start, test)
+        model = self._finished(model, test, [x.take(y) for x, y in zip(parts, held, strict=True)])
         return marked(model, files_end=max(ends, default=0.0))
 
     def stored_events(self) -> Table:
@@ -103,30 +95,15 @@ class Refresh:
     def _all(self) -> Table:
         return self._store.events(0, self._position)
 
-    def _known_until(self) -> float:
-        """The served model has no event that is later than this."""
-        if self._served is None:
-            return np.inf
-        if (log := self._served.event_log).clock is not None and log.has_dates:
-            return log.clock.last
-        return mark_of(self._served).position / PER_SECOND
+    def _new_to(self, model: Follower) -> Table:
+        return following.usable(model, self._store.events(mark_of(model).position, self._position))
 
-    def _finished(
-        self, new: Follower, served: Follower | None, recent: Table, start: float, test: list[Table]
-    ) -> Follower:
-        """Test it, and then add the ``test`` rows and the products."""
-
-        def test_for(model: Follower) -> Table:
-            return Table.stack_filled(
-                [following.usable(model, part, are_new=True) for part in test]
-            )
-
-        notes = [*new.notes]
-        if served is not None:
-            earlier = recent.take(recent.filled("timestamp") < start)
-            notes.append(gate.check(new, served, earlier, test_for(served), self._allow_worse))
+    def _finished(self, new: Follower, test: gate.Test | None, held: list[Table]) -> Follower:
+        """Test it, and then add the rows that were ``held`` back for that, and the products."""
+        notes = [*new.notes, *([gate.check(new, test, self._allow_worse)] if test else [])]
         new = with_products(new, self._products)[0]
-        rows, arrivals = test_for(new), undescribed(new, self._products)
+        rows = Table.stack_filled([following.usable(new, part, are_new=True) for part in held])
+        arrivals = undescribed(new, self._products)
         if len(rows) or arrivals:
             new = following.with_rows(marked(new, notes=()), rows, arrivals)
             notes.append(f"Then it a{new.notes[0][1:]}")

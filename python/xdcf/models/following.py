@@ -190,6 +190,20 @@ def with_rows(
     return model._with_fit(fitted)
 
 
+def rewound(model: Follower, start: float) -> tuple[Follower, Table]:
+    """With its ranking fitted again on the events before ``start``; and the users' later ones."""
+    log, kept = model.event_log, dict[str, Any]()
+    for name in ("histories", "guests"):
+        if (events := getattr(log, name)) is not None and events.time is not None:
+            kept[name] = events.take(events.time < start)
+    assert log.histories.time is not None
+    later = log.events_at(np.flatnonzero(log.histories.time >= start), model.index)
+    log, settings = replace(log, **kept).with_clock(), model._fitted.settings
+    ranking = settings._rank(model.index, ready(log), "auto", model._threads)
+    fitted = replace(model._fitted, log=ready(log), ranking=ready(ranking))
+    return model._with_fit(fitted), model.event_log.respelt(later.to_table())
+
+
 def without(model: Recommender[Any], users: Mask) -> Recommender[Any]:
     """As ``forget``, by code. The store has the tombstones."""
     nobody = IdTable(updating.NO_EVENTS.user)

@@ -20,7 +20,7 @@ from xdcf.data.index import Index, Pairs
 from xdcf.data.roles import INTEREST, RATING_KIND, ROLES, Roles, meaning_of
 from xdcf.data.scale import HIGHEST_STARS, LOWEST_STARS
 from xdcf.data.sparse import Sparse
-from xdcf.data.table import OTHER_KIND, Table
+from xdcf.data.table import OTHER_KIND, Table, take_columns
 from xdcf.errors import DataError
 from xdcf.messages import listed
 from xdcf.storage.shapes import ByItem, Sizes, compressed, require, within
@@ -211,6 +211,18 @@ class EventLog:
         kind, kinds = self._kinds_of(table, what)
         details: dict[str, Any] = table.details() | {"rating": rating, "timestamp": times}
         return Events(index, *pairs, kind=kind, kinds=kinds, **details)
+
+    def events_at(self, rows: Array, index: Index) -> Events:
+        """Some of the users' events, as they were read but for their orders."""
+        past = self.histories
+        user = (past.starts.searchsorted(rows, "right") - 1).astype(np.int32)
+        columns = take_columns(past, ["item", "domain", "stars", "time", "kind", "quantity"], rows)
+        if (stars := columns.pop("stars", None)) is not None:
+            ratings = index.from_stars(stars, columns["domain"])
+            columns["rating"] = np.where(stars > 0, ratings, np.nan)
+        if (times := columns.pop("time", None)) is not None:
+            columns["timestamp"] = np.where(times == UNDATED, np.nan, times)
+        return Events(index, user, kinds=self.kinds, **columns)
 
     def bars(self, users: IdColumn, domain: Domains, times: Doubles | None = None) -> Mask:
         """As ``Tombstones.bar``, for the users who were forgotten here or deleted in its store."""
