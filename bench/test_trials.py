@@ -29,9 +29,8 @@ def test_false_wins(users, share, rate, spread, note):
 def test_a_gain_is_found(users, share, gain, note):
     runs = [looks_of(seed, users, share, gain, DAYS) for seed in range(100)]
     days, verdicts = np.transpose([first_verdict(looks) for looks in runs])
-    covered = np.mean([not ((x.low > gain) | (x.high < gain)).any() for x in runs])
     note(users=users, share=share, gain=gain, found=(verdicts > 0).mean())
-    note(**{"median day": np.median(days[verdicts > 0]), "always covered": covered})
+    note(**{"median day": np.median(days[verdicts > 0])})
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ def _quick_polls(monkeypatch):
             thread.start()
         return thread
 
+    monkeypatch.setattr(snapshots, "POLL_SECONDS", 0.02)
     for module in (snapshots, live):
         monkeypatch.setattr(module, "polling", polling)
     yield

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ STORE = "--store events.db"
 @pytest.fixture
 def plain(file):
     """For a test that only counts events, the model that is quickest to fit."""
-    xdcf.Popular().fit(ORDERS).save(file)
+    xdcf.Popular().fit(ORDERS, item_features=PRODUCTS).save(file)
 
 
 def swapped(client, file):
@@ -125,7 +126,7 @@ def test_of_a_kind_that_files_hold_only_later_events_count(
     today = pd.DataFrame({"user": "ann", "item": ["1", "2"], "timestamp": [END + 100, END + 200]})
     today.to_csv("today.csv", index=False)
     pd.concat([ORDERS, today]).to_csv("all.csv", index=False)
-    events = [("1", "buy", 97), ("1", "view", 90), ("2", None, 199), ("3", "buy", 300)]
+    events = [("1", "buy", 97), ("1", "view", 90), ("2", None, 201), ("3", "buy", 300)]
     client.tell(
         *({"user": "ann", "item": x, "event": y, "timestamp": END + z} for x, y, z in events)
     )
@@ -136,6 +137,29 @@ def test_of_a_kind_that_files_hold_only_later_events_count(
         own = [(item, kind == "view") for user, item, kind in rows_in(file) if user == "ann"]
         assert sorted(own) == [("1", False), ("1", True), ("2", False), ("3", False)]
     assert sorted(xdcf.load(file).recommend("ann", placement="again").item) == ["1", "2", "3"]
+
+
+def test_a_model_with_no_dates_takes_an_event_once(run, file):
+    xdcf.Popular().fit(ORDERS[["user", "item"]]).save(file)
+    client = Client(file, "events.db")
+    pd.DataFrame({"user": "ann", "item": ["1", "2", "3"]}).to_csv("today.csv", index=False)
+    client.tell({"user": "ann", "item": 1}, {"user": "ann", "item": 4})
+    run(f"update {file} {STORE}")
+    client.tell({"user": "ann", "item": 2})
+    for _ in range(2):
+        run(f"update {file} today.csv {STORE}")
+        assert [item for user, item, _ in rows_in(file) if user == "ann"] == ["1", "2", "3", "4"]
+
+
+def test_a_login_and_a_return_lose_nothing_that_files_hold(run, file, plain, client):
+    client.delete("/v1/users/2")
+    client.tell({"user": "1", "item": 5, "event": "view"}, {"user": "2", "item": 6})
+    run(f"update {file} {STORE}")
+    client.tell({"user": "ann", "visitor": "1", "event": "login"}, {"user": "2", "item": 7})
+    pd.DataFrame({"user": [2, 3], "item": 7, "timestamp": time.time()}).to_csv("today.csv")
+    run(f"update {file} today.csv {STORE}")
+    swapped(client, file)
+    assert [*map(client.history, ["1", "ann", "2"])] == [bought_by("1"), ["5"], ["6", "7"]]
 
 
 def test_a_fit_from_the_store_alone_with_its_products(run, file, client):

@@ -1,10 +1,12 @@
 """Deletions, the token for lists, and a store that fails."""
 
+import pickle
 import random
 import shutil
 import signal
 import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -12,6 +14,7 @@ import pytest
 import schemathesis
 import sqlalchemy
 from hypothesis import HealthCheck, given, settings
+from starlette.testclient import TestClient
 
 import xdcf
 from tests import postgres
@@ -23,6 +26,9 @@ from xdcf.live import database
 from xdcf.live.results import Results
 from xdcf.live.store import Store
 from xdcf.serving import live
+from xdcf.serving.app import build_app
+from xdcf.serving.middleware import Access, shared_counts
+from xdcf.serving.snapshots import Watcher
 
 EVENT = {"user": "0", "item": "5"}
 
@@ -32,7 +38,8 @@ def test_a_deletion_holds_at_once_in_every_answer(file, store):
     buyer = one.get("/v1/audience?item=0").json()["items"][0]["user"]
     earlier = {"id": 1, "user": buyer, "item": 5}
     one.tell(earlier, {"user": "0", "item": 5}, {"user": buyer, "visitor": "1", "event": "login"})
-    assert one.delete(f"/v1/users/{buyer}").json() == {"events": 1}
+    one.tell({"visitor": "1", "item": 6}, {"user": f"{buyer}.0", "item": 6})
+    assert one.delete(f"/v1/users/{buyer}").json() == {"events": 3}
     assert one.tell(earlier, {"user": buyer, "item": 5, "timestamp": END})["accepted"] == 0
     for user in (buyer, "1"):
         assert (other.history(user), other.listed(user)) == ([], other.listed("nobody"))
@@ -63,18 +70,26 @@ def test_no_byte_of_a_deleted_user_stays_in_the_file(client, tmp_path):
     for turn in range(3):
         events = [{"id": f"{user}{turn}-{x}", "user": [user, "bob"][x % 2]} for x in range(400)]
         client.tell(*(x | {"item": 1, "visitor": f"secret-{x['user'][0]}"} for x in events))
-    assert client.delete(f"/v1/users/{user}").json() == {"events": 600}
-    assert not [x for x in tmp_path.glob("events.db*") if b"secret" in x.read_bytes()]
+    with closing(sqlite3.connect(tmp_path / "events.db")) as backup:
+        next(reading := backup.execute("select * from xdcf_events"))
+        assert client.delete(f"/v1/users/{user}").json() == {"events": 600}
+        reading.close()
+    eventually(lambda: all(b"secret" not in x.read_bytes() for x in tmp_path.glob("events.db*")))
     assert len(client.history("bob")) == 600
 
 
 def test_the_token_for_lists_can_do_nothing_else(file, tmp_path):
-    tokens = {"token": "all", "list_token": "few", "rule_columns": ["price"]}
+    tokens = {"token": "all", "list_token": "few", "rule_columns": ["price"], "columns": ["title"]}
     client = Client(file, tmp_path / "events.db", {"Authorization": "Bearer few"}, **tokens)
     allowed = ["recommend?user=0&basket=1", "recommend?history=1&reasons=true", "similar?item=1"]
-    allowed += ["rerank?user=0&item=1", "bought-together?item=1", 'recommend?where={"price":3}']
+    allowed += [
+        "rerank?user=0&item=1",
+        "bought-together?item=1",
+        'recommend?user=0&where={"price":3}',
+    ]
     assert {client.get(f"/v1/{each}").status_code for each in allowed} == {200}
     telling = ["placement=again", "reasons=true", "exclude_seen=false", "k=101", 'pin={"1":1}']
+    telling += ["k=100&deny=1", "k=100&history=1", 'where={"title":"club1 thing"}']
     paths = [f"/v1/recommend?user=0&{each}" for each in telling] + ["/metrics", "/v1/items?q=1"]
     paths += ["/v1/history?user=0", "/v1/audience?item=1", "/v1/predict?user=0&item=1"]
     responses = [*map(client.get, paths), client.delete("/v1/users/0")]
@@ -99,7 +114,6 @@ def test_while_the_store_is_down_lists_go_on_and_deletions_hold(file, store):
     client = Client(file, store)
     client.tell(EVENT)
     client.delete("/v1/users/1")
-    assert client.history("1") == []
     postgres.execute(store, "alter table xdcf_store rename to away")
     for response in (
         client.post("/v1/events", json={"events": [EVENT]}),
@@ -114,6 +128,20 @@ def test_while_the_store_is_down_lists_go_on_and_deletions_hold(file, store):
     postgres.execute(store, "alter table away rename to xdcf_store")
     eventually(lambda: client.health()["status"] == "ok")
     assert client.history("0") == [*bought_by("0"), "5"]
+
+
+def test_a_worker_that_starts_in_an_outage_has_the_deletions_and_products(file, client, tmp_path):
+    first = client.listed("0")[0]
+    client.put("/v1/items", json={"items": [{"item": first, "in_stock": False}]})
+    client.delete("/v1/users/1")
+    parent = live.Live.of(store := Store.open(tmp_path / "events.db"), None)
+    parent.start(lambda _: None)
+    postgres.execute(tmp_path / "events.db", "alter table xdcf_store rename to away")
+    snapshot, counts = Watcher(file, None, (), store=store).snapshot, shared_counts(1)
+    app = build_app(lambda: snapshot, Access(), counts, 0, pickle.loads(pickle.dumps(parent)))
+    worker = TestClient(app, "http://localhost")
+    assert first not in items_of(worker.get("/v1/recommend?user=0"))
+    assert items_of(worker.get("/v1/history?user=1")) == []
 
 
 def test_a_store_that_hangs_holds_up_one_list_for_a_moment(client, monkeypatch):

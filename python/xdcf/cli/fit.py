@@ -247,9 +247,8 @@ def _fit_here(
 ) -> tuple[Any, list[str]]:
     """The model and what to say of it. The events are let go, since saving takes memory too."""
     model, events = choice.with_data(data, None if has_files else refresh.stored_events())
-    rows = f"{len(events):,} {type(events).__name__.lower()}" + " and the store" * bool(
-        refresh and has_files
-    )
+    rows = f"{len(events):,} {type(events).__name__.lower()}"
+    rows += " and the store" if refresh and has_files else ""
     if data.source is not None:
         model.set_params(source=data.read_source())
         rows += f", with {data.source} as the source"

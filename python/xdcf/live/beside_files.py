@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from xdcf.arrays import Doubles
+from xdcf.arrays import Doubles, Mask
 from xdcf.data.clock import LEAST_DATE
 from xdcf.data.events import Events, Ratings
 from xdcf.data.id_types import have_type
-from xdcf.data.log.batches import end_of, pair_hashes
+from xdcf.data.log.batches import ARRIVAL_SECONDS, end_of, pair_hashes
 from xdcf.data.log.event_log import usual_kind, with_kinds
 from xdcf.data.reading.api import read, read_events
 from xdcf.data.reading.source import Source
 from xdcf.data.roles import RATING_KIND, Roles, meaning_of
 from xdcf.data.table import Table
-from xdcf.models.following import placed
+from xdcf.models.following import with_domains
 
 
-def uncovered(stored: Table, files: list[Table]) -> Table:
+def covered(stored: Table, files: list[Table]) -> Mask:
     """Of a kind that the files hold, only the store's later events count.
 
     Beside a file with no dates, those count whose user and item it lacks.
@@ -28,12 +28,23 @@ def uncovered(stored: Table, files: list[Table]) -> Table:
         kind = table.filled("kind")
         for code, name in enumerate(kind.names.to_pylist()):
             own = table.take(kind.codes == code)
-            if _are_dates(own.timestamp):
-                is_held = stored.filled("timestamp") <= end_of(own.timestamp, time.time())
-            else:
-                is_held = np.isin(pair_hashes(stored), pair_hashes(own))
+            is_held = (
+                np.isin(pair_hashes(stored), pair_hashes(own))
+                if not _are_dates(own.timestamp)
+                else _by_time(stored, own)
+            )
             is_covered |= is_held & (stored.filled("kind").places_in([name], np.uint8) == 0)
-    return stored.take(~is_covered)
+    return is_covered
+
+
+def _by_time(stored: Table, file: Table) -> Mask:
+    times, end = stored.filled("timestamp"), end_of(file.timestamp, time.time())
+    is_held = times <= end
+    # The file's last rows reached the store a moment later.
+    near = np.flatnonzero(~is_held & (times <= end + ARRIVAL_SECONDS))
+    last = file.take(file.filled("timestamp") > end - ARRIVAL_SECONDS)
+    is_held[near] = np.isin(pair_hashes(stored.take(near)), pair_hashes(last))
+    return is_held
 
 
 def word_for_purchase(table: Table) -> str:
@@ -59,11 +70,11 @@ def in_words_of(files: list[Events], stored: Table) -> Table:
     usual = [*bought, word_for_purchase(stored)][0]
     if main.kinds:
         usual = main.kinds[usual_kind(main, Roles.with_targets(bought or kinds))]
-    stored, faults = placed(main.index, stored, main.index.rated)
+    stored, faults = with_domains(main.index, stored, main.index.rated)
     return with_kinds(stored, (usual, *kinds), 0).take(~np.any([*faults.values()], axis=0))
 
 
-def joined(main: Events, stored: Table) -> tuple[Events, list[Source]]:
+def combined(main: Events, stored: Table) -> tuple[Events, list[Source]]:
     """A fit's main events with these rows. Beside ratings, the unrated are interactions."""
     if not len(stored):
         return main, []

@@ -40,9 +40,10 @@ HEAD: Final = _table("store", {"version": _WHOLE}, salt=_WHOLE, position=_WHOLE,
 EVENTS: Final = _table(
     "events",
     {"position": _WHOLE},
-    sa.Index("xdcf_events_by_user", "user", "position"),
+    sa.Index("xdcf_events_by_user", "hash", "position"),
     **dict.fromkeys(["user", "item", "domain", "event", "order", "review"], sa.Text),
     **dict.fromkeys(["timestamp", "rating", "quantity", "price"], sa.Double),
+    hash=_WHOLE,  # of the user, as below
 )
 # Hashes of the events' IDs. They outlast a deletion, so that a late retry brings nothing back.
 RECEIPTS: Final = _table("receipts", {"id": sa.LargeBinary})

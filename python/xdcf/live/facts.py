@@ -64,7 +64,7 @@ def _of_store(store: Store) -> dict[str, str]:
         "events": _counts(sum(x for _, x in kinds), {name or "other": x for name, x in kinds}),
         "dates": _period(first, last) if kinds else "",
         "products": f"{products:,}",
-        "deleted IDs": f"{len(store.departures()):,}",
+        "deleted IDs": f"{len(store.deletions()):,}",
         "trials": "; ".join(f"{x or 'none'} from {_moment(at / PER_SECOND)}" for at, x in trials),
     }
 

@@ -20,6 +20,7 @@ from xdcf.models.following import Follower
 
 _K: Final = 10
 _FEWEST_USERS: Final = 20
+FEW_EVENTS: Final = 200  # with fewer in the store, an update is tested on its files' rows too
 _ENOUGH_BUYERS: Final = 100  # with fewer, clicks count too
 _ENOUGH_EVENTS: Final = 5000
 _MOST_EVENTS: Final = 50_000
@@ -38,7 +39,7 @@ class Test:
 
     @classmethod
     def of_update(cls, served: Follower, stored: Table) -> Self:
-        """On the later half of the store's new events, so that the update has the other half."""
+        """On the later half of the new events, so that the update has the other half."""
         total = len(served.histories) + len(stored)
         return cls(served, _start(stored.filled("timestamp"), 0.5, total), stored)
 

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
 
+from xdcf.arrays import Mask
 from xdcf.data.events import Events
 from xdcf.data.ids import NO_DOMAIN
 from xdcf.data.log.batches import end_of
@@ -23,7 +25,7 @@ from xdcf.live.products import as_table, undescribed, with_products
 from xdcf.live.store import Store
 from xdcf.messages import counted
 from xdcf.models import following
-from xdcf.models.following import Follower, mark_of, marked
+from xdcf.models.following import Follower, mark_of, with_mark
 from xdcf.models.loading import load
 
 # A file may be in local time, so a row from before a deletion can seem to be this much later.
@@ -36,7 +38,7 @@ class Refresh:
     def __init__(self, store: Store, path: Path, allow_worse: bool, say: Callable[[str], None]):
         self._store, self._path, self._allow_worse, self._say = store, path, allow_worse, say
         self._position = store.position()  # whatever comes later is for the next run
-        self._deletions, self._products = store.departures(), store.products()
+        self._deletions, self._products = store.deletions(), store.products()
         hashes = np.array([*self._deletions], np.int64) ^ NO_DOMAIN
         times = np.array([*self._deletions.values()]) / PER_SECOND + _ZONES
         self._deleted = Tombstones(store.salt, np.sort(hashes), times[hashes.argsort()])
@@ -47,12 +49,17 @@ class Refresh:
     def update(self, path: Path, ratings: Any = None, **features: Any) -> Follower:
         """The model at ``path``, as after ``fold_in``, with what the store has gained since."""
         model = (path == self._path and self._served) or self._opened(path)
-        gone = self._store.departures(mark_of(model).position, joined=True) | self._deletions
-        model = marked(self._without(model, gone), deleted=self._deleted)
-        recent = self._new_to(model)
+        model = with_mark(self._without(model, self._deletions), deleted=self._deleted)
+        mark, recent = mark_of(model), self._new_to(model)
+        if (visitors := self._departed(model, self._store.logins(mark.position))).any():
+            model = following.without_moved(model, visitors, recent)
         new, rows, given = following.rows_to_add(model, ratings)
+        if len(rows) and not model.event_log.has_dates:  # it cannot tell which came from the store
+            taken = self._store.events(int(mark.files_end * PER_SECOND), mark.position)
+            taken = replace(following.usable(model, taken, are_new=True), timestamp=None)
+            rows = rows.take(~beside_files.covered(rows, [taken]))
         rows = Table.stack_filled([rows, self._uncovered(recent, [given])])
-        test = gate.Test.of_update(model, recent)
+        test = gate.Test.of_update(model, rows if len(recent) < gate.FEW_EVENTS else recent)
         new = following.with_rows(new, rows.take(~test.holds(rows)), **features)
         return self._finished(new, test, [rows.take(test.holds(rows))])
 
@@ -63,7 +70,7 @@ class Refresh:
             files.append(self._undeleted(read_events(source, rating=False)))
         files = [beside_files.named(x, beside_files.word_for_purchase(self._all)) for x in files]
         parts = [*map(beside_files.rows_of, files)]
-        ends = [end_of(part.timestamp, time.time()) for part in parts[not has_files :]]
+        ends = [end_of(x.timestamp, time.time()) for x in (parts if has_files else parts[1:])]
         stored = beside_files.in_words_of(files, self._all)
         parts.append(self._uncovered(stored, parts) if has_files else stored.take(np.arange(0)))
 
@@ -71,19 +78,19 @@ class Refresh:
         test = None if served is None else gate.Test.of_fit(served, self._new_to(served))
         held = [test.holds(part) if test else np.zeros(len(part), bool) for part in parts]
         main, *others = (x.take(~y) if y.any() else x for x, y in zip(files, held, strict=False))
-        main, unrated = beside_files.joined(main, parts[-1].take(~held[-1]))
+        main, unrated = beside_files.combined(main, parts[-1].take(~held[-1]))
         if self._products and "item_features" not in tables:
             catalogue = as_table(self._products)
             if catalogue.columns.num_columns and main.index.items.has(catalogue.ids).any():
                 tables["item_features"] = catalogue
         model.fit(main, interactions=[*others, *unrated] or None, **tables)
 
-        model = marked(following.following(model, self._store.salt, 0), deleted=self._deleted)
+        model = with_mark(following.attach(model, self._store.salt, 0), deleted=self._deleted)
         if model.event_log.users is not None:  # the deleted whom only their features brought
             barred = self._deleted.bar(model.index.users.column(), model.index.users.home, None)
             model = following.without(model, barred & (model.histories.counts() == 0))
         model = self._finished(model, test, [x.take(y) for x, y in zip(parts, held, strict=True)])
-        return marked(model, files_end=max(ends, default=0.0))
+        return with_mark(model, files_end=max(ends, default=0.0))
 
     def stored_events(self) -> Table:
         """All of them, for a fit with no files."""
@@ -105,15 +112,15 @@ class Refresh:
         rows = Table.stack_filled([following.usable(new, part, are_new=True) for part in held])
         arrivals = undescribed(new, self._products)
         if len(rows) or arrivals:
-            new = following.with_rows(marked(new, notes=()), rows, arrivals)
-            notes.append(f"Then it a{new.notes[0][1:]}")
+            new = following.with_rows(with_mark(new, notes=()), rows, arrivals)
+            notes.append(new.notes[0].replace("Added", "Then it added"))
         new, faults = with_products(new, self._products)
         for fault in faults:
             warn(fault)
-        return marked(new, notes, position=self._position)
+        return with_mark(new, notes, position=self._position)
 
     def _opened(self, path: Path) -> Follower:
-        return following.following(load(path), self._store.salt, path.stat().st_mtime)
+        return following.attach(load(path), self._store.salt, path.stat().st_mtime)
 
     def _purged(self, file: Path) -> Follower | None:
         try:
@@ -121,15 +128,19 @@ class Refresh:
         except (ModelFileError, SettingError):  # there is none, or none that could be served
             return None
         if (purged := self._without(model, self._deletions)) is not model:
-            marked(purged, deleted=self._deleted).save(file)
+            with_mark(purged, deleted=self._deleted).save(file)
             count = len(model.index.users) - len(purged.index.users)
             self._say(f"Erased {counted(count, 'deleted user')} from {file}.")
         return purged
 
     def _without(self, model: Follower, departures: dict[int, int]) -> Follower:
+        gone = self._departed(model, departures)
+        return following.without(model, gone) if gone.any() else model
+
+    def _departed(self, model: Follower, departures: dict[int, int]) -> Mask:
         users, position = model.index.users, mark_of(model).position
-        gone = np.array(self._store.departed(users.names.to_pylist(), departures, position), bool)
-        return following.without(model, gone[users.name]) if gone.any() else model
+        gone = self._store.departed(users.names.to_pylist(), departures, position)
+        return np.array(gone, bool)[users.name]
 
     def _undeleted(self, events: Events) -> Events:
         users = events.index.users.column(events.user)
@@ -139,6 +150,8 @@ class Refresh:
         return events.take(~barred)
 
     def _uncovered(self, stored: Table, files: list[Table]) -> Table:
-        if count := len(stored) - len(kept := beside_files.uncovered(stored, files)):
+        # The files' own rows are left out for a user who has come back soon after a deletion.
+        are_back = self._deleted.bar(stored.user, np.zeros(len(stored), np.int16), stored.timestamp)
+        if count := int((is_covered := beside_files.covered(stored, files) & ~are_back).sum()):
             self._say(f"Left out {counted(count, 'stored event')} that the files cover.")
-        return kept
+        return stored.take(~is_covered)

@@ -31,8 +31,7 @@ _MIXTURE_PURCHASES: Final = 100  # the interval is tightest at about ten times a
 class Results:
     name: str
     users: tuple[int, int]  # with the usual lists, and with the trial's
-    # By ``time`` and ``measure``: the ``usual`` and the ``trial`` mean, and the relative ``gain``,
-    # from ``low`` to ``high``.
+    # By ``time`` and ``measure``: the ``usual`` mean, and the ``gain`` from ``low`` to ``high``.
     looks: pd.DataFrame
     unpriced: int  # purchases
 
@@ -44,26 +43,20 @@ class Results:
             users = _frame(connection, sa.select(EXPOSURES).where(EXPOSURES.c.trial == position))
             joins = sa.select(DEPARTURES.c.user, DEPARTURES.c.account).order_by("position")
             accounts = {user: account for user, account in connection.execute(joins) if account}
-            sales = _sales(connection, EVENTS.c.position.between(position, until), target)
+            during = (EVENTS.c.position > position) & (EVENTS.c.timestamp < until / PER_SECOND)
+            sales = _sales(connection, during, target)
         # A visitor who logs in is one person, in the arm that they met first.
         users["user"] = [accounts.get(user, user) for user in users["user"]]
         users = users.sort_values("timestamp").drop_duplicates("user").set_index("user")
-        sales["user"] = users.index.get_indexer(pd.Index([*map(store.hash_of, sales["user"])]))
-        first_list = lookup(users["timestamp"].to_numpy(float), sales["user"].to_numpy(), np.inf)
-        sales["timestamp"] = np.minimum(
-            sales["timestamp"] + _CLOCK_SLACK, sales["position"] / PER_SECOND
-        )
-        sales = sales[sales["timestamp"] >= first_list]
+        buyer = users.index.get_indexer(pd.Index([accounts.get(x, x) for x in sales["hash"]]))
+        times = np.minimum(sales["timestamp"] + _CLOCK_SLACK, sales["position"] / PER_SECOND)
+        is_later = times >= lookup(users["timestamp"].to_numpy(float), buyer, np.inf)
+        sales = sales.assign(user=buyer, timestamp=times)[is_later]
 
-        start = position / PER_SECOND
+        start, in_trial = position / PER_SECOND, int(users["is_trial"].sum())
         end = np.concatenate([[start + 1], users["timestamp"], sales["timestamp"]]).max()
-        looks, in_trial = (
-            look_at(users, sales, np.linspace(start, end, _LOOKS)),
-            int(users["is_trial"].sum()),
-        )
-        return cls(
-            name, (len(users) - in_trial, in_trial), looks, int(sales["revenue"].isna().sum())
-        )
+        looks = look_at(users, sales, np.linspace(start, end, _LOOKS))
+        return cls(name, (len(users) - in_trial, in_trial), looks, sales["revenue"].isna().sum())
 
     def picture(self) -> bytes:
         return plots.trial_picture(self.looks, f"The trial {self.name}, against the usual lists")
@@ -90,28 +83,26 @@ def look_at(users: pd.DataFrame, sales: pd.DataFrame, moments: Array) -> pd.Data
         past, has_come = times <= moment, arrival <= moment
         totals = np.bincount(buyer[past], amounts[name][past], len(users))[has_come]
         rows.append([moment, name, *_difference(totals, is_trial[has_come], past.sum())])
-    table = pd.DataFrame(rows, columns=["time", "measure", "usual", "trial", "reach"])
-    scale, reach = table["usual"].where(table["usual"] > 0), table.pop("reach")
-    gain = (table["trial"] / scale - 1).where(reach.notna())
-    return table.assign(gain=gain, low=(gain - reach / scale).clip(-1), high=gain + reach / scale)
+    table = pd.DataFrame(rows, columns=["time", "measure", "usual", "gain", "reach"])
+    reach = table.pop("reach")
+    return table.assign(low=table["gain"] - reach, high=table["gain"] + reach)
 
 
 def _difference(totals: Array, is_trial: Mask, purchases: int) -> tuple[float, float, float]:
-    """Both arms' means, and how far their difference may be off at any of all the looks.
+    """The usual mean, the trial's gain on it, and how far that may be off at any of all the looks.
 
     That is Robbins's normal mixture, with purchases for its clock. The measures share the risk.
     """
     sizes, bought = np.bincount(is_trial, minlength=2), np.abs(totals[totals != 0])
-    if not (sizes.all() and len(bought)):
-        return 0, 0, np.nan
+    if len(bought) * sizes.min() < _FEWEST_BUYERS * max(len(totals), 1):
+        return np.nan, np.nan, np.nan
     most = np.quantile(bought, 1 - _CAPPED_SHARE, method="higher")
     arms = (totals := totals.clip(-most, most))[~is_trial], totals[is_trial]
     # A small arm that happens to lack large buyers would seem too certain by its own variance.
     variance = max(totals.var() * (1 / sizes).sum(), sum(arm.var() / len(arm) for arm in arms))
     information, risk = purchases / _MIXTURE_PURCHASES, LEVEL / len(_MEASURES)
     reach = np.sqrt(variance * (1 + 1 / information) * np.log((1 + information) / risk**2))
-    is_enough = len(bought) * sizes.min() / len(totals) >= _FEWEST_BUYERS
-    return arms[0].mean(), arms[1].mean(), reach if is_enough else np.nan
+    return arms[0].mean(), arms[1].mean() - arms[0].mean(), reach
 
 
 def _verdict(look: Any) -> str:
@@ -119,9 +110,10 @@ def _verdict(look: Any) -> str:
         return f"{look.measure.capitalize()}: too few users have bought to tell."
     words = "the trial sells more" if look.gain > 0 else "the trial sells less"
     words = "no clear difference so far" if look.low <= 0 <= look.high else words
-    means = f"{look.trial:,.3f} for each user, against {look.usual:,.3f}"
-    gain = f"{look.gain:+.1%}, and could be from {look.low:+.1%} to {look.high:+.1%}"
-    return f"{look.measure.capitalize()}: {words}. It has {means}. That is {gain}."
+    share = f" ({look.gain / look.usual:+.0%})" if look.usual > 0 else ""
+    means = f"It has {look.usual + look.gain:,.3f} for each user, against {look.usual:,.3f}{share}."
+    interval = f"The true difference is between {look.low:+,.3f} and {look.high:+,.3f}."
+    return f"{look.measure.capitalize()}: {words}. {means} {interval}"
 
 
 def _find(connection: sa.Connection, name: str | None) -> tuple[str, int, int]:
@@ -146,7 +138,7 @@ def _sales(connection: sa.Connection, during: Any, target: str | None) -> pd.Dat
     counts: Any = columns.event.in_(bought + returns)
     if not target:
         counts |= columns.event.is_(None) & columns.rating.is_(None)
-    rows = sa.select(*columns["user", "event", *numbers]).where(during, counts)
+    rows = sa.select(*columns["hash", "event", *numbers]).where(during, counts)
     sales = _frame(connection, rows).astype(dict.fromkeys(numbers, float))
     quantity = sales["quantity"].fillna(1)
     sign = np.where(sales["event"].isin(returns) | (quantity < 0), -1, 1)

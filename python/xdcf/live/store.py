@@ -5,6 +5,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
 from typing import Any, Final, TypeAlias
 
@@ -32,11 +33,13 @@ Row: TypeAlias = Sequence[Any]  # of ``EVENTS``
 Products: TypeAlias = dict[tuple[str, str], dict[str, Any]]  # cells, by item and domain or ""
 
 MOST_RECENT: Final = 1000  # of one user's events that a list reads
+_WHOLE_FLOAT: Final = re.compile(WHOLE_FLOAT)
 _ROWS_AT_ONCE: Final = 20_000
+_IS_DELETION: Final = DEPARTURES.c.account.is_(None)
 _LATEST: Final = (
     sa.select(EVENTS)
-    .where(EVENTS.c.user.in_(sa.bindparam("users")), EVENTS.c.position > sa.bindparam("after"))
-    .order_by(EVENTS.c.user.desc(), EVENTS.c.position.desc())
+    .where(EVENTS.c.hash.in_(sa.bindparam("users")), EVENTS.c.position > sa.bindparam("after"))
+    .order_by(EVENTS.c.hash.desc(), EVENTS.c.position.desc())
     .limit(sa.literal_column(str(MOST_RECENT)))
     .subquery()
 )
@@ -55,9 +58,7 @@ _RECENT: Final = {
 class Store(Database):
     def hash_of(self, user: str) -> int:
         """Readers take 196.0 for 196, so a deletion must too."""
-        return salted_hash(
-            self.salt, re.sub(WHOLE_FLOAT, r"\1", user) if user[-1:] == "0" else user
-        )
+        return salted_hash(self.salt, _WHOLE_FLOAT.sub(r"\1", user))
 
     def departed(
         self, users: Iterable[str], departures: Mapping[int, int], after: int
@@ -70,15 +71,13 @@ class Store(Database):
 
         Each has the columns of ``EVENTS``, an ``id``, and a ``visitor`` to join to its user.
         """
-        key = self.salt.to_bytes(8)
-        ids = [
-            x["id"] and blake2b(x["id"].encode(), digest_size=16, key=key).digest() for x in events
-        ]
+        keyed = partial(blake2b, digest_size=16, key=self.salt.to_bytes(8))
+        ids = [event["id"] and keyed(event["id"].encode()).digest() for event in events]
         hashes = {name: self.hash_of(name) for name in {event["user"] for event in events}}
         with self.writing() as (connection, positions):
             known = sa.select(RECEIPTS).where(RECEIPTS.c.id.in_([*filter(None, ids)]))
             earlier = set(connection.scalars(known))
-            deleted = _departures(connection, 0, DEPARTURES.c.user.in_(hashes.values()))
+            deleted = _latest(connection, _IS_DELETION, DEPARTURES.c.user.in_(hashes.values()))
             receipts, new, times = set(earlier), [], dict[str, float]()
             for receipt, event in zip(ids, events, strict=True):
                 if receipt in receipts:
@@ -88,7 +87,9 @@ class Store(Database):
                 # The lines of an order have one time, as they have in an export.
                 time = event["timestamp"] or times.setdefault(user, position / PER_SECOND)
                 if time * PER_SECOND > deleted.get(hashes[user], 0):
-                    new.append(event | {"position": position, "timestamp": time})
+                    new.append(
+                        event | {"position": position, "timestamp": time, "hash": hashes[user]}
+                    )
             _insert(connection, RECEIPTS, [{"id": each} for each in receipts - earlier])
             _insert(connection, EVENTS, [event for event in new if event["item"] is not None])
             self._join(connection, positions, [event for event in new if event["visitor"]])
@@ -99,23 +100,22 @@ class Store(Database):
         if not logins:
             return
         hashes = {login["visitor"]: self.hash_of(login["visitor"]) for login in logins}
-        with_events = sa.select(EVENTS.c.user).where(EVENTS.c.user.in_(hashes)).distinct()
-        active = set(connection.scalars(with_events))
-        links = sa.select(DEPARTURES.c.user, DEPARTURES.c.account)
-        joined = {
-            *map(tuple, connection.execute(links.where(DEPARTURES.c.user.in_(hashes.values()))))
-        }
+        with_events = sa.select(EVENTS.c.hash).where(EVENTS.c.hash.in_(hashes.values()))
+        active = set(connection.scalars(with_events.distinct()))
+        links = sa.select(DEPARTURES).where(DEPARTURES.c.user.in_(hashes.values()))
+        joined = {(link.user, link.account) for link in connection.execute(links)}
         for login in logins:
-            visitor, user, moved = login["visitor"], login["user"], list[Any]()
+            visitor, account, moved = hashes[login["visitor"]], login["hash"], list[Any]()
             if visitor in active:
-                theirs = (EVENTS.c.user == visitor) & (EVENTS.c.position < login["position"])
+                theirs = (EVENTS.c.hash == visitor) & (EVENTS.c.position < login["position"])
                 rows = connection.execute(sa.select(EVENTS).where(theirs).order_by("position"))
-                moved = [x._asdict() | {"user": user, "position": next(positions)} for x in rows]
+                owner = {"user": login["user"], "hash": account}
+                moved = [row._asdict() | owner | {"position": next(positions)} for row in rows]
                 connection.execute(EVENTS.delete().where(theirs))
                 _insert(connection, EVENTS, moved)
-            if (link := (hashes[visitor], self.hash_of(user))) not in joined or moved:
-                joined.add(link)
-                departure = {"user": link[0], "account": link[1], "position": next(positions)}
+            if moved or (visitor, account) not in joined:
+                joined.add((visitor, account))
+                departure = {"user": visitor, "account": account, "position": next(positions)}
                 _insert(connection, DEPARTURES, [departure])
 
     def put_products(self, products: Sequence[tuple[str, str, dict[str, Any]]]) -> None:
@@ -139,16 +139,21 @@ class Store(Database):
             own = self.hash_of(user)
             visitors = sa.select(DEPARTURES.c.user).where(DEPARTURES.c.account == own)
             gone = {own, *connection.scalars(visitors)}
-            count = connection.execute(EVENTS.delete().where(EVENTS.c.user == user)).rowcount
+            count = connection.execute(EVENTS.delete().where(EVENTS.c.hash.in_(gone))).rowcount
             connection.execute(EXPOSURES.delete().where(EXPOSURES.c.user.in_(gone)))
             connection.execute(DEPARTURES.delete().where(DEPARTURES.c.account == own))
-            _insert(
-                connection, DEPARTURES, [{"user": x, "position": next(positions)} for x in gone]
-            )
-        if self.engine.name == "sqlite":  # its log still holds the old pages
-            with self.connect() as connection:
-                connection.exec_driver_sql("pragma wal_checkpoint(truncate)")
+            rows = [{"user": each, "position": next(positions)} for each in gone]
+            _insert(connection, DEPARTURES, rows)
         return count
+
+    def scrub(self) -> bool:
+        """Empty SQLite's log, which still holds deleted rows. False if a reader is in the way."""
+        if self.engine.name != "sqlite":
+            return True
+        with self.connect() as connection:
+            connection.detach()  # so that the short wait, during which nobody writes, is its own
+            connection.exec_driver_sql("pragma busy_timeout = 50")
+            return not connection.exec_driver_sql("pragma wal_checkpoint(truncate)").scalar()
 
     def try_writing(self) -> None:
         """Raise if there is no room for a batch. Nothing stays."""
@@ -173,11 +178,12 @@ class Store(Database):
     ) -> tuple[int, dict[str, list[Row]]]:
         """The revision, and each user's latest events ``after`` a position, in one round trip."""
         with self.guarded():
-            named = [user for user in users if "\0" not in user]  # which PostgreSQL would refuse
-            given = {"users": named, "after": after}
+            given = {"users": [*map(self.hash_of, users)], "after": after}
             revision, rows = held.execute(_RECENT[held.dialect.name], given).one()
         by_user: dict[str, list[Row]] = {}
-        if len(rows or ()) == MOST_RECENT and len(named) > 1:  # some may have crowded others out
+        if (
+            len(rows or ()) == MOST_RECENT and len(named := [*users]) > 1
+        ):  # some may have crowded others out
             for half in (named[::2], named[1::2]):
                 by_user |= self.recent(held, half, after)[1]
         else:
@@ -190,10 +196,15 @@ class Store(Database):
             rows = connection.execute(sa.select(ITEMS).where(ITEMS.c.position > after))
             return {(row.item, row.domain): row.cells for row in rows}
 
-    def departures(self, after: int = 0, joined: bool = False) -> dict[int, int]:
-        """By hash, the position of each user's last deletion; or of a visitor's last login."""
+    def deletions(self, after: int = 0) -> dict[int, int]:
+        """By hash, the position of each user's last one."""
         with self.connect() as connection:
-            return _departures(connection, after, joined=joined)
+            return _latest(connection, _IS_DELETION, DEPARTURES.c.position > after)
+
+    def logins(self, after: int) -> dict[int, int]:
+        """The same for the visitors who were joined to an account."""
+        with self.connect() as connection:
+            return _latest(connection, ~_IS_DELETION, DEPARTURES.c.position > after)
 
 
 def table_of(rows: Sequence[Row]) -> Table:
@@ -217,13 +228,8 @@ def table_of(rows: Sequence[Row]) -> Table:
     return Table(ids(columns["user"]), ids(columns["item"]), **details)
 
 
-def _departures(
-    connection: sa.Connection, after: int, *conditions: Any, joined: bool = False
-) -> dict[int, int]:
-    columns = DEPARTURES.c
-    kind = columns.account.is_not(None) if joined else columns.account.is_(None)
-    rows = sa.select(columns.user, columns.position).where(kind, columns.position > after)
-    found = connection.execute(rows.where(*conditions).order_by("position"))
+def _latest(connection: sa.Connection, *conditions: Any) -> dict[int, int]:
+    found = connection.execute(sa.select(DEPARTURES).where(*conditions).order_by("position"))
     return {row.user: row.position for row in found}
 
 

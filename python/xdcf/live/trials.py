@@ -51,9 +51,8 @@ def begin(store: Store, trial: Trial | None) -> int:
         return position
 
 
-def record(store: Store, trial: int, exposures: Mapping[str, tuple[bool, float]]) -> None:
-    """Note each user's arm and the time of their list, unless they have had one before."""
-    rows = {store.hash_of(user): seen for user, seen in exposures.items()}
+def record(store: Store, trial: int, rows: Mapping[int, tuple[bool, float]]) -> None:
+    """By hash, note users' arms and the times of their lists, unless they have had one before."""
     with store.writing() as (connection, _):
         columns = EXPOSURES.c
         known = sa.select(columns.user).where(columns.trial == trial, columns.user.in_(rows))

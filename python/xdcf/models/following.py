@@ -24,10 +24,10 @@ from xdcf.models.fitted import ready
 from xdcf.models.recommender import Recommender
 from xdcf.ranking.query import Query
 
-Follower: TypeAlias = Recommender[Any]  # as ``following`` gives it
+Follower: TypeAlias = Recommender[Any]  # as ``attach`` gives it
 
 
-def following(model: Recommender[Any], salt: int, written: float) -> Follower:
+def attach(model: Recommender[Any], salt: int, written: float) -> Follower:
     """Ready for the store with this ``salt``. If it is new to it, its events came from files."""
     if not model.abilities.recommends:
         raise SettingError(f"A store needs a model of lists, and not a {type(model).__name__}.")
@@ -50,14 +50,14 @@ def mark_of(model: Follower) -> StoreMark:
     return mark
 
 
-def marked(model: Follower, notes: Sequence[str] | None = None, **changes: Any) -> Follower:
+def with_mark(model: Follower, notes: Sequence[str] | None = None, **changes: Any) -> Follower:
     """With these changes to its mark, and perhaps other notes."""
     log = ready(replace(model.event_log, store=replace(mark_of(model), **changes)))
     notes = model.notes if notes is None else tuple(notes)
     return model._with_fit(replace(model._fitted, log=log, notes=notes))
 
 
-def placed(index: Index, table: Table, rated: Mask) -> tuple[Table, dict[str, Mask]]:
+def with_domains(index: Index, table: Table, rated: Mask) -> tuple[Table, dict[str, Mask]]:
     """With each row's domain, and a rating only in those that are ``rated``.
 
     Also gives the rows that cannot be used, by the column at fault.
@@ -72,7 +72,7 @@ def placed(index: Index, table: Table, rated: Mask) -> tuple[Table, dict[str, Ma
                 is_clear = (counts_of(rows, len(ids))[rows] == 1) & (domain[rows] == NO_DOMAIN)
                 domain[rows[is_clear]] = side.home[codes[is_clear]]
         if count == 1 or index.shared == "both":
-            domain = index.place(*index.find(table, domain)) + count * (domain == count)
+            domain = np.where(domain == NO_DOMAIN, index.place(*index.find(table, domain)), domain)
         faults["domain"] = (domain == NO_DOMAIN) | (domain >= count)
         names = IdColumn.of(index.domains, domain := domain.clip(0, count - 1))
     if (rating := table.rating) is not None:
@@ -81,8 +81,8 @@ def placed(index: Index, table: Table, rated: Mask) -> tuple[Table, dict[str, Ma
     return replace(table, domain=names, rating=rating), faults
 
 
-def placed_in(model: Recommender[Any], table: Table) -> tuple[Table, dict[str, Mask]]:
-    return placed(model.index, table, updating.takes_ratings(model._fitted))
+def checked_by(model: Recommender[Any], table: Table) -> tuple[Table, dict[str, Mask]]:
+    return with_domains(model.index, table, updating.takes_ratings(model._fitted))
 
 
 def usable(model: Follower, stored: Table, are_new: bool = False) -> Table:
@@ -90,7 +90,7 @@ def usable(model: Follower, stored: Table, are_new: bool = False) -> Table:
 
     Unless they ``are_new``, some may be of forgotten users, or have come with the model's files.
     """
-    log, (table, faults) = model.event_log, placed_in(model, stored)
+    log, (table, faults) = model.event_log, checked_by(model, stored)
     table, files_end = log.respelt(table), mark_of(model).files_end
     if (barred := np.any([*faults.values()], axis=0)).any():
         table = table.take(~barred)
@@ -98,7 +98,8 @@ def usable(model: Follower, stored: Table, are_new: bool = False) -> Table:
     if are_new or not (log.forgotten or (times <= files_end).any()):
         return table
     events, barred = encoded(model, table), np.zeros(len(table), bool)
-    for held, user in [(log.histories, events.user), (log.guests, table.user.is_guest() - 1)]:
+    as_guest = np.where(table.user.is_guest(), 0, UNKNOWN)
+    for held, user in [(log.histories, events.user), (log.guests, as_guest)]:
         if held is not None and (times <= files_end).any():
             held = held.of_users(users := np.unique(user))
             keys = event_keys(users[owners(held.starts)], held)
@@ -171,7 +172,7 @@ def rows_to_add(model: Follower, files: Any) -> tuple[Follower, Table, Table]:
     given = updating.NO_EVENTS if files is None else updating.read_new(model._fitted, files)
     fitted, table = updating.rows_to_add(model._fitted, given, model._threads)
     if fitted.index.has_domains and table.domain is None:
-        table, faults = placed_in(model, table)
+        table, faults = checked_by(model, table)
         if faults["domain"].any():
             item = table.item.at(faults["domain"].argmax())
             raise DataError(
@@ -209,6 +210,19 @@ def without(model: Recommender[Any], users: Mask) -> Recommender[Any]:
     nobody = IdTable(updating.NO_EVENTS.user)
     fitted = updating.without_users(model._fitted, users, nobody, model._threads)
     return model._with_fit(replace(fitted, notes=model.notes))
+
+
+def without_moved(model: Follower, visitors: Mask, moved: Table) -> Follower:
+    """Without those of the visitors' events that a login has made some of these rows."""
+    log, events = model.event_log, encoded(model, _timed(model, moved))
+    theirs = np.flatnonzero(visitors[owners(log.histories.starts)])
+    is_moved = np.zeros(len(log.histories), bool)
+    is_moved[theirs] = np.isin(log.histories.item[theirs], events.item)
+    if log.has_dates and log.histories.time is not None:
+        is_moved[theirs] &= np.isin(log.histories.time[theirs], moved.filled("timestamp"))
+    log = replace(log, histories=log.histories.take(~is_moved))
+    model = model._with_fit(replace(model._fitted, log=ready(log)))
+    return without(model, visitors & (log.histories.counts() == 0))
 
 
 def _timed(model: Follower, table: Table) -> Table:

@@ -55,8 +55,9 @@ def rows_to_add(fitted: Fitted[Any], batch: Table, threads: int) -> tuple[Fitted
         cause = "This model holds the items' side alone, and an update needs the earlier events too"
         raise UnsupportedError(f"{cause}. Fit it again.")
     events = encoded(fitted, batch)
-    log = giving_way(log, events) if log.store and len(batch) else log
     is_new, notes = new_rows(log, batch, events)
+    if log.store is not None and is_new.any():
+        is_new, notes = new_rows(log := giving_way(log, events, is_new), batch, events)
     log = replace(log, batches=np.union1d(log.batches, fingerprint(batch)))
     fitted = replace(fitted, log=ready(log), notes=(*batch.notes, *notes))
     return fitted, batch if is_new.all() else batch.take(is_new)

@@ -21,6 +21,7 @@ from xdcf.serving.snapshots import Snapshot
 
 Answer: TypeAlias = dict[str, Any]
 ARMS: Final = ("control", "trial")
+_DEEPEST: Final = 100  # that the token for lists can look into a user's ranking
 
 
 def recommend(snapshot: Snapshot, request: schemas.UsersBody) -> Answer:
@@ -238,15 +239,36 @@ def _query(snapshot: Snapshot, request: schemas.UsersBody) -> Query:
 def _arguments(snapshot: Snapshot, request: schemas.Body) -> dict[str, Any]:
     """The request as keywords. Any rule gives a column away, by the items that it moves."""
     given = {name: value for name, value in request if name != "unknown" and value is not None}
-    boosts = boost if isinstance(boost := given.get("boost", []), list) else [boost]
-    ruled = [name for x in boosts for name in ([x] if isinstance(x, str) else x)]
-    ruled += [*given.get("where", ()), *(x for x in given.get("max_per", ()) if x != "domain")]
-    for_rules = (*snapshot.columns, *snapshot.rule_columns)
+    ruled, for_rules = _ruled_columns(request), (*snapshot.columns, *snapshot.rule_columns)
     for names, known in [(given.get("columns", ()), snapshot.columns), (ruled, for_rules)]:
         for name in (name for name in names if name not in known):
             served = f"The service was started with these: {list(known)}."
             raise SettingError(f"The column {name!r} is not served. {served}")
     return {"columns": snapshot.columns} | given if "columns" in vars(request) else given
+
+
+def _ruled_columns(request: schemas.Body) -> list[str]:
+    boost, where, caps = (vars(request).get(name) or [] for name in ("boost", "where", "max_per"))
+    boosts = boost if isinstance(boost, list) else [boost]
+    ruled = [name for x in boosts for name in ([x] if isinstance(x, str) else x)]
+    return [*ruled, *where, *(name for name in caps if name != "domain")]
+
+
+def telling_option(snapshot: Snapshot, request: schemas.Body) -> str | None:
+    """Any part of it that would show a user's history, or whether that holds some items."""
+    given = vars(request)
+    found = {name: bool(given.get(name)) for name in ("reasons", "explain", "allow", "pin")}
+    found["exclude_seen"] = given.get("exclude_seen") is not None
+    found['the placement "again"'] = given.get("placement") == "again"
+    # A list that could hold every other item would show those that it leaves out.
+    skipped = given.get("offset", 0) + sum(
+        _shape(given.get(x) or ())[0] for x in ("deny", "history")
+    )
+    found[f"over {_DEEPEST} items, with those that it skips,"] = (
+        given.get("k", 0) + skipped > _DEEPEST
+    )
+    found["a rule on a shown column"] = not {*_ruled_columns(request)} <= {*snapshot.rule_columns}
+    return next((name for name, is_asked in found.items() if is_asked), None)
 
 
 def _lists(snapshot: Snapshot, request: schemas.Body, query: Query) -> Lists:

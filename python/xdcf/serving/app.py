@@ -32,9 +32,9 @@ from xdcf.json_values import quote_big_integers
 from xdcf.live.store import Store
 from xdcf.live.trials import Trial
 from xdcf.ranking.rules.selection import DeadlineError, deadline
-from xdcf.serving import answers, schemas, writes
+from xdcf.serving import answers, schemas, snapshots, writes
 from xdcf.serving.live import Live
-from xdcf.serving.middleware import Access, Metrics, shared_counts, telling_option
+from xdcf.serving.middleware import Access, Metrics, shared_counts
 from xdcf.serving.snapshots import Snapshot, Watcher
 
 _log = logging.getLogger(__name__)
@@ -152,7 +152,8 @@ def build_app(
             return len(answer.get("fallback_users", ())), text
 
         snapshot, users = current(), answers.users_of(body)
-        if users and access.is_limited(request.scope) and (option := telling_option(vars(body))):
+        is_limited = users and access.is_limited(request.scope)
+        if is_limited and (option := answers.telling_option(snapshot, body)):
             raise HTTPException(403, f"This token cannot ask for {option} in a user's list.")
         size = answers.size(snapshot, body)
         if live is not None:
@@ -216,7 +217,10 @@ def build_app(
 
     @app.delete("/v1/users/{user:path}", **writing(writes.delete_user, writes.DeletionAnswer))
     async def delete_user(user: writes.Text) -> Any:
-        return await write(writes.delete_user, user)
+        answer = await write(writes.delete_user, user)
+        # Every worker then knows of it, and goes on knowing if the store fails.
+        await asyncio.sleep(1.5 * snapshots.POLL_SECONDS)
+        return answer
 
     stopping = {"model": schemas.Health, "description": "The service is about to stop."}
 

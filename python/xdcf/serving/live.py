@@ -20,7 +20,7 @@ from xdcf.errors import StoreError
 from xdcf.live import trials
 from xdcf.live.database import WAIT_SECONDS
 from xdcf.live.products import with_products
-from xdcf.live.store import Products, Row, Store
+from xdcf.live.store import Row, Store
 from xdcf.models.following import mark_of
 from xdcf.models.recommender import Recommender
 from xdcf.serving.schemas import StoreStatus
@@ -47,44 +47,47 @@ class _Group:
     reading: "asyncio.Task[tuple[Recent, dict[str, list[Row]]]]" = field(init=False)
 
 
+@dataclass
+class _Changes:
+    """The store's deletions and products. A new worker has them even while the store is down."""
+
+    revision: int = -1
+    deletions: dict[int, int] = field(default_factory=dict)
+    # The revision that last brought each, and its cells.
+    products: dict[tuple[str, str], tuple[int, dict[str, Any]]] = field(default_factory=dict)
+
+
 class Live:
-    def __init__(self, store: Store, trial: int, revision: int = -1, deletions: Any = None) -> None:
-        self._store, self._trial = store, trial
-        self._revision, self._deletions = revision, dict[int, int](deletions or {})
-        self._products: Products = {}
-        self._changed: dict[
-            tuple[str, str], int
-        ] = {}  # the revision that last brought each product
-        self._products_revision = -1
-        self._process = 0
+    def __init__(self, store: Store, trial: int, changes: _Changes) -> None:
+        self._store, self._trial, self._changes = store, trial, changes
+        self._process = self._last_deletion = self._scrubbed = 0
         self._read_error = self._write_error = ""
         # By model: the revision of the products that it has, and the model with them.
-        self._stocked = WeakKeyDictionary[Recommender[Any], tuple[int, Recommender[Any] | None]]()
+        self._current = WeakKeyDictionary[Recommender[Any], tuple[int, Recommender[Any] | None]]()
         self._faults: list[str] = []
-        self._exposed, self._exposures = set[str](), dict[str, tuple[bool, float]]()
+        self._exposed, self._exposures = set[int](), dict[int, tuple[bool, float]]()
         self._groups: dict[Any, _Group] = {}
         self._writes, self._retry_at = 0, 0.0
 
     @classmethod
     def of(cls, store: Store | None, trial: trials.Trial | None) -> Self | None:
-        return None if store is None else cls(store, trials.begin(store, trial))
+        return None if store is None else cls(store, trials.begin(store, trial), _Changes())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Live, (self._store, self._trial, self._revision, self._deletions.copy())
+        return Live, (self._store, self._trial, self._changes)
 
     def start(self, report: Callable[[bool], None]) -> None:
         """Read what there is, and keep up. ``report`` is told whether the store is failing."""
         self._report = report
+        self._note()  # a worker that this one replaces may have left a failure
         self._in_this_process()
-        wait([self._submit_read((), 0)], WAIT_SECONDS)
+        wait([self._reading], WAIT_SECONDS)
 
     async def up_to_date(self, snapshot: Snapshot, users: Collection[str]) -> Snapshot:
         """With all that the store had acknowledged when the request came."""
         self._in_this_process()
-        loop, after = (
-            asyncio.get_running_loop(),
-            min(mark_of(x.model).position for x in snapshot.arms),
-        )
+        loop = asyncio.get_running_loop()
+        after = min(mark_of(arm.model).position for arm in snapshot.arms)
         if (group := self._groups.get(loop)) is None:
             group = self._groups[loop] = _Group(after)
             group.reading = loop.create_task(self._read_for(group))
@@ -92,19 +95,22 @@ class Live:
         is_light = len(users) <= 1 and snapshot.long_histories.keys().isdisjoint(users)
         (group.users if is_light else group.alone).update(users)
         recent, events = await asyncio.shield(group.reading)
-        if self._products and not all(self._is_stocked(arm.model) for arm in snapshot.arms):
-            await asyncio.to_thread(self.stocked, snapshot)
+        revisions = {self._current.get(arm.model, (-1,))[0] for arm in snapshot.arms}
+        if self._changes.products and revisions != {self._changes.revision}:
+            await asyncio.to_thread(self.with_products, snapshot)
         return self._with_models(snapshot, recent if is_light else self._recent(users, events))
 
-    def stocked(self, snapshot: Snapshot) -> Snapshot:
+    def with_products(self, snapshot: Snapshot) -> Snapshot:
         """With the store's products in its models. Each takes only what has changed for it."""
-        with self._stocking:
-            revision, changed = self._products_revision, self._changed.copy()
+        with self._lock:
+            changes = self._changes
             for arm in snapshot.arms:
-                since, model = self._stocked.get(arm.model, (-1, None))
-                if new := {key: self._products[key] for key, at in changed.items() if at > since}:
+                since, model = self._current.get(arm.model, (-1, None))
+                if new := {
+                    key: cells for key, (at, cells) in changes.products.items() if at > since
+                }:
                     model, self._faults = with_products(model or arm.model, new)
-                self._stocked[arm.model] = revision, None if model is arm.model else model
+                self._current[arm.model] = changes.revision, None if model is arm.model else model
         return self._with_models(snapshot, None)
 
     async def write(self, work: Callable[..., Any], snapshot: Snapshot, given: Any) -> Any:
@@ -125,14 +131,17 @@ class Live:
         """That these users have had a list. It is written a moment later."""
         if len(self._exposed) > _MOST_REMEMBERED:
             self._exposed.clear()
-        for user in (x for x in users if x not in self._exposed):
-            if len(self._exposures) < _MOST_REMEMBERED:
-                self._exposures.setdefault(user, (trial.has(user), time.time()))
-                self._exposed.add(user)
+        for user in users:
+            key = self._store.hash_of(user)
+            if key not in self._exposed and len(self._exposures) < _MOST_REMEMBERED:
+                self._exposures.setdefault(key, (trial.has(user), time.time()))
+                self._exposed.add(key)
 
     def flush(self) -> None:
-        """Write down who has had a list, or find out whether the store takes writes again."""
+        """Write down who has had a list, and find out whether the store takes writes again."""
         with suppress(StoreError):
+            if (deletions := self._last_deletion) != self._scrubbed:
+                self._scrubbed = deletions if self._store.scrub() else self._scrubbed
             if some := dict([*self._exposures.copy().items()][:_MOST_EXPOSURES]):
                 self._written(trials.record, self._store, self._trial, some)
                 for user in some:
@@ -149,12 +158,12 @@ class Live:
     def _in_this_process(self) -> None:
         """Neither threads nor connections outlive a fork."""
         if self._process != os.getpid():
-            self._process, self._stocking = os.getpid(), threading.Lock()
+            self._process, self._lock = os.getpid(), threading.Lock()
             self._store.engine.dispose(close=False)
             self._reader, self._writer = (ThreadPoolExecutor(1, "xdcf-store") for _ in range(2))
             self._connection: Any = None
-            self._reading: Future[Any] = self._reader.submit(int)
-            self._flushing: Future[Any] = self._reading
+            self._flushing = self._writer.submit(self.flush)
+            self._reading = self._reader.submit(self._read, (), 0)
             polling(None, self._keep_up)
 
     def _keep_up(self) -> None:
@@ -181,7 +190,7 @@ class Live:
 
     def _recent(self, users: Collection[str], events: dict[str, list[Row]]) -> Recent:
         own = {user: events[user] for user in users if user in events}
-        return Recent({*users}, own, self._store, self._deletions)
+        return Recent({*users}, own, self._store, self._changes.deletions)
 
     def _submit_read(self, users: Collection[str], after: int) -> Future[dict[str, list[Row]]]:
         self._reading = self._reader.submit(self._read, users, after)
@@ -191,15 +200,12 @@ class Live:
         try:
             self._connection = self._connection or self._store.reader()
             revision, events = self._store.recent(self._connection, users, after)
-            if revision != self._revision:
-                self._deletions |= self._store.departures(min(self._revision, revision))
-                self._revision = revision
-            if revision != self._products_revision:
-                self._products |= (
-                    new := self._store.products(min(self._products_revision, revision))
-                )
-                self._changed |= dict.fromkeys(new, revision)
-                self._products_revision = revision
+            if revision != (known := self._changes).revision:
+                since = min(known.revision, revision)  # a backup may have been restored
+                gone, new = self._store.deletions(since), self._store.products(since)
+                products = known.products | {key: (revision, cells) for key, cells in new.items()}
+                self._changes = _Changes(revision, known.deletions | gone, products)
+                self._last_deletion = revision if gone else self._last_deletion
         except StoreError as error:
             if self._connection is not None:
                 self._connection.invalidate()
@@ -229,10 +235,7 @@ class Live:
         if bool(now) != bool(was):
             _log.warning(now or "The store works again.")
 
-    def _is_stocked(self, model: Recommender[Any]) -> bool:
-        return self._stocked.get(model, (-1,))[0] == self._products_revision
-
     def _with_models(self, snapshot: Snapshot, recent: Recent | None) -> Snapshot:
-        model = self._stocked.get(snapshot.model, (-1, None))[1] or snapshot.model
+        model = self._current.get(snapshot.model, (-1, None))[1] or snapshot.model
         other = snapshot.other and self._with_models(snapshot.other, recent)
         return replace(snapshot, model=model, other=other, recent=recent)

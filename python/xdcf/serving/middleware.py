@@ -34,9 +34,6 @@ _LOOPBACK_NAMES: Final = ("localhost", "127.0.0.1", "[::1]")
 # The page holds no data, and a load balancer has no token.
 _OPEN_PATHS: Final = ("/", "/health")
 _LIST_PATHS: Final = ("/v1/recommend", "/v1/rerank", "/v1/similar", "/v1/bought-together")
-# What shows a named user's history, or whether it holds a certain item.
-_TELLING: Final = ("reasons", "explain", "allow", "pin")
-_DEEPEST: Final = 100  # a longer list would show what it leaves out
 _ADDRESS: Final = re.compile(r"([0-9.]+|\[[0-9a-fA-F:.]+\])(:[0-9]+)?")
 # Labels come only from these lists, so no ID can become one. Each list's last takes the rest.
 _PATHS: Final = (*(f"/v1/{name}" for name in (*URL_PARAMETERS, "events")), "other")
@@ -102,15 +99,6 @@ def _bears(scope: Scope, token: str) -> bool:
     return (
         hmac.compare_digest(given.strip().encode(), token.encode()) and scheme.lower() == "bearer"
     )
-
-
-def telling_option(given: dict[str, Any]) -> str | None:
-    """What the token for lists may not ask about a user, if these arguments hold any such."""
-    found = {name: bool(given.get(name)) for name in _TELLING}
-    found["exclude_seen"] = given.get("exclude_seen") is not None
-    found['the placement "again"'] = given.get("placement") == "again"
-    found[f"entries past the {_DEEPEST}th"] = given.get("k", 0) + given.get("offset", 0) > _DEEPEST
-    return next((name for name, is_asked in found.items() if is_asked), None)
 
 
 class _HostCheck(TrustedHostMiddleware):

@@ -245,9 +245,9 @@ def _open_model(store: Store | None, path: Path) -> tuple[Recommender[Any], str]
         raise SettingError(f"{path} holds a {type(model).__name__}, which makes no lists to serve.")
     # A file of xdcf 0.1 has its ranking fitted here, on all cores. A request then uses one.
     model = model.fit_ranker().set_params(threads=1)
-    return following.following(
-        model, store.salt, path.stat().st_mtime
-    ) if store else model, version_of(path)[0]
+    if store is not None:
+        model = following.attach(model, store.salt, path.stat().st_mtime)
+    return model, version_of(path)[0]
 
 
 def _stocked(model: Recommender[Any], catalogue: Any, columns: Sequence[str]) -> Recommender[Any]:

@@ -62,9 +62,7 @@ def run(
     stop, counts, ends = threading.Event(), shared_counts(workers), [math.inf]
     signal.signal(signal.SIGTERM, lambda *_: ends.append(time.monotonic() + delay))
     signal.signal(signal.SIGINT, lambda *_: stop.set())
-    if (
-        live is not None
-    ):  # so that a worker which starts while the store is down knows the deletions
+    if live is not None:  # it keeps up here too, for any worker that must be started again
         live.start(lambda _: None)
     works = [partial(_work, listener, access, live, counts, row) for row in range(workers)]
     keepers = [threading.Thread(target=_keep, args=[work, watcher, stop]) for work in works]
@@ -143,7 +141,7 @@ def _work(
     stream = channel.makefile("rb")
 
     def warmed(latest: Snapshot) -> Snapshot:
-        for arm in (live.stocked(latest) if live else latest).arms:
+        for arm in (live.with_products(latest) if live else latest).arms:
             warm_up(arm.model)
         return latest
 

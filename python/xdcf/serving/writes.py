@@ -22,7 +22,7 @@ from xdcf.errors import DataError
 from xdcf.live.database import EVENTS
 from xdcf.live.store import Store, table_of
 from xdcf.messages import counted, listed
-from xdcf.models.following import placed_in
+from xdcf.models.following import checked_by
 from xdcf.models.recommender import Recommender
 from xdcf.serving.schemas import MAX_ROWS, or_else
 
@@ -176,7 +176,7 @@ def delete_user(store: Store, model: Recommender[Any], user: str) -> dict[str, A
 
 def _domains(model: Recommender[Any], table: Table, what: str, places: Any) -> list[str]:
     """Each row's domain. A row that the model could not use is refused by its place."""
-    table, faults = placed_in(model, table)
+    table, faults = checked_by(model, table)
     for name, rows in faults.items():
         if rows.any():
             row = int(rows.argmax())

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Final
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from xdcf.data.roles import INTEREST, RETURN
 from xdcf.data.table import Table
 from xdcf.errors import warn
 from xdcf.messages import counted
+
+ARRIVAL_SECONDS: Final = 30  # by which an event's time in a store may be later than in a file
 
 
 def new_rows(log: EventLog, table: Table, events: Events) -> tuple[Mask, list[str]]:
@@ -41,8 +44,8 @@ def end_of(times: Doubles | None, written: float) -> float:
     return min(last + DAY * (last % DAY == 0), written)  # a date alone stands for its whole day
 
 
-def giving_way(log: EventLog, events: Events) -> EventLog:
-    """Without the events that it took from a store and that these rows of files hold too.
+def giving_way(log: EventLog, events: Events, rows: Mask) -> EventLog:
+    """Without the events that it took from a store and that these ``rows`` of files hold too.
 
     The two seldom agree on a time, so they are told by their user, item and kind.
     """
@@ -51,10 +54,10 @@ def giving_way(log: EventLog, events: Events) -> EventLog:
     kept = {}
     for name, user in [("histories", events.user), ("guests", np.where(events.user < 0, 0, -1))]:
         if (held := getattr(log, name)) is not None and held.time is not None:
-            is_stored = (held.time > start) & (held.time <= end)
+            is_stored = (held.time > start) & (held.time <= end + ARRIVAL_SECONDS)
             late = held.take(is_stored)
             is_stored[is_stored] = np.isin(
-                event_keys(owners(late.starts), late), event_keys(user, events)
+                event_keys(owners(late.starts), late), event_keys(user, events)[rows]
             )
             kept[name] = held.take(~is_stored)
     return replace(log, store=replace(log.store, files_end=max(start, end)), **kept)
