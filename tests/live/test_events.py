@@ -110,8 +110,8 @@ def test_a_batch_that_fails_midway_leaves_nothing(file, store, monkeypatch):
 
 
 def test_times_in_any_usual_form_order_a_history_and_void_orders_are_skipped(client):
-    times = ["2024-03-01T09:00:00+02:00", 1709280000_000, "2024-03-01 08:30:00", 1709283600.5]
-    events = [{"user": "a", "item": x, "timestamp": at} for x, at in enumerate(times)]
+    times = ["2024-03-01 09:00:00 +0200", 1709280000_000, "2024-03-01 08:30:00", 1709283600.5]
+    events = [{"user": "a", "item": f"{x}.0", "timestamp": at} for x, at in enumerate(times)]
     void = {"user": "a", "item": 9, "status": "Cancelled"}
     answer = client.tell(*events[::-1], void, {"order": 7, "item": "unheard-of"})
     assert (answer["accepted"], client.history("a")) == (5, ["0", "1", "2", "3"])
@@ -130,6 +130,7 @@ def test_ratings_and_domains_are_checked_and_shape_predictions(tmp_path):
     client = Client(tmp_path / "m.xdcf", tmp_path / "events.db")
     for event, cause in [
         ({"item": 2, "rating": 9}, "events.0.rating: It is off the model's scale, 1 to 5"),
+        ({"item": 2, "rating": 3.5}, "events.0.rating: It is off the model's scale"),
         ({"item": 2, "domain": "toys"}, "events.0.domain: It should be one of 'books', 'music'"),
         ({"item": "new"}, "events.0.domain: It should be one of"),
     ]:
@@ -152,6 +153,10 @@ def test_one_id_in_two_markets_is_two_people(tmp_path):
     client.tell({"user": "0", "item": "5", "domain": "south"})
     totals = [client.get(f"/v1/history?user=0&domain={x}").json()["total"] for x in markets]
     assert totals == [8, 9]
+    stock = [{"item": "5", "in_stock": True}, {"item": "5", "domain": "south", "in_stock": False}]
+    for changes, expected in [(stock, [True, False]), (stock[:1], [True, True])]:
+        assert client.put("/v1/items", json={"items": changes}).is_success
+        assert ["5" in client.listed("new", domain=x, k=200) for x in markets] == expected
 
 
 def test_requests_that_share_a_read_get_what_each_would_alone(file, store, monkeypatch):

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xdcf
+from tests import postgres
 from tests.contract import shop as rated_shop
 from tests.live.shop import END, ORDERS, PRODUCTS, Client, bought_by, club_of, later_orders
 from tests.serving.running import eventually
@@ -87,6 +88,10 @@ def test_a_deletion_holds_for_a_backup_and_for_later_files(run, file, plain, cli
     client.delete("/v1/users/0")
     sides = "--interactions orders.csv --user-features ages.csv"
     run(f"fit orders.csv {sides} -o {file} {STORE} -m Popular")
+    postgres.execute("events.db", "create table gone as select * from xdcf_departures")
+    postgres.execute("events.db", "delete from xdcf_departures")  # as in an earlier backup
+    run(f"fit orders.csv -o {file} {STORE} -m Popular")
+    postgres.execute("events.db", "insert into xdcf_departures select * from gone")
     run(f"update {file} orders.csv")
     assert "0" not in xdcf.load(file).index.users.values()
     shutil.copy("backup.xdcf", file)
@@ -101,7 +106,9 @@ def test_a_clearly_worse_model_is_refused_and_deletions_are_applied(run, file, c
     said = run(f"fit mixed.csv -o {file} {STORE} --keep 1", 1).err
     new, served = figures(said)
     assert served > 3 * new
-    assert rows_in(file) == sorted((*x, "other") for x in ORDERS.query("user != '0'").values[:, :2])
+    assert rows_in(file) == sorted(
+        (*x, "purchase") for x in ORDERS.query("user != '0'").values[:, :2]
+    )
     assert not [*file.parent.glob("live.xdcf.*")]
     run(f"fit mixed.csv -o {file} {STORE} --allow-worse")
     assert len(rows_in(file)) == 299 * 10
@@ -137,6 +144,15 @@ def test_of_a_kind_that_files_hold_only_later_events_count(
         own = [(item, kind == "view") for user, item, kind in rows_in(file) if user == "ann"]
         assert sorted(own) == [("1", False), ("1", True), ("2", False), ("3", False)]
     assert sorted(xdcf.load(file).recommend("ann", placement="again").item) == ["1", "2", "3"]
+
+
+def test_an_order_counts_once_under_a_cookie_and_under_an_address(run, file, plain, client):
+    client.tell({"visitor": "cookie", "item": 1, "order": "#9", "timestamp": END + 5})
+    run(f"update {file} {STORE}")
+    row = {"user": "a@shop.example", "item": 1, "order": "#9", "timestamp": END + 1}
+    pd.DataFrame([row]).to_csv("today.csv", index=False)
+    run(f"update {file} today.csv {STORE}")
+    assert rows_in(file)[2400:] == [("a@shop.example", "1", "purchase")]
 
 
 def test_a_model_with_no_dates_takes_an_event_once(run, file):
@@ -218,7 +234,7 @@ def test_forget_reaches_kept_models_and_info_tells_of_both_files(run, file, plai
     swapped(client, file)
     facts = " ".join(run(f"info {file}").out.split())
     assert f"version {client.get('/v1/recommend').json()['version']} format 3" in facts
-    assert "events 2,393 (2,392 other, 1 view) dates 2023-11-14" in facts
+    assert "events 2,393 (2,392 purchase, 1 view) dates 2023-11-14" in facts
     assert "to 2025-06-01 12:30 UTC users 300" in facts
     assert "events 1 (1 view) dates 2025-06-01 12:30" in " ".join(run("info events.db").out.split())
 

@@ -39,7 +39,7 @@ def test_a_deletion_holds_at_once_in_every_answer(file, store):
     earlier = {"id": 1, "user": buyer, "item": 5}
     one.tell(earlier, {"user": "0", "item": 5}, {"user": buyer, "visitor": "1", "event": "login"})
     one.tell({"visitor": "1", "item": 6}, {"user": f"{buyer}.0", "item": 6})
-    assert one.delete(f"/v1/users/{buyer}").json() == {"events": 3}
+    assert one.delete(f"/v1/users/{buyer}").json() == {"events": 3, "in_model": True}
     assert one.tell(earlier, {"user": buyer, "item": 5, "timestamp": END})["accepted"] == 0
     for user in (buyer, "1"):
         assert (other.history(user), other.listed(user)) == ([], other.listed("nobody"))
@@ -72,7 +72,7 @@ def test_no_byte_of_a_deleted_user_stays_in_the_file(client, tmp_path):
         client.tell(*(x | {"item": 1, "visitor": f"secret-{x['user'][0]}"} for x in events))
     with closing(sqlite3.connect(tmp_path / "events.db")) as backup:
         next(reading := backup.execute("select * from xdcf_events"))
-        assert client.delete(f"/v1/users/{user}").json() == {"events": 600}
+        assert client.delete(f"/v1/users/{user}").json() == {"events": 600, "in_model": False}
         reading.close()
     eventually(lambda: all(b"secret" not in x.read_bytes() for x in tmp_path.glob("events.db*")))
     assert len(client.history("bob")) == 600

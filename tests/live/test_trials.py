@@ -82,6 +82,8 @@ def test_results_count_what_each_user_bought_after_their_first_list(run, file, s
         *[buy | {"user": x} for x in users if not trial.has(x)] * 3
     )  # it is over
     assert run(f"results '{store}'").out == said
+    Client(file, store, trial="best-sellers=0.5")  # so it was only a pause
+    assert "Purchases: the trial sells less" in run(f"results '{store}' --trial best-sellers").out
     assert "'best-sellers=0.5'" in run(f"results '{store}' --trial x=0.1", 1).err
 
 

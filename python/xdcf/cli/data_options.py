@@ -42,7 +42,9 @@ class DataOptions(FeatureOptions):
         """
         from xdcf.data.reading.api import read_ratings_or_events
 
-        named: dict[Any, list[xdcf.Source]] = {None: [xdcf.Source(rows)]} if rows else {}
+        named: dict[Any, list[xdcf.Source]] = {}
+        if rows is not None:
+            named[None] = [xdcf.Source(rows, invalid=self.invalid)]  # type: ignore[arg-type]
         files = self.main(self.data, needed=not rows)
         for name, file in map(split_name, files):
             named.setdefault(name, []).append(self.source_of(file, main=True))

@@ -41,10 +41,12 @@ class Refresh:
         self._deletions, self._products = store.deletions(), store.products()
         hashes = np.array([*self._deletions], np.int64) ^ NO_DOMAIN
         times = np.array([*self._deletions.values()]) / PER_SECOND + _ZONES
-        self._deleted = Tombstones(store.salt, np.sort(hashes), times[hashes.argsort()])
+        self._deleted = Tombstones(store.salt, hashes, times).union(Tombstones())
         for file in kept_files(path) if self._deletions else ():
             self._purged(file)
         self._served = self._purged(path)
+        if self._served is not None:  # it may know of deletions that a restored backup lacks
+            self._deleted = self._deleted.union(mark_of(self._served).deleted)
 
     def update(self, path: Path, ratings: Any = None, **features: Any) -> Follower:
         """The model at ``path``, as after ``fold_in``, with what the store has gained since."""
@@ -113,7 +115,8 @@ class Refresh:
         arrivals = undescribed(new, self._products)
         if len(rows) or arrivals:
             new = following.with_rows(with_mark(new, notes=()), rows, arrivals)
-            notes.append(new.notes[0].replace("Added", "Then it added"))
+            if not new.notes[0].startswith("Added 0 events, 0 new users and 0 "):
+                notes.append(new.notes[0].replace("Added", "Then it added"))
         new, faults = with_products(new, self._products)
         for fault in faults:
             warn(fault)
@@ -128,7 +131,7 @@ class Refresh:
         except (ModelFileError, SettingError):  # there is none, or none that could be served
             return None
         if (purged := self._without(model, self._deletions)) is not model:
-            with_mark(purged, deleted=self._deleted).save(file)
+            with_mark(purged, deleted=self._deleted.union(mark_of(model).deleted)).save(file)
             count = len(model.index.users) - len(purged.index.users)
             self._say(f"Erased {counted(count, 'deleted user')} from {file}.")
         return purged

@@ -120,7 +120,7 @@ def _find(connection: sa.Connection, name: str | None) -> tuple[str, int, int]:
     """A trial's name, and the positions at which it began and ended."""
     until, trials = 2**62, connection.execute(sa.select(TRIALS).order_by("position")).all()
     for position, own in reversed(trials):
-        if own and name in (None, own):
+        if own and name in (None, own, own.rpartition("=")[0]):
             return own, position, until
         until = position
     names = listed([own for _, own in trials if own])

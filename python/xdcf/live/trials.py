@@ -8,9 +8,10 @@ from typing import Final, Self
 
 import sqlalchemy as sa
 
+from xdcf.data.clock import DAY
 from xdcf.data.log.event_log import salted_hash
 from xdcf.errors import SettingError
-from xdcf.live.database import EXPOSURES, TRIALS
+from xdcf.live.database import EXPOSURES, PER_SECOND, TRIALS
 from xdcf.live.store import Store
 
 BEST_SELLERS: Final = "best-sellers"
@@ -42,12 +43,16 @@ def begin(store: Store, trial: Trial | None) -> int:
     """Note which trial runs from now on, unless it does already. Gives its position."""
     name = "" if trial is None else trial.name
     with store.writing() as (connection, positions):
-        latest = connection.execute(sa.select(TRIALS).order_by(TRIALS.c.position.desc())).first()
-        if name == (latest.name if latest else ""):
-            return int(latest.position) if latest else 0
-        connection.execute(
-            TRIALS.insert(), {"position": (position := next(positions)), "name": name}
-        )
+        position, rows = next(positions), sa.select(TRIALS).order_by("position")
+        *_, before, latest = [(0, ""), (0, ""), *connection.execute(rows)]
+        if name == latest[1]:
+            return int(latest[0])
+        if name == before[1] and not latest[1] and position - latest[0] < DAY * PER_SECOND:
+            connection.execute(
+                TRIALS.delete().where(TRIALS.c.position == latest[0])
+            )  # a mere pause
+            return int(before[0])
+        connection.execute(TRIALS.insert(), {"position": position, "name": name})
         return position
 
 

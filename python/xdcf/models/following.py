@@ -36,9 +36,9 @@ def attach(model: Recommender[Any], salt: int, written: float) -> Follower:
         return model
     if not log.kinds or (log.kinds[0] == OTHER_KIND and OTHER_KIND not in log.roles.by_kind):
         # Events that name no kind are purchases, so that a click does not pass for one.
-        by_kind = {OTHER_KIND: "target"} | log.roles.by_kind
-        roles = replace(log.roles, by_kind=by_kind, usual="evidence")
-        log = replace(log, kinds=log.kinds or (OTHER_KIND,), roles=roles)
+        kinds = (OTHER_KIND if model.index.rated.any() else "purchase", *log.kinds[1:])
+        by_kind = log.roles.by_kind | {kinds[0]: "target"}
+        log = replace(log, kinds=kinds, roles=replace(log.roles, by_kind=by_kind, usual="evidence"))
     end = end_of(np.array([log.clock.last]) if log.clock else None, written)
     log = replace(log, store=StoreMark(Tombstones(salt), 0, end))
     return model._with_fit(replace(model._fitted, log=ready(log)))
@@ -77,7 +77,9 @@ def with_domains(index: Index, table: Table, rated: Mask) -> tuple[Table, dict[s
         names = IdColumn.of(index.domains, domain := domain.clip(0, count - 1))
     if (rating := table.rating) is not None:
         rating = np.where(rated[domain], rating, np.nan)
-        faults["rating"] = index.are_off_scale(rating, domain)
+        low, step = np.array([(x.low, x.step or np.nan) for x in index.scales])[domain].T
+        steps = (rating - low) / step  # a fit would refuse a rating between two levels
+        faults["rating"] = index.are_off_scale(rating, domain) | (abs(steps - steps.round()) > 1e-3)
     return replace(table, domain=names, rating=rating), faults
 
 

@@ -150,7 +150,7 @@ def trial_picture(looks: pd.DataFrame, title: str) -> bytes:
                 axes.text(0.5, 0.7, "Too few buyers so far", ha="center", transform=axes.transAxes)
             axes.yaxis.set_major_formatter("{x:+g}")
             axes.set(xlim=(times.min(), times.max()), ylabel=f"gain in {measure}\nfor each user")
-        axes.set_xlabel("UTC. The difference is clear once the band leaves the line at 0.")
+        figure.supxlabel("UTC. The difference is clear once the band leaves the line at 0.", size=9)
         figure.savefig(png := io.BytesIO(), format="png", dpi=130)
     return png.getvalue()
 

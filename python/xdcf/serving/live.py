@@ -149,6 +149,9 @@ class Live:
             elif self._write_error:
                 self._written(self._store.try_writing)
 
+    def is_hung(self) -> bool:
+        return bool(wait([self._reading], READ_SECONDS).not_done)
+
     def status(self, is_failing: bool) -> StoreStatus:
         elsewhere = "Another worker cannot use the store." if is_failing else None
         return StoreStatus(

@@ -9,6 +9,7 @@ import gc
 import logging
 import math
 import multiprocessing
+import os
 import pickle
 import signal
 import socket
@@ -80,6 +81,8 @@ def run(
         listener.close()
         for keeper in keepers:
             keeper.join()
+    if live is not None and live.is_hung():  # Python would wait for that thread for ever
+        os._exit(0)
 
 
 def _keep(work: Callable[[socket.socket], None], watcher: Watcher, stop: threading.Event) -> None:

@@ -1,13 +1,22 @@
 """Events, products and deletions: what a request must hold, and what the store gets from it."""
 
+import re
 import time
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any, Final, NoReturn, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from pydantic import AfterValidator, AliasChoices, BaseModel, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    model_validator,
+)
 from pydantic.types import StrictBool, StrictFloat, StrictInt
 from pydantic_core import PydanticCustomError
 
@@ -30,6 +39,12 @@ _COLUMNS: Final = EVENTS.c.keys()
 _LONGEST: Final = 500  # characters, which PostgreSQL's indexes hold in any script
 _EARLIEST: Final = datetime(1990, 1, 1, tzinfo=UTC).timestamp()
 _NO_NUL: Final = r"^[^\x00]*$"  # which PostgreSQL cannot store
+
+
+def _iso(moment: Any) -> Any:
+    """Shopify and BigQuery write a space before the zone."""
+    is_text = isinstance(moment, str)
+    return re.sub(r" (?=[-+]\d|Z$)", "", moment.replace("UTC", "Z")) if is_text else moment
 
 
 def _seconds(moment: datetime) -> float:
@@ -70,7 +85,7 @@ class Event(_Strict):
     item: _Id | None = Field(None, description='Only the event "login" has none.')
     domain: _Id | None = None
     event: Text | None = Field(None, description="By default, what the model's lists predict.")
-    timestamp: Annotated[datetime, AfterValidator(_seconds)] | None = None
+    timestamp: Annotated[datetime, BeforeValidator(_iso), AfterValidator(_seconds)] | None = None
     order: _Id | None = None
     quantity: _Amount | None = None
     price: Annotated[_Amount, Field(ge=0)] | None = Field(None, description="Of one unit.")
@@ -121,6 +136,7 @@ class ItemsAnswer(BaseModel):
 
 class DeletionAnswer(BaseModel):
     events: int = Field(description="Those that the store erased.")
+    in_model: bool = Field(description="Whether the model's file has the user.")
 
 
 def add_events(store: Store, model: Recommender[Any], body: EventsBody) -> dict[str, Any]:
@@ -137,8 +153,10 @@ def add_events(store: Store, model: Recommender[Any], body: EventsBody) -> dict[
         event |= {"user": user or visitor or GUEST, "visitor": visitor if is_login else None}
     places = [at for at, event in enumerate(events) if event["item"] is not None]
     table = table_of([[events[at].get(name) for name in _COLUMNS] for at in places])
-    for at, domain in zip(places, _domains(model, table, "events", places), strict=True):
-        events[at]["domain"] = domain or None
+    table = replace(table, item=model.index.items.respelt(table.item))
+    domains = _domains(model, table, "events", places)
+    for at, item, domain in zip(places, table.item.ids().to_pylist(), domains, strict=True):
+        events[at] |= {"item": item, "domain": domain or None}
     accepted = store.add_events([event for event in events if not _is_void(event)])
     return {
         "accepted": accepted,
@@ -157,7 +175,7 @@ def put_items(store: Store, model: Recommender[Any], body: ItemsBody) -> dict[st
     items, domains = IdColumn.of_cells(x.item for x in products), [""] * len(products)
     if len(index.domains) > 1:
         # Where markets share items, a row with no domain is for all of them.
-        places = np.flatnonzero([x.domain or not index.items.shared for x in products])
+        places = np.flatnonzero([bool(x.domain) or not index.items.shared for x in products])
         named, nobody = (
             IdColumn.of_cells(x.domain for x in products),
             IdColumn.repeated(GUEST, len(items)),
@@ -171,7 +189,8 @@ def put_items(store: Store, model: Recommender[Any], body: ItemsBody) -> dict[st
 
 def delete_user(store: Store, model: Recommender[Any], user: str) -> dict[str, Any]:
     """Erase a user from the store and from every answer, and at the next update from the model."""
-    return {"events": store.delete_user(user)}
+    is_known = model.index.users.has(IdColumn.repeated(user, 1)).item()
+    return {"events": store.delete_user(user), "in_model": is_known}
 
 
 def _domains(model: Recommender[Any], table: Table, what: str, places: Any) -> list[str]:

@@ -47,7 +47,7 @@ def end_of(times: Doubles | None, written: float) -> float:
 def giving_way(log: EventLog, events: Events, rows: Mask) -> EventLog:
     """Without the events that it took from a store and that these ``rows`` of files hold too.
 
-    The two seldom agree on a time, so they are told by their user, item and kind.
+    The two seldom agree on a time, so they are told by their item, kind, and user or order.
     """
     assert log.store is not None
     start, end = log.store.files_end, end_of(events.timestamp, time.time())
@@ -56,9 +56,11 @@ def giving_way(log: EventLog, events: Events, rows: Mask) -> EventLog:
         if (held := getattr(log, name)) is not None and held.time is not None:
             is_stored = (held.time > start) & (held.time <= end + ARRIVAL_SECONDS)
             late = held.take(is_stored)
-            is_stored[is_stored] = np.isin(
-                event_keys(owners(late.starts), late), event_keys(user, events)[rows]
-            )
+            is_twin = np.isin(event_keys(owners(late.starts), late), event_keys(user, events)[rows])
+            if held.order is not None and events.order is not None:  # whoever is named as its buyer
+                lines = event_keys(events.order.hashes(), events)[rows & events.in_order]
+                is_twin |= np.isin(event_keys(held.order[is_stored], late), lines)
+            is_stored[is_stored] = is_twin
             kept[name] = held.take(~is_stored)
     return replace(log, store=replace(log.store, files_end=max(start, end)), **kept)
 

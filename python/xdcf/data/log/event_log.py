@@ -42,11 +42,13 @@ class Tombstones:
 
     def adding(self, users: IdColumn, domain: Domains, clock: Clock | None) -> Self:
         """``NO_DOMAIN`` is every domain. No time is before the last on the model's ``clock``."""
-        hashes = np.append(self._hashes(users, domain), self.hashes)
-        now = max(time.time(), clock.last if clock else 0)
-        times = np.append(np.full(len(users), now), self.times)
-        hashes, newest = np.unique(hashes, return_index=True)
-        return replace(self, hashes=hashes, times=times[newest])
+        now = np.full(len(users), max(time.time(), clock.last if clock else 0))
+        return replace(self, hashes=self._hashes(users, domain), times=now).union(self)
+
+    def union(self, earlier: "Tombstones") -> Self:
+        """In order, and with those ``earlier`` ones that it lacks. They have the same salt."""
+        hashes, newest = np.unique(np.append(self.hashes, earlier.hashes), return_index=True)
+        return replace(self, hashes=hashes, times=np.append(self.times, earlier.times)[newest])
 
     def bar(self, users: IdColumn, domain: Domains, times: Doubles | None) -> Mask:
         """The rows of forgotten users, but for those dated after that."""

@@ -125,7 +125,8 @@ def database_url(database: str, must_exist: bool = True) -> Any:
     if url is not None and url.get_backend_name() == "sqlite":
         path = os.path.abspath(os.path.expanduser(url.database or ""))
         if must_exist and not os.path.isfile(path):  # SQLite would create it
-            raise DataError("There is no such SQLite file. Give its path, or a database's URL.")
+            name = f" as {database!r}" if re.fullmatch(r"[\w./-]+", database) else ""
+            raise DataError(f"There is no such SQLite file{name}. Give its path, or a URL.")
         return url.set(database=path)
     if url is None or "@" in f"{url.host}{url.database}{[*url.query]}":
         raise SettingError(
