@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 
@@ -37,6 +38,12 @@ def browser():
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
         yield browser
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise go through all of torch, pandas and the tests."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(items):

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -166,9 +167,8 @@ def update(
     with replacing.refreshing(output) as refresh:
         side_tables = files.side_tables(ratings=files.sources(events, main=True))
         with warnings.catch_warnings(record=True) as caught, side_tables as tables:
-            fitted = (
-                refresh.update(model, **tables) if refresh else xdcf.load(model).fold_in(**tables)
-            )
+            fold_in = partial(refresh.update, model) if refresh else xdcf.load(model).fold_in
+            fitted = fold_in(**tables)
         for text in (message_of(warning.message) for warning in caught):
             if text not in fitted.notes:  # which follow
                 say("Warning: ", text)
@@ -212,10 +212,10 @@ def forget(
                     say(f"Warning: {draft} is a model's draft, left by an earlier xdcf. Delete it.")
         fitted = xdcf.load(model).forget(tables, unknown=unknown)  # type: ignore[arg-type]
         files.require_all_applied()
+        _save(fitted, output, force)
         for kept in kept_files(output):  # or a rollback would bring them back
             xdcf.load(kept).forget(tables, unknown="ignore").save(kept)
-        _save(fitted, output, force)
-    if fitted.event_log.store is not None:
+    if fitted.abilities.recommends and fitted.event_log.store is not None:
         say("Warning: its store still has their events. DELETE /v1/users/ID erases them there.")
 
 
@@ -257,11 +257,8 @@ def _fit_here(
         repeats = f"{events.repeat_share:.1%} of the events are repeats of a user and item."
         say(repeats, advice if events.repeat_share else "")
     with data.side_tables() as tables:
-        model = (
-            refresh.fit(model, events, has_files, **tables)
-            if refresh
-            else model.fit(events, **tables)
-        )
+        fit = partial(refresh.fit, model, has_files=has_files) if refresh else model.fit
+        model = fit(events, **tables)
     return model, [f"Fitted {type(model).__name__} on {rows}: {_sizes_of(model)}.", *model.notes]
 
 

@@ -42,12 +42,14 @@ def info(file: str = argument("FILE", "A model, or a store's SQLite file or URL.
 
 def results(
     store: str = argument("STORE", "The service's SQLite file or URL."),
-    trial: str | None = flag("MODEL=SHARE", "An earlier trial. Default: the latest."),
-    target_event: str | None = flag("KIND", "The kind of event to count. Default: purchases."),
+    trial: str | None = options.TRIAL,
+    count: str | None = flag("KIND", "The kind of event to count. Default: purchases."),
     picture: Path = flag("PATH", "Where to draw it, as a PNG.", default=Path("trial.png")),
     force: bool = options.FORCE,
 ) -> None:
     """Say whether a trial's users bought more than the others. It is safe to look every day.
+
+    It is the latest trial, unless --trial names another.
 
     \b
     Example:
@@ -56,7 +58,7 @@ def results(
     from xdcf.live.results import Results
     from xdcf.live.store import Store
 
-    found = Results.of(Store.open(store), trial, target_event)
+    found = Results.of(Store.open(store), trial, count)
     print(printable(str(found)), flush=True)
     with replacing(picture, "picture", force=force) as file:
         file.write(found.picture())

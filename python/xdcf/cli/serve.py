@@ -30,7 +30,7 @@ def serve(
     token_file: Path | None = flag("FILE", "Holds the token for requests. Default: $XDCF_TOKEN."),
     list_token_file: Path | None = flag("FILE", _LIST_TOKEN_HELP),
     store: str | None = options.STORE,
-    trial: str | None = flag("MODEL=SHARE", "Give some users another model, or best-sellers."),
+    trial: str | None = options.TRIAL,
     allow_host: list[str] | None = flag("NAME", "Accept this Host header."),
     allow_origin: list[str] | None = flag("URL", "Let this site's pages call."),
     shutdown_delay: float = flag("SECONDS", "Go on for so long after SIGTERM.", default=5, min=0),

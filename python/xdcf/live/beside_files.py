@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -27,17 +28,14 @@ def covered(stored: Table, files: list[Table]) -> Mask:
     for table in files:
         kind = table.filled("kind")
         for code, name in enumerate(kind.names.to_pylist()):
-            own = table.take(kind.codes == code)
-            is_held = (
-                np.isin(pair_hashes(stored), pair_hashes(own))
-                if not _are_dates(own.timestamp)
-                else _by_time(stored, own)
-            )
+            is_held = _held_by(table.take(kind.codes == code), stored)
             is_covered |= is_held & (stored.filled("kind").places_in([name], np.uint8) == 0)
     return is_covered
 
 
-def _by_time(stored: Table, file: Table) -> Mask:
+def _held_by(file: Table, stored: Table) -> Mask:
+    if not _are_dates(file.timestamp):
+        return np.isin(pair_hashes(stored), pair_hashes(file))
     times, end = stored.filled("timestamp"), end_of(file.timestamp, time.time())
     is_held = times <= end
     # The file's last rows reached the store a moment later.
@@ -83,19 +81,14 @@ def combined(main: Events, stored: Table) -> tuple[Events, list[Source]]:
         events, others = read_events([main, Source(stored, guests=main.index.guests)]), []
     else:
         is_rated = ~np.isnan(stored.filled("rating")) & ~stored.user.is_guest()
-        events = (
-            read([main, Source(stored.take(is_rated))], duplicates="last")
-            if is_rated.any()
-            else main
-        )
+        rated = Source(stored.take(is_rated))
+        events = read([main, rated], duplicates="last") if is_rated.any() else main
         others = [] if is_rated.all() else [Source(stored.take(~is_rated))]
     # The store keeps every ID as text, which must not turn a model's numbers into text.
-    sides = {
-        x: (getattr(events.index, x), getattr(main.index, x).id_type) for x in ("users", "items")
-    }
-    typed = {
-        x: replace(y, id_type=kind) for x, (y, kind) in sides.items() if have_type(y.names, kind)
-    }
+    typed: dict[str, Any] = {}
+    for name in ("users", "items"):
+        side, id_type = getattr(events.index, name), getattr(main.index, name).id_type
+        typed[name] = replace(side, id_type=id_type) if have_type(side.names, id_type) else side
     return replace(events, index=replace(events.index, **typed)), others
 
 

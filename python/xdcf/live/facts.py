@@ -1,7 +1,6 @@
 """What ``xdcf info`` says of a model's file, or of a store."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -28,13 +27,10 @@ def _of_model(path: Path) -> dict[str, str]:
     model, (version, layout) = load(path), version_of(path)
     log, index = model._fitted.log.get(), model.index
     parts = [*filter(None, [log.histories, log.guests])]
-    times = np.concatenate(
-        [[], *(x.time[x.time > LEAST_DATE] for x in parts if x.time is not None)]
-    )
-    kinds: Any = sum(
-        np.bincount(x.kind, minlength=len(log.kinds)) for x in parts if x.kind is not None
-    )
-    by_kind = zip(log.kinds, kinds, strict=True) if np.any(kinds) else ()
+    times = np.concatenate([[], *(x.time for x in parts if x.time is not None)])
+    codes = np.concatenate([np.zeros(0, np.uint8), *(x.kind for x in parts if x.kind is not None)])
+    times, position = times[times > LEAST_DATE], log.store.position if log.store else 0
+    by_kind = zip(log.kinds, np.bincount(codes), strict=False)
     return {
         "model": type(model).__name__,
         "version": version,
@@ -45,9 +41,7 @@ def _of_model(path: Path) -> dict[str, str]:
         "users": f"{len(index.users):,}",
         "items": f"{len(index.items):,}",
         "domains": ", ".join(filter(None, index.domains)),
-        "store": f"read up to {_moment(log.store.position / PER_SECOND)}"
-        if log.store and log.store.position
-        else "",
+        "store": f"read up to {_moment(position / PER_SECOND)}" if position else "",
         "kept": ", ".join(f"{x.name} ({version_of(x)[0]})" for x in reversed(kept_files(path))),
     }
 

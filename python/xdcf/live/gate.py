@@ -50,13 +50,11 @@ class Test:
         total, held = len(log.histories) + len(times), log.histories.time
         if held is None or log.clock is None or not log.has_dates:
             return cls(served, _start(times, 1, total), stored)
-        if len(later := times[times > log.clock.last]) >= min(
-            _MOST_SHARE * total / 2, _ENOUGH_EVENTS
-        ):
+        later = times[times > log.clock.last]
+        if len(later) >= min(_MOST_SHARE * total / 2, _ENOUGH_EVENTS):
             return cls(served, _start(later, 1, total), stored)
-        start = _start(
-            np.append(held[(held > LEAST_DATE) & (held <= log.clock.last)], later), 1, total
-        )
+        dated = held[(held > LEAST_DATE) & (held <= log.clock.last)]
+        start = _start(np.append(dated, later), 1, total)
         if start > log.clock.last or not (held < start).any():
             return cls(served, _start(later, 1, total), stored)
         served, own = following.rewound(served, start)
@@ -82,10 +80,9 @@ def check(new: Follower, test: Test, allow_worse: bool) -> str:
         return "Too few users have new events to test the new model against the served one."
     live = following.view(served, IdColumn.of_cells(wanted["user"].unique()), recent)
     ours, theirs = _gains(new, wanted), _gains(live, wanted)
-    found = f"On the latest {counted(len(latest), 'event')}, for {counted(users, 'user')}, "
-    found += (
-        f"the new model's NDCG@{_K} is {ours.mean():.4f} and the served one's {theirs.mean():.4f}."
-    )
+    cases = f"On the latest {counted(len(latest), 'event')}, for {counted(users, 'user')}"
+    figures = f"NDCG@{_K} is {ours.mean():.4f} and the served one's {theirs.mean():.4f}"
+    found = f"{cases}, the new model's {figures}."
     if mean_interval(ours - (1 - _TOLERANCE) * theirs).high < 0 and not allow_worse:
         refusal = " That is clearly worse, so the served one stays. To replace it anyway, pass "
         raise DataError(found, refusal, Option("allow_worse", True), ".")
@@ -98,16 +95,15 @@ def _wanted(served: Follower, recent: Table, test: Table) -> pd.DataFrame:
     rows = Table.stack_filled([recent, test])
     events = following.encoded(served, rows)
     flags, is_test = log.roles.flags(events, events.kinds), np.arange(len(rows)) >= len(recent)
-    frame = pd.DataFrame({"user": _texts(rows, "user"), "item": _texts(rows, "item")})
+    frame = pd.DataFrame({"user": rows.user.values(), "item": rows.item.values()}, dtype=str)
     frame["domain"] = "" if index.users.shared else np.array(index.domains)[events.domain]
     is_open = is_test & ~rows.user.is_guest() & ~served.seen.holds(events.user, events.item)
     bought = frame[flags & WANTED > 0].drop_duplicates()
     bought = bought[is_open[bought.index]]
     if bought["user"].nunique() >= _ENOUGH_BUYERS:
         return bought
-    return pd.concat(
-        [bought, frame[is_open & (flags & (INTEREST | WANTED) == INTEREST)]]
-    ).drop_duplicates()
+    clicked = frame[is_open & (flags & (INTEREST | WANTED) == INTEREST)]
+    return pd.concat([bought, clicked]).drop_duplicates()
 
 
 def _gains(model: Follower, wanted: pd.DataFrame) -> Doubles:
@@ -115,22 +111,11 @@ def _gains(model: Follower, wanted: pd.DataFrame) -> Doubles:
     discounts, gains = 1 / np.log2(np.arange(2, _K + 2)), []
     for domain, rows in wanted.groupby("domain"):
         counts = rows.groupby("user").size()
-        found = pd.Series(0.0, counts.index)
+        found = np.zeros(len(counts))
         if domain in ("", *model.domains):
             query = model.query(counts.index, _K, domain=domain or None, available_only=False)
-            lists = model.lists(query).to_arrow().select(["user", "item", "rank"]).to_pandas()
-            hits = (
-                lists.astype({"user": str, "item": str})
-                .drop_duplicates(["user", "item"])
-                .merge(rows)
-            )
-            found = found.add(
-                pd.Series(discounts[hits["rank"] - 1]).groupby(hits["user"]).sum(), fill_value=0
-            )
+            lists = model.lists(query).to_arrow().to_pandas().astype({"user": str, "item": str})
+            hits = lists[["user", "item", "rank"]].drop_duplicates(["user", "item"]).merge(rows)
+            np.add.at(found, counts.index.get_indexer(hits["user"]), discounts[hits["rank"] - 1])
         gains.append(found / discounts.cumsum()[counts.clip(upper=_K) - 1])
     return np.concatenate(gains)
-
-
-def _texts(table: Table, name: str) -> "pd.Series[str]":
-    column = getattr(table, name)
-    return column.names.take(column.codes).to_pandas()

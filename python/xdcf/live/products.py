@@ -1,6 +1,7 @@
 """The products that were put in a store, as changes to a model's catalogue."""
 
 from collections import defaultdict
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,7 @@ def with_products(
     model: Recommender[Any], products: Products
 ) -> tuple[Recommender[Any], list[str]]:
     """With their values for the items that it knows, and why any were refused."""
-    keys = [
-        key for key, code in zip(products, _codes(model.index, products), strict=True) if code >= 0
-    ]
-    faults = []
+    keys, faults = [*compress(products, _codes(model.index, products) >= 0)], []
     for has_domain in (False, True):  # a market's own values come last
         some, names = [key for key in keys if bool(key[1]) == has_domain], defaultdict(list)
         # A cell that was never sent must keep its value, so a table takes only full columns.
@@ -45,14 +43,9 @@ def undescribed(model: Recommender[Any], products: Products) -> FeatureTable | N
     if not any(column.is_used for column in catalogue.columns):
         is_described = codes >= 0
     domains = {"", *model.domains}
-    new = {
-        x: products[x]
-        for x, old in zip(products, is_described, strict=True)
-        if not old and x[1] in domains
-    }
-    names = [
-        column.name for column in catalogue.columns if any(column.name in x for x in new.values())
-    ]
+    new = {key: products[key] for key in compress(products, ~is_described) if key[1] in domains}
+    given = keys_of(new.values())
+    names = [column.name for column in catalogue.columns if column.name in given]
     return as_table(new, names) if names else None
 
 

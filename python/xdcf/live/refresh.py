@@ -1,6 +1,7 @@
 """A new model from a store and any files, tested against the one that is served."""
 
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -27,6 +28,7 @@ from xdcf.messages import counted
 from xdcf.models import following
 from xdcf.models.following import Follower, mark_of, with_mark
 from xdcf.models.loading import load
+from xdcf.models.updating import NO_EVENTS
 
 # A file may be in local time, so a row from before a deletion can seem to be this much later.
 _ZONES: Final = 14 * 3600
@@ -62,8 +64,9 @@ class Refresh:
             rows = rows.take(~beside_files.covered(rows, [taken]))
         rows = Table.stack_filled([rows, self._uncovered(recent, [given])])
         test = gate.Test.of_update(model, rows if len(recent) < gate.FEW_EVENTS else recent)
-        new = following.with_rows(new, rows.take(~test.holds(rows)), **features)
-        return self._finished(new, test, [rows.take(test.holds(rows))])
+        is_held = test.holds(rows)
+        new = following.with_rows(new, rows.take(~is_held), **features)
+        return self._finished(new, [gate.check(new, test, self._allow_worse)], rows.take(is_held))
 
     def fit(self, model: Any, events: Events, has_files: bool, **tables: Any) -> Follower:
         """As ``Model.fit``, with the store. With no files, the events are ``stored_events``."""
@@ -71,28 +74,34 @@ class Refresh:
         for source in tables.pop("interactions", []):
             files.append(self._undeleted(read_events(source, rating=False)))
         files = [beside_files.named(x, beside_files.word_for_purchase(self._all)) for x in files]
-        parts = [*map(beside_files.rows_of, files)]
-        ends = [end_of(x.timestamp, time.time()) for x in (parts if has_files else parts[1:])]
-        stored = beside_files.in_words_of(files, self._all)
-        parts.append(self._uncovered(stored, parts) if has_files else stored.take(np.arange(0)))
-
-        served = self._served
-        test = None if served is None else gate.Test.of_fit(served, self._new_to(served))
-        held = [test.holds(part) if test else np.zeros(len(part), bool) for part in parts]
-        main, *others = (x.take(~y) if y.any() else x for x, y in zip(files, held, strict=False))
-        main, unrated = beside_files.combined(main, parts[-1].take(~held[-1]))
+        parts, stored = [*map(beside_files.rows_of, files)], NO_EVENTS
+        if has_files:
+            stored = self._uncovered(beside_files.in_words_of(files, self._all), parts)
         if self._products and "item_features" not in tables:
             catalogue = as_table(self._products)
-            if catalogue.columns.num_columns and main.index.items.has(catalogue.ids).any():
+            if catalogue.columns.num_columns and events.index.items.has(catalogue.ids).any():
                 tables["item_features"] = catalogue
-        model.fit(main, interactions=[*others, *unrated] or None, **tables)
 
-        model = with_mark(following.attach(model, self._store.salt, 0), deleted=self._deleted)
-        if model.event_log.users is not None:  # the deleted whom only their features brought
-            barred = self._deleted.bar(model.index.users.column(), model.index.users.home, None)
-            model = following.without(model, barred & (model.histories.counts() == 0))
-        model = self._finished(model, test, [x.take(y) for x, y in zip(parts, held, strict=True)])
-        return with_mark(model, files_end=max(ends, default=0.0))
+        def fitted(files: list[Events], stored: Table) -> Follower:
+            main, unrated = beside_files.combined(files[0], stored)
+            own = model.clone().fit(main, interactions=[*files[1:], *unrated] or None, **tables)
+            return following.attach(own, self._store.salt, 0)
+
+        new, notes = fitted(files, stored), []
+        if self._served is not None:
+            test, candidate = gate.Test.of_fit(self._served, self._new_to(self._served)), new
+            *held, is_held = map(test.holds, [*parts, stored])
+            if any(map(np.any, [*held, is_held])) and not held[0].all():
+                earlier = [x.take(~y) if y.any() else x for x, y in zip(files, held, strict=True)]
+                with warnings.catch_warnings(action="ignore"):  # the whole fit has given them
+                    candidate = fitted(earlier, stored.take(~is_held))
+            notes.append(gate.check(candidate, test, self._allow_worse))
+        if new.event_log.users is not None:  # the deleted whom only their features brought
+            barred = self._deleted.bar(new.index.users.column(), new.index.users.home, None)
+            new = following.without(new, barred & (new.histories.counts() == 0))
+        ends = [end_of(x.timestamp, time.time()) for x in (parts if has_files else parts[1:])]
+        new = with_mark(new, deleted=self._deleted, files_end=max(ends, default=0.0))
+        return self._finished(new, notes, NO_EVENTS)
 
     def stored_events(self) -> Table:
         """All of them, for a fit with no files."""
@@ -107,13 +116,10 @@ class Refresh:
     def _new_to(self, model: Follower) -> Table:
         return following.usable(model, self._store.events(mark_of(model).position, self._position))
 
-    def _finished(self, new: Follower, test: gate.Test | None, held: list[Table]) -> Follower:
-        """Test it, and then add the rows that were ``held`` back for that, and the products."""
-        notes = [*new.notes, *([gate.check(new, test, self._allow_worse)] if test else [])]
-        new = with_products(new, self._products)[0]
-        rows = Table.stack_filled([following.usable(new, part, are_new=True) for part in held])
-        arrivals = undescribed(new, self._products)
-        if len(rows) or arrivals:
+    def _finished(self, new: Follower, notes: list[str], rows: Table) -> Follower:
+        """With the ``rows`` that its test held back, and with the store's products."""
+        notes, new = [*new.notes, *notes], with_products(new, self._products)[0]
+        if (arrivals := undescribed(new, self._products)) or len(rows):
             new = following.with_rows(with_mark(new, notes=()), rows, arrivals)
             if not new.notes[0].startswith("Added 0 events, 0 new users and 0 "):
                 notes.append(new.notes[0].replace("Added", "Then it added"))

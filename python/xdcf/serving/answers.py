@@ -213,9 +213,8 @@ def _shape(table: Any) -> tuple[int, dict[Any, None]]:
     """The number of its rows, and the users in them."""
     if isinstance(table, dict):
         return max(map(len, table.values())), dict.fromkeys(table.get("user", ()))
-    return len(table), {
-        row["user"]: None for row in table if isinstance(row, dict) and "user" in row
-    }
+    users = (row["user"] for row in table if isinstance(row, dict) and "user" in row)
+    return len(table), dict.fromkeys(users)
 
 
 def _limit(count: int, most: int, what: str) -> None:
@@ -261,12 +260,9 @@ def telling_option(snapshot: Snapshot, request: schemas.Body) -> str | None:
     found["exclude_seen"] = given.get("exclude_seen") is not None
     found['the placement "again"'] = given.get("placement") == "again"
     # A list that could hold every other item would show those that it leaves out.
-    skipped = given.get("offset", 0) + sum(
-        _shape(given.get(x) or ())[0] for x in ("deny", "history")
-    )
-    found[f"over {_DEEPEST} items, with those that it skips,"] = (
-        given.get("k", 0) + skipped > _DEEPEST
-    )
+    skipped = sum(_shape(given.get(name) or ())[0] for name in ("deny", "history"))
+    depth = given.get("k", 0) + given.get("offset", 0) + skipped
+    found[f"over {_DEEPEST} items, with those that it skips,"] = depth > _DEEPEST
     found["a rule on a shown column"] = not {*_ruled_columns(request)} <= {*snapshot.rule_columns}
     return next((name for name, is_asked in found.items() if is_asked), None)
 

@@ -91,9 +91,7 @@ class Event(_Strict):
     price: Annotated[_Amount, Field(ge=0)] | None = Field(None, description="Of one unit.")
     rating: _Amount | None = None
     review: Annotated[str, Field(pattern=_NO_NUL)] | None = None
-    status: Text | None = Field(
-        None, description="An order that is cancelled or failed is skipped."
-    )
+    status: Text | None = Field(None, description="A cancelled or failed order is skipped.")
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -101,9 +99,7 @@ class Event(_Strict):
             problem = 'The item is missing. Only a "login", with a user and a visitor, needs none'
             raise PydanticCustomError("value", problem)
         if not (self.user or self.visitor or self.order):
-            raise PydanticCustomError(
-                "value", "The user is missing. Give one, a visitor or an order"
-            )
+            raise PydanticCustomError("value", "The user is missing. A visitor or order will do")
         return self
 
 
@@ -142,13 +138,12 @@ class DeletionAnswer(BaseModel):
 def add_events(store: Store, model: Recommender[Any], body: EventsBody) -> dict[str, Any]:
     """All of the events or none. They are durable, and count in their users' next lists."""
     events, first = [vars(event).copy() for event in body.events], dict[str, int]()
+    guests = model.index.guests
     for at, event in enumerate(events):
         if event["id"] and events[earlier := first.setdefault(event["id"], at)] != event:
             _refuse("events", at, "id", f"Event {earlier} has it too, and is another event")
     for event in events:
-        user, visitor = (
-            None if x in model.index.guests else x for x in (event["user"], event["visitor"])
-        )
+        user, visitor = (None if event[x] in guests else event[x] for x in ("user", "visitor"))
         is_login = user and visitor and user != visitor
         event |= {"user": user or visitor or GUEST, "visitor": visitor if is_login else None}
     places = [at for at, event in enumerate(events) if event["item"] is not None]
@@ -158,11 +153,8 @@ def add_events(store: Store, model: Recommender[Any], body: EventsBody) -> dict[
     for at, item, domain in zip(places, table.item.ids().to_pylist(), domains, strict=True):
         events[at] |= {"item": item, "domain": domain or None}
     accepted = store.add_events([event for event in events if not _is_void(event)])
-    return {
-        "accepted": accepted,
-        "skipped": len(events) - accepted,
-        "notes": _new(model, table.item),
-    }
+    notes = _new(model, table.item)
+    return {"accepted": accepted, "skipped": len(events) - accepted, "notes": notes}
 
 
 def put_items(store: Store, model: Recommender[Any], body: ItemsBody) -> dict[str, Any]:
@@ -176,11 +168,8 @@ def put_items(store: Store, model: Recommender[Any], body: ItemsBody) -> dict[st
     if len(index.domains) > 1:
         # Where markets share items, a row with no domain is for all of them.
         places = np.flatnonzero([bool(x.domain) or not index.items.shared for x in products])
-        named, nobody = (
-            IdColumn.of_cells(x.domain for x in products),
-            IdColumn.repeated(GUEST, len(items)),
-        )
-        table = Table(nobody, items, named).take(places)
+        named = IdColumn.of_cells(x.domain for x in products)
+        table = Table(IdColumn.repeated(GUEST, len(items)), items, named).take(places)
         for at, domain in zip(places, _domains(model, table, "items", places), strict=True):
             domains[at] = domain
     store.put_products([*zip((x.item for x in products), domains, cells, strict=True)])
@@ -231,9 +220,8 @@ def _is_void(event: dict[str, Any]) -> bool:
 def _new(model: Recommender[Any], items: IdColumn) -> list[str]:
     if not (new := items.take(~model.index.items.has(items)).used_names()):
         return []
-    return [
-        f"The model lacks {counted(len(new), 'item')}, such as {new[0]!r}, until its next update."
-    ]
+    count = counted(len(new), "item")
+    return [f"The model lacks {count}, such as {new[0]!r}, until its next update."]
 
 
 def _refuse(what: str, at: int, name: str, cause: str) -> NoReturn:

@@ -281,9 +281,7 @@ class EventLog:
 
 def with_kinds(table: Table, kinds: tuple[str, ...], usual: int) -> Table:
     """A row with no kind gets the ``usual`` one, and a purchase the word that ``kinds`` have."""
-    bought = [x for x in kinds if meaning_of(x) == "purchase"] + [
-        x for x in kinds if x == OTHER_KIND
-    ]
+    bought = [x for x in kinds if meaning_of(x) == "purchase"] or [*{OTHER_KIND} & {*kinds}]
 
     def spelling(name: str) -> str:
         if found := find_kind(name, kinds):
