@@ -106,7 +106,7 @@ def test_lists(name, store, note, tmp_path):
             batch = [{"user": x, "item": random.choice(items), "event": "view"} for x in users]
             assert live.client.post("/v1/events", json={"events": batch}).status_code == 200
         rounds = [
-            [wrk(x.url, users, seconds=3)["a second"] for x in (plain, live)] for _ in range(3)
+            [wrk(x.url, users, seconds=3)["a second"] for x in (plain, live)] for _ in range(5)
         ]
         usual, rate = np.median(rounds, axis=0)
         few = [wrk(x.url, users, 4, seconds=3)["a second"] for x in (plain, live)]

@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 MAX_WRITES: Final = 256  # that may wait
 READ_SECONDS: Final = 1.0  # after which a list goes on without the store
 # Of the event loop, for which a read waits for more requests. An idle loop takes no time over them.
-_GATHERING_TURNS: Final = 8
+_GATHERING_TURNS: Final = 24
 _RETRY_SECONDS: Final = 1.0
 _MOST_EXPOSURES: Final = 10_000  # in one write
 _MOST_REMEMBERED: Final = 500_000  # users who are known to have had a list in the trial
