@@ -110,13 +110,28 @@ def test_lists(name, store, note, tmp_path):
         ]
         usual, rate = np.median(rounds, axis=0)
         few = [wrk(x.url, users, 4, seconds=3)["a second"] for x in (plain, live)]
-        half = at_rate(live.url, users, rate / 2)
+        halves = [
+            [at_rate(x.url, users, rate / 2)["99% ms"] for x in (plain, live)] for _ in range(3)
+        ]
         with ThreadPoolExecutor(1) as thread:
             port = live.client.base_url.port
             thread.submit(write_for, port, SECONDS + 1, 100, users, items, 2000, 1)
             busy = at_rate(live.url, users, rate / 2)
     note(task=name, plain=round(usual), live=round(rate), share=f"{rate / usual:.2f}")
-    note(**{"share, 4 connections": f"{few[1] / few[0]:.2f}", "half load: 99% ms": half["99% ms"]})
+    note(
+        **{
+            "share, 4 connections": f"{few[1] / few[0]:.2f}",
+        }
+    )
+    note(
+        **dict(
+            zip(
+                ["half load: 99% ms, plain", "the same, live"],
+                np.median(halves, axis=0),
+                strict=True,
+            )
+        )
+    )
     note(**{"and 2,000 events a second": busy["99% ms"]})
 
 
