@@ -30,8 +30,7 @@ _log = logging.getLogger(__name__)
 
 MAX_WRITES: Final = 256  # that may wait
 READ_SECONDS: Final = 1.0  # after which a list goes on without the store
-# A read waits for more requests for so many turns of the event loop, or until one has no work.
-_IDLE_TURN_SECONDS: Final = 4e-5
+# Of the event loop, for which a read waits for more requests. An idle loop takes no time over them.
 _GATHERING_TURNS: Final = 24
 _RETRY_SECONDS: Final = 1.0
 _MOST_EXPOSURES: Final = 10_000  # in one write
@@ -180,10 +179,7 @@ class Live:
 
     async def _read_for(self, group: _Group) -> tuple[Recent, dict[str, list[Row]]]:
         for _ in range(_GATHERING_TURNS):
-            start = time.perf_counter()
             await asyncio.sleep(0)
-            if time.perf_counter() - start < _IDLE_TURN_SECONDS:
-                break
         del self._groups[asyncio.get_running_loop()]
         events: dict[str, list[Row]] = {}
         if not self._read_error or self._reading.done():  # or it would wait in vain
