@@ -33,11 +33,8 @@ LIVE_EVENTS = 5  # that each user has
 @pytest.fixture(params=["SQLite", "PostgreSQL"])
 def store(request, tmp_path, note):
     note(store=request.param)
-    if request.param == "SQLite":
-        yield tmp_path / "events.db"
-    else:
-        with postgres.empty_schema() as url:
-            yield url
+    with postgres.empty_store(request.param, tmp_path) as place:
+        yield place
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import sqlalchemy
@@ -38,3 +38,8 @@ def empty_schema():
     finally:
         ours = f"from pg_stat_activity where application_name = '{name}'"
         execute(url(), f"select pg_terminate_backend(pid) {ours}", f"drop schema {name} cascade")
+
+
+def empty_store(database, folder):
+    """A context that gives the place for a store, in "SQLite" or "PostgreSQL"."""
+    return nullcontext(folder / "events.db") if database == "SQLite" else empty_schema()

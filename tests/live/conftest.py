@@ -40,11 +40,8 @@ def file(tmp_path):
 
 @pytest.fixture(params=["SQLite", "PostgreSQL"])
 def store(request, tmp_path):
-    if request.param == "SQLite":
-        yield tmp_path / "events.db"
-    else:
-        with postgres.empty_schema() as url:
-            yield url
+    with postgres.empty_store(request.param, tmp_path) as place:
+        yield place
 
 
 @pytest.fixture

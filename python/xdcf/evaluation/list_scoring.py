@@ -171,7 +171,7 @@ def list_sums(
         scores = [_sampled_metrics(owner, rank, k, others, negatives) for k in lengths]
         coverage = {}
     else:
-        scores, counts = [_list_metrics(owner, rank, k) for k in lengths], np.ones_like(counts)
+        scores, counts = [list_metrics(owner, rank, k) for k in lengths], np.ones_like(counts)
         coverage = {k: (best_rank < k).sum() / max(candidates.sum(), 1) for k in lengths}
     table = pd.DataFrame({"user": users, "domain": domain, "count": counts})
     return pd.concat([table, *scores], axis=1).set_axis(columns, axis=1), coverage
@@ -209,7 +209,7 @@ def _products(model: Compared, items: Codes) -> Codes:
     return items if products is None else lookup(products, items, -1)
 
 
-def _list_metrics(owner: Array, rank: Doubles, k: int) -> pd.DataFrame:
+def list_metrics(owner: Array, rank: Doubles, k: int) -> pd.DataFrame:
     """Each list's metrics, as in trec_eval. Relevant item ``r`` has ``rank[r]`` in ``owner[r]``.
 
     Ranks count from 0, and are infinite for an item that is not listed. The relevant items are
@@ -230,7 +230,7 @@ def _list_metrics(owner: Array, rank: Doubles, k: int) -> pd.DataFrame:
 def _sampled_metrics(
     owner: Array, rank: Doubles, k: int, irrelevant: Array, negatives: int
 ) -> pd.DataFrame:
-    """As ``_list_metrics``, with each relevant item ranked against a sample of ``negatives``.
+    """As ``list_metrics``, with each relevant item ranked against a sample of ``negatives``.
 
     List ``u`` has ``irrelevant[u]`` items to draw from. The number of those drawn that outrank the
     relevant item is hypergeometric, so the expectation is exact and nothing is drawn. A list's row
@@ -241,7 +241,7 @@ def _sampled_metrics(
     population = np.maximum(irrelevant[owner][listed, None], np.maximum(ahead, 1))
     drawn = np.minimum(population, negatives)
     probabilities = np.exp(scipy.stats.hypergeom.logpmf(places, population, ahead, drawn))
-    expected = pd.DataFrame(probabilities) @ _list_metrics(places, places.astype(float), k)
+    expected = pd.DataFrame(probabilities) @ list_metrics(places, places.astype(float), k)
     return expected.groupby(owner[listed]).sum().reindex(range(len(irrelevant)), fill_value=0.0)
 
 

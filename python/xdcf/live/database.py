@@ -7,7 +7,7 @@ earlier ones. A position is its time in microseconds, which goes on rising after
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -98,7 +98,7 @@ class Database(Stored):
         with (first := cls(url)).connect() as connection:
             if create:
                 _create(connection)
-            if not sa.inspect(connection).has_table(HEAD.name):
+            if not _has_store(connection):
                 raise StoreError(f"There is no store in {first}. xdcf serve --store makes one.")
             version = connection.scalar(sa.select(HEAD.c.version))
             if version != VERSION:
@@ -162,6 +162,11 @@ class Database(Stored):
             yield connection, positions
             names = ["position", "revision"] if revises else ["position"]
             connection.execute(HEAD.update(), dict.fromkeys(names, next(positions)))
+
+
+def insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        connection.execute(table.insert(), rows)
 
 
 def _create(connection: sa.Connection) -> None:

@@ -13,6 +13,7 @@ from xdcf.data.ids import IdColumn
 from xdcf.data.roles import INTEREST, WANTED
 from xdcf.data.table import Table
 from xdcf.errors import DataError
+from xdcf.evaluation.list_scoring import list_metrics
 from xdcf.evaluation.uncertainty import mean_interval
 from xdcf.messages import Option, counted
 from xdcf.models import following
@@ -108,14 +109,15 @@ def _wanted(served: Follower, recent: Table, test: Table) -> pd.DataFrame:
 
 def _gains(model: Follower, wanted: pd.DataFrame) -> Doubles:
     """Each user's NDCG. It goes by IDs, since two models have other codes."""
-    discounts, gains = 1 / np.log2(np.arange(2, _K + 2)), []
+    gains = []
     for domain, rows in wanted.groupby("domain"):
-        counts = rows.groupby("user").size()
-        found = np.zeros(len(counts))
+        owner, users = pd.factorize(rows["user"], sort=True)
+        rank = np.full(len(rows), np.inf)
         if domain in ("", *model.domains):
-            query = model.query(counts.index, _K, domain=domain or None, available_only=False)
+            query = model.query(users, _K, domain=domain or None, available_only=False)
             lists = model.lists(query).to_arrow().to_pandas().astype({"user": str, "item": str})
-            hits = lists[["user", "item", "rank"]].drop_duplicates(["user", "item"]).merge(rows)
-            np.add.at(found, counts.index.get_indexer(hits["user"]), discounts[hits["rank"] - 1])
-        gains.append(found / discounts.cumsum()[counts.clip(upper=_K) - 1])
+            listed = lists[["user", "item", "rank"]].drop_duplicates(["user", "item"])
+            rank = rows.merge(listed, "left")["rank"].to_numpy(float, na_value=np.inf) - 1
+        order = np.lexsort((rank, owner))
+        gains.append(list_metrics(owner[order], rank[order], _K)["ndcg"])
     return np.concatenate(gains)

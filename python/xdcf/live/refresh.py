@@ -52,8 +52,8 @@ class Refresh:
 
     def update(self, path: Path, ratings: Any = None, **features: Any) -> Follower:
         """The model at ``path``, as after ``fold_in``, with what the store has gained since."""
-        model = (path == self._path and self._served) or self._opened(path)
-        model = with_mark(self._without(model, self._deletions), deleted=self._deleted)
+        model = (path == self._path and self._served) or self._without_deleted(self._opened(path))
+        model = with_mark(model, deleted=self._deleted)
         mark, recent = mark_of(model), self._new_to(model)
         if (visitors := self._departed(model, self._store.logins(mark.position))).any():
             model = following.without_moved(model, visitors, recent)
@@ -73,7 +73,8 @@ class Refresh:
         files = [self._undeleted(events) if has_files else events]
         for source in tables.pop("interactions", []):
             files.append(self._undeleted(read_events(source, rating=False)))
-        files = [beside_files.named(x, beside_files.word_for_purchase(self._all)) for x in files]
+        purchase = beside_files.word_for_purchase(self._all)
+        files = [beside_files.named(x, purchase) for x in files]
         parts, stored = [*map(beside_files.rows_of, files)], NO_EVENTS
         if has_files:
             stored = self._uncovered(beside_files.in_words_of(files, self._all), parts)
@@ -118,12 +119,13 @@ class Refresh:
 
     def _finished(self, new: Follower, notes: list[str], rows: Table) -> Follower:
         """With the ``rows`` that its test held back, and with the store's products."""
-        notes, new = [*new.notes, *notes], with_products(new, self._products)[0]
+        notes = [*new.notes, *notes]
+        new, faults = with_products(new, self._products)
         if (arrivals := undescribed(new, self._products)) or len(rows):
             new = following.with_rows(with_mark(new, notes=()), rows, arrivals)
             if not new.notes[0].startswith("Added 0 events, 0 new users and 0 "):
                 notes.append(new.notes[0].replace("Added", "Then it added"))
-        new, faults = with_products(new, self._products)
+            new, faults = with_products(new, self._products)  # it may know more items now
         for fault in faults:
             warn(fault)
         return with_mark(new, notes, position=self._position)
@@ -136,14 +138,14 @@ class Refresh:
             model = self._opened(file)
         except (ModelFileError, SettingError):  # there is none, or none that could be served
             return None
-        if (purged := self._without(model, self._deletions)) is not model:
+        if (purged := self._without_deleted(model)) is not model:
             with_mark(purged, deleted=self._deleted.union(mark_of(model).deleted)).save(file)
             count = len(model.index.users) - len(purged.index.users)
             self._say(f"Erased {counted(count, 'deleted user')} from {file}.")
         return purged
 
-    def _without(self, model: Follower, departures: dict[int, int]) -> Follower:
-        gone = self._departed(model, departures)
+    def _without_deleted(self, model: Follower) -> Follower:
+        gone = self._departed(model, self._deletions)
         return following.without(model, gone) if gone.any() else model
 
     def _departed(self, model: Follower, departures: dict[int, int]) -> Mask:

@@ -27,6 +27,7 @@ from xdcf.live.database import (
     RECEIPTS,
     TRIALS,
     Database,
+    insert,
 )
 
 Row: TypeAlias = Sequence[Any]  # of ``EVENTS``
@@ -90,8 +91,8 @@ class Store(Database):
                     new.append(
                         event | {"position": position, "timestamp": time, "hash": hashes[user]}
                     )
-            _insert(connection, RECEIPTS, [{"id": each} for each in receipts - earlier])
-            _insert(connection, EVENTS, [event for event in new if event["item"] is not None])
+            insert(connection, RECEIPTS, [{"id": each} for each in receipts - earlier])
+            insert(connection, EVENTS, [event for event in new if event["item"] is not None])
             self._join(connection, positions, [event for event in new if event["visitor"]])
         return len(new)
 
@@ -112,11 +113,11 @@ class Store(Database):
                 owner = {"user": login["user"], "hash": account}
                 moved = [row._asdict() | owner | {"position": next(positions)} for row in rows]
                 connection.execute(EVENTS.delete().where(theirs))
-                _insert(connection, EVENTS, moved)
+                insert(connection, EVENTS, moved)
             if moved or (visitor, account) not in joined:
                 joined.add((visitor, account))
                 departure = {"user": visitor, "account": account, "position": next(positions)}
-                _insert(connection, DEPARTURES, [departure])
+                insert(connection, DEPARTURES, [departure])
 
     def put_products(self, products: Sequence[tuple[str, str, dict[str, Any]]]) -> None:
         """Each is an item, its domain or "" for all, and cells. Its other cells stay."""
@@ -131,7 +132,7 @@ class Store(Database):
                     rows[item][each] |= cells
             connection.execute(ITEMS.delete().where(ITEMS.c.item.in_(items)))
             new = [(x, domain, position, y) for x in rows for domain, y in rows[x].items()]
-            _insert(connection, ITEMS, [dict(zip(ITEMS.c.keys(), x, strict=True)) for x in new])
+            insert(connection, ITEMS, [dict(zip(ITEMS.c.keys(), x, strict=True)) for x in new])
 
     def delete_user(self, user: str) -> int:
         """Erase them, with the visitors who became them. Gives the number of their events."""
@@ -143,7 +144,7 @@ class Store(Database):
             connection.execute(EXPOSURES.delete().where(EXPOSURES.c.user.in_(gone)))
             connection.execute(DEPARTURES.delete().where(DEPARTURES.c.account == own))
             rows = [{"user": each, "position": next(positions)} for each in gone]
-            _insert(connection, DEPARTURES, rows)
+            insert(connection, DEPARTURES, rows)
         return count
 
     def scrub(self) -> bool:
@@ -158,7 +159,7 @@ class Store(Database):
     def try_writing(self) -> None:
         """Raise if there is no room for a batch. Nothing stays."""
         with self.writing() as (connection, _):
-            _insert(connection, TRIALS, [{"position": 0, "name": secrets.token_hex(100_000)}])
+            insert(connection, TRIALS, [{"position": 0, "name": secrets.token_hex(100_000)}])
             connection.execute(TRIALS.delete().where(TRIALS.c.position == 0))
 
     def position(self) -> int:
@@ -181,9 +182,8 @@ class Store(Database):
             given = {"users": [*map(self.hash_of, users)], "after": after}
             revision, rows = held.execute(_RECENT[held.dialect.name], given).one()
         by_user: dict[str, list[Row]] = {}
-        if (
-            len(rows or ()) == MOST_RECENT and len(named := [*users]) > 1
-        ):  # some may have crowded others out
+        # Some may have crowded others out.
+        if len(rows or ()) == MOST_RECENT and len(named := [*users]) > 1:
             for half in (named[::2], named[1::2]):
                 by_user |= self.recent(held, half, after)[1]
         else:
@@ -231,8 +231,3 @@ def table_of(rows: Sequence[Row]) -> Table:
 def _latest(connection: sa.Connection, *conditions: Any) -> dict[int, int]:
     found = connection.execute(sa.select(DEPARTURES).where(*conditions).order_by("position"))
     return {row.user: row.position for row in found}
-
-
-def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    if rows:
-        connection.execute(table.insert(), rows)

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from xdcf.data.clock import DAY
 from xdcf.data.log.event_log import salted_hash
 from xdcf.errors import SettingError
-from xdcf.live.database import EXPOSURES, PER_SECOND, TRIALS
+from xdcf.live.database import EXPOSURES, PER_SECOND, TRIALS, insert
 from xdcf.live.store import Store
 
 BEST_SELLERS: Final = "best-sellers"
@@ -48,9 +48,8 @@ def begin(store: Store, trial: Trial | None) -> int:
         if name == latest[1]:
             return int(latest[0])
         if name == before[1] and not latest[1] and position - latest[0] < DAY * PER_SECOND:
-            connection.execute(
-                TRIALS.delete().where(TRIALS.c.position == latest[0])
-            )  # a mere pause
+            # It was a mere pause.
+            connection.execute(TRIALS.delete().where(TRIALS.c.position == latest[0]))
             return int(before[0])
         connection.execute(TRIALS.insert(), {"position": position, "name": name})
         return position
@@ -62,7 +61,4 @@ def record(store: Store, trial: int, rows: Mapping[int, tuple[bool, float]]) -> 
         columns = EXPOSURES.c
         known = sa.select(columns.user).where(columns.trial == trial, columns.user.in_(rows))
         new = [(x, trial, *rows[x]) for x in rows.keys() - {*connection.scalars(known)}]
-        if new:
-            connection.execute(
-                EXPOSURES.insert(), [dict(zip(columns.keys(), x, strict=True)) for x in new]
-            )
+        insert(connection, EXPOSURES, [dict(zip(columns.keys(), x, strict=True)) for x in new])

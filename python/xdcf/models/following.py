@@ -13,7 +13,7 @@ from xdcf.data.histories import VISIT_GAP
 from xdcf.data.ids import NO_DOMAIN, Entities, IdColumn, concatenate
 from xdcf.data.index import Index
 from xdcf.data.log.batches import end_of, event_keys
-from xdcf.data.log.event_log import StoreMark, Tombstones, histories_of
+from xdcf.data.log.event_log import EventLog, StoreMark, Tombstones, histories_of
 from xdcf.data.reading.inputs import read_all_features
 from xdcf.data.reading.side_tables import IdTable
 from xdcf.data.roles import INTEREST, SEEN
@@ -40,8 +40,7 @@ def attach(model: Recommender[Any], salt: int, written: float) -> Follower:
         by_kind = log.roles.by_kind | {kinds[0]: "target"}
         log = replace(log, kinds=kinds, roles=replace(log.roles, by_kind=by_kind, usual="evidence"))
     end = end_of(np.array([log.clock.last]) if log.clock else None, written)
-    log = replace(log, store=StoreMark(Tombstones(salt), 0, end))
-    return model._with_fit(replace(model._fitted, log=ready(log)))
+    return _with_log(model, replace(log, store=StoreMark(Tombstones(salt), 0, end)))
 
 
 def mark_of(model: Follower) -> StoreMark:
@@ -52,9 +51,8 @@ def mark_of(model: Follower) -> StoreMark:
 
 def with_mark(model: Follower, notes: Sequence[str] | None = None, **changes: Any) -> Follower:
     """With these changes to its mark, and perhaps other notes."""
-    log = ready(replace(model.event_log, store=replace(mark_of(model), **changes)))
-    notes = model.notes if notes is None else tuple(notes)
-    return model._with_fit(replace(model._fitted, log=log, notes=notes))
+    log = replace(model.event_log, store=replace(mark_of(model), **changes))
+    return _with_log(model, log, notes=model.notes if notes is None else tuple(notes))
 
 
 def with_domains(index: Index, table: Table, rated: Mask) -> tuple[Table, dict[str, Mask]]:
@@ -93,19 +91,20 @@ def usable(model: Follower, stored: Table, are_new: bool = False) -> Table:
     Unless they ``are_new``, some may be of forgotten users, or have come with the model's files.
     """
     log, (table, faults) = model.event_log, checked_by(model, stored)
-    table, files_end = log.respelt(table), mark_of(model).files_end
+    table = log.respelt(table)
     if (barred := np.any([*faults.values()], axis=0)).any():
         table = table.take(~barred)
     times = table.filled("timestamp")
-    if are_new or not (log.forgotten or (times <= files_end).any()):
+    is_early = times <= mark_of(model).files_end
+    if are_new or not (log.forgotten or is_early.any()):
         return table
     events, barred = encoded(model, table), np.zeros(len(table), bool)
     as_guest = np.where(table.user.is_guest(), 0, UNKNOWN)
     for held, user in [(log.histories, events.user), (log.guests, as_guest)]:
-        if held is not None and (times <= files_end).any():
+        if held is not None and is_early.any():
             held = held.of_users(users := np.unique(user))
             keys = event_keys(users[owners(held.starts)], held)
-            barred |= np.isin(event_keys(user, events), keys) & (times <= files_end)
+            barred |= np.isin(event_keys(user, events), keys) & is_early
     if log.forgotten:
         barred |= log.forgotten.bar(table.user, events.domain, times)
     return table.take(~barred)
@@ -203,8 +202,7 @@ def rewound(model: Follower, start: float) -> tuple[Follower, Table]:
     later = log.events_at(np.flatnonzero(log.histories.time >= start), model.index)
     log, settings = replace(log, **kept).with_clock(), model._fitted.settings
     ranking = settings._rank(model.index, ready(log), "auto", model._threads)
-    fitted = replace(model._fitted, log=ready(log), ranking=ready(ranking))
-    return model._with_fit(fitted), model.event_log.respelt(later.to_table())
+    return _with_log(model, log, ranking=ready(ranking)), model.event_log.respelt(later.to_table())
 
 
 def without(model: Recommender[Any], users: Mask) -> Recommender[Any]:
@@ -223,8 +221,11 @@ def without_moved(model: Follower, visitors: Mask, moved: Table) -> Follower:
     if log.has_dates and log.histories.time is not None:
         is_moved[theirs] &= np.isin(log.histories.time[theirs], moved.filled("timestamp"))
     log = replace(log, histories=log.histories.take(~is_moved))
-    model = model._with_fit(replace(model._fitted, log=ready(log)))
-    return without(model, visitors & (log.histories.counts() == 0))
+    return without(_with_log(model, log), visitors & (log.histories.counts() == 0))
+
+
+def _with_log(model: Follower, log: EventLog, **changes: Any) -> Follower:
+    return model._with_fit(replace(model._fitted, log=ready(log), **changes))
 
 
 def _timed(model: Follower, table: Table) -> Table:

@@ -108,14 +108,12 @@ def create_app(
     """
     access = Access(token, _names(hosts), _names(origins), list_token)
     denied, stock = (None if x is None else Path(x).absolute() for x in (deny, catalogue))
-    opened, arms = (
-        None if store is None else Store.open(store, create=True),
-        trial and Trial.of(trial),
-    )
+    opened = None if store is None else Store.open(store, create=True)
+    arms = Trial.of(trial) if trial else None
     files = Path(model).absolute(), denied, _names(columns), stock, _names(rule_columns)
-    watcher = Watcher(*files, opened, arms or None)
+    watcher = Watcher(*files, opened, arms)
     watcher.follow()
-    return build_app(watcher.follow, access, shared_counts(1), 0, Live.of(opened, arms or None))
+    return build_app(watcher.follow, access, shared_counts(1), 0, Live.of(opened, arms))
 
 
 def build_app(

@@ -166,7 +166,7 @@ class Live:
             self._reader, self._writer = (ThreadPoolExecutor(1, "xdcf-store") for _ in range(2))
             self._connection: Any = None
             self._flushing = self._writer.submit(self.flush)
-            self._reading = self._reader.submit(self._read, (), 0)
+            self._submit_read((), 0)
             polling(None, self._keep_up)
 
     def _keep_up(self) -> None:
