@@ -10,7 +10,6 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 
 set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
 find_package(Threads REQUIRED)
 
 include_directories(cpp)
@@ -62,9 +61,6 @@ foreach(isa IN LISTS XDCF_ISAS)
   # As one file it compiles sooner, but is inlined in another way, so only the sanitised core is.
   set_target_properties(${isa} PROPERTIES UNITY_BUILD ${XDCF_SANITIZE} UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(${isa} PRIVATE Threads::Threads)
-  if(OpenMP_CXX_FOUND)
-    target_link_libraries(${isa} PRIVATE OpenMP::OpenMP_CXX)
-  endif()
   install(TARGETS ${isa} DESTINATION xdcf/_native/${isa})
   install(FILES ${PROJECT_BINARY_DIR}/__init__.py DESTINATION xdcf/_native/${isa})
 endforeach()

@@ -14,7 +14,6 @@ void bind_reading(py::module_&);
 
 PYBIND11_MODULE(kernels, module) {
   using namespace xdcf::bindings;
-  module.attr("openmp") = xdcf::built_with_openmp();
   module.def("is_forked_child", xdcf::is_forked_child);
   bind_bayes(module);
   bind_dense(module);

@@ -45,11 +45,8 @@ void add_in_order(const std::vector<std::vector<Sum>>& chunks, Matrix<double> ou
   }
 }
 
-bool built_with_openmp();
-
-// A forked child inherits OpenMP's record of a thread pool but not its threads, and would hang in
-// it, whichever library started the pool. There, as in a build without OpenMP, each loop starts
-// threads of its own.
+// A forked child inherits OpenMP's record of a thread pool but not its threads, so a library that
+// uses OpenMP, such as torch, would hang there.
 bool is_forked_child();
 
 }  // namespace xdcf

@@ -12,7 +12,6 @@ _Side = tuple[Floats, Floats, Floats, Floats]  # factors and offsets, and the pe
 
 available: list[str]
 isa: str
-openmp: bool
 
 def is_forked_child() -> bool: ...
 

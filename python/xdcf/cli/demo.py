@@ -135,7 +135,7 @@ def doctor() -> None:
         "xdcf": xdcf.__version__,
         "Python": f"{platform.python_version()} on {platform.platform()}",
         "instruction set": f"{_core.isa} (this machine runs {', '.join(_core.available)})",
-        "threads": f"{thread_count()}" + ("" if _core.openmp else " (built without OpenMP)"),
+        "threads": f"{thread_count()}",
     }
     for requirement in metadata.requires("xdcf") or []:
         name = re.split(r"[^\w.-]", requirement)[0]
