@@ -6,6 +6,7 @@ import os
 import signal
 import stat
 import time
+import zlib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -109,13 +110,14 @@ def test_a_file_that_may_not_be_read_is_not_called_missing(saved, monkeypatch):
         xdcf.load(saved[0])
 
 
-@pytest.mark.parametrize("step", ["read", "readinto"])
+@pytest.mark.parametrize("step", ["read", "readinto", "preadv"])
 def test_a_read_error_is_the_cause_and_is_not_called_damage(step, tmp_path, monkeypatch):
     def fail(*_):
         raise OSError(errno.EIO, "Input/output error")
 
-    if step == "readinto" and not hasattr(os, "memfd_create"):
-        pytest.skip("only Linux reads array by array")
+    monkeypatch.setattr(os, "preadv", fail, raising=False)
+    if step == "readinto":
+        monkeypatch.delattr(os, "preadv")
     fitted("Biases").save(tmp_path / "model.xdcf")
     failing = type("Failing", (io.BufferedReader,), {step: fail})
     monkeypatch.setattr(Path, "open", lambda path, _: failing(io.FileIO(path)))
@@ -124,19 +126,16 @@ def test_a_read_error_is_the_cause_and_is_not_called_damage(step, tmp_path, monk
     assert caught.value.__cause__.errno == errno.EIO
 
 
-@pytest.mark.parametrize("has_memfd", [True, False])
-def test_a_file_that_others_may_overwrite_is_never_mapped(has_memfd, tmp_path, monkeypatch):
-    path, safe_open = tmp_path / "model.xdcf", safetensors.safe_open
-
-    def mapping(name, *arguments, **options):  # as it does with every backend
-        assert not path.samefile(name)
-        return safe_open(name, *arguments, **options)
-
-    monkeypatch.setattr(safetensors, "safe_open", mapping)
-    if not has_memfd:
-        monkeypatch.delattr(os, "memfd_create", raising=False)
-    fitted("BayesCF").save(path)
-    assert answers(xdcf.load(path)) == answers(fitted("BayesCF"))
+@pytest.mark.parametrize("has_preadv", [True, False])
+def test_arrays_in_many_pieces_are_read_and_summed_as_a_whole(has_preadv, tmp_path, monkeypatch):
+    if not has_preadv:
+        monkeypatch.delattr(os, "preadv", raising=False)
+    monkeypatch.setattr(safetensors, "safe_open", None)  # it maps a file that others may overwrite
+    values = np.random.default_rng(0).random((400_001, 3))
+    model_file.write_model_file(path := tmp_path / "file", {}, {"x": values}, "model")
+    np.testing.assert_array_equal(model_file.read_model_file(path)[1]["x"], values)
+    whole = zlib.crc32(b"{}xfloat64(400001, 3)" + values.tobytes())
+    assert model_file.version_of(path)[0] == f"{whole:08x}"
 
 
 @posix

@@ -15,11 +15,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xdcf.arrays import Array
+from xdcf.arrays import Array, Floats
+from xdcf.storage.pieces import converted, deflated, extremes, inflate
 from xdcf.storage.shapes import require
 
 # Large arrays of small whole numbers, such as item codes and stars, are stored in fewer bytes.
 _NARROWED = {"int16": ["uint8"], "int32": ["uint8", "uint16"], "float32": ["uint8"]}
+# A ranking's arrays are compressed from this length, unless they shrink by more than the second
+# number. So a small forged file cannot ask for all memory.
+_LARGE, _MOST_SHRUNK = 1 << 16, 100
 # The only numbers that need not be finite: cuts past a scale's end, the similarities of absent
 # neighbours, and losses, which no answer depends on.
 _MAY_BE_INFINITE = ("link.cuts", "learned.similarities")
@@ -35,10 +39,22 @@ class Stored:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
+def rounded(values: Floats) -> Floats:
+    """A large array cut to 8 significant bits, which a file holds in a third of the room."""
+    is_large = values.size >= _LARGE and values.dtype == np.float32
+    return (values.view(np.uint32) & 0xFFFF0000).view(np.float32) if is_large else values
+
+
 def pack(value: Any, path: str, arrays: dict[str, Array]) -> Any:
     """The JSON form of ``value``. Its arrays go into ``arrays``, under their dotted paths."""
     if isinstance(value, np.ndarray):
-        arrays[path] = _narrow(np.asarray(value, order="C"))
+        value = np.asarray(value, order="C")
+        if value.size >= _LARGE and path.startswith("ranking."):
+            frames, starts = deflated(value)
+            if value.nbytes <= _MOST_SHRUNK * frames.size:
+                arrays[f"{path}.zstd"], arrays[f"{path}.frames"] = frames, starts
+                return {"dtype": value.dtype.name, "shape": value.shape}
+        arrays[path] = _narrow(value)
         return value.dtype.name
     if isinstance(value, pa.Array):
         text = pa.concat_arrays([value])  # a slice would carry its neighbours' bytes along
@@ -62,8 +78,7 @@ def unpack(kind: Any, node: Any, path: str, arrays: dict[str, Array]) -> Any:
         (present,) = (argument for argument in arguments if argument is not NoneType)
         return None if node is None else unpack(present, node, path, arrays)
     if origin in (np.ndarray, NDArray):  # NDArray is a class's alias or a ``type``, by version
-        _require_numbers(arrays[path], path)
-        return _widen(arrays[path], node, kind)
+        return _array(kind, node, path, arrays)
     if kind is pa.LargeStringArray:
         starts, utf8 = arrays[f"{path}.starts"], arrays[f"{path}.utf8"]
         is_text = starts.dtype == np.int64 and utf8.dtype == np.uint8 and len(starts) > 0
@@ -86,10 +101,26 @@ def unpack(kind: Any, node: Any, path: str, arrays: dict[str, Array]) -> Any:
     return float(node) if kind is float else node
 
 
-def _require_numbers(array: Array, path: str) -> None:
-    if array.dtype.kind == "f" and not path.startswith(_MAY_BE_NAN):
-        usable = ~np.isnan(array) if path.endswith(_MAY_BE_INFINITE) else np.isfinite(array)
+def _array(kind: Any, node: Any, path: str, arrays: dict[str, Array]) -> Array:
+    dtype, declared = node if isinstance(node, str) else node["dtype"], get_args(kind)[-1]
+    (declared,) = get_args(declared) or (declared,)
+    if declared is not Any and np.dtype(declared).name != dtype:
+        raise TypeError(f"an array of {dtype} is where {declared.__name__} belongs")
+    if isinstance(node, str):
+        stored = arrays[path]
+    else:
+        frames, layout = arrays[f"{path}.zstd"], np.broadcast_to(np.zeros((), dtype), node["shape"])
+        require(layout.dtype.kind in "biuf", f"{path} holds no numbers")
+        require(layout.nbytes <= _MOST_SHRUNK * frames.size, f"{path} is too large")
+        inflate(frames, arrays[f"{path}.frames"], stored := np.zeros(layout.shape, dtype))
+    if stored.dtype.kind == "f" and not path.startswith(_MAY_BE_NAN):
+        ends = extremes(stored)
+        usable = ~np.isnan(ends) if path.endswith(_MAY_BE_INFINITE) else np.isfinite(ends)
         require(usable.all(), f"{path} holds a number that is not finite")
+    if stored.dtype.name == dtype:
+        return stored
+    require(stored.dtype.name in _NARROWED[dtype], f"{path} is stored as {stored.dtype}")
+    return converted(stored, dtype)
 
 
 def _narrow(array: Array) -> Array:
@@ -99,13 +130,3 @@ def _narrow(array: Array) -> Array:
             if np.array_equal(narrowed, array):
                 return narrowed
     return array
-
-
-def _widen(stored: Array, dtype: str, kind: Any) -> Array:
-    declared = get_args(kind)[-1]
-    (declared,) = get_args(declared) or (declared,)
-    if declared is not Any and np.dtype(declared).name != dtype:
-        raise TypeError(f"an array of {dtype} is where {declared.__name__} belongs")
-    if stored.dtype.name != dtype and stored.dtype.name not in _NARROWED[dtype]:
-        raise TypeError(f"an array of {dtype} is stored as {stored.dtype}")
-    return np.require(stored, dtype, "A")

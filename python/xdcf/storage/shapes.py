@@ -17,6 +17,7 @@ from typing import Annotated, Any, Final, TypeAlias, TypeVar
 import numpy as np
 
 from xdcf.arrays import Array, Codes, Offsets
+from xdcf.storage.pieces import extremes
 
 MAX_FACTORS: Final = 256
 NOT_NEGATIVE: Final = (0, np.inf)
@@ -71,7 +72,7 @@ def shaped(part: Any, **shapes: int | tuple[int, ...]) -> None:
 def within(part: Any, **ranges: tuple[float, float]) -> None:
     """Require these numbers or arrays of ``part`` to lie in these ranges, ends included."""
     for name, (low, high) in ranges.items():
-        values = np.asarray(getattr(part, name))
+        values = extremes(np.asarray(getattr(part, name)))
         inside = values.size == 0 or (low <= values.min().item() and values.max().item() <= high)
         require(inside, f"{type(part).__name__}.{name} leaves the range from {low} to {high}")
 
@@ -81,7 +82,8 @@ def compressed(starts: Offsets, rows: int, columns: Array, column_count: int) ->
     require(starts.shape == (rows + 1,) and columns.ndim == 1, "a list has the wrong shape")
     rising = starts[0] == 0 and starts[-1] == len(columns) and (starts[:-1] <= starts[1:]).all()
     require(rising, "a list's starts do not rise from 0 to its length")
-    known = columns.min(initial=0) >= 0 and int(columns.max(initial=0)) < column_count
+    ends = extremes(columns)
+    known = ends.min(initial=0) >= 0 and int(ends.max(initial=0)) < column_count
     require(known, "a list holds a code that stands for nothing")
 
 
