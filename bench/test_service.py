@@ -10,15 +10,18 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 import xdcf
+from bench.events import catalogue, ranker, task
 from bench.load import full_and_half, wrk
 from bench.peers import Implicit
 from bench.tasks import data
+from bench.test_ranker_speed import write_events
 from tests.serving.running import eventually, running
 
 pytestmark = pytest.mark.table("HTTP")
@@ -140,3 +143,54 @@ def test_swaps_and_a_kill(events, users, model_file, note, tmp_path):
     note(answers=len(answers), wrong=wrong, failed=len(failures))
     note(**{"in the killed worker": failures.count(killed), "a worker's MB": memory >> 20})
     assert (wrong, set(failures)) == (0, {killed})
+
+
+def served_memory(path, workers, log):
+    """The processes' proportional set sizes, after requests and then after two swaps as well."""
+    index, sizes = xdcf.load(path).index, []
+    users, items = (x.ids().to_pylist()[:: len(x) // 100 + 1] for x in (index.users, index.items))
+    urls = [f"/v1/recommend?user={x}&reasons=true" for x in users] * 4 + ["/v1/items?q=1"] * 20
+    urls += [f"/v1/{way}?item={x}" for x in items for way in ("similar", "bought-together")]
+    with running(path, "--workers", workers, log=log) as service:
+        parent = psutil.Process(service.process.pid)
+        service.workers(workers)
+        for swaps in range(3):
+            if swaps:
+                os.utime(path)
+                eventually(lambda swaps=swaps: log.read_text().count("Took the new") == swaps)
+                time.sleep(5)
+            with ThreadPoolExecutor(workers) as threads:
+                assert 200 in {x.status_code for x in threads.map(service.client.get, urls)}
+            sizes.append(sum(x.memory_full_info().pss for x in [parent, *parent.children()]))
+    return sizes[0], sizes[-1]
+
+
+ONE_COPY = """import sys, psutil, pyarrow, xdcf
+model = xdcf.load(sys.argv[1]).set_params(threads=1)
+user, item = model.index.users.ids()[0].as_py(), model.index.items.ids()[0].as_py()
+model.recommend([user]), model.similar_items([item]), model.bought_together([item])
+pyarrow.default_memory_pool().release_unused(), pyarrow.system_memory_pool().release_unused()
+print(psutil.Process().memory_info().rss)"""
+
+
+def copies(path, tiny, log):
+    """What four workers and their parent hold, in copies of the model, beyond a tiny one's cost."""
+    files = path, tiny
+    own, least = (int(subprocess.check_output([sys.executable, "-c", ONE_COPY, x])) for x in files)
+    served, idle = (served_memory(x, 4, log) for x in files)
+    first, swapped = (f"{(x - y) / (own - least):.2f}" for x, y in zip(served, idle, strict=True))
+    return {"a copy's MB": (own - least) // 10**6, "copies": first, "after swaps": swapped}
+
+
+@pytest.mark.slow
+@pytest.mark.table("HTTP: the memory of four workers and their parent")
+@pytest.mark.parametrize("name", ["journey-future", "100M events"])
+def test_memory(name, note, tmp_path):
+    path, tiny, train = tmp_path / "model.xdcf", tmp_path / "tiny.xdcf", task("journey-future")[0]
+    xdcf.Ranker().fit(train[:2000]).save(tiny)
+    if name == "journey-future":
+        ranker(name).fit(train, item_features=catalogue(name)).save(path)
+    else:
+        write_events(tmp_path / "events.parquet", 10**8)
+        xdcf.Ranker().fit(tmp_path / "events.parquet").save(path)
+    note(model=name, **copies(path, tiny, tmp_path / "log"))

@@ -11,7 +11,7 @@ from xdcf.cli.messages import say
 from xdcf.errors import SettingError
 from xdcf.runtime import usable_cores
 
-# Each worker holds a copy of the model, so a large machine gets more only when asked.
+# Each worker takes memory of its own, so a large machine gets more only when asked.
 _USUAL_WORKERS: Final = 4
 _WORKERS_HELP: Final = f"Processes. Default: one a core, up to {_USUAL_WORKERS}."
 _LIST_TOKEN_HELP: Final = "Holds a token that can only ask for lists. Default: $XDCF_LIST_TOKEN."
@@ -67,7 +67,8 @@ def serve(
     opened = None if store is None else Store.open(store, create=True)
     if arms and not opened:
         say("Warning: without --store, the trial's results are not recorded.")
-    watcher = Watcher(model, deny, columns or (), catalogue, rule_columns or (), opened, arms)
+    served = model, deny, columns or (), catalogue, rule_columns or ()
+    watcher = Watcher(*served, opened, arms, shares=True)
     for kind, file in watcher.snapshot.files.items():
         for note in watcher.snapshot.model.notes if kind == "catalogue" else file.notes:
             say("Warning: " * (kind == "deny"), note)

@@ -177,6 +177,11 @@ class Ranking(Stored):
             vectors[members] = zero_padded(units, *vectors.shape)[members]
         return vectors[self.product_of]
 
+    def build_tables(self) -> None:
+        """Those of items' lists, which otherwise wait for the first such list."""
+        for each in self._similarities:
+            _ = each.units, each._terms, each._complements is None or each._shared
+
     def scorer_by_domain(self, index: Index) -> Domains:
         """A domain that had no items goes with the largest."""
         if self.scorer_of is not None:

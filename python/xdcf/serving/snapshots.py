@@ -12,7 +12,7 @@ from functools import partial
 from itertools import compress
 from operator import not_
 from pathlib import Path
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -29,11 +29,14 @@ from xdcf.models.following import Follower
 from xdcf.models.loading import load
 from xdcf.models.recommender import Recommender
 from xdcf.ranking.memo import Memo, frozen
+from xdcf.ranking.ranking import Ranking
 from xdcf.serving.schemas import FileStatus
+from xdcf.serving.sharing import shared
 from xdcf.storage.model_file import version_of
 
 _log = logging.getLogger(__name__)
 _Content = TypeVar("_Content")
+_Ready: TypeAlias = Callable[[Recommender[Any]], Recommender[Any]]
 
 # A file is read once two looks agree, so a change is noticed within half a second.
 POLL_SECONDS: Final = 0.2
@@ -102,7 +105,10 @@ class Snapshot:
 
 
 class Watcher:
-    """Holds the latest good ``snapshot`` of the files. It raises if the first ones are bad."""
+    """Holds the latest good ``snapshot`` of the files. It raises if the first ones are bad.
+
+    If it ``shares``, the models' arrays are in memory that workers can map.
+    """
 
     def __init__(
         self,
@@ -113,9 +119,11 @@ class Watcher:
         rule_columns: Sequence[str] = (),
         store: Store | None = None,
         trial: Trial | None = None,
+        shares: bool = False,
     ) -> None:
         self._columns, self._rule_columns, self._trial = tuple(columns), tuple(rule_columns), trial
-        open_model = partial(_open_model, store)
+        self._ready = _for_workers if shares else warm_up
+        open_model = partial(_open_model, self._ready, store)
         self._files: dict[str, _File[Any]] = {"model": (own := _File(model, open_model))}
         if trial is not None and trial.model != BEST_SELLERS:
             self._files["trial"] = _File(Path(trial.model).absolute(), open_model)
@@ -142,7 +150,7 @@ class Watcher:
     def _models(self, name: str = "", content: Any = None) -> list[tuple[Recommender[Any], str]]:
         """Each arm's, with its version. A file's new ``content`` must go with the other files."""
         parts = {each: file.content for each, file in self._files.items()} | {name: content}
-        rest = parts.get("catalogue"), self._columns + self._rule_columns
+        rest = self._ready, parts.get("catalogue"), self._columns + self._rule_columns
         opened = [parts[each] for each in ("model", "trial") if each in parts]
         models = [(self._latest(_stocked, model, *rest), version) for model, version in opened]
         if self._trial is not None and self._trial.model == BEST_SELLERS:
@@ -239,7 +247,7 @@ def _modified(stamp: tuple[int, ...]) -> datetime:
     return datetime.fromtimestamp(stamp[0] / 1e9, UTC) if stamp else datetime.now(UTC)
 
 
-def _open_model(store: Store | None, path: Path) -> tuple[Recommender[Any], str]:
+def _open_model(ready: _Ready, store: Store | None, path: Path) -> tuple[Recommender[Any], str]:
     model: Recommender[Any] = load(path)
     if not model.abilities.recommends:
         raise SettingError(f"{path} holds a {type(model).__name__}, which makes no lists to serve.")
@@ -247,19 +255,27 @@ def _open_model(store: Store | None, path: Path) -> tuple[Recommender[Any], str]
     model = model.fit_ranker().set_params(threads=1)
     if store is not None:
         model = following.attach(model, store.salt, path.stat().st_mtime)
-    return model, version_of(path)[0]
+    return ready(model), version_of(path)[0]
 
 
-def _stocked(model: Recommender[Any], catalogue: Any, columns: Sequence[str]) -> Recommender[Any]:
-    model = model if catalogue is None else model.with_catalogue(catalogue)
+def _stocked(model: Recommender[Any], ready: _Ready, stock: Any, columns: Any) -> Recommender[Any]:
+    model = model if stock is None else ready(model.with_catalogue(stock))
     model.query([], columns=columns)  # refuses a column that the catalogue lacks
-    warm_up(model)
     return model
 
 
-def warm_up(model: Recommender[Any]) -> None:
+def warm_up(model: Recommender[Any]) -> Recommender[Any]:
     """Make one list, so that no request waits for the tables that the first one builds."""
     model.lists(model.query("?", 1, domain=model.domains[0] or None))
+    return model
+
+
+def _for_workers(model: Recommender[Any]) -> Recommender[Any]:
+    """Shared, with the tables that lists derive. A passing copy builds them, and the core's own."""
+    model = warm_up(shared(model))
+    if isinstance(model.ranking, Ranking):
+        model.ranking.build_tables()
+    return shared(model)
 
 
 def _read_items(path: Path) -> IdTable:

@@ -29,6 +29,7 @@ from xdcf.errors import SettingError, XdcfWarning
 from xdcf.serving.app import build_app
 from xdcf.serving.live import Live
 from xdcf.serving.middleware import Access, shared_counts
+from xdcf.serving.sharing import receive, release_memory, send
 from xdcf.serving.snapshots import POLL_SECONDS, Snapshot, Watcher, warm_up
 
 _log = logging.getLogger(__name__)
@@ -85,24 +86,26 @@ def run(
         os._exit(0)
 
 
-def _keep(work: Callable[[socket.socket], None], watcher: Watcher, stop: threading.Event) -> None:
+def _keep(work: Callable[..., None], watcher: Watcher, stop: threading.Event) -> None:
     """In the parent: keep one worker running, and supplied with the latest snapshot."""
     while not stop.is_set():
-        channel, far_end = socket.socketpair()
-        channel.settimeout(DRAIN_SECONDS)  # a worker that takes nothing for so long is replaced
-        process = multiprocessing.get_context("spawn").Process(target=work, args=[far_end])
-        with far_end:
+        # Descriptors have their own socket, since a buffered read would drop them.
+        (channel, descriptors), far = zip(socket.socketpair(), socket.socketpair(), strict=True)
+        for each in (channel, descriptors):
+            each.settimeout(DRAIN_SECONDS)  # a worker that takes nothing for so long is replaced
+        process = multiprocessing.get_context("spawn").Process(target=work, args=[far])
+        with far[0], far[1]:
             process.start()
-        with channel, suppress(OSError), channel.makefile("wb") as stream:
+        with channel, descriptors, suppress(OSError), channel.makefile("wb") as stream:
             sent: Snapshot | None = None
             while process.is_alive() and not stop.is_set():
                 if (snapshot := watcher.snapshot) is not sent:
                     changes = dict(vars(snapshot))
                     if sent is not None and sent.model is snapshot.model:  # the worker has it
                         del changes["model"]
-                    pickle.dump(changes, stream, protocol=5)  # which streams arrays with no copy
-                    stream.flush()
+                    send(changes, stream, descriptors)
                     sent = snapshot
+                    release_memory()
                 stop.wait(POLL_SECONDS / 4)
         process.join(DRAIN_SECONDS + 1)
         process.kill()
@@ -132,16 +135,16 @@ class _Server(uvicorn.Server):
 
 
 def _work(
-    listener: socket.socket, access: Access, live: Live | None, counts: Any, row: int, channel: Any
+    listener: socket.socket, access: Access, live: Live | None, counts: Any, row: int, sockets: Any
 ) -> None:
-    """In the worker's own process: answer from the latest snapshot that ``channel`` has sent."""
+    """In the worker's own process: answer from the latest snapshot that the parent has sent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too
     warnings.simplefilter("ignore", XdcfWarning)  # they may quote a user's ID
     snapshot: Snapshot
     server = _Server(server_config(build_app(lambda: snapshot, access, counts, row, live)))
     sys.setswitchinterval(0.0002)  # a small request waits so long at each call to NumPy
     gc.freeze()  # or a full collection, through pandas and FastAPI, would hold up requests
-    stream = channel.makefile("rb")
+    received = partial(receive, sockets[0].makefile("rb"), sockets[1])
 
     def warmed(latest: Snapshot) -> Snapshot:
         for arm in (live.with_products(latest) if live else latest).arms:
@@ -153,12 +156,13 @@ def _work(
         try:
             with suppress(EOFError, pickle.UnpicklingError):
                 while True:
-                    snapshot = warmed(replace(snapshot, **pickle.load(stream)))
+                    snapshot = warmed(replace(snapshot, **received()))
+                    release_memory()
         finally:  # after any failure too, since this worker would fall behind the others
             server.should_exit = True
 
     with suppress(EOFError, pickle.UnpicklingError):  # the parent has ended already
-        snapshot = warmed(Snapshot(**pickle.load(stream)))
+        snapshot = warmed(Snapshot(**received()))
         threading.Thread(target=follow, daemon=True).start()
         server.run([listener])
         if live is not None:
