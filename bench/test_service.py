@@ -12,6 +12,8 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -145,8 +147,20 @@ def test_swaps_and_a_kill(events, users, model_file, note, tmp_path):
     assert (wrong, set(failures)) == (0, {killed})
 
 
+def held_by(processes):
+    """Their proportional set sizes, but with shared models whole: untouched pages are in no set."""
+    total, shared = 0, {}
+    for process in processes:
+        total += sum(x.pss for x in process.memory_maps() if "memfd:xdcf" not in x.path)
+        for file in Path(f"/proc/{process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):  # a connection that has just closed
+                if "memfd:xdcf" in os.readlink(file):
+                    shared[file.stat().st_ino] = file.stat().st_size
+    return total + sum(shared.values())
+
+
 def served_memory(path, workers, log):
-    """The processes' proportional set sizes, after requests and then after two swaps as well."""
+    """The service's bytes after requests, and then after two swaps as well."""
     index, sizes = xdcf.load(path).index, []
     users, items = (x.ids().to_pylist()[:: len(x) // 100 + 1] for x in (index.users, index.items))
     urls = [f"/v1/recommend?user={x}&reasons=true" for x in users] * 4 + ["/v1/items?q=1"] * 20
@@ -160,16 +174,17 @@ def served_memory(path, workers, log):
                 eventually(lambda swaps=swaps: log.read_text().count("Took the new") == swaps)
                 time.sleep(5)
             with ThreadPoolExecutor(workers) as threads:
-                assert 200 in {x.status_code for x in threads.map(service.client.get, urls)}
-            sizes.append(sum(x.memory_full_info().pss for x in [parent, *parent.children()]))
+                statuses = [x.status_code for x in threads.map(service.client.get, urls)]
+            assert statuses.count(200) > 0.9 * len(urls)
+            sizes.append(held_by([parent, *parent.children()]))
     return sizes[0], sizes[-1]
 
 
-ONE_COPY = """import sys, psutil, pyarrow, xdcf
+ONE_COPY = """import ctypes, sys, psutil, pyarrow, xdcf
 model = xdcf.load(sys.argv[1]).set_params(threads=1)
 user, item = model.index.users.ids()[0].as_py(), model.index.items.ids()[0].as_py()
 model.recommend([user]), model.similar_items([item]), model.bought_together([item])
-pyarrow.default_memory_pool().release_unused(), pyarrow.system_memory_pool().release_unused()
+pyarrow.default_memory_pool().release_unused(), ctypes.CDLL(None).malloc_trim(0)
 print(psutil.Process().memory_info().rss)"""
 
 

@@ -4,6 +4,7 @@ Nothing else can write to such a file, and it is freed once no process maps it. 
 them. Elsewhere no array is shared, so ``send`` copies them all.
 """
 
+import ctypes
 import io
 import mmap
 import os
@@ -55,8 +56,9 @@ def receive(stream: IO[bytes], descriptors: socket.socket) -> Any:
 
 def release_memory() -> None:
     """Return to the system what Arrow's allocator and C's have kept of freed arrays."""
-    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
-        pool.release_unused()
+    pa.default_memory_pool().release_unused()
+    with suppress(AttributeError, TypeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Pickler(pickle.Pickler):
