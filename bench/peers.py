@@ -118,7 +118,10 @@ class Implicit:
 
     def fit(self, frame):
         self.seen = WhoRatedWhat(frame)
-        self.matrix = self.seen.matrix[:-1, :-1]
+        return self.fit_matrix(self.seen.matrix[:-1, :-1])
+
+    def fit_matrix(self, matrix):
+        self.matrix = matrix
         with threadpool_limits(1, "blas"):
             self.model.fit(self.matrix, show_progress=False)
         return self

@@ -41,3 +41,16 @@ def pooled(frame):
 
 def rmse(predicted, observed):
     return float(np.sqrt(np.mean((np.asarray(predicted) - np.asarray(observed)) ** 2)))
+
+
+def with_columns(model):
+    """Made-up values, of which one item in a thousand has the price that is asked for."""
+    count, rng = len(model.index.items), np.random.default_rng(0)
+    columns = {
+        "item": model.index.items.values(),
+        "price": rng.permutation(count) % 1000,
+        "margin": rng.lognormal(0, 0.5, count),
+        "brand": rng.integers(200, size=count).astype(str),
+        "in_stock": rng.random(count) < 0.9,
+    }
+    return pd.DataFrame(columns)

@@ -12,6 +12,7 @@ import pytest
 
 import xdcf
 from bench.events import catalogue, gains, task
+from bench.tasks import with_columns
 
 RETAIL = "retail-future"
 
@@ -101,19 +102,6 @@ def _reported(name):
     later = later[later.user.isin(past.user) & later.item.isin(past.item)]
     earlier = xdcf.Ranker().fit(past, item_features=items)
     return model.report().placements.set_index("placement"), past, later, earlier
-
-
-def with_columns(model):
-    """Made-up values, of which one item in a thousand has the price that is asked for."""
-    count, rng = len(model.index.items), np.random.default_rng(0)
-    columns = {
-        "item": model.index.items.values(),
-        "price": rng.permutation(count) % 1000,
-        "margin": rng.lognormal(0, 0.5, count),
-        "brand": rng.integers(200, size=count).astype(str),
-        "in_stock": rng.random(count) < 0.9,
-    }
-    return pd.DataFrame(columns)
 
 
 @functools.cache

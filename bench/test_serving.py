@@ -3,10 +3,12 @@
 import functools
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_limits
 
 import xdcf
 from bench.peers import Cornac, Implicit, Surprise
@@ -16,23 +18,19 @@ pytestmark = pytest.mark.table("Serving")
 
 
 def everything(name):
-    frame = data(name).drop(columns=["fold", "cold", "domain"], errors="ignore")
+    frame = data(name).drop(columns=["fold", "cold", "domain", "test"], errors="ignore")
     return frame.drop_duplicates(["user", "item"])
 
 
 @functools.cache
 def ours(name, model="BayesCF"):
-    frame = everything(name)
-    items = frame[["item"]].drop_duplicates()
-    items["series"] = np.arange(len(items)) // 3
-    features = items if model == "Ranker with a catalogue" else None
-    return getattr(xdcf, model.split()[0])().fit(frame, item_features=features).fit_ranker()
+    return getattr(xdcf, model)().fit(everything(name)).fit_ranker()
 
 
 @functools.cache
 def implicit(name):
     """At 128 factors, the size of its best results. More rounds would not change its speed."""
-    return Implicit(128, 3, 50, iterations=2).fit(everything(name))
+    return Implicit(128, 3, 50, iterations=2).fit(everything(name).assign(rating=1))
 
 
 def some_users(name, count):
@@ -42,10 +40,12 @@ def some_users(name, count):
 
 LIBRARIES = ["xdcf Ranker", "xdcf BayesCF", "implicit"]
 SIZES = ["ml-1m", "ciao", "book-crossing"]  # 3,700, 105,000 and 186,000 items
+MIDDLING = ["events/food-kitchen-next", "events/gowalla"]  # 28,000 and 41,000 items, and no ratings
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("name", SIZES)
+@pytest.mark.parametrize(
+    ("name", "library"), [*product(SIZES, LIBRARIES), *product(MIDDLING, LIBRARIES[::2])]
+)
 def test_many_users(name, library, timed):
     users = some_users(name, 10_000)
     if library == "implicit":
@@ -58,39 +58,32 @@ def test_many_users(name, library, timed):
     timed(work, task=f"top 10 for {len(users):,} users, {name}", library=library, rounds=rounds)
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("library", [f"{x}, to arrays" for x in LIBRARIES[:2]] + LIBRARIES)
 @pytest.mark.parametrize("known", [True, False])
 @pytest.mark.parametrize("name", SIZES)
 def test_one_user(name, known, library, timed):
     frame, users = everything(name), some_users(name, 100)
     if library == "implicit":
         peer = implicit(name)
-        calls = [
-            functools.partial(
-                peer.model.recommend, code, peer.matrix[code], recalculate_user=not known
-            )
-            for code in peer.seen.users.get_indexer(users)
-        ]
+        ask = functools.partial(peer.model.recommend, recalculate_user=not known)
+        asked = [(code, peer.matrix[code]) for code in peer.seen.users.get_indexer(users)]
     else:
-        recommend, theirs = ours(name, library[5:]).recommend, frame[frame.user.isin(users)]
-        calls = [functools.partial(recommend, [user]) for user in users]
+        model, asked = ours(name, library[5:].partition(",")[0]), [(user, None) for user in users]
         if not known:
-            histories = (rows.assign(user="new") for _, rows in theirs.groupby("user"))
-            calls = [functools.partial(recommend, ["new"], history=rows) for rows in histories]
-    task = "100 calls for one user" + ("" if known else " from a history")
-    timed(lambda: [call() for call in calls], task=f"{task}, {name}", library=library)
+            theirs = frame[frame.user.isin(users)].groupby("user")
+            asked = [("new", rows.assign(user="new")) for _, rows in theirs]
 
+        def ask(user, history):
+            if library.endswith("arrays"):
+                return model.lists(model.query(user, history=history))
+            return model.recommend(user, history=history)
 
-@pytest.mark.parametrize("extras", ["plain", "with reasons, caps and filters"])
-@pytest.mark.parametrize("name", SIZES[:2])
-def test_requests(name, extras, timed):
-    users, options = some_users(name, 10_000), {}
-    if extras != "plain":
-        items = everything(name).item.sample(5 * len(users), random_state=0).to_numpy()
-        deny = pd.DataFrame({"user": np.repeat(users, 5), "item": items})
-        options = {"reasons": True, "max_per": {"series": 1}, "deny": deny}
-    work = functools.partial(ours(name, "Ranker with a catalogue").recommend, users, **options)
-    timed(work, task=f"requests for {len(users):,} users, {name}", library=f"xdcf, {extras}")
+    task = "100 calls for one user" + ("" if known else " from a history") + f", {name}"
+    # With more threads, implicit's BLAS and OpenMP fight over one user's history.
+    with threadpool_limits(None if known else 1, "blas"):
+        timed(
+            lambda: [ask(*x) for x in asked], task=task, library=library, rounds=20 if known else 3
+        )
 
 
 @pytest.mark.parametrize("library", ["xdcf", "Surprise"])
