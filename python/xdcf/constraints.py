@@ -27,7 +27,7 @@ class Constraint:
             return
         choices = (False, True) if self.kind is bool else self.choices
         if choices:
-            if isinstance(value, (str, Real, NoneType)) and value in choices:
+            if isinstance(value, (str, int, NoneType, Real)) and value in choices:
                 return
             wanted = "one of " + ", ".join(map(repr, choices))
         elif self.kind is str:
@@ -35,7 +35,8 @@ class Constraint:
                 return
             wanted = "a name"
         else:
-            number: Any = Integral if self.kind is int else Real
+            # The plain types come first, since the test for an abstract one is slow.
+            number: Any = (int, Integral) if self.kind is int else (int, float, Real)
             allowed = isinstance(value, number) and self.low <= value <= self.high
             if allowed and not isinstance(value, bool) and math.isfinite(value):
                 return

@@ -40,11 +40,11 @@ class IdColumn:
         return cls(pa.array(names, pa.large_string()), codes.astype(np.int32, copy=False))
 
     @classmethod
-    def of_cells(cls, cells: Iterable[str | None]) -> "IdColumn":
+    def of_cells(cls, cells: Iterable[str | None], id_type: str = "text") -> "IdColumn":
         """From text that needs no checks. None is a blank."""
         code_of: dict[str, int] = {}
         codes = np.array([code_of.setdefault(x or "", len(code_of)) for x in cells], np.int32)
-        return cls(pa.array(list(code_of), pa.large_string()), codes)
+        return cls(pa.array(list(code_of), pa.large_string()), codes, id_type)
 
     @classmethod
     def repeated(cls, name: str, rows: int) -> "IdColumn":
@@ -193,11 +193,15 @@ class Entities:
         return pd.array(self.values()).take(codes, allow_fill=True)
 
     def find(
-        self, column: IdColumn, domain: Domains, role: str, advice: str = "Add a domain column."
+        self,
+        column: IdColumn,
+        domain: Domains | np.int16,
+        role: str,
+        advice: str = "Add a domain column.",
     ) -> Codes:
         """Each row's code, or ``UNKNOWN``. A row needs a domain only if its ID appears in two."""
-        name = self.find_names(column.names)[column.codes]
-        if len(self.names) == len(self):
+        name = self.find_names(column.names).take(column.codes)
+        if len(self.names) == len(self.name):
             codes = self._codes_at(name)
             if self.shared:
                 return codes
@@ -235,8 +239,9 @@ class Entities:
             if not (unknown := self.find_names(names) < 0).any():
                 break
             others = pc.replace_substring_regex(names, pattern, spelling)
-            names = pc.if_else(unknown & (self.find_names(others) >= 0), others, names)
-        is_same = names.equals(column.names)
+            if (is_other := unknown & (self.find_names(others) >= 0)).any():
+                names = pc.if_else(is_other, others, names)
+        is_same = names is column.names or names.equals(column.names)
         return column if is_same else replace(column.renamed(names), id_type="text")
 
     def find_everywhere(
@@ -253,9 +258,13 @@ class Entities:
     def find_names(self, names: pa.LargeStringArray) -> Codes:
         """The place of each of these IDs in ``self.names``, or ``UNKNOWN``."""
         # Hashing is quicker for each ID, but must first go through all the known ones.
-        if len(names) > max(len(self.names) // 8, 16):
+        if len(names) > 16 and len(names) > len(self.names) // 8:
             return pc.index_in(names, self.names).fill_null(UNKNOWN).to_numpy()
-        return _core.find_texts(*buffers(self.names), *buffers(names))
+        return _core.find_texts(*self._buffers, *buffers(names))
+
+    @cached_property
+    def _buffers(self) -> tuple[Offsets, Array]:
+        return buffers(self.names)
 
     @cached_property
     def _first(self) -> Offsets:
@@ -321,7 +330,7 @@ def _as_integers(names: pa.LargeStringArray) -> pa.Int64Array:
         return pc.if_else(pc.equal(names, GUEST), None, names).cast(pa.int64())
 
 
-def _keys(name: Codes, domain: Domains) -> Offsets:
+def _keys(name: Codes, domain: Domains | np.int16) -> Offsets:
     return (name.astype(np.int64) << 16) + domain
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Self, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Self, cast, get_args
 
 import numpy as np
 
@@ -64,6 +64,7 @@ class Model(Settings, ABC, Generic[L]):
     learned_type: ClassVar[type] = Learned  # unless set, the argument of ``RatingModel[...]``
     ranking_type: ClassVar[type | None] = None  # a dataclass with ``top(query, k, threads)``
     abilities = Abilities()
+    _state = cast("Fitted[Any] | None", None)  # an annotation would make it a setting
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -255,9 +256,9 @@ class Model(Settings, ABC, Generic[L]):
 
     @property
     def _fitted(self) -> Fitted[L]:
-        if "_state" not in vars(self):
+        if (state := self._state) is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit first.")
-        return self._state
+        return state
 
     @property
     def _threads(self) -> int:

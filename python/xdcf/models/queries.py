@@ -23,6 +23,7 @@ from xdcf.models.fitted import Fitted
 from xdcf.models.updating import read_new, takes_ratings, with_events
 from xdcf.ranking.query import Placement, Query
 from xdcf.ranking.rules.options import RULES, domain_codes, make_query
+from xdcf.runtime import thread_count
 
 # The name in results of someone who is given as nothing but items.
 _VISITOR: Final = IdColumn.repeated("visitor", 1)
@@ -78,7 +79,7 @@ class History:
         is_visit = bool(is_bare) and fitted.log.get().clock is not None
         return cls(users, codes, histories, events.kinds, (table.item, pairs.item), is_visit)
 
-    def find(self, asked: IdColumn, domain: Domains, known: Codes) -> Codes:
+    def find(self, asked: IdColumn, domain: Domains | np.int16, known: Codes) -> Codes:
         """The codes of the users asked about, given those that the model has for them."""
         places = self.users.find(asked, domain, "user")
         return np.where(places >= 0, lookup(self.codes, places), known)
@@ -128,24 +129,30 @@ def _owner(
     return Entities(ids.names.take(ids.codes), np.zeros(1, np.int32), home, True, ids.id_type), code
 
 
-def of_users(fitted: Fitted[Any], users: Any, k: int, threads: int, **options: Any) -> Query:
-    """``options`` are the other arguments of ``recommend`` or ``rerank``."""
+def of_users(
+    fitted: Fitted[Any], users: Any, k: int, threads: int | None, options: dict[str, Any]
+) -> Query:
+    """``options`` are the other arguments of ``recommend`` or ``rerank``. It uses them up."""
     domains = domain_codes(fitted.index, options.pop("domain", None))
     history = options.get("history")
     if (placement := options.get("placement")) == "cart":
         raise SettingError("For a cart, give its items as ", Option("basket"), " instead.")
     _PLACEMENTS.check("placement", placement)
-    given = [name for name in ("items", "basket") if options.get(name) is not None]
-    options |= {name: read_id_table(options[name], "item") for name in given}
+    given, owners = [], []
+    for name in ("items", "basket"):
+        if options.get(name) is not None:
+            options[name] = table = read_id_table(options[name], "item")
+            given.append(name)
+            owners += [] if table.user is None else [table.user]
     if options.get("exclude_seen") is None:
         options["exclude_seen"] = not given and placement != "again"
 
     ids = None if users is None else read_ids(users, "user")
-    owners = [options[name].user for name in given if options[name].user is not None]
-    if any(each.is_guest().any() for each in owners):
+    if owners and any(each.is_guest().any() for each in owners):
         raise DataError("Give every row of a basket, or of items to rerank, its user.")
     if history is not None:
-        options["history"] = history = History.of(fitted, history, ids, _only(domains), threads)
+        history = History.of(fitted, history, ids, _only(domains), thread_count(threads))
+        options["history"] = history
     elif ids is None and owners:
         ids = replace(owners[0], codes=pd.unique(owners[0].codes))
     if ids is None and history is None and "basket" in given:
@@ -158,7 +165,8 @@ def of_users(fitted: Fitted[Any], users: Any, k: int, threads: int, **options: A
         if history.is_visit and placement is None and "basket" not in given:
             visitors = history.codes[history.events.counts() > 0]
             options |= {"placement": "visit", "under_way": np.isin(codes, visitors)}
-    return make_query(fitted.inventory, codes, k, domains, ids=ids, asked=asked, **options)
+    options["ids"], options["asked"] = ids, asked
+    return make_query(fitted.inventory, codes, k, domains, options)
 
 
 def of_items(fitted: Fitted[Any], items: Any, k: int, **options: Any) -> Query:
@@ -171,12 +179,12 @@ def of_items(fitted: Fitted[Any], items: Any, k: int, **options: Any) -> Query:
     index, ids = fitted.index, read_ids(items, "item")
     if placement == "audience":
         _require_users(index)
-    home = np.full(len(ids), _only(domain_codes(index, item_domain)), np.int16)
+    home = np.int16(_only(domain_codes(index, item_domain)))
     codes = index.items.find(ids, home, "item", _PASS_ITEM_DOMAIN)
     if placement == "audience" and index.shared == "items":  # its buyers in that market
         domain = item_domain
     options |= {"similar": True, "ids": ids, "asked": {"item": (ids, codes)}}
-    return make_query(fitted.inventory, codes, k, domain_codes(index, domain), **options)
+    return make_query(fitted.inventory, codes, k, domain_codes(index, domain), options)
 
 
 def _find_users(
@@ -189,7 +197,7 @@ def _find_users(
         if domains and not users.shared:
             places = places[np.isin(users.home, domains)]
         return users.column(places), places if past is None else past.codes[places]
-    homes = np.full(len(ids), _only(domains), np.int16)
+    homes = np.int16(_only(domains))
     codes = index.users.find(ids, homes, "user", _PASS_DOMAIN)
     return ids, codes if past is None else past.find(ids, homes, codes)
 

@@ -188,15 +188,15 @@ class RatingModel(Recommender[P]):
             values[unrated] = blank
         return values
 
-    def _answer(self, query: Query, inventory: Inventory) -> Lists:
+    def _answer(self, query: Query, inventory: Inventory, threads: int) -> Lists:
         weigh = None
         if query.by == "rating":
             rank = partial(self._top_by_rating, inventory)
         else:
-            rank = self.ranking.top
+            rank = self._fitted.ranking.get(threads).top
             if self.ranking_type is Ranking:  # best sellers are the same whatever a user likes
                 weigh = partial(self._like_probabilities, inventory)
-        lists = answer(query, inventory, rank, weigh, self._threads)
+        lists = answer(query, inventory, rank, weigh, threads)
         if not (query.ratings or query.explain):
             return lists
 

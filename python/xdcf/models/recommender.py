@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from xdcf import _core
-from xdcf.arrays import Codes, Mask, lookup
+from xdcf.arrays import Mask, lookup
 from xdcf.data.catalogue.matches import NO_MATCHES
 from xdcf.data.histories import Histories
 from xdcf.data.index import Index
@@ -161,36 +162,33 @@ class Recommender(Model[L]):
             cause = f"{self!r} predicts no ratings"
             raise UnsupportedError(cause, ", so it has no ", Option("like"), ".")
         options["ratings"] = self.abilities.predicts
-        return queries.of_users(self._fitted, users, k, self._threads, **options)
+        return queries.of_users(self._fitted, users, k, self.threads, options)
 
     def lists(self, query: Query) -> Lists:
         """Answer a ``query``. It warns of nothing: the result carries what was unknown."""
-        self._check_codes(query)
-        model, users, inventory = self, query.users, self._fitted.inventory
+        fitted, threads = self._fitted, self._threads
+        model, users, index, inventory = self, query.users, fitted.index, fitted.inventory
+        _check_codes(query, index)
         if query.diversity:
-            query = query.changed(likeness=self._fitted.inventory.once("likeness", self._likeness))
+            query = query.changed(likeness=inventory.once("likeness", self._likeness))
         if query.history is not None:  # a model of these users alone answers
-            fitted, users = query.history.view(self._fitted, users, self._threads)
+            fitted, users = query.history.view(fitted, users, threads)
             model, inventory = self._with_fit(fitted), replace(inventory, index=fitted.index)
         if query.placement == "audience":
-            lists = audiences(query, inventory, self.lists, self._threads)
+            lists = audiences(query, inventory, self.lists, threads)
         elif query.similar:
-            lists = answer(query, inventory, self.ranking.top, None, self._threads)
+            lists = answer(query, inventory, self.ranking.top, None, threads)
         else:
-            log = model.event_log
+            log = fitted.log.get(threads)
             profiles = None if log.users is None else log.users.terms.rows(users)
             own = query.changed(users=users, histories=log.prepared, profiles=profiles, now=log.now)
-            lists = model._answer(own, inventory)
-            lists.fallback = _are_strangers(log, users)
-            if query.baskets is not None:
-                lists.fallback &= query.baskets.counts() == 0
+            lists = model._answer(own, inventory, threads)
+            lists.find_fallback = partial(_are_strangers, log, own)
             if query.given is not None:
                 if query.allowed is not None and query.allow is not None:  # such as other variants
                     lists.complete(query.allow.take(query.allowed[query.allow.columns]))
                 lists.complete(query.given)
-        if query.similar:
-            lists.fallback = np.zeros(len(users), bool)
-        lists.query, lists.index = query, self.index
+        lists.query, lists.index = query, index
         return lists
 
     def similar_items(
@@ -379,14 +377,6 @@ class Recommender(Model[L]):
             raise UnsupportedError(Option("diversity"), f" needs a catalogue, since {cause}")
         return _core.Likeness(rows, vectors, log.items and log.items.terms)
 
-    def _check_codes(self, query: Query) -> None:
-        visitors = 0 if query.history is None else len(query.history.codes)
-        count = len(self.index.items) if query.similar else len(self.index.users) + visitors
-        if query.users.max(initial=-1) >= count:
-            raise SettingError("The query's users hold a code that the model lacks.")
-        if not all(0 <= code < len(self.domains) for code in query.domains):
-            raise SettingError("The query's domains hold a code that the model lacks.")
-
     def _table(self, query_of: Callable[..., Query], arguments: dict[str, Any]) -> pd.DataFrame:
         """``arguments`` are all those of a public method, so that none is passed on by hand."""
         options = arguments.copy()
@@ -395,17 +385,28 @@ class Recommender(Model[L]):
         query.report(arguments["unknown"])
         return self.lists(query).to_pandas()
 
-    def _answer(self, query: Query, inventory: Inventory) -> Lists:
+    def _answer(self, query: Query, inventory: Inventory, threads: int) -> Lists:
         """The lists for a query that has its histories. A rating model adds its predictions."""
         if query.by == "rating":
             raise UnsupportedError(f"{self!r} predicts no ratings, so it cannot list by them.")
         if query.explain:
             raise UnsupportedError(f"{type(self).__name__} writes no text; DHCD and CFGCN do.")
-        return answer(query, inventory, self.ranking.top, None, self._threads)
+        return answer(query, inventory, self._fitted.ranking.get(threads).top, None, threads)
 
 
-def _are_strangers(log: EventLog, users: Codes) -> Mask:
-    """Which of these users have neither events nor features."""
-    starts = log.histories.starts
+def _check_codes(query: Query, index: Index) -> None:
+    users, visitors = query.users, 0 if query.history is None else len(query.history.codes)
+    count = len(index.items) if query.similar else len(index.users) + visitors
+    if users.size and users.item(users.argmax()) >= count:  # ``max`` takes longer to start
+        raise SettingError("The query's users hold a code that the model lacks.")
+    if query.domains and not all(0 <= code < len(index.domains) for code in query.domains):
+        raise SettingError("The query's domains hold a code that the model lacks.")
+
+
+def _are_strangers(log: EventLog, query: Query) -> Mask:
+    """Which of its users have no events, basket or features."""
+    starts, users = log.histories.starts, query.users
     no_events = (users < 0) | (starts[users] == starts[users + 1])
+    if query.baskets is not None:
+        no_events &= query.baskets.counts() == 0
     return no_events if log.users is None else no_events & ~lookup(log.users.described, users)

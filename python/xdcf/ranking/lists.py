@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Final, Self, TypeAlias
 
 import numpy as np
@@ -43,7 +43,7 @@ class Lists:
     query: Query = field(init=False)
     index: Index = field(init=False)
     domains: Domains = field(init=False)
-    fallback: Mask = field(init=False)  # by user: nothing is known, so the list is for strangers
+    find_fallback: Callable[[], Mask] = field(init=False)
     ratings: Doubles | None = field(default=None, init=False)
     reviews: list[str] | None = field(default=None, init=False)  # generated; by row of the table
 
@@ -63,7 +63,8 @@ class Lists:
 
     def entries(self, columns: Array) -> "Lists":
         """Each list's entries at its row of ``columns``."""
-        return Lists(*(np.take_along_axis(array, columns, 1) for array in self.arrays))
+        rows = np.arange(len(columns))[:, None]
+        return Lists(*(x[rows if len(x) > 1 else 0, columns] for x in self.arrays))
 
     def best(self, query: Query, k: int, threads: int) -> "Lists":
         """The first ``k`` of these entries under the query's boosts and pins.
@@ -85,17 +86,25 @@ class Lists:
             own[rows, : given.shape[1]] = given
 
     def complete(self, given: Sparse) -> None:
-        """End each row with those of its ``given`` items that it lacks, at a score of 0."""
+        """End each row, which holds only ``given`` items, with the rest at a score of 0."""
         listed = Sparse.of_lists(self.items, given.column_count)
+        if len(listed.columns) == len(given.columns):
+            return
         rest = given.take(~listed.holds(owners(given.starts), given.columns))
         row = owners(rest.starts)
         place = listed.counts()[row] + places_within(row)
-        more = (0, 0), (0, max(place.max(initial=-1) + 1 - self.items.shape[1], 0))
+        more = len(given), max(place.max(initial=-1) + 1 - self.items.shape[1], 0)
         fillers = {"items": -1, "scores": 0, "reasons": NO_REASON, "because": -1, "ratings": np.nan}
         for name, filler in (fillers | {"domains": -1}).items():
             if (array := getattr(self, name)) is not None:
-                setattr(self, name, array := np.pad(array, more, constant_values=filler))
+                array = np.concatenate([array, np.full(more, filler, array.dtype)], axis=1)
+                setattr(self, name, array)
                 array[row, place] = rest.columns if name == "items" else filler
+
+    @cached_property
+    def fallback(self) -> Mask:
+        """By user: nothing is known, so the list is for strangers."""
+        return np.zeros(len(self.items), bool) if self.query.similar else self.find_fallback()
 
     @property
     def unknown(self) -> dict[str, list[Any]]:

@@ -22,8 +22,11 @@ Order: TypeAlias = Literal["relevance", "rating"]
 
 ORDERS: Final = Constraint(choices=get_args(Order))
 LENGTHS: Final = Constraint(int, low=1, high=1_000_000)
-_OFFSETS: Final = Constraint(int, high=LENGTHS.high)
-_DIVERSITIES: Final = Constraint(high=1)
+_CHECKS: Final = {
+    **{"k": LENGTHS, "by": ORDERS, "offset": Constraint(int, high=LENGTHS.high)},
+    "diversity": Constraint(high=1),
+    **dict.fromkeys(["exclude_seen", "reasons", "ratings", "explain"], Constraint(bool)),
+}
 _NO_PINS: Final = np.zeros(0, np.int32)
 _masks: Final = Memo()
 
@@ -44,7 +47,7 @@ class Cap(NamedTuple):
     limit: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # never changed once made, but ``frozen`` makes that five times as slow
 class Query:
     """Whose lists are wanted and what they may hold, in one model's codes.
 
@@ -66,7 +69,7 @@ class Query:
     boosts: Floats | None = None  # by item
     pins: Codes = field(default_factory=lambda: _NO_PINS)
     pin_places: Codes = field(default_factory=lambda: _NO_PINS)  # rising, from 0
-    diversity: float = 0.0
+    diversity: float = 0
     history: Any = None  # the model's ``History`` of events that count for this call alone
     reasons: bool = False
     ratings: bool = False  # also predict each entry's rating
@@ -94,14 +97,12 @@ class Query:
     shown: Codes | None = None  # where the items are products: the variant that stands for each
 
     def __post_init__(self) -> None:
-        LENGTHS.check("k", self.k)
-        ORDERS.check("by", self.by)
-        _OFFSETS.check("offset", self.offset)
-        _DIVERSITIES.check("diversity", self.diversity)
-        for name in ("exclude_seen", "reasons", "ratings", "explain"):
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                Constraint(bool).check(name, value)
-        object.__setattr__(self, "users", np.ascontiguousarray(self.users, np.int32))
+        fields, defaults = self.__dict__, Query.__dict__
+        for name, constraint in _CHECKS.items():
+            if (value := fields[name]) is not defaults[name]:
+                is_flag = constraint.kind is bool and type(value) is np.bool_
+                constraint.check(name, bool(value) if is_flag else value)
+        self.users = np.ascontiguousarray(self.users, np.int32)
         if self.reasons and self.by == "rating":
             by_rating = Option("by", "rating")
             raise SettingError("Lists with ", by_rating, " have no reasons but the rating.")
@@ -109,7 +110,7 @@ class Query:
     def changed(self, **fields: Any) -> Self:
         """As ``dataclasses.replace``, without the checks, which would slow one user's list."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), **fields)
+        other.__dict__ = self.__dict__ | fields
         return other
 
     def only(self, items: Any) -> Self:
@@ -160,4 +161,6 @@ class Query:
 
 def served_by(placement: str, blends: Mapping[str, Any]) -> str:
     """The placement whose blend ranks this one's lists. The last resort is the default."""
-    return next(name for name in (placement, *STAND_INS[placement], *blends) if name in blends)
+    if placement in blends:
+        return placement
+    return next(name for name in (*STAND_INS[placement], *blends) if name in blends)

@@ -52,12 +52,13 @@ def read_ids(values: Any, role: str) -> IdColumn:
     """One ID of ``role``, or a sequence of them, as a column."""
     if isinstance(values, IdColumn):
         return values
-    few = values if type(values) is list and 0 < len(values) <= _FEW_IDS else [values]
-    texts = all(type(each) is str and each.isprintable() and each for each in few)
-    if texts or all(type(each) is int and abs(each) < 2**63 for each in few):
-        # A server's usual call, in which nothing can be at fault.
-        column = IdColumn.of_cells(map(str, few))
-        return column if texts else IdColumn(column.names, column.codes, "integer")
+    # A server's usual calls, in which nothing can be at fault.
+    few = values if type(values) in (list, tuple) and len(values) <= _FEW_IDS else [values]
+    kinds = {*map(type, few)}
+    if kinds <= {str} and all(few) and "".join(few).isprintable():
+        return IdColumn.of_cells(few)
+    if kinds <= {int, np.int32, np.int64} and min(few) > -(2**63) and max(few) < 2**63:
+        return IdColumn.of_cells(map(str, few), "integer")
     if isinstance(values, Events | Mapping) or len(getattr(values, "shape", ())) > 1:
         problem = f"Give one {role} or a list of them, not a whole {type(values).__name__}."
         raise DataError(problem, " Pick the column that holds the IDs.")

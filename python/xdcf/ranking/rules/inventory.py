@@ -89,9 +89,6 @@ class Inventory:
         That is the one domain asked for, or else the user's own.
         """
         index, asked, count = self.index, query.domains, len(query.users)
-        if index.shared == "users" or len(index.domains) == 1:
-            yield slice(None), query
-            return
         owner = index.items if query.similar else index.users
         markets = lookup(owner.home, query.users, NO_DOMAIN)
         if len(asked) == 1:
@@ -116,8 +113,10 @@ class Inventory:
 
     def domains_of(self, query: Query, items: Codes) -> Domains:
         """The domain in which each entry is listed, given a row of ``items`` for each user."""
-        if len(query.domains) == 1 or len(self.index.domains) == 1:
-            return np.full(items.shape, query.domains[0] if query.domains else 0, np.int16)
+        if len(self.index.domains) == 1:
+            return np.zeros(items.shape, np.int16)
+        if len(query.domains) == 1:
+            return np.full(items.shape, query.domains[0], np.int16)
         users = np.full_like(query.users, -1) if query.similar else query.users
         flat, unplaced = items.ravel(), np.full(items.size, NO_DOMAIN, np.int16)
         domains = self.index.place(users.repeat(items.shape[1]), flat, unplaced)

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from xdcf.arrays import Doubles, Floats
+from xdcf.arrays import Codes, Doubles, Floats
 from xdcf.constraints import Constraint
 from xdcf.data.catalogue.availability import available
 from xdcf.data.index import Index
@@ -91,11 +91,13 @@ RULES: Final[dict[str, Callable[[Query, Any, Inventory], Query]]] = {
 _OF_THE_CATALOGUE: Final[tuple[str, ...]] = ("available_only", "where", "boost", "max_per")
 
 
-def make_query(inventory: Inventory, *fields: Any, **options: Any) -> Query:
+def make_query(
+    inventory: Inventory, users: Codes, k: int, domains: tuple[int, ...], options: dict[str, Any]
+) -> Query:
     """An option that has a rule goes through it. Any other is the ``Query``'s field as it is."""
     options.setdefault("available_only", options.get("placement") != "audience")
-    given = {name: x for name in RULES if (x := options.pop(name, None)) is not None}
-    query = Query(*fields, **options)
+    given = {x: y for x in RULES if x in options and (y := options.pop(x)) is not None}
+    query = Query(users, k, domains, **options)
     if inventory.log.items is not None and inventory.log.items.markets:
         waiting = {name: given.pop(name) for name in _OF_THE_CATALOGUE if name in given}
         apply_rules(query, waiting, inventory)  # which refuses a wrong one now

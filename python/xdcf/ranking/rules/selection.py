@@ -38,31 +38,33 @@ class DeadlineError(Exception):
 
 def answer(query: Query, inventory: Inventory, rank: Rank, weigh: Weigh, threads: int) -> Lists:
     """The lists from the query's domains. Where those are markets, from each user's own."""
-    item_count = len(inventory.index.items)
+    index = inventory.index
     if query.placement == "again":
-        query = query.changed(allow=_bought(query, item_count))
-    if (variants := inventory.variants) is not None:
-        rank = partial(variants.top, rank)
-
-    def in_one_market(some: Query) -> Lists:
-        if some.market_rules:
-            own = inventory.in_market(*some.domains) if len(some.domains) == 1 else inventory
-            some = apply_rules(some, some.market_rules, own)
-        if variants and some.caps:  # a full group may make way for a listed product's other variant
-            some = some.changed(caps=(*some.caps, Cap(variants.products, 1)))
-        return select(inventory.in_domains(some), item_count, rank, weigh, threads)
-
-    if len(markets := list(inventory.by_market(query))) == 1:
-        lists = in_one_market(markets[0][1])
+        query = query.changed(allow=_bought(query, len(index.items)))
+    if len(index.domains) == 1 or index.shared == "users":
+        lists = _in_market(query, inventory, rank, weigh, threads)
+    elif len(markets := list(inventory.by_market(query))) == 1:
+        lists = _in_market(markets[0][1], inventory, rank, weigh, threads)
     else:
-        lists = Lists.blank(query, min(query.k, item_count))
+        lists = Lists.blank(query, min(query.k, len(index.items)))
         for rows, some in markets:
-            lists.put(rows, in_one_market(some))
+            lists.put(rows, _in_market(some, inventory, rank, weigh, threads))
     is_under_way = query.under_way is not None
     if lists.reasons is not None and (is_under_way or inventory.log.roles.pools_kinds):
         lists.reasons[lists.reasons == BOUGHT_BEFORE] = SEEN_BEFORE  # they may be mere clicks
     lists.domains = inventory.domains_of(query, lists.items)
     return lists
+
+
+def _in_market(query: Query, inventory: Inventory, rank: Rank, weigh: Weigh, threads: int) -> Lists:
+    if query.market_rules:
+        own = inventory.in_market(*query.domains) if len(query.domains) == 1 else inventory
+        query = apply_rules(query, query.market_rules, own)
+    if (variants := inventory.variants) is not None:
+        rank = partial(variants.top, rank)
+        if query.caps:  # a full group may make way for a listed product's other variant
+            query = query.changed(caps=(*query.caps, Cap(variants.products, 1)))
+    return select(inventory.in_domains(query), len(inventory.index.items), rank, weigh, threads)
 
 
 def select(query: Query, item_count: int, rank: Rank, weigh: Weigh, threads: int) -> Lists:
@@ -101,9 +103,10 @@ def _in_rounds(
     query: Query, item_count: int, rank: Rank, weigh: Weigh, length: int, depth: int, threads: int
 ) -> Lists:
     # Pins past the end have places after it, since they count toward the caps all the same.
-    is_beyond = query.pin_places >= length
-    places = np.where(is_beyond, length - 1 + is_beyond.cumsum(dtype=np.int32), query.pin_places)
-    query, chosen = query.changed(pin_places=places), Lists.blank(query, length + is_beyond.sum())
+    within = [place for place in query.pin_places.tolist() if place < length]
+    width = length + len(query.pins) - len(within)
+    places = np.array([*within, *range(length, width)], np.int32)
+    query, chosen = query.changed(pin_places=places), Lists.blank(query, width)
     pending = [(np.arange(len(query.users)), _FullGroups(), depth)]
     while pending:
         doubtful, full, depth = pending.pop()
@@ -119,8 +122,11 @@ def _in_rounds(
             so_far, new = chosen.items[rows], (items, query.boosted(items, leading.scores), bounds)
             picks, blockers = _core.extend_lists(query, item_count, so_far, length, *new, threads)
             row, place = (picks >= 0).nonzero()
+            sources, targets = row * items.shape[1] + picks[row, place], rows[row] * width + place
             for own, found in zip(chosen.arrays, leading.arrays, strict=True):
-                own[rows[row], place] = found[row, picks[row, place]]
+                own.put(targets, found.take(sources))
+            if len(row) == picks.size:  # every place was filled just now
+                continue
 
             again = np.flatnonzero(has_more & (chosen.items[rows, :length] < 0).any(axis=1))
             for filled, numbers in _by_full_groups(query.caps, items, blockers, again).items():
@@ -173,10 +179,10 @@ def _with_pins_settled(query: Query, lists: Lists) -> Lists:
 
 
 def _blocks(rows: Array, cells_a_row: int) -> Iterator[Array]:
-    step = max(_BLOCK_CELLS // max(cells_a_row, 1), 1)
+    step, end = max(_BLOCK_CELLS // max(cells_a_row, 1), 1), deadline.get()
     starts = range(0, len(rows), step)
     for start in progress(starts, "Recommending") if len(starts) > 1 else starts:
-        if time.thread_time() > deadline.get():
+        if end < np.inf and time.thread_time() > end:  # reading that clock is a system call
             raise DeadlineError
         yield rows[start : start + step]
 
