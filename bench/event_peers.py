@@ -86,10 +86,10 @@ def rp3beta(rows, beta, top_k, **fading):
     return _linked(rows, "RP3betaRecommender", fading, beta=beta, top_k=top_k)
 
 
-def tf_idf(rows, sublinear):
+def tf_idf(rows, sublinear, least):
     texts = catalogue(rows.name).drop(columns="item").fillna("").agg(" ".join, axis=1)
     terms = TfidfVectorizer(
-        stop_words="english", min_df=2, sublinear_tf=sublinear, dtype=np.float32
+        stop_words="english", min_df=least, sublinear_tf=sublinear, dtype=np.float32
     )
     terms = terms.fit_transform(texts)
     return lambda users: (terms @ (rows.seen[users] @ terms).T.toarray()).T

@@ -207,6 +207,7 @@ CASES = [
 @pytest.mark.parametrize(("call", "way"), CASES)
 def test_call(call, way, note, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # as in an installed package
     note(call=call, way=way.__name__)
     for name in DATA:
         for size, count in {"one": 1, "many": 1000}.items():

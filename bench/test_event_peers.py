@@ -15,15 +15,15 @@ BEST = {
     "beauty-next": (ease, {"ridge": 300, "events": 1}),
     "retailrocket-next": (als, {"alpha": 160, "ridge": 300}),
     "tweets-future": (best_sellers, {"days": 3}),
-    "music-future": (als, {"alpha": 40, "ridge": 100, "days": 1500}),
+    "music-future": (als, {"alpha": 10, "ridge": 10, "days": 1500}),
     "retail-future": (own_history, {"prior": 0.5, "days": 240}),
     "journey-future": (own_history, {"prior": 2, "days": 120}),
     "sport-cloth": (als, {"alpha": 160, "ridge": 100}),
     "sport-cloth-cold": (rp3beta, {"beta": 0, "top_k": 1000}),
     "food-kitchen-next": (als, {"alpha": 40, "ridge": 100, "events": 3}),
     "douban-new-users": (best_sellers, {}),
-    "ml-1m-new-items": (tf_idf, {"sublinear": True}),
-    "citeulike-new-items": (tf_idf, {"sublinear": True}),
+    "ml-1m-new-items": (tf_idf, {"sublinear": True, "least": 1}),
+    "citeulike-new-items": (tf_idf, {"sublinear": True, "least": 2}),
 }
 EASE_ITEMS = 13_000  # it inverts a dense matrix
 
@@ -45,7 +45,7 @@ def grid(name):
     if name in BUYING_AGAIN:
         peers[own_history] = {"prior": [0.01, 0.5, 2], "days": [60, 120, 240]}
     if name in NEW_ITEMS:
-        peers = {tf_idf: {"sublinear": [False, True]}}
+        peers = {tf_idf: {"sublinear": [False, True], "least": [1, 2, 5]}}
     for fit, choices in peers.items():
         yield from ((fit, dict(zip(choices, x, strict=True))) for x in product(*choices.values()))
 

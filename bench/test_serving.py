@@ -80,7 +80,7 @@ def test_one_user(name, known, library, timed):
 
     task = "100 calls for one user" + ("" if known else " from a history") + f", {name}"
     # With more threads, implicit's BLAS and OpenMP fight over one user's history.
-    with threadpool_limits(None if known else 1, "blas"):
+    with threadpool_limits(None if known else 1):
         timed(
             lambda: [ask(*x) for x in asked], task=task, library=library, rounds=20 if known else 3
         )
