@@ -53,6 +53,7 @@ def test_ids_are_text():
     assert names(read_ids("ann", "user")) == names(read_ids({"ann"}, "user")) == ["ann"]
     assert names(read_ids(pl.Series(["a", "b"], dtype=pl.Categorical), "user")) == ["a", "b"]
     assert len(read_ids([], "user")) == 0
+    assert read_ids((np.int32(7), 8, np.int64(7)), "user").values().tolist() == [7, 8, 7]
     unused = pd.Series(["b"] * 5, dtype=pd.CategoricalDtype(["", "a", "b"]))
     assert read_ids(unused, "item").names.to_pylist() == ["b"]
     for bad, message in [([2.0**53], "too large"), (["a", None], "entry 2"), ([[1]], "type")]:

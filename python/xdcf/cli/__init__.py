@@ -6,6 +6,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 
 import typer
 
@@ -16,6 +17,8 @@ from xdcf.cli.demo import demo, doctor
 from xdcf.cli.messages import say, showing_log
 from xdcf.cli.serve import serve
 from xdcf.messages import message_of
+
+_BRIEF = ("recommend", "rerank", "similar", "bought-together", "audience", "predict", "forget")
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -45,6 +48,9 @@ def _options(
       xdcf serve shop.xdcf
     """
     context.with_resource(showing_log(logging.INFO if verbose else logging.WARNING))
+    if context.invoked_subcommand in _BRIEF:  # collecting during imports would take a seventh
+        context.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(200_000)
 
 
 for command in (

@@ -79,8 +79,8 @@ def is_table(source: Any) -> bool:
     if isinstance(source, list | tuple) and source:
         return isinstance(source[0], list | tuple) or is_table(source[0])
     tables = Source, SQL, Events, Table, IdTable, Mapping, os.PathLike
-    is_readable = hasattr(source, "read") or hasattr(source, "collect_schema")
-    return isinstance(source, tables) or len(getattr(source, "shape", ())) > 1 or is_readable
+    is_shaped = len(getattr(source, "shape", ())) > 1 or isinstance(source, tables)
+    return is_shaped or hasattr(source, "read") or hasattr(source, "collect_schema")
 
 
 def read_id_table(source: Any, role: str) -> IdTable:
