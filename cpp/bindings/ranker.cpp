@@ -64,7 +64,9 @@ Links links_of(const std::string& name, const py::object& part, const Signals& s
   const Offset rows = from_profile    ? -1
                       : from_listings ? signals.markets.listings.columns.size
                                       : items;
-  Links links{weighted_field(part.attr("table"), rows, items), {}, from_profile, from_listings};
+  Links links{weighted_field(part.attr("table"), rows, items), {}, from_profile, from_listings,
+              part.attr("is_sequential").cast<bool>(), part.attr("budget").cast<Code>()};
+  require(links.budget > 0, "links need a budget");
   require(links.table.values.size == links.table.pattern.columns.size, "links need weights");
   require(has_distinct_rows(links.table.pattern, items), "a row of links has an item twice");
   for_each_part(part, "weightings", [&](const std::string& label, const py::object& each) {
@@ -88,6 +90,7 @@ Embeddings embeddings_of(const std::string& name, const py::object& part, Offset
   if (!part.attr("solver").is_none()) embeddings.solver = als_of(part);
   if (!part.attr("cells").is_none()) embeddings.cells = span_field<Code>(part, "cells", items);
   embeddings.blocks = part.attr("blocks").cast<int>();
+  embeddings.is_sequential = part.attr("is_sequential").cast<bool>();
   require_within(embeddings.cells, -1, items);
   if (part.attr("space").is_none()) return embeddings;
   const auto found = std::find_if(earlier.begin(), earlier.end(), [&](const Embeddings& each) {
@@ -96,6 +99,7 @@ Embeddings embeddings_of(const std::string& name, const py::object& part, Offset
   require(found != earlier.end() && found->items.cols == embeddings.items.cols,
           "embeddings need the space of earlier ones of their width");
   embeddings.space = found->space;
+  embeddings.is_sequential = found->is_sequential;
   return embeddings;
 }
 
@@ -229,7 +233,7 @@ Retrieval retrieval_of(const py::object& owner, const Scorer& scorer, Code depth
   return {span_field<float>(owner, "weights", scorer.layout().width()),
           span_field<float>(owner, "biases", scorer.signals().members.size),
           span_field<float>(owner, "market_biases", scorer.signals().markets.columns.rows), depth,
-          seen_depth};
+          seen_depth, owner.attr("is_sequential").cast<bool>()};
 }
 
 Examples examples_of(const py::object& owner, Offset lists = -1, Offset width = -1) {

@@ -98,6 +98,23 @@ void bind_signals(py::module_& module) {
     return sums;
   });
 
+  module.def("regress_rows", [](py::object table, py::object by_item, In<float> ridges,
+                                Offset budget, int threads) {
+    const Code user_count = by_item.attr("column_count").cast<Code>();
+    const Weighted users = weighted_field(by_item, -1, user_count);
+    const Weighted products = weighted_field(table, -1, users.pattern.rows());
+    for (const Weighted& each : {users, products})
+      require(each.values.size == each.pattern.columns.size, "a regression needs weights");
+    require(budget > 0 && user_count >= 0, "the budget or the number of users is out of range");
+    const auto penalties = span(ridges, users.pattern.rows());
+    In<float> weights(products.values.size);
+    const auto out = out_span<float>(weights);
+    run(threads, [&](auto& workers) {
+      regress_rows(products, users, user_count, penalties, budget, out, workers);
+    });
+    return weights;
+  });
+
   module.def("top_transitions", [](In<Offset> starts, In<Code> items, In<double> times,
                                    In<bool> sources, In<bool> targets, int steps, float decay,
                                    float backward, float seconds, py::object owner, int threads) {

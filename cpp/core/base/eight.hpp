@@ -24,21 +24,22 @@ inline float dot8(const float* a, const float* b, int width) {
   return sum8(products);
 }
 
-// Eight numbers that add up to the product of two vectors of small whole numbers.
-template <int kSize>
-inline Eight byte_products(const std::int8_t* a, const std::int16_t* b) {
-#if defined(__AVX2__)
-  __m256i sums = _mm256_setzero_si256();
-  for (int at = 0; at < kSize; at += 16) {
-    const __m256i widened = _mm256_cvtepi8_epi16(load<__m128i>(a + at));
-    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(widened, load<__m256i>(b + at)));
-  }
-  return (Eight)_mm256_cvtepi32_ps(sums);
-#else
-  std::int32_t sum = 0;
-  for (int at = 0; at < kSize; ++at) sum += a[at] * b[at];
-  return Eight{float(sum)};
-#endif
+// Calls body(part, rank) with the widest vector that divides a row. The usual ranks are constants,
+// so that a row of sums can stay in registers.
+template <class Body>
+inline void with_rank(int rank, const Body& body) {
+  if (rank == 128) return body(Floats{}, std::integral_constant<int, 128>{});
+  if (rank == 64) return body(Floats{}, std::integral_constant<int, 64>{});
+  body(Eight{}, rank);
+}
+
+template <class Part>
+constexpr int kWidth = sizeof(Part) / sizeof(float);
+
+template <class Part>
+inline float sum_of(Part values) {
+  if constexpr (kWidth<Part> == 8) return sum8(values);
+  else return sum(values);
 }
 
 // Calls a row into the cache, a line of sixteen floats at a time.
@@ -66,26 +67,30 @@ inline void add_tile(const float* a, Offset a_stride, const float* b, Offset b_s
   for (int row = 0; row < 8; ++row) store(tile + row * tile_stride, sums[row]);
 }
 
-// The next `8 * kParts` columns of `times_matrix`. Eight sums keep two multiply-add units busy.
-template <int kParts>
+// The next kColumns of `times_matrix`. Eight sums keep two multiply-add units busy.
+template <class Part, int kColumns>
 void times_columns(const float* x, const float* m, Offset stride, int rows, float* out) {
-  Eight sums[kParts] = {};
+  constexpr int kStep = kWidth<Part>, kParts = kColumns / kStep;
+  Part sums[kParts] = {};
   for (int row = 0; row < rows; ++row) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int part = 0; part < kParts; ++part)
-      sums[part] += x[row] * load8(m + row * stride + 8 * part);
+      sums[part] += x[row] * load<Part>(m + row * stride + kStep * part);
   }
-#pragma GCC unroll 8
-  for (int part = 0; part < kParts; ++part) store(out + 8 * part, sums[part]);
+#pragma GCC unroll 16
+  for (int part = 0; part < kParts; ++part) store(out + kStep * part, sums[part]);
 }
 
 // out = x' m for the first `rows` rows and `width` columns of m.
 inline void times_matrix(const float* x, const float* m, Offset stride, int rows, int width,
                          float* out) {
   int at = 0;
-  for (; at + 64 <= width; at += 64) times_columns<8>(x, m + at, stride, rows, out + at);
-  for (; at + 32 <= width; at += 32) times_columns<4>(x, m + at, stride, rows, out + at);
-  for (; at < width; at += 8) times_columns<1>(x, m + at, stride, rows, out + at);
+  for (; at + 8 * kLanes <= width; at += 8 * kLanes)
+    times_columns<Floats, 8 * kLanes>(x, m + at, stride, rows, out + at);
+  for (; at + 4 * kLanes <= width; at += 4 * kLanes)
+    times_columns<Floats, 4 * kLanes>(x, m + at, stride, rows, out + at);
+  for (; at + 32 <= width; at += 32) times_columns<Eight, 32>(x, m + at, stride, rows, out + at);
+  for (; at < width; at += 8) times_columns<Eight, 8>(x, m + at, stride, rows, out + at);
 }
 
 }  // namespace xdcf

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -69,6 +70,47 @@ inline float sum(Floats values) {
   for (int part = 1; part < kLanes / 4; ++part) parts[0] += parts[part];
   const Four pairs = parts[0] + Four{parts[0][2], parts[0][3], parts[0][2], parts[0][3]};
   return pairs[0] + pairs[1];
+}
+
+template <int kFirst, class Vector, int... kLane>
+Vector every_other(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
+  return Vector{(2 * kLane < kLanes ? a : b)[(2 * kLane + kFirst) % kLanes]...};
+}
+
+// The sums of adjacent lanes: those of `a`, and then those of `b`.
+template <class Vector>
+Vector add_pairs(Vector a, Vector b) {
+  constexpr auto lanes = std::make_integer_sequence<int, kLanes>{};
+  return every_other<0>(a, b, lanes) + every_other<1>(a, b, lanes);
+}
+
+// Takes term(first) and the next kCount - 1 vectors as one row of numbers, and gives the sum of each
+// kCount of them. That costs a fraction of a `sum` for each.
+template <int kCount, class Term>
+__attribute__((always_inline)) inline auto sums_of(const Term& term, int first = 0) {
+  if constexpr (kCount == 1) {
+    return term(first);
+  } else {
+    return add_pairs(sums_of<kCount / 2>(term, first), sums_of<kCount / 2>(term, first + kCount / 2));
+  }
+}
+
+// Numbers that add up to the product of two vectors of small whole numbers.
+template <int kSize>
+inline Ints byte_products(const std::int8_t* a, const std::int16_t* b) {
+  Ints sums{};
+#if defined(__AVX512F__)
+  for (int at = 0; at < kSize; at += 32)
+    sums += (Ints)_mm512_madd_epi16(_mm512_cvtepi8_epi16(load<__m256i>(a + at)), load<__m512i>(b + at));
+#elif defined(__AVX2__)
+  for (int at = 0; at < kSize; at += 16)
+    sums += (Ints)_mm256_madd_epi16(_mm256_cvtepi8_epi16(load<__m128i>(a + at)), load<__m256i>(b + at));
+#else
+  std::int32_t total = 0;
+  for (int at = 0; at < kSize; ++at) total += a[at] * b[at];
+  sums[0] = total;
+#endif
+  return sums;
 }
 
 // One bit for each lane of a comparison that holds.

@@ -10,33 +10,33 @@ namespace {
 constexpr int kUserSteps = 2;
 
 // Adds the sum over `rows` of (base + slope * y . at) y, for their rows y of `other`.
-template <int kRank>
 void add_weighted(Span<const Code> rows, Matrix<const float> other, const float* at, float base,
                   float slope, float* out) {
-  const int rank = kRank ? kRank : other.cols;
-  for (Offset first = 0; first < rows.size; first += 4) {  // four independent sums hide latency
-    const float* y[4];
-    for (int row = 0; row < 4; ++row) {
-      y[row] = other[rows[std::min(first + row, rows.size - 1)]];
-      prefetch_row(other[rows[std::min(first + row + 8, rows.size - 1)]], rank);
+  with_rank(other.cols, [=](auto zeros, auto rank) {
+    using Part = decltype(zeros);
+    constexpr int kStep = kWidth<Part>;
+    const int parts = rank / kStep;
+    Part sums[kMaxRank / kStep];
+    for (int k = 0; k < parts; ++k) sums[k] = load<Part>(out + k * kStep);
+    for (Offset first = 0; first < rows.size; first += 4) {  // four independent sums hide latency
+      const float* y[4];
+      for (int row = 0; row < 4; ++row) {
+        y[row] = other[rows[std::min(first + row, rows.size - 1)]];
+        prefetch_row(other[rows[std::min(first + row + 8, rows.size - 1)]], rank);
+      }
+      Part products[4] = {};
+      for (int k = 0; k < rank; k += kStep) {
+        for (int row = 0; row < 4; ++row) products[row] += load<Part>(y[row] + k) * load<Part>(at + k);
+      }
+      float weight[4];
+      for (int row = 0; row < 4; ++row)
+        weight[row] = (first + row < rows.size) * (base + slope * sum_of(products[row]));
+      for (int k = 0; k < parts; ++k) {
+        for (int row = 0; row < 4; ++row) sums[k] += weight[row] * load<Part>(y[row] + k * kStep);
+      }
     }
-    Eight products[4] = {};
-    for (int k = 0; k < rank; k += 8) {
-      for (int row = 0; row < 4; ++row) products[row] += load8(y[row] + k) * load8(at + k);
-    }
-    float weight[4];
-    for (int row = 0; row < 4; ++row)
-      weight[row] = first + row < rows.size ? base + slope * sum8(products[row]) : 0;
-    for (int k = 0; k < rank; k += 8) {
-      Eight sum = load8(out + k);
-      for (int row = 0; row < 4; ++row) sum += weight[row] * load8(y[row] + k);
-      store(out + k, sum);
-    }
-  }
-}
-
-auto add_weighted_for(int rank) {
-  return rank == 128 ? add_weighted<128> : rank == 64 ? add_weighted<64> : add_weighted<0>;
+    for (int k = 0; k < parts; ++k) store(out + k * kStep, sums[k]);
+  });
 }
 
 // One row of preconditioned conjugate gradients.
@@ -77,18 +77,28 @@ struct Descent {
 
 void Als::solve(Span<const Code> seen, float* factors, float* diagonal) const {
   const int rank = items.cols;
-  float residual[kMaxRank], direction[kMaxRank], image[kMaxRank];
-  for (float* row : {factors, diagonal, +residual}) std::fill_n(row, rank, 0.0f);
+  alignas(64) float residual[kMaxRank], direction[kMaxRank], image[kMaxRank];
+  std::fill_n(factors, rank, 0.0f);
   unsigned entered = 0;
-  for (Offset at = 0; at < seen.size; ++at) {
-    prefetch_row(items[seen[std::min(at + 6, seen.size - 1)]], rank);
-    entered |= 1u << groups[seen[at]];
-    for (int k = 0; k < rank; k += 8) {
-      const Eight y = load8(items[seen[at]] + k);
-      store(residual + k, load8(residual + k) + confidence * y);
-      store(diagonal + k, load8(diagonal + k) + y * y);
+  for (const Code item : seen) entered |= 1u << groups[item];
+  with_rank(rank, [&](auto zeros, auto width) {
+    using Part = decltype(zeros);
+    constexpr int kStep = kWidth<Part>;
+    const int parts = width / kStep;
+    Part sums[kMaxRank / kStep], squares[kMaxRank / kStep];
+    for (int k = 0; k < parts; ++k) sums[k] = squares[k] = zeros;
+    for (Offset at = 0; at < seen.size; ++at) {
+      prefetch_row(items[seen[std::min(at + 6, seen.size - 1)]], width);
+      for (int k = 0; k < parts; ++k) {
+        const Part y = load<Part>(items[seen[at]] + k * kStep);
+        sums[k] += y, squares[k] += y * y;
+      }
     }
-  }
+    for (int k = 0; k < parts; ++k) {
+      store(residual + k * kStep, confidence * sums[k]);
+      store(diagonal + k * kStep, squares[k]);
+    }
+  });
   const float* gram = grams[entered];
   for (int k = 0; k < rank; ++k) diagonal[k] = (confidence - 1) * diagonal[k] + gram[k * rank + k];
 
@@ -96,7 +106,7 @@ void Als::solve(Span<const Code> seen, float* factors, float* diagonal) const {
   descent.start();
   for (int step = 0; step < kUserSteps && seen.size > 0; ++step) {
     times_matrix(direction, gram, rank, rank, rank, image);
-    add_weighted_for(rank)(seen, items, direction, 0, confidence - 1, image);
+    add_weighted(seen, items, direction, 0, confidence - 1, image);
     descent.step(image);
   }
 }
@@ -113,7 +123,7 @@ void sum_over_users(Sparse by_item, Matrix<const float> users, Matrix<const floa
   workers.parallel_for(out.rows, 16, [&](Offset begin, Offset end, int) {
     for (Offset item = begin; item < end; ++item) {
       std::fill_n(out[item], out.cols, 0.0f);
-      add_weighted_for(out.cols)(by_item[item], users, at[item], base, slope, out[item]);
+      add_weighted(by_item[item], users, at[item], base, slope, out[item]);
     }
   });
 }

@@ -38,6 +38,7 @@ Code pop_highest(std::vector<float>& scores) {
 // The weighted cosines of some embeddings add up to one product with an item's sketch.
 void Workspace::make_probes() {
   for (int at = 0; at < int(probes_.size()); ++at) {
+    if (!uses(signals_.embeddings[at])) continue;
     const int space = signals_.embeddings[at].space;
     const UserVectors& user = users_[space];
     const float* weights = &retrieval_->weights[layout_.embeddings[at]];
@@ -58,12 +59,16 @@ void Workspace::add_nearest(int embeddings) {
   const EmbeddingIndex& index = scorer_.indexes_[embeddings];
   const std::vector<std::vector<Code>>& cell_items = shelf_->cells[embeddings];
   const Code cells = cell_items.size();
-  if (cells == 0 || sources_.empty() || pools_whole_shelf_) return;
+  if (cells == 0 || sources_.empty() || pools_whole_shelf_ || !uses(signals_.embeddings[embeddings])) return;
   std::vector<float>& scores = spare_scores_;
-  scores.assign(round_up(cells), kRuledOut);
-  for (Code cell = 0; cell < cells; ++cell) {
-    scores[cell] =
-        sum8(byte_products<kSketchRank>(index.centroids[cell].values, probes_[embeddings].values));
+  scores.resize(round_up(cells));
+  const Probe probe = probes_[embeddings];
+  for (Code first = 0; first < cells; first += kLanes) {
+    const Ints products = sums_of<kLanes>([&](int at) {
+      const Sketch& centroid = index.centroids[std::min(first + at, cells - 1)];
+      return byte_products<kSketchRank>(centroid.values, probe.values);
+    });
+    store(&scores[first], first + lane_numbers() < cells ? to_floats(products) : splat(kRuledOut));
   }
 
   const bool stands_in = signals_.embeddings[embeddings].space != embeddings;
@@ -84,13 +89,51 @@ void Workspace::add_nearest(int embeddings) {
   }
 }
 
+// For a vector of slots, the sums of term(link scores, their place in the period).
+template <class Term>
+inline Floats Workspace::sums_by_slot(Code first, const Term& term) const {
+  const float* const scores = &link_scores_[Offset{first} * stride_];
+  const int last = period_ - 1;
+  const auto of_vector = [&](int at) { return term(load(scores + at * kLanes), at * kLanes & last); };
+  if (stride_ == 4) return sums_of<4>(of_vector);
+  if (stride_ == 8) return sums_of<8>(of_vector);
+  return sums_of<kLanes>([&](int slot) {
+    Floats sums{};
+    for (int at = 0; at < stride_; at += kLanes) sums += term(load(scores + slot * stride_ + at), at);
+    return sums;
+  });
+}
+
+void Workspace::add_cosines(int space) {
+  const Sketch* const sketches = scorer_.indexes_[space].sketches.data();
+  const std::uint8_t* const sources = scorer_.indexes_[space].source_bytes();
+  float* const scores = retrieval_scores.data();
+  const auto add = [&](auto probe_of) {
+    for (Code first = 0, count = pool_size_; first < count; first += kLanes) {
+      const Code* const items = &items_[first];
+      const Ints products = sums_of<kLanes>([&](int at) {
+        __builtin_prefetch(&sketches[items[at + 32]]);
+        return byte_products<kSketchRank>(sketches[items[at]].values, probe_of(items[at]).values);
+      });
+      store(scores + first, load(scores + first) + to_floats(products) * (1 / (kProbeUnit * kSketchUnit)));
+    }
+  };
+  if (sources) return add([&](Code item) -> const Probe& { return probes_[space + sources[item]]; });
+  const Probe probe = probes_[space];
+  add([&](Code) -> const Probe& { return probe; });
+}
+
+// Several short loops, since one long chain for each slot would leave the processor waiting. Past
+// the pool's end they read old slots, whose scores are then ruled out.
 void Workspace::score_pool() {
   const float *weights = retrieval_->weights.data, *of_context = weights + layout_.context;
-  spare_scores_.assign(2 * stride_, 0);
-  float *const of_logs = spare_scores_.data(), *const of_roots = of_logs + stride_;
-  for (int at = 0; at < layout_.link_scores; ++at) {
-    of_logs[at] = weights[layout_.link_logs + at];
-    of_roots[at] = weights[layout_.link_shares + at] * std::sqrt(inverse_best_[at]);
+  spare_scores_.assign(2 * period_, 0);
+  float *const of_logs = spare_scores_.data(), *const of_roots = of_logs + period_;
+  for (int at = 0; at < period_; ++at) {
+    const int score = at & (stride_ - 1);
+    if (score >= layout_.link_scores) continue;
+    of_logs[at] = weights[layout_.link_logs + score];
+    of_roots[at] = weights[layout_.link_shares + score] * std::sqrt(inverse_best_[score]);
   }
   for (const Entry& entry : entries_) {
     DomainUse& use = domain_use_[signals_.domains[entry.item]];
@@ -98,55 +141,35 @@ void Workspace::score_pool() {
                of_context[kRecentDomainShare] * use.recent_share;
   }
 
-  retrieval_scores.assign(round_up(pool_size_), kRuledOut);
+  retrieval_scores.resize(round_up(pool_size_));
   float* const scores = retrieval_scores.data();
   const Code *const items = items_.data(), count = pool_size_;
-  const auto cosines = [&](const Sketch* sketches, const std::uint8_t* sources, const Probe* probes,
-                           Code slot) {
-    const Code item = items[slot], ahead = items[std::min(slot + 24, count - 1)];
-    __builtin_prefetch(&sketches[ahead]);
-    if (sources) __builtin_prefetch(&sources[ahead]);
-    const Probe& probe = probes[sources ? sources[item] : 0];
-    return byte_products<kSketchRank>(sketches[item].values, probe.values) *
-           (1 / (kProbeUnit * kSketchUnit));
+  const float *const biases = retrieval_->biases.data, of_date = of_context[kDateDistance];
+  const auto of_links = [&](Floats values, int at) {
+    return rough_log(values + kScoreFloor) * load(of_logs + at) + root(values) * load(of_roots + at);
   };
-  // Several short loops, since one long chain for each slot would leave the processor waiting. The
-  // first embeddings share the loop of the links.
-  const std::vector<EmbeddingIndex>& indexes = scorer_.indexes_;
-  const auto add_up = [&](auto vectors) {
-    const Sketch* const sketches = indexes.empty() ? nullptr : indexes[0].sketches.data();
-    const std::uint8_t* const sources = indexes.empty() ? nullptr : indexes[0].source_bytes();
-    const Probe* const probes = probes_.data();
-    const float* values = link_scores_.data();
-    const Offset stride = stride_;
-    for (Code slot = 0; slot < count; ++slot, values += stride) {
-      Eight sum = sketches ? cosines(sketches, sources, probes, slot) : Eight{};
-      for (int at = 0; at < 8 * vectors; at += 8) {
-        sum += rough_log(load8(values + at) + kScoreFloor) * load8(of_logs + at) +
-               root(load8(values + at)) * load8(of_roots + at);
-      }
-      scores[slot] = sum8(sum);
-    }
-  };
-  layout_.link_scores <= 8 ? add_up(std::integral_constant<int, 1>{})
-                           : add_up((layout_.link_scores + 7) / 8);
-  for (std::size_t at = 1; at < indexes.size(); ++at) {
-    const Sketch* const sketches = indexes[at].sketches.data();
-    for (Code slot = 0; slot < count && !indexes[at].sketches.empty(); ++slot)
-      scores[slot] += sum8(cosines(sketches, indexes[at].source_bytes(), &probes_[at], slot));
+  const Floats unlinked = splat(sums_by_slot(count, of_links)[0]);
+  for (Code first = 0; first < count; first += kLanes) {
+    Floats own;
+    for (int at = 0; at < kLanes; ++at) own[at] = biases[items[first + at]];
+    store(scores + first, own + (first < linked_end_ ? sums_by_slot(first, of_links) : unlinked));
   }
-
+  for (int at = 0; at < int(probes_.size()); ++at) {
+    if (signals_.embeddings[at].space == at && uses(signals_.embeddings[at])) add_cosines(at);
+  }
   const Scorer::ItemFacts* const facts = scorer_.facts_.data();
   const DomainUse* const domains = domain_use_.data();
-  const float *const biases = retrieval_->biases.data, of_date = of_context[kDateDistance];
-  for (Code slot = 0; slot < count; ++slot) {
-    const Code item = items[slot], ahead = items[std::min(slot + 24, count - 1)];
-    __builtin_prefetch(&facts[ahead]);
-    __builtin_prefetch(&biases[ahead]);
-    const float sum = scores[slot] + biases[item] + domains[facts[item].domain].bias +
-                      of_date * std::abs(date_gap(item));
-    scores[slot] = facts[item].is_member ? sum : kRuledOut;
+  for (Code first = 0; first < count && scorer_.facts_differ_; first += kLanes) {
+    Floats means, inverse_spreads, of_domains;
+    for (int at = 0; at < kLanes; ++at) {
+      const Scorer::ItemFacts& own = facts[items[first + at]];
+      means[at] = own.mean_date, inverse_spreads[at] = own.inverse_spread;
+      of_domains[at] = own.is_member ? domains[own.domain].bias : kRuledOut;
+    }
+    const Floats distances = vmin(vabs((last_date_ - means) * inverse_spreads), splat(kLongestGap));
+    store(scores + first, load(scores + first) + of_domains + of_date * distances);
   }
+  std::fill(scores + count, scores + round_up(count), kRuledOut);
   for (Code slot = 0; slot < count && !listings_.empty(); ++slot) {
     const float bias = retrieval_->market_biases[market_row(items[slot])];
     scores[slot] = is_offered(items[slot]) ? scores[slot] + bias : kRuledOut;
@@ -169,14 +192,21 @@ void Workspace::score_pool() {
 // The best of the items that are in the pool under any filter, or all of a small catalogue.
 void Workspace::choose_head() {
   std::vector<float>& scores = spare_scores_;
-  scores.assign(retrieval_scores.size(), 0);
-  for (Code slot = 0; slot < pool_size_ && !query_->is_again; ++slot) {
-    std::uint64_t links = slot < unfiltered_count_;
-    for (int at = 0; at < layout_.link_scores; at += 8) {
-      for (int pair = 0; pair < 8; pair += 2)
-        links |= load<std::uint64_t>(link_scores(slot) + at + pair);
+  scores.assign(round_up(linked_end_), 0);
+  if (!query_->is_again) {
+    // Of the slots that the user has filled, only the history's can lack a link.
+    std::copy_n(retrieval_scores.data(), linked_end_, scores.data());
+    const auto drop_unlinked = [&](Code first, Code end) {
+      const Ints slots = first + lane_numbers();
+      const Floats links = sums_by_slot(first, [](Floats values, int) { return values; });
+      const Ints stays = (links > 0) | (slots < unfiltered_count_) | (slots >= end);
+      store(&scores[first], stays ? load(&scores[first]) : Floats{});
+    };
+    for (Code first = 0; first < popular_count_; first += kLanes) drop_unlinked(first, popular_count_);
+    for (const Code slot : seen_) {
+      const float* const own = link_scores(slot);
+      if (slot >= unfiltered_count_ && *std::max_element(own, own + stride_) == 0) scores[slot] = 0;
     }
-    scores[slot] = links ? retrieval_scores[slot] : 0;
   }
   for (const Entry& entry : entries_) {
     const bool counts =

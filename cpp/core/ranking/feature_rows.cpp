@@ -11,7 +11,8 @@ Matrix<float> Workspace::features_of(const std::vector<Code>& slots) {
   features_.resize(rows * width + 8);
   const Matrix<float> features{features_.data(), rows, width};
   for (Offset row = 0; row < rows; ++row) {
-    const Code ahead = items_[slots[std::min(row + 3, rows - 1)]];
+    const Code ahead = items_[slots[std::min(row + 6, rows - 1)]];
+    __builtin_prefetch(&scorer_.facts_[ahead]);
     prefetch_row(signals_.columns[ahead], signals_.columns.cols);
     for (const SparseEmbeddings& each : signals_.sparse_embeddings) {
       const Offset start = each.items.pattern.starts[ahead];
@@ -21,6 +22,7 @@ Matrix<float> Workspace::features_of(const std::vector<Code>& slots) {
     write_features(slots[row], features[row]);
   }
   for (int at = 0; at < int(signals_.embeddings.size()); ++at) {
+    if (!uses(signals_.embeddings[at])) continue;
     const bool has_recent = signals_.embeddings[at].space == at && signals_.has_order;
     has_recent ? write_embedding_features<2>(at, slots, features)
                : write_embedding_features<0>(at, slots, features);
@@ -35,7 +37,7 @@ void Workspace::write_features(Code slot, float* row) {
     store(row + at, load8(signals_.columns[item] + at));
 
   float* const context = row + layout_.context;
-  const DomainUse& domain = domain_use_[signals_.domains[item]];
+  const DomainUse& domain = domain_use_[scorer_.facts_[item].domain];
   const float gap = date_gap(item);
   store(context, load8(context_));
   context[kDomainCount] = rough_log(1 + domain.count);
@@ -54,6 +56,10 @@ void Workspace::write_features(Code slot, float* row) {
     store(row + layout_.link_logs + at, rough_log(load8(scores + at) + kScoreFloor));
   for (int at = 0; at < layout_.link_scores; at += 8)
     store(row + layout_.link_shares + at, root(load8(scores + at) * load8(&inverse_best_[at])));
+
+  // For the embeddings that are not used.
+  for (int at = layout_.link_shares + layout_.link_scores; at < layout_.sparse_embeddings; at += 8)
+    store(row + at, Eight{});
 
   for (std::size_t place = 0; place < sparse_users_.size(); ++place) {
     const Weighted vectors = signals_.sparse_embeddings[place].items;
@@ -90,42 +96,46 @@ void Workspace::write_embedding_features(int place, const std::vector<Code>& slo
   const float* const inverse_lengths = scorer_.indexes_[place].inverse_lengths.data();
   const float *whole = user.whole.data(),
               *recent[2] = {user.recent[0].data(), user.recent[1].data()};
-  const int rank = vectors.cols, first = layout_.embeddings[place];
+  const int first = layout_.embeddings[place];
   const std::uint8_t* const sources = scorer_.indexes_[embeddings.space].source_bytes();
   const bool has_own_space = embeddings.space == place;
+  with_rank(vectors.cols, [&](auto zeros, auto rank) {
+  using Part = decltype(zeros);
   for (Offset row = 0; row < rows.rows; ++row) {
-    prefetch_row(vectors[items_[slots[std::min(row + 4, rows.rows - 1)]]], rank);
-    const Code item = items_[slots[row]];
+    const Code item = items_[slots[row]], ahead = items_[slots[std::min(row + 6, rows.rows - 1)]];
+    prefetch_row(vectors[ahead], rank);
+    __builtin_prefetch(inverse_lengths + ahead);
     // One pass gives all the products, whose sums then hide each other's latency.
-    Eight leading{}, rest{}, with_recent[2] = {};
-    const auto add_products = [&](Eight& sum, int begin, int end) {
-      for (int k = begin; k < end; k += 8) {
-        const Eight values = load8(vectors[item] + k);
-        sum += values * load8(whole + k);
+    Part leading{}, rest{}, with_recent[2] = {};
+    const auto add_products = [&](Part& sum, int begin, int end) {
+      for (int k = begin; k < end; k += kWidth<Part>) {
+        const Part values = load<Part>(vectors[item] + k);
+        sum += values * load<Part>(whole + k);
         for (int speed = 0; speed < kRecent; ++speed)
-          with_recent[speed] += values * load8(recent[speed] + k);
+          with_recent[speed] += values * load<Part>(recent[speed] + k);
       }
     };
-    add_products(leading, 0, std::min(rank, kLeadingRank));
+    add_products(leading, 0, std::min<int>(rank, kLeadingRank));
     add_products(rest, kLeadingRank, rank);
 
     float* const features = rows[row] + first;
-    const float score = sum8(leading + rest), inverse_length = inverse_lengths[item];
+    const float score = sum_of(leading + rest), inverse_length = inverse_lengths[item];
     const float positive = kEmbeddingUnit * 0.5f * (score + std::abs(score));  // with no branch
     features[kScore] = score;
     features[kLogScore] = rough_log(positive + kScoreFloor);
     features[kRelativeScore] = std::sqrt(positive * user.inverse_best);
     features[kCosine] = score * inverse_length * user.inverse_length;
     if (has_own_space) {
-      features[kLeadingScore] = sum8(leading);
+      features[kLeadingScore] = sum_of(leading);
     } else {
       features[kStandInCosine] = (sources[item] == place - embeddings.space) * features[kCosine];
     }
     for (int speed = 0; speed < kRecent; ++speed) {
       features[kLatestCosine + speed] =
-          sum8(with_recent[speed]) * inverse_length * user.inverse_recent_lengths[speed];
+          sum_of(with_recent[speed]) * inverse_length * user.inverse_recent_lengths[speed];
     }
   }
+  });
 }
 
 }  // namespace xdcf::ranking

@@ -8,9 +8,8 @@
 namespace xdcf::ranking {
 namespace {
 
-// So that a very long history costs no more than this: only its latest items are sources, and they
-// share a budget of links in each table.
-constexpr Offset kMostSources = 1000, kLinkBudget = 6000;
+// So that a very long history costs no more than this, only its latest items are sources.
+constexpr Offset kMostSources = 1000;
 // How fast own events fade: for each span of all events, and for each later visit.
 constexpr float kLatelyRate = 20, kSeasonRate = 4, kVisitDecay = 0.8f;
 constexpr float kDomainDecay = 0.7f;  // for each later event
@@ -21,10 +20,10 @@ float inverse_length(const std::vector<float>& vector) {
   return 1 / std::sqrt(dot8(vector.data(), vector.data(), vector.size()) + 1e-12f);
 }
 
-// The last table's vector of four must stay within its row.
 int stride_of(const Layout& layout) {
-  const int last = layout.first_link_score.empty() ? 0 : layout.first_link_score.back();
-  return (last + kMaxWeightings + 7) / 8 * 8;
+  int stride = kMaxWeightings;
+  while (stride < layout.link_scores) stride *= 2;
+  return stride;
 }
 
 }  // namespace
@@ -34,8 +33,9 @@ Workspace::Workspace(const Scorer& scorer)
       signals_(scorer.signals_),
       layout_(scorer.layout_),
       stride_(stride_of(layout_)),
+      period_(std::max({stride_, kLanes, 8})),
       slots_(signals_.members.size, -1),
-      inverse_best_(stride_),
+      inverse_best_(period_),
       domain_use_(kDomainLimit),
       users_(signals_.embeddings.size()),
       probes_(signals_.embeddings.size()) {
@@ -54,6 +54,7 @@ Workspace::Workspace(const Scorer& scorer)
   for (const SparseEmbeddings& each : signals_.sparse_embeddings)
     sparse_users_.emplace_back(each.width);
   if (signals_.markets.columns.rows > 0) listings_.assign(slots_.size(), -1);
+  reserve_slots(0);
 }
 
 void Workspace::load_user(Offset row) {
@@ -64,8 +65,10 @@ void Workspace::load_user(Offset row) {
   read_history(query_->histories[row], row_of(query_->baskets, row));
   weigh_sources();
   for (std::size_t table = 0; table < signals_.links.size(); ++table) add_links(table, row);
+  linked_end_ = pool_size_;
+  find_best_links();
   for (int at = 0; at < int(signals_.embeddings.size()); ++at) {
-    if (signals_.embeddings[at].space == at) embed_user(at);
+    if (signals_.embeddings[at].space == at && uses(signals_.embeddings[at])) embed_user(at);
   }
   sum_sparse_embeddings(/*clears=*/false);
 }
@@ -77,8 +80,9 @@ void Workspace::shrink_pool(Code size) {
   pool_size_ = size;
 }
 
+// The first stage reads whole vectors of slots, and looks ahead.
 void Workspace::reserve_slots(Offset more) {
-  const std::size_t needed = pool_size_ + more + 1;
+  const std::size_t needed = pool_size_ + more + 4 * 16;
   if (needed <= items_.size()) return;
   items_.resize(needed * 3 / 2);
   entry_of_.resize(items_.size(), -1);
@@ -123,18 +127,23 @@ void Workspace::read_history(History history, Span<const Code> basket) {
   double last = now, previous = now;
   float events = 0, visits = 0, visit_weight = 1, recency = 1 - kDomainDecay, log_users = 0;
   float lately = 1, season = 1, away = 0, current = 0;
+  const double inverse_span = 1 / double{signals_.span}, longest = 2 * signals_.span;
   const auto entry_for = [&](Code item, double time, bool is_current) -> Entry& {
-    const Code slot = slot_for(item);
-    if (entry_of_[slot] < 0) {
-      entry_of_[slot] = entries_.size();
-      const float seconds = std::clamp<double>(last - time, 0, 2 * signals_.span);
-      entries_.push_back({item, events, seconds, 0, -1, is_current, visits, 0, 0, {}});
-      entries_.back().own[kTimeSinceSeen] = away;
-      domain_use_[signals_.domains[item]].count += 1;
-      log_users += signals_.log_users[item];
-      current += is_current;
-    }
-    return entries_[entry_of_[slot]];
+    if (Offset(items_.size()) <= pool_size_ + 4 * 16) reserve_slots(1);
+    Code slot = slots_[item];
+    assign_slots<1>(&item, &slot);
+    if (entry_of_[slot] >= 0) return entries_[entry_of_[slot]];
+    entry_of_[slot] = entries_.size();
+    Entry& entry = entries_.emplace_back();
+    entry.item = item, entry.events_ago = events, entry.is_current = is_current;
+    entry.seconds_ago = std::min(std::max(last - time, 0.0), longest);
+    entry.liking = -1, entry.later_visits = visits;
+    store(entry.own, Eight{0, 0, 0, 0, away});
+    static_assert(kTimeSinceSeen == 4);
+    domain_use_[signals_.domains[item]].count += 1;
+    log_users += signals_.log_users[item];
+    current += is_current;
+    return entry;
   };
 
   // A cart's items all count as the latest event, so that their order changes nothing.
@@ -161,21 +170,21 @@ void Workspace::read_history(History history, Span<const Code> basket) {
     later = time;
     if (is_current) time = now;
     if (events == 0) last = time;
-    if (events == 0 || time != previous) {
-      visit_weight *= events == 0 ? 1 : visit_weight > 1e-6f ? kVisitDecay : 0;
-      visits += 1;
-      previous = time;
-      away = std::clamp<double>((now - time) / signals_.span, 0, 2);
-      if (signals_.uses_own_history)
-        lately = std::exp(-kLatelyRate * away), season = std::exp(-kSeasonRate * away);
-    }
+    // Whether the time is another is too hard to predict for a branch.
+    const float opens_visit = (events == 0) | (time != previous);
+    if (events > 0) visit_weight *= visit_weight > 1e-6f ? 1 - opens_visit * (1 - kVisitDecay) : 0;
+    visits += opens_visit;
+    previous = time;
+    away = std::min(std::max(float((now - time) * inverse_span), 0.0f), 2.0f);
+    if (signals_.uses_own_history && opens_visit > 0)
+      lately = std::exp(-kLatelyRate * away), season = std::exp(-kSeasonRate * away);
     const float wanted = (flags & kWanted) != 0;
     const float weight = wanted || !history.kinds ? 1 : signals_.kind_weights[history.kinds[at]];
     Entry& entry = entry_for(item, time, is_current);
     entry.first_visit = visits, entry.first_away = away;
     entry.weight = std::max(entry.weight, weight);
     if (entry.liking < 0 && history.stars && history.stars[at] > 0)
-      entry.liking = std::clamp((history.stars[at] - 2) / 2, 0.0f, 1.5f);
+      entry.liking = clamped((history.stars[at] - 2) / 2, 0.0f, 1.5f);
     const float quantity = history.quantities ? history.quantities[at] : 1;
     const Eight added{wanted,
                       wanted,
@@ -211,11 +220,13 @@ void Workspace::weigh_sources() {
   const Offset count = sources_.size(), cells = count * stride_;
   source_weights_.resize(round_up(cells));
   float* const weights = source_weights_.data();
-  for (Offset source = 0; source < count; ++source) {
-    const Entry& entry = entries_[source];
-    for (int at = 0; at < stride_; at += 8) {
-      store(weights + source * stride_ + at, -entry.events_ago * load8(&per_event_[at]) -
-                                                 entry.seconds_ago * load8(&per_second_[at]));
+  const auto four = [](const std::vector<float>& row, int at) { return load<Four>(&row[at]); };
+  for (int at = 0; at < stride_; at += 4) {
+    const Four per_event = four(per_event_, at), per_second = four(per_second_, at);
+    for (Offset source = 0; source < count; ++source) {
+      const Entry& entry = entries_[source];
+      store(weights + source * stride_ + at,
+            -entry.events_ago * per_event - entry.seconds_ago * per_second);
     }
   }
   for (Offset at = 0; at < cells; at += kLanes)
@@ -224,73 +235,100 @@ void Workspace::weigh_sources() {
     const Entry& entry = entries_[source];
     const float liking = entry.liking < 0 ? 1 : entry.liking;
     const float is_past = !entry.is_current, lacks_evidence = entry.own[kOtherKinds] == 0;
-    for (int at = 0; at < stride_; at += 8) {
+    for (int at = 0; at < stride_; at += 4) {
       float* const own = weights + source * stride_ + at;
-      const Eight counts = (1 - is_past * load8(&current_only_[at])) *
-                           (1 - lacks_evidence * load8(&evidence_only_[at]));
-      store(own, counts * entry.weight * load8(own) * (1 + load8(&by_rating_[at]) * (liking - 1)));
+      const Four counts =
+          (1 - is_past * four(current_only_, at)) * (1 - lacks_evidence * four(evidence_only_, at));
+      store(own, counts * entry.weight * load<Four>(own) * (1 + four(by_rating_, at) * (liking - 1)));
     }
   }
 }
 
-// The sources that have some weight under one of this table's weightings.
-void Workspace::find_sources(int table, std::vector<Code>& active) const {
+// Fills `active_`. Where the sources' links are over the table's budget, each has its strongest, as
+// many as its share of the weights allows.
+void Workspace::find_sources(int table) {
   const Links& links = signals_.links[table];
-  active.clear();
-  for (std::size_t at = 0; at < sources_.size(); ++at) {
-    if (row_in(links, sources_[at]) < 0) continue;
-    const float* weights = &source_weights_[at * stride_ + layout_.first_link_score[table]];
-    if (*std::max_element(weights, weights + links.weightings.size()) > kNegligibleWeight)
-      active.push_back(at);
+  const Offset sources = uses(links) ? sources_.size() : 0;
+  const float* weights = source_weights_.data() + layout_.first_link_score[table];
+  const int last = links.weightings.size() - 1, second = std::min(last, 1), third = std::min(last, 2);
+  active_.resize(sources);
+  spare_scores_.resize(sources);
+  Offset count = 0, all_links = 0;
+  float total = 0;
+  for (Code source = 0; source < sources; ++source, weights += stride_) {
+    const float weight = std::max(std::max(weights[0], weights[second]), std::max(weights[third], weights[last]));
+    const Code row = weight > kNegligibleWeight ? row_in(links, sources_[source]) : -1;
+    if (row < 0) continue;
+    const Code length = links.table.pattern[row].size;
+    spare_scores_[count] = std::min(weight, 1.0f);
+    total += spare_scores_[count], all_links += length;
+    active_[count++] = {source, length, links.table.pattern.starts[row]};
   }
+  active_.resize(count);
+  const float batches = links.budget / (8 * total);  // whole ones are the quickest
+  for (Offset at = 0; at < count && all_links > links.budget; ++at)
+    active_[at].count = std::min<Offset>(active_[at].count, 8 * Offset(batches * spare_scores_[at] + 0.99f));
 }
 
 // Each source adds its links to the scores of the items that they lead to.
 void Workspace::add_links(int place, Offset row) {
   const Links& part = signals_.links[place];
   const Weighted& table = part.table;
-  const int first_score = layout_.first_link_score[place];
-  const int weightings = part.weightings.size();
-  Four used{}, highest{};
-  for (int at = 0; at < weightings; ++at) used[at] = 1;
-  const auto add = [&](Code source, Four weights, Offset most) {
-    Span<const Code> links = table.pattern[source];
-    links.size = std::min(links.size, most);
-    reserve_slots(links.size);
-    const float* strength = table.values.data + table.pattern.starts[source];
+  const int window = window_of(place), first_score = layout_.first_link_score[place];
+  Four used{};
+  for (std::size_t at = 0; at < part.weightings.size(); ++at) used[first_score - window + at] = 1;
+  const auto add = [&](Offset first_link, Offset count, Four weights) __attribute__((always_inline)) {
+    if (Offset(items_.size()) < pool_size_ + count + 4 * 16) reserve_slots(count);
+    const Code* const links = table.pattern.columns.data + first_link;
+    const float* const strength = table.values.data + first_link;
     Code* const slots = slots_.data();
-    float* const sums = link_scores_.data() + first_score;
+    float* const sums = link_scores_.data() + window;
     const Offset stride = stride_;
-    Four top = highest;
-    in_batches(links.size, [&](Offset first, auto size) {
-      Code slot[size], any = 0;
-      for (int at = 0; at < size; ++at) any |= slot[at] = slots[links[first + at]];
-      if (any < 0) assign_slots<size>(&links[first], slot);
+    in_batches(count, [&](Offset first, auto size) {
+      Code slot[size];
+      for (int at = 0; at < size; ++at) slot[at] = slots[links[first + at]];
+      assign_slots<size>(&links[first], slot);
       Four sum[size];
       for (int at = 0; at < size; ++at)
         sum[at] = load<Four>(sums + slot[at] * stride) + strength[first + at] * weights;
       for (int at = 0; at < size; ++at) store(sums + slot[at] * stride, sum[at]);
-      for (int at = 0; at < size; ++at) top = sum[at] > top ? sum[at] : top;
     });
-    highest = top;
   };
   const Weighted& profiles = query_->profiles;
-  if (part.from_profile && profiles.pattern.rows() > 0) {
-    for (Offset at = profiles.pattern.starts[row]; at < profiles.pattern.starts[row + 1]; ++at)
-      add(profiles.pattern.columns[at], used * profiles.value(at), kLinkBudget);
+  if (part.from_profile && uses(part) && profiles.pattern.rows() > 0) {
+    for (Offset at = profiles.pattern.starts[row]; at < profiles.pattern.starts[row + 1]; ++at) {
+      const Code term = profiles.pattern.columns[at];
+      add(table.pattern.starts[term], table.pattern[term].size, used * profiles.value(at));
+    }
   }
-  std::vector<Code>& active = spare_slots_;
-  find_sources(place, active);
-  for (std::size_t at = 0; at < active.size(); ++at) {
-    const Offset ahead =
-        table.pattern.starts[row_in(part, sources_[active[std::min(at + 2, active.size() - 1)]])];
-    __builtin_prefetch(table.pattern.columns.data + ahead);
-    __builtin_prefetch(table.values.data + ahead);
-    const Four weights = load<Four>(&source_weights_[active[at] * stride_ + first_score]);
-    add(row_in(part, sources_[active[at]]), used * weights, kLinkBudget / active.size());
+  find_sources(place);
+  const Offset count = active_.size();
+  for (Offset at = 0; at < count; ++at) {
+    const Active &own = active_[at], &ahead = active_[std::min(at + 4, count - 1)];
+    for (const Offset link : {ahead.first, ahead.first + std::min(ahead.count, 16)}) {
+      __builtin_prefetch(table.pattern.columns.data + link);
+      __builtin_prefetch(table.values.data + link);
+    }
+    add(own.first, own.count, used * load<Four>(&source_weights_[own.source * stride_ + window]));
   }
-  for (int at = 0; at < weightings; ++at)
-    inverse_best_[first_score + at] = 1 / (highest[at] + kScoreFloor);
+}
+
+void Workspace::find_best_links() {
+  const float* const scores = link_scores_.data();
+  const Offset cells = Offset{pool_size_} * stride_, period = period_;
+  for (int part = 0; part < period; part += kLanes) {
+    Ints highest[4] = {};  // positive floats are in the order of their bits
+    for (Offset at = part; at < cells; at += 4 * period) {
+      for (int way = 0; way < 4; ++way) {
+        const Ints values = load<Ints>(scores + at + way * period);
+        highest[way] = values > highest[way] ? values : highest[way];
+      }
+    }
+    store(&inverse_best_[part], vmax(vmax((Floats)highest[0], (Floats)highest[1]), vmax((Floats)highest[2], (Floats)highest[3])));
+  }
+  float* const best = inverse_best_.data();
+  for (int at = stride_; at < period; ++at) best[at & (stride_ - 1)] = std::max(best[at & (stride_ - 1)], best[at]);
+  for (int at = 0; at < period; ++at) best[at] = at < stride_ ? 1 / (best[at] + kScoreFloor) : best[at - stride_];
 }
 
 void Workspace::embed_user(int space) {
@@ -298,13 +336,24 @@ void Workspace::embed_user(int space) {
   const Matrix<const float> vectors = embeddings.items;
   const float* const inverse_lengths = scorer_.indexes_[space].inverse_lengths.data();
   const auto sum_directions = [&](std::vector<float>& sum, float weight, float decay) {
-    sum.assign(vectors.cols, 0);
+    sum.resize(vectors.cols);
     const float least = kNegligibleWeight * weight;
-    for (Offset at = 0; at < Offset(sources_.size()) && weight > least; ++at) {
-      const float scale = weight * entries_[at].weight * inverse_lengths[sources_[at]];
-      add_scaled(sum.data(), scale, vectors[sources_[at]], vectors.cols);
-      if (at + 1 >= basket_size_) weight *= decay;
-    }
+    with_rank(vectors.cols, [&](auto zeros, auto rank) {
+      using Part = decltype(zeros);
+      constexpr int kStep = kWidth<Part>;
+      // Eight parts at a time, since embeddings without a solver may be of any width.
+      for (int first = 0; first < rank; first += 8 * kStep) {
+        const int parts = std::min<int>(8, (rank - first) / kStep);
+        Part sums[8] = {};
+        float own = weight;
+        for (Offset at = 0; at < Offset(sources_.size()) && own > least; ++at) {
+          const float scale = own * entries_[at].weight * inverse_lengths[sources_[at]];
+          for (int k = 0; k < parts; ++k) sums[k] += scale * load<Part>(vectors[sources_[at]] + first + k * kStep);
+          if (at + 1 >= basket_size_) own *= decay;
+        }
+        for (int k = 0; k < parts; ++k) store(&sum[first + k * kStep], sums[k]);
+      }
+    });
   };
 
   UserVectors& user = users_[space];
@@ -323,7 +372,7 @@ void Workspace::embed_user(int space) {
   // The best score is not known without a pass over all items, so the user's own items stand in.
   float highest = 0;
   for (std::size_t at = 0; at < sources_.size(); at += sources_.size() / 32 + 1)
-    highest = std::max(highest, dot8(user.whole.data(), vectors[sources_[at]], vectors.cols));
+    highest = std::max(highest, dot(user.whole.data(), vectors[sources_[at]], vectors.cols));
   user.inverse_best = 1 / (kEmbeddingUnit * highest + 4 * kScoreFloor);
 }
 

@@ -39,6 +39,12 @@ std::vector<LinkRows> top_products(Weighted left, Weighted right, const Pruning&
 // out = left * right in full, for a `right` of ones with few columns.
 void all_products(Weighted left, Sparse right, Matrix<float> out, const Workers& workers);
 
+// Regresses each item on those in its row of `products`, which has their weighted counts of shared
+// users: one sweep of coordinate descent in the row's order, with no weight below 0. A row whose
+// items have over `budget` users in all is fitted on a stretch of the users.
+void regress_rows(Weighted products, Weighted by_item, Code user_count, Span<const float> ridges,
+                  Offset budget, Span<float> weights, const Workers& workers);
+
 // How an event counts for one that is some steps from it.
 struct Window {
   int steps;

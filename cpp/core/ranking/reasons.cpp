@@ -49,7 +49,7 @@ void Workspace::explain(const Blend& blend, Span<const Code> rows, const float* 
       rows, {gradients.data(), rows.size, width}, {by_source.data(), rows.size, sources}};
   credit_links(credits);
   for (int at = 0; at < int(signals_.embeddings.size()); ++at) {
-    if (signals_.embeddings[at].space == at) credit_space(credits, at);
+    if (signals_.embeddings[at].space == at && uses(signals_.embeddings[at])) credit_space(credits, at);
   }
 
   for (Offset place = 0; place < rows.size; ++place) {
@@ -91,13 +91,13 @@ bool Workspace::are_related(Code source, Code slot) const {
   const Offset few = std::min<Offset>(kRelatedLinks, 2 + scorer_.shelf_.by_popularity.size() / 40);
   const auto leads = [&](Code from, Code to) {
     return std::any_of(signals_.links.begin(), signals_.links.end(),
-                       [&](const Links& links) { return links_to(links, from, to, few); });
+                       [&](const Links& links) { return uses(links) && links_to(links, from, to, few); });
   };
   const bool has_best_seller = is_best_seller(slot) || is_best_seller(slots_[source]);
   if (!has_best_seller && leads(source, item) && leads(item, source)) return true;
   for (std::size_t at = 0; at < signals_.embeddings.size(); ++at) {
     const Embeddings& each = signals_.embeddings[at];
-    if (each.blocks > 1) continue;  // each has its own dimension of popularity
+    if (each.blocks > 1 || !uses(each)) continue;  // each block has its own dimension of popularity
     const float *left = signals_.embeddings[each.space].items[source], *right = each.items[item];
     const int rank = each.items.cols;
     // A solver's strongest dimension is popularity.
@@ -116,19 +116,17 @@ void Workspace::credit_links(const Credits& credits) {
   place_of.assign(pool_size_, -1);
   for (Offset place = 0; place < credits.rows.size; ++place)
     place_of[candidates[credits.rows[place]]] = place;
-  std::vector<Code> active;
   for (std::size_t number = 0; number < signals_.links.size(); ++number) {
     const Weighted& table = signals_.links[number].table;
     const int first = layout_.first_link_score[number];
     const int end = first + signals_.links[number].weightings.size();
-    find_sources(number, active);
-    const Offset links_each = kLinksTraced / (active.size() + 1);
-    for (const Code source : active) {
+    find_sources(number);
+    const Code links_each = kLinksTraced / (active_.size() + 1);
+    for (const auto [source, count, first_link] : active_) {
       const float* weights = &source_weights_[source * stride_];
-      const Code row = row_in(signals_.links[number], sources_[source]);
-      const Span<const Code> links = table.pattern[row];
-      const float* strengths = table.values.data + table.pattern.starts[row];
-      for (Offset link = 0; link < std::min(links.size, links_each); ++link) {
+      const Code* const links = table.pattern.columns.data + first_link;
+      const float* strengths = table.values.data + first_link;
+      for (Offset link = 0; link < std::min(count, links_each); ++link) {
         const Code slot = slots_[links[link]], place = slot < 0 ? -1 : place_of[slot];
         for (int at = first; at < end && place >= 0; ++at) {
           const float all = link_scores(slot)[at];

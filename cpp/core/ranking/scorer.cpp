@@ -81,6 +81,9 @@ Scorer::Scorer(Signals signals)
     const float spread = std::abs(signals_.date_spread[item]) + kLeastSpread;
     facts_.push_back({signals_.mean_date[item], 1 / spread, signals_.domains[item],
                       signals_.members[item] != 0});
+    const ItemFacts &own = facts_.back(), &first = facts_.front();
+    facts_differ_ |= !own.is_member || own.domain != first.domain ||
+                     own.mean_date != first.mean_date || own.inverse_spread != first.inverse_spread;
     if (signals_.members[item]) total_popularity_ += std::max(0.0f, signals_.popularity[item]);
   }
 }

@@ -21,6 +21,7 @@ struct Retrieval {
   Span<const float> biases;         // by item: the part of the sum that is the same for every user
   Span<const float> market_biases;  // and the part of each row of the markets' columns
   Offset depth, seen_depth;         // how many candidates are new to the user, and how many seen
+  bool is_sequential;               // the blend is for the next event, and so uses every part
   Offset length = 0;                // of the list; 0 for a training example
 
   // So that a list begins with each shorter one, its first entries are always chosen among the same
@@ -93,6 +94,7 @@ class Scorer {
     bool is_member;
   };
   std::vector<ItemFacts> facts_;
+  bool facts_differ_ = false;
   // Workspaces are kept between calls: fresh memory would cost more than one user's whole list.
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_;

@@ -28,6 +28,8 @@ struct Links {
   std::vector<Weighting> weightings;
   bool from_profile;   // the rows are the terms of users' profiles, and not items
   bool from_listings;  // or the listings of markets
+  bool is_sequential;
+  Offset budget;
 };
 
 struct Embeddings {
@@ -39,6 +41,7 @@ struct Embeddings {
   int space;
   Span<const Code> cells;  // by item, its cell of the inverted index or -1; may be empty
   int blocks = 0;          // so many domains take turns at the dimensions
+  bool is_sequential = false;
 };
 
 struct SparseEmbeddings {

@@ -24,6 +24,7 @@ constexpr Offset kPopularShare = 6, kPopularShareAlone = 12;
 // So many of the most popular items have the first slots, whatever the filters.
 constexpr Offset kSharedPopular = 96;
 constexpr float kPinned = std::numeric_limits<float>::max();  // a pin's priority
+constexpr float kLongestGap = 5;                              // of `date_gap`
 
 // Only the items in the pool are scored, so a list's cost does not follow the catalogue's size. It
 // has the most popular allowed items, the history, and all that links and embeddings lead to. An
@@ -102,6 +103,12 @@ class Workspace {
     float inverse_length, inverse_recent_lengths[2], inverse_best;
   };
 
+  // A source that has some weight in a table, and the links that it adds.
+  struct Active {
+    Code source, count;
+    Offset first;
+  };
+
   struct DomainUse {
     float count, recent_share, bias;
   };
@@ -121,6 +128,15 @@ class Workspace {
     return links.from_profile ? -1 : links.from_listings ? listings_[item] : item;
   }
 
+  template <class Part>
+  bool uses(const Part& part) const {
+    return !part.is_sequential || retrieval_->is_sequential;
+  }
+  // Where the vector that holds a table's scores begins, so that it ends within the row.
+  int window_of(int table) const {
+    return std::min(layout_.first_link_score[table], stride_ - kMaxWeightings);
+  }
+
   void shrink_pool(Code size);
   void reserve_slots(Offset more);
   template <int kCount>
@@ -128,13 +144,17 @@ class Workspace {
   void add_to_pool(Span<const Code> items);  // which are distinct
   void read_history(History history, Span<const Code> basket);
   void weigh_sources();
-  void find_sources(int table, std::vector<Code>& active) const;
+  void find_sources(int table);
   void add_links(int table, Offset row);
+  void find_best_links();
   void embed_user(int space);
   void sum_sparse_embeddings(bool clears);
 
   void make_probes();
   void add_nearest(int embeddings);
+  template <class Term>
+  Floats sums_by_slot(Code first, const Term& term) const;
+  void add_cosines(int space);
   void score_pool();
   void choose_head();
 
@@ -164,7 +184,8 @@ class Workspace {
   const Scorer& scorer_;
   const Signals& signals_;
   const Layout& layout_;
-  const int stride_;  // of the rows that have a value for each link score
+  const int stride_;  // of the rows that have a value for each link score: a power of two
+  const int period_;  // what is by link score repeats to this length, which is whole vectors
   // By link score, the fields of its weighting.
   std::vector<float> per_event_, per_second_, by_rating_, current_only_, evidence_only_;
 
@@ -184,12 +205,14 @@ class Workspace {
   std::vector<Code> items_, entry_of_;  // by slot
   std::vector<float> link_scores_;      // slot, link score
   Code pool_size_ = 0;
+  Code linked_end_ = 0;  // of the slots that the history and its links have filled
 
   std::vector<Entry> entries_;  // latest first
   Offset basket_size_ = 0;      // the first entries are the cart's
   std::vector<Code> seen_;      // the slots of items that are seen, though not by a wanted event
   std::vector<Code> sources_;   // the items of the entries that links and embeddings start from
   std::vector<float> source_weights_;  // source, link score
+  std::vector<Active> active_;
   std::vector<float> inverse_best_;    // by link score
   float inverse_best_own_ = 0, last_date_ = 0, context_[8] = {};
   std::vector<DomainUse> domain_use_;
@@ -207,23 +230,27 @@ inline Span<const Code> row_of(Sparse table, Offset row) {
   return table.rows() > 0 ? table[row] : Span<const Code>{};
 }
 
+// Compilers make a branch of std::clamp.
+inline float clamped(float x, float low, float high) { return vclamp(splat(x), low, high)[0]; }
+
 // Within 0.03 of the logarithm, and rising like it. The blend needs no more.
-inline Eight rough_log(Eight x) {
-  using Bits8 = std::int32_t __attribute__((vector_size(sizeof(Eight))));
-  return __builtin_convertvector((Bits8)x, Eight) * (0.693147f / (1 << 23)) - 88.0f;
+template <class Vector>
+inline Vector rough_log(Vector x) {
+  return __builtin_convertvector((decltype(x > x))x, Vector) * (0.693147f / (1 << 23)) - 88.0f;
 }
 
 inline float rough_log(float x) { return load<std::int32_t>(&x) * (0.693147f / (1 << 23)) - 88.0f; }
 
-inline Eight root(Eight x) {
-  for (int lane = 0; lane < 8; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+template <class Vector>
+inline Vector root(Vector x) {
+  for (int lane = 0; lane < kWidth<Vector>; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
   return x;
 }
 
 // How far the user's last event is from the item's mean date, in spreads of the item's dates.
 inline float Workspace::date_gap(Code item) const {
   const Scorer::ItemFacts& facts = scorer_.facts_[item];
-  return std::clamp((last_date_ - facts.mean_date) * facts.inverse_spread, -5.0f, 5.0f);
+  return clamped((last_date_ - facts.mean_date) * facts.inverse_spread, -kLongestGap, kLongestGap);
 }
 
 }  // namespace xdcf::ranking

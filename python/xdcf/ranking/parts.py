@@ -40,6 +40,8 @@ class Links:
     from_profile: bool = False  # the rows are the terms of users' profiles instead
     similarity_weight: float = 0.0  # in ``similar_items``
     from_listings: bool = False  # the rows are the listings of ``Markets`` instead
+    is_sequential: bool = False  # only the lists of the next event and of a visit use them
+    budget: int = 6000  # a history with more links than this adds only each item's strongest
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,7 @@ class Embeddings:
     space: str | None = None
     cells: Codes | None = None  # of the inverted index, which the fit adds
     blocks: Annotated[int, (0, 8)] = 0  # so many domains take turns at the dimensions, if any do
+    is_sequential: bool = False  # as in ``Links``
 
     @classmethod
     def of(cls, vectors: Any) -> Self:

@@ -108,7 +108,7 @@ class _Similarity:
         stand_in_share = (_HALFWAY_USERS / (_HALFWAY_USERS + signals.item_users))[:, None]
         spaces: dict[str, Array] = {}
         for name, each in signals.embeddings.items():
-            if each.space is None and not each.blocks:
+            if each.space is None and not (each.blocks or each.is_sequential):
                 spaces[name] = each.items
             elif each.space in spaces:
                 spaces[each.space] = spaces[each.space] + stand_in_share * each.items

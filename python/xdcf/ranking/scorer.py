@@ -76,6 +76,7 @@ class Retrieval(NamedTuple):
     weights: Floats
     biases: Floats
     market_biases: Floats
+    is_sequential: bool
 
 
 class _SecondStage(NamedTuple):
@@ -141,14 +142,15 @@ class Signals(Stored):
         """Their names, in the order of the core's rows. The columns come first."""
         return tuple(self.native.features()[0])
 
-    def retrieval(self, weights: Floats) -> Retrieval:
-        """With the columns' part of the sum worked out."""
+    def retrieval(self, weights: Floats, placement: str | None) -> Retrieval:
+        """For that placement's blend, with the columns' part of the sum worked out."""
         count, by_listing = len(self.columns), weights[:0]
         if self.markets is not None:  # their columns come last
             of_markets = weights[-len(self.markets.names) :]
             by_listing = np.einsum("ij,j", self.markets.columns, of_markets)
         by_item = np.einsum("ij,j", self.column_matrix[:, :count], weights[:count])
-        return Retrieval(weights, by_item, by_listing)
+        is_alone = len(self.fitted) <= 2  # beside popularity, a signal must serve every list
+        return Retrieval(weights, by_item, by_listing, is_alone or placement in ("next", "visit"))
 
     def check_shapes(self, sizes: Sizes) -> None:
         for signal in self.fitted.values():
@@ -234,7 +236,8 @@ class Scorer(Stored):
     def _stages_of(self, name: str) -> tuple[Retrieval, _SecondStage]:
         signals, blend = self.signals, self.blends[name].over(self.signals.features)
         on_sale = np.ones((2, 1), "f4") if self.on_sale is None else self.on_sale.clip(1e-9)
-        first = signals.retrieval(blend.retrieval_weights)
+        taught_by = next(iter(self.blends)) if name == "again" else name
+        first = signals.retrieval(blend.retrieval_weights, taught_by)
         most = blend.limits[1, signals.features.index(LOG_USERS)]
         offsets = _HIT_POWER * (signals.columns[LOG_USERS] - most).clip(0) + np.log(on_sale)
         # Where nobody buys again, no case showed the blend an item that the user has.

@@ -19,7 +19,7 @@ FitSignal: TypeAlias = Callable[[SignalData], Signal | None]
 
 # The modules whose ``fit`` is built in. Signals are fitted in this order.
 _BUILT_IN: Final = """popularity trend history repurchase als neighbours ease transitions
-    conversions together content profile markets elsewhere"""
+    sequence conversions together content profile markets elsewhere"""
 SIGNALS: Final[dict[str, FitSignal]] = {
     name: import_module(f"{__name__}.{name}").fit for name in _BUILT_IN.split()
 }

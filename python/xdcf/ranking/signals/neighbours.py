@@ -1,22 +1,30 @@
-"""Items that share users, by a walk from item to user to item (RP3β; Paudel et al., 2016).
+"""Each item regressed on the items that share most users with it (SLIM; Ning and Karypis, 2011).
 
-Links within a domain and across domains are scored apart, so the blend weighs each kind itself.
+Unlike a count, a regression does not take twice what two items of a history both say. Links within
+a domain and across domains are fitted and scored apart, so the blend weighs each kind itself.
 """
 
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
 
-from xdcf.data.sparse import Sparse
+from xdcf import _core
+from xdcf.arrays import Domains, Mask
+from xdcf.data.sparse import UNLIMITED, Sparse
 from xdcf.ranking.parts import Links, Signal, SignalData, Weighting
 from xdcf.ranking.shards import Shard
 from xdcf.ranking.signals.pruning import Pruning, normalised
 
 # Chosen by their NDCG on validation rows (bench/README.md).
-# A link is divided by these powers of the counts of its user, its source and its target.
-_USER_POWER: Final = 0.7
-_SOURCE_POWER: Final = 0.6
+_USER_POWER: Final = 0.2  # a user weighs their count of items to minus this power
+# Counts are divided by a power of the other item's users: to pick a source's targets, and to order
+# a target's sources.
 _TARGET_POWER: Final = 0.3
+_ORDER_POWER: Final = 0.8
+_RIDGE: Final = (10, 2)  # for a source, and for each of its users
+_SOURCE_POWER: Final = 0.2  # a source's links are multiplied by this power of its users
+_LIST_BUDGET: Final = 2000
 
 # The additions that all rows together may take for each event, and the least for one row.
 _BUDGET_AN_EVENT: Final = 600
@@ -28,9 +36,10 @@ def fit(data: SignalData) -> Signal:
     budget = _BUDGET_AN_EVENT * min(data.event_count, 3_000_000) // int(data.members.sum())
     # An item that few have seen has few links worth their space.
     most = np.minimum(data.most_links, 12 * users**2).astype(np.int32)
-    domains = data.domains if data.stats.has_domains else None
-    pruning = Pruning(users**-_TARGET_POWER, most, max(budget // shards, _LEAST_BUDGET), domains)
-    table = normalised(pruning.over_shards(data.shards, data.threads, _walk), users**-_SOURCE_POWER)
+    domains = data.domains if stats.has_domains else None
+    pruning = Pruning(np.ones_like(users), most, max(budget // shards, _LEAST_BUDGET), domains)
+    table = pruning.over_shards(data.shards, data.threads, _regressed)
+    table = normalised(table, users**_SOURCE_POWER)
 
     within, across = {"all": Weighting(1)}, {"all": Weighting(1 / 3)}
     if stats.has_order:
@@ -38,13 +47,38 @@ def fit(data: SignalData) -> Signal:
     if stats.has_stars:
         within["liked"] = Weighting(0.1, by_rating=True)
     parts = {"within": (table, within)}
-    if stats.has_domains:
-        inside = np.repeat(data.domains, table.counts()) == data.domains.take(table.columns)
+    if domains is not None:
+        inside = _are_within(table, domains)
         own, other = normalised(table.take(inside)), normalised(table.take(~inside))
         parts = {"within": (own, within), "across": (other, across)}
-    return Signal(links={name: Links(*each, similarity_weight=1) for name, each in parts.items()})
+    links = {x: Links(*y, similarity_weight=1, budget=_LIST_BUDGET) for x, y in parts.items()}
+    return Signal(links=links)
 
 
-def _walk(shard: Shard, pruning: Pruning) -> Sparse:
-    by_item = shard.weighted_by_user(shard.by_item, _USER_POWER)
-    return pruning.of_product(by_item, shard.by_user, shard.threads)
+def _regressed(shard: Shard, pruning: Pruning) -> Sparse:
+    threads, by_item = shard.threads, shard.weighted_by_user(shard.by_item, _USER_POWER)
+    users = np.maximum(by_item.counts(), 1).astype(np.float32)
+    unit = by_item.arrays[2].sum() / max(len(by_item.columns), 1)
+    ridges = np.float32(unit) * (_RIDGE[0] + _RIDGE[1] * users)
+
+    picking = replace(pruning, column_weights=users**-_TARGET_POWER)
+    by_target = _counts(picking, picking.of_product(by_item, shard.by_user, threads))
+    ordering = Pruning(users**-_ORDER_POWER, len(users))
+    by_target = _counts(ordering, ordering.of_matrix(by_target.transposed(threads), threads))
+    weights, sides = np.zeros(len(by_target.columns), np.float32), [by_target.arrays[2] > 0]
+    if pruning.domains is not None:
+        sides = [inside := _are_within(by_target, pruning.domains), ~inside]
+    for side in sides:
+        part = by_target if side.all() else by_target.take(side)
+        weights[side] = _core.regress_rows(part, by_item, ridges, pruning.budget, threads)
+    by_source = replace(by_target, values=weights).transposed(threads)
+    return replace(pruning, budget=UNLIMITED).of_matrix(by_source, threads)
+
+
+def _counts(pruning: Pruning, table: Sparse) -> Sparse:
+    """Without the weights by which its entries were chosen."""
+    return replace(table, values=table.arrays[2] / pruning.column_weights[table.columns])
+
+
+def _are_within(table: Sparse, domains: Domains) -> Mask:
+    return np.repeat(domains, table.counts()) == domains.take(table.columns)

@@ -73,8 +73,8 @@ class ExampleWriter:
 
     def write(self, weights: Floats, validation: Validation) -> Examples:
         """``weights`` are those of the sum that picks the candidates."""
-        retrievals = {signals: signals.retrieval(weights) for signals in dict(validation)}
-        first = validation[0][0]
+        first, placement = validation[0][0], validation[0][1].query.placement
+        retrievals = {each: each.retrieval(weights, placement) for each in dict(validation)}
         depth = min(DEPTH, max(len(first.members), _core.HEAD_ROWS))
         seen_depth = min(DEPTH // 2, depth) if first.stats.repeats else 0
         count, rows = case_count(validation), depth + seen_depth + _core.SAMPLED_ROWS

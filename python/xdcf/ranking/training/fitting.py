@@ -137,7 +137,8 @@ class RankerSettings:
 
     @property
     def _names(self) -> list[str]:
-        return list(dict.fromkeys(SIGNALS if self.signals is None else self.signals))
+        usual = (name for name in SIGNALS if name != "ease")  # it adds nothing to "neighbours"
+        return list(dict.fromkeys(usual if self.signals is None else self.signals))
 
     def _fit_scorer(self, data: SignalData, method: Method, times: Doubles) -> Scorer:
         names, sold = self._names, data.shards.total(attrgetter("item_events")) > 0

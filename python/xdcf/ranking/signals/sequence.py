@@ -1,0 +1,75 @@
+"""What else comes next, from the counts of items that follow within twenty events.
+
+Where those counts are dense, the sum of their logarithms favours an item that suits all the latest
+events (PCTM; Petrov et al., 2026). Where they are sparse, short walks over them reach the items
+that no history has joined yet, as embeddings by random projection (FastRP; Chen et al., 2019).
+"""
+
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from xdcf.arrays import Floats, Offsets, lookup
+from xdcf.data.sparse import Sparse
+from xdcf.ranking.parts import Embeddings, Links, Signal, SignalData, Weighting
+from xdcf.ranking.shards import Shard
+from xdcf.ranking.signals.pruning import normalised
+from xdcf.ranking.signals.transitions import Window, follower_counts
+
+# Chosen by their NDCG on validation rows (bench/README.md).
+_WINDOW: Final = Window(20, 0.85, 0)
+_DENSE_LINKS: Final = 300
+_LEAST_DENSITY: Final = 0.02  # events for each pair of items
+_SMOOTHING: Final = 0.4  # a count that is added before the logarithm
+_PER_EVENT: Final = 0.2
+_PER_PAUSE: Final = 2  # the rate of decay for the longest pause within a visit
+_RANK: Final = 64
+_STEPS: Final = 3
+_MOST_LINES: Final = 4  # at one time, on average; the lines of an order are no sequence
+
+
+def fit(data: SignalData) -> Signal | None:
+    if not data.stats.has_order:
+        return None
+    is_dense = data.event_count >= _LEAST_DENSITY * int(data.members.sum()) ** 2
+    if "sequence" in data.previous:
+        is_dense = bool(data.previous["sequence"].links)
+    elif not data.is_required:
+        events, moments = data.shards.total(_moments)
+        if events > _MOST_LINES * moments:
+            return None
+    most = _DENSE_LINKS if is_dense else data.most_links
+    counts = follower_counts(data, _WINDOW, most, 0)
+    logs = replace(counts, values=np.log1p(counts.arrays[2] / _SMOOTHING))
+    walks = replace(Embeddings.of(_walked(logs, data)), is_sequential=True)
+    if not is_dense:
+        return Signal(embeddings={"walks": walks})
+    # An item that a full row lacks counts as its weakest link does.
+    floors = lookup(logs.arrays[2], np.where(logs.counts() == most, logs.starts[1:] - 1, -1))
+    table = replace(logs, values=logs.arrays[2] - floors.repeat(logs.counts()))
+    table = normalised(table.take(table.arrays[2] > 0))
+    pauses = data.stats.span / data.stats.visit_gap if data.stats.has_dates else 0
+    recent = Weighting(0.3, _PER_EVENT, _PER_PAUSE * pauses)
+    links = Links(table, {"recent": recent}, is_sequential=True)
+    return Signal(links={"logs": links}, embeddings={"walks": walks})
+
+
+def _walked(links: Sparse, data: SignalData) -> Floats:
+    """Random vectors, spread along the links in both directions."""
+    ways = links, links.transposed(data.threads)
+    degrees = sum(np.bincount(x.columns, x.values, len(links)) for x in ways)
+    scales = np.float32(np.add(degrees, 1) ** -0.5)[:, None]
+    vectors = np.random.default_rng([data.seed, 8]).standard_normal((len(links), _RANK), "f4")
+    for step in range(_STEPS):
+        if step:  # or all would soon point the same way
+            strengths, axes = np.linalg.eigh(vectors.T @ vectors)
+            vectors = vectors @ (axes / np.sqrt(strengths.clip(1e-4 * strengths[-1] + 1e-9)))
+        vectors = scales * sum(x.times(scales * vectors, data.threads) for x in ways)
+    return vectors
+
+
+def _moments(shard: Shard) -> Offsets:
+    """Its events, and the distinct times of each user."""
+    time = shard.histories.time
+    return np.array([0, 0] if time is None else [len(time), np.count_nonzero(np.diff(time))])
