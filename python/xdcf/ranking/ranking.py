@@ -53,21 +53,28 @@ class _Similarity:
         asked = zero_padded(lookup(self.units, items).T, *shape)
         cells = np.ascontiguousarray(_core.product(self.units, asked, threads).T[: len(items)])
         # The strongest of a row's links may be mere chance, so they count where embeddings agree.
-        support = 0.1 + cells.clip(0)
+        gains = []
         for links in self.signals.links.values():
             if links.similarity_weight and not links.from_profile:
                 table = links.table.rows(items)
-                at = owners(table.starts), table.columns
-                strengths = table.arrays[2] / (table.arrays[2][table.starts[at[0]]] + 1e-12)
-                cells[at] += links.similarity_weight * support[at] * strengths
+                at, values = (owners(table.starts), table.columns), table.arrays[2]
+                support = links.similarity_weight * (0.1 + np.maximum(cells[at], 0))
+                gains.append((at, support * (values / (values[table.starts[at[0]]] + 1e-12))))
+        for at, gain in gains:
+            cells[at] += gain
         if self._complements is not None:
             # Alternatives go with the same things, and not with each other.
-            own, shared = self._complements.rows(items).to_scipy().toarray(), self._shared
+            table, shared = self._complements.rows(items), self._shared
+            at, own = (owners(table.starts), table.columns), table.arrays[2]
             cosines = (shared[0][items] @ shared[1]).toarray()
-            cells += _SHARED * cosines - _APART * own / (own + 3) * (1 - cosines) * cells.clip(0)
+            apart = _APART * own / (own + 3) * (1 - cosines[at]) * np.maximum(cells[at], 0)
+            cosines *= _SHARED
+            cosines[at] -= apart
+            cells += cosines
         for terms, by_term in self._terms:
             cells += (terms[items] @ by_term).toarray() ** 2
-        return np.tanh(cells / 1.5)
+        cells /= 1.5
+        return np.tanh(cells, out=cells)
 
     def complements(self, items: Codes, threads: int) -> Floats:
         """By shared orders; then by those of its alternatives, and by what its buyers like."""
@@ -210,17 +217,21 @@ class Ranking(Stored):
         """An unknown item gets no list, nor does one with no events and no description."""
         lists = Lists.blank(query, k)
         own, products = self._scorer_for(query), self.product_of
-        everything = np.arange(len(products), dtype=np.int32)[None]
         for scorer, each in zip(self.scorers, self._similarities, strict=True):
-            members = each.signals.members[products] & (own in (None, scorer))
+            if own not in (None, scorer):
+                continue
+            members = each.signals.members
+            members = members if self.products is None else members[products]
             score = each.complements if query.placement == "together" else each.alternatives
-            known = np.where(members, products, -1)
+            asked = np.where(lookup(members, query.users), lookup(products, query.users), -1)
             if own is not None and self.matches is not None:  # another shop's item is its match
+                known = np.where(members, products, -1)
                 known[self.matches.product[members]] = products[members]
-                known = known[self.matches.product]
-            asked = lookup(known, query.users, -1)
+                asked = lookup(known[self.matches.product], query.users, -1)
             rows = np.flatnonzero(asked >= 0)
-            barred = ~members if query.allowed is None else ~(members & query.allowed)
+            barred = np.flatnonzero(
+                ~(members if query.allowed is None else members & query.allowed)
+            )
             # One pass over the items' embeddings serves eight as cheaply as one.
             step = max(_BLOCK_CELLS // len(members), 8)
             for start in range(0, len(rows), step):
@@ -228,9 +239,10 @@ class Ranking(Stored):
                 items = query.users[block]
                 cells = score(asked[block], threads)
                 cells = cells if self.products is None else cells.take(products, axis=1)
-                cells[~cells.any(axis=1)] = -np.inf
+                blank = np.flatnonzero(cells[:, 0] == 0)  # which spares most rows a pass
+                cells[blank[~cells[blank].any(axis=1)]] = -np.inf
                 cells[np.arange(len(items)), items] = cells[:, barred] = -np.inf
-                lists.put(block, Lists(everything, cells).best(query, k, threads))
+                lists.put(block, Lists(self._codes[None], cells).best(query, k, threads))
         return lists
 
     def _merged(self, query: Query, k: int, threads: int) -> Lists:
@@ -260,8 +272,11 @@ class Ranking(Stored):
     @cached_property
     def product_of(self) -> Codes:
         """``products``, also where no items are matched."""
-        itself = np.arange(self.item_count, dtype=np.int32)
-        return itself if self.products is None else self.products
+        return self._codes if self.products is None else self.products
+
+    @cached_property
+    def _codes(self) -> Codes:
+        return np.arange(self.item_count, dtype=np.int32)
 
     @cached_property
     def _parts(self) -> list[_Part]:
