@@ -64,8 +64,12 @@ Links links_of(const std::string& name, const py::object& part, const Signals& s
   const Offset rows = from_profile    ? -1
                       : from_listings ? signals.markets.listings.columns.size
                                       : items;
-  Links links{weighted_field(part.attr("table"), rows, items), {}, from_profile, from_listings,
-              part.attr("is_sequential").cast<bool>(), part.attr("budget").cast<Code>()};
+  Links links{weighted_field(part.attr("table"), rows, items),
+              {},
+              from_profile,
+              from_listings,
+              part.attr("is_sequential").cast<bool>(),
+              part.attr("budget").cast<Code>()};
   require(links.budget > 0, "links need a budget");
   require(links.table.values.size == links.table.pattern.columns.size, "links need weights");
   require(has_distinct_rows(links.table.pattern, items), "a row of links has an item twice");
@@ -147,6 +151,7 @@ Signals signals_of(const py::object& owner) {
 // A Scorer, and the Python objects whose arrays it reads.
 struct HeldScorer : Scorer {
   explicit HeldScorer(const py::object& owner) : Scorer(signals_of(owner)) {
+    require(layout().width() >= 16, "there are too few features");  // for the widest vector
     // Holding the owner itself would make a cycle that the collector cannot see.
     for (const char* name : {"members", "domains", "stats", "fitted", "column_matrix"})
       held.push_back(owner.attr(name));
@@ -232,8 +237,10 @@ Retrieval retrieval_of(const py::object& owner, const Scorer& scorer, Code depth
   require(depth >= 1 && seen_depth >= 0, "the depth is out of range");
   return {span_field<float>(owner, "weights", scorer.layout().width()),
           span_field<float>(owner, "biases", scorer.signals().members.size),
-          span_field<float>(owner, "market_biases", scorer.signals().markets.columns.rows), depth,
-          seen_depth, owner.attr("is_sequential").cast<bool>()};
+          span_field<float>(owner, "market_biases", scorer.signals().markets.columns.rows),
+          depth,
+          seen_depth,
+          owner.attr("is_sequential").cast<bool>()};
 }
 
 Examples examples_of(const py::object& owner, Offset lists = -1, Offset width = -1) {

@@ -38,8 +38,10 @@ constexpr int kWidth = sizeof(Part) / sizeof(float);
 
 template <class Part>
 inline float sum_of(Part values) {
-  if constexpr (kWidth<Part> == 8) return sum8(values);
-  else return sum(values);
+  if constexpr (kWidth<Part> == 8)
+    return sum8(values);
+  else
+    return sum(values);
 }
 
 // Calls a row into the cache, a line of sixteen floats at a time.

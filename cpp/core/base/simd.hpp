@@ -84,14 +84,15 @@ Vector add_pairs(Vector a, Vector b) {
   return every_other<0>(a, b, lanes) + every_other<1>(a, b, lanes);
 }
 
-// Takes term(first) and the next kCount - 1 vectors as one row of numbers, and gives the sum of each
-// kCount of them. That costs a fraction of a `sum` for each.
+// Takes term(first) and the next kCount - 1 vectors as one row of numbers, and gives the sum of
+// each kCount of them. That costs a fraction of a `sum` for each.
 template <int kCount, class Term>
 __attribute__((always_inline)) inline auto sums_of(const Term& term, int first = 0) {
   if constexpr (kCount == 1) {
     return term(first);
   } else {
-    return add_pairs(sums_of<kCount / 2>(term, first), sums_of<kCount / 2>(term, first + kCount / 2));
+    return add_pairs(sums_of<kCount / 2>(term, first),
+                     sums_of<kCount / 2>(term, first + kCount / 2));
   }
 }
 
@@ -101,10 +102,12 @@ inline Ints byte_products(const std::int8_t* a, const std::int16_t* b) {
   Ints sums{};
 #if defined(__AVX512F__)
   for (int at = 0; at < kSize; at += 32)
-    sums += (Ints)_mm512_madd_epi16(_mm512_cvtepi8_epi16(load<__m256i>(a + at)), load<__m512i>(b + at));
+    sums +=
+        (Ints)_mm512_madd_epi16(_mm512_cvtepi8_epi16(load<__m256i>(a + at)), load<__m512i>(b + at));
 #elif defined(__AVX2__)
   for (int at = 0; at < kSize; at += 16)
-    sums += (Ints)_mm256_madd_epi16(_mm256_cvtepi8_epi16(load<__m128i>(a + at)), load<__m256i>(b + at));
+    sums +=
+        (Ints)_mm256_madd_epi16(_mm256_cvtepi8_epi16(load<__m128i>(a + at)), load<__m256i>(b + at));
 #else
   std::int32_t total = 0;
   for (int at = 0; at < kSize; ++at) total += a[at] * b[at];
@@ -125,6 +128,24 @@ inline unsigned lanes_where(Ints mask) {
   unsigned bits = 0;
   for (int lane = 0; lane < kLanes; ++lane) bits |= (mask[lane] & 1u) << lane;
   return bits;
+#endif
+}
+
+inline int count_where(Ints mask) {
+  const unsigned bits = lanes_where(mask);
+  return kLanes > 4 ? __builtin_popcount(bits) : 0x4332322132212110 >> 4 * bits & 7;
+}
+
+// Writes `first` plus the number of each lane that holds, and returns their end. It may write a
+// whole vector.
+inline std::int32_t* append_where(Ints mask, std::int32_t first, std::int32_t* out) {
+#if defined(__AVX512F__)
+  store(out, _mm512_maskz_compress_epi32(lanes_where(mask), (__m512i)(first + lane_numbers())));
+  return out + count_where(mask);
+#else
+  for (unsigned hits = lanes_where(mask); hits != 0; hits &= hits - 1)
+    *out++ = first + __builtin_ctz(hits);
+  return out;
 #endif
 }
 

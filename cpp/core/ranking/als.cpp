@@ -26,7 +26,8 @@ void add_weighted(Span<const Code> rows, Matrix<const float> other, const float*
       }
       Part products[4] = {};
       for (int k = 0; k < rank; k += kStep) {
-        for (int row = 0; row < 4; ++row) products[row] += load<Part>(y[row] + k) * load<Part>(at + k);
+        for (int row = 0; row < 4; ++row)
+          products[row] += load<Part>(y[row] + k) * load<Part>(at + k);
       }
       float weight[4];
       for (int row = 0; row < 4; ++row)

@@ -59,7 +59,9 @@ void Workspace::add_nearest(int embeddings) {
   const EmbeddingIndex& index = scorer_.indexes_[embeddings];
   const std::vector<std::vector<Code>>& cell_items = shelf_->cells[embeddings];
   const Code cells = cell_items.size();
-  if (cells == 0 || sources_.empty() || pools_whole_shelf_ || !uses(signals_.embeddings[embeddings])) return;
+  if (cells == 0 || sources_.empty() || pools_whole_shelf_ ||
+      !uses(signals_.embeddings[embeddings]))
+    return;
   std::vector<float>& scores = spare_scores_;
   scores.resize(round_up(cells));
   const Probe probe = probes_[embeddings];
@@ -94,12 +96,15 @@ template <class Term>
 inline Floats Workspace::sums_by_slot(Code first, const Term& term) const {
   const float* const scores = &link_scores_[Offset{first} * stride_];
   const int last = period_ - 1;
-  const auto of_vector = [&](int at) { return term(load(scores + at * kLanes), at * kLanes & last); };
+  const auto of_vector = [&](int at) {
+    return term(load(scores + at * kLanes), at * kLanes & last);
+  };
   if (stride_ == 4) return sums_of<4>(of_vector);
   if (stride_ == 8) return sums_of<8>(of_vector);
   return sums_of<kLanes>([&](int slot) {
     Floats sums{};
-    for (int at = 0; at < stride_; at += kLanes) sums += term(load(scores + slot * stride_ + at), at);
+    for (int at = 0; at < stride_; at += kLanes)
+      sums += term(load(scores + slot * stride_ + at), at);
     return sums;
   });
 }
@@ -115,10 +120,12 @@ void Workspace::add_cosines(int space) {
         __builtin_prefetch(&sketches[items[at + 32]]);
         return byte_products<kSketchRank>(sketches[items[at]].values, probe_of(items[at]).values);
       });
-      store(scores + first, load(scores + first) + to_floats(products) * (1 / (kProbeUnit * kSketchUnit)));
+      store(scores + first,
+            load(scores + first) + to_floats(products) * (1 / (kProbeUnit * kSketchUnit)));
     }
   };
-  if (sources) return add([&](Code item) -> const Probe& { return probes_[space + sources[item]]; });
+  if (sources)
+    return add([&](Code item) -> const Probe& { return probes_[space + sources[item]]; });
   const Probe probe = probes_[space];
   add([&](Code) -> const Probe& { return probe; });
 }
@@ -146,28 +153,30 @@ void Workspace::score_pool() {
   const Code *const items = items_.data(), count = pool_size_;
   const float *const biases = retrieval_->biases.data, of_date = of_context[kDateDistance];
   const auto of_links = [&](Floats values, int at) {
-    return rough_log(values + kScoreFloor) * load(of_logs + at) + root(values) * load(of_roots + at);
+    return rough_log(values + kScoreFloor) * load(of_logs + at) +
+           root(values) * load(of_roots + at);
   };
   const Floats unlinked = splat(sums_by_slot(count, of_links)[0]);
-  for (Code first = 0; first < count; first += kLanes) {
-    Floats own;
-    for (int at = 0; at < kLanes; ++at) own[at] = biases[items[first + at]];
-    store(scores + first, own + (first < linked_end_ ? sums_by_slot(first, of_links) : unlinked));
-  }
-  for (int at = 0; at < int(probes_.size()); ++at) {
-    if (signals_.embeddings[at].space == at && uses(signals_.embeddings[at])) add_cosines(at);
-  }
   const Scorer::ItemFacts* const facts = scorer_.facts_.data();
   const DomainUse* const domains = domain_use_.data();
-  for (Code first = 0; first < count && scorer_.facts_differ_; first += kLanes) {
-    Floats means, inverse_spreads, of_domains;
-    for (int at = 0; at < kLanes; ++at) {
-      const Scorer::ItemFacts& own = facts[items[first + at]];
-      means[at] = own.mean_date, inverse_spreads[at] = own.inverse_spread;
-      of_domains[at] = own.is_member ? domains[own.domain].bias : kRuledOut;
+  if (scorer_.facts_differ_) {
+    const float last_date = last_date_;
+    for (Code slot = 0; slot < count; ++slot) {
+      __builtin_prefetch(&facts[items[slot + 32]]);
+      const Scorer::ItemFacts& own = facts[items[slot]];
+      const float distance = std::abs((last_date - own.mean_date) * own.inverse_spread);
+      const float sum = biases[items[slot]] + domains[own.domain].bias +
+                        of_date * (distance < kLongestGap ? distance : kLongestGap);
+      scores[slot] = own.is_member ? sum : kRuledOut;
     }
-    const Floats distances = vmin(vabs((last_date_ - means) * inverse_spreads), splat(kLongestGap));
-    store(scores + first, load(scores + first) + of_domains + of_date * distances);
+  } else {
+    for (Code slot = 0; slot < count; ++slot) scores[slot] = biases[items[slot]];
+  }
+  for (Code first = 0; first < count; first += kLanes)
+    store(scores + first,
+          load(scores + first) + (first < linked_end_ ? sums_by_slot(first, of_links) : unlinked));
+  for (int at = 0; at < int(probes_.size()); ++at) {
+    if (signals_.embeddings[at].space == at && uses(signals_.embeddings[at])) add_cosines(at);
   }
   std::fill(scores + count, scores + round_up(count), kRuledOut);
   for (Code slot = 0; slot < count && !listings_.empty(); ++slot) {
@@ -202,7 +211,8 @@ void Workspace::choose_head() {
       const Ints stays = (links > 0) | (slots < unfiltered_count_) | (slots >= end);
       store(&scores[first], stays ? load(&scores[first]) : Floats{});
     };
-    for (Code first = 0; first < popular_count_; first += kLanes) drop_unlinked(first, popular_count_);
+    for (Code first = 0; first < popular_count_; first += kLanes)
+      drop_unlinked(first, popular_count_);
     for (const Code slot : seen_) {
       const float* const own = link_scores(slot);
       if (slot >= unfiltered_count_ && *std::max_element(own, own + stride_) == 0) scores[slot] = 0;
@@ -231,7 +241,7 @@ void Workspace::choose_candidates(Offset row) {
   const Offset longest = retrieval_->length > 0 ? Retrieval::kLongestPage : 0;
   const Offset needed = barred + (pooled < barred + longest ? std::max(depth, longest) : depth);
   if (allowed_popular_ >= depth && allowed_popular_ < needed && !pools_whole_shelf_) {
-    for (const Code item : most_popular(needed, true)) slot_for(item);
+    add_to_pool(most_popular(needed, true));
   }
   make_probes();
   for (std::size_t at = 0; at < probes_.size() && query.allow.rows() <= 0; ++at) add_nearest(at);

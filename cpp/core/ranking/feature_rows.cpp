@@ -100,41 +100,41 @@ void Workspace::write_embedding_features(int place, const std::vector<Code>& slo
   const std::uint8_t* const sources = scorer_.indexes_[embeddings.space].source_bytes();
   const bool has_own_space = embeddings.space == place;
   with_rank(vectors.cols, [&](auto zeros, auto rank) {
-  using Part = decltype(zeros);
-  for (Offset row = 0; row < rows.rows; ++row) {
-    const Code item = items_[slots[row]], ahead = items_[slots[std::min(row + 6, rows.rows - 1)]];
-    prefetch_row(vectors[ahead], rank);
-    __builtin_prefetch(inverse_lengths + ahead);
-    // One pass gives all the products, whose sums then hide each other's latency.
-    Part leading{}, rest{}, with_recent[2] = {};
-    const auto add_products = [&](Part& sum, int begin, int end) {
-      for (int k = begin; k < end; k += kWidth<Part>) {
-        const Part values = load<Part>(vectors[item] + k);
-        sum += values * load<Part>(whole + k);
-        for (int speed = 0; speed < kRecent; ++speed)
-          with_recent[speed] += values * load<Part>(recent[speed] + k);
-      }
-    };
-    add_products(leading, 0, std::min<int>(rank, kLeadingRank));
-    add_products(rest, kLeadingRank, rank);
+    using Part = decltype(zeros);
+    for (Offset row = 0; row < rows.rows; ++row) {
+      const Code item = items_[slots[row]], ahead = items_[slots[std::min(row + 6, rows.rows - 1)]];
+      prefetch_row(vectors[ahead], rank);
+      __builtin_prefetch(inverse_lengths + ahead);
+      // One pass gives all the products, whose sums then hide each other's latency.
+      Part leading{}, rest{}, with_recent[2] = {};
+      const auto add_products = [&](Part& sum, int begin, int end) {
+        for (int k = begin; k < end; k += kWidth<Part>) {
+          const Part values = load<Part>(vectors[item] + k);
+          sum += values * load<Part>(whole + k);
+          for (int speed = 0; speed < kRecent; ++speed)
+            with_recent[speed] += values * load<Part>(recent[speed] + k);
+        }
+      };
+      add_products(leading, 0, std::min<int>(rank, kLeadingRank));
+      add_products(rest, kLeadingRank, rank);
 
-    float* const features = rows[row] + first;
-    const float score = sum_of(leading + rest), inverse_length = inverse_lengths[item];
-    const float positive = kEmbeddingUnit * 0.5f * (score + std::abs(score));  // with no branch
-    features[kScore] = score;
-    features[kLogScore] = rough_log(positive + kScoreFloor);
-    features[kRelativeScore] = std::sqrt(positive * user.inverse_best);
-    features[kCosine] = score * inverse_length * user.inverse_length;
-    if (has_own_space) {
-      features[kLeadingScore] = sum_of(leading);
-    } else {
-      features[kStandInCosine] = (sources[item] == place - embeddings.space) * features[kCosine];
+      float* const features = rows[row] + first;
+      const float score = sum_of(leading + rest), inverse_length = inverse_lengths[item];
+      const float positive = kEmbeddingUnit * 0.5f * (score + std::abs(score));  // with no branch
+      features[kScore] = score;
+      features[kLogScore] = rough_log(positive + kScoreFloor);
+      features[kRelativeScore] = std::sqrt(positive * user.inverse_best);
+      features[kCosine] = score * inverse_length * user.inverse_length;
+      if (has_own_space) {
+        features[kLeadingScore] = sum_of(leading);
+      } else {
+        features[kStandInCosine] = (sources[item] == place - embeddings.space) * features[kCosine];
+      }
+      for (int speed = 0; speed < kRecent; ++speed) {
+        features[kLatestCosine + speed] =
+            sum_of(with_recent[speed]) * inverse_length * user.inverse_recent_lengths[speed];
+      }
     }
-    for (int speed = 0; speed < kRecent; ++speed) {
-      features[kLatestCosine + speed] =
-          sum_of(with_recent[speed]) * inverse_length * user.inverse_recent_lengths[speed];
-    }
-  }
   });
 }
 

@@ -10,6 +10,7 @@ namespace {
 
 // So that a very long history costs no more than this, only its latest items are sources.
 constexpr Offset kMostSources = 1000;
+constexpr Offset kLinksAhead = 250;  // are called into the cache while others are added
 // How fast own events fade: for each span of all events, and for each later visit.
 constexpr float kLatelyRate = 20, kSeasonRate = 4, kVisitDecay = 0.8f;
 constexpr float kDomainDecay = 0.7f;  // for each later event
@@ -239,7 +240,8 @@ void Workspace::weigh_sources() {
       float* const own = weights + source * stride_ + at;
       const Four counts =
           (1 - is_past * four(current_only_, at)) * (1 - lacks_evidence * four(evidence_only_, at));
-      store(own, counts * entry.weight * load<Four>(own) * (1 + four(by_rating_, at) * (liking - 1)));
+      store(own,
+            counts * entry.weight * load<Four>(own) * (1 + four(by_rating_, at) * (liking - 1)));
     }
   }
 }
@@ -250,13 +252,15 @@ void Workspace::find_sources(int table) {
   const Links& links = signals_.links[table];
   const Offset sources = uses(links) ? sources_.size() : 0;
   const float* weights = source_weights_.data() + layout_.first_link_score[table];
-  const int last = links.weightings.size() - 1, second = std::min(last, 1), third = std::min(last, 2);
+  const int last = links.weightings.size() - 1, second = std::min(last, 1),
+            third = std::min(last, 2);
   active_.resize(sources);
   spare_scores_.resize(sources);
   Offset count = 0, all_links = 0;
   float total = 0;
   for (Code source = 0; source < sources; ++source, weights += stride_) {
-    const float weight = std::max(std::max(weights[0], weights[second]), std::max(weights[third], weights[last]));
+    const float weight =
+        std::max(std::max(weights[0], weights[second]), std::max(weights[third], weights[last]));
     const Code row = weight > kNegligibleWeight ? row_in(links, sources_[source]) : -1;
     if (row < 0) continue;
     const Code length = links.table.pattern[row].size;
@@ -267,7 +271,8 @@ void Workspace::find_sources(int table) {
   active_.resize(count);
   const float batches = links.budget / (8 * total);  // whole ones are the quickest
   for (Offset at = 0; at < count && all_links > links.budget; ++at)
-    active_[at].count = std::min<Offset>(active_[at].count, 8 * Offset(batches * spare_scores_[at] + 0.99f));
+    active_[at].count =
+        std::min<Offset>(active_[at].count, 8 * Offset(batches * spare_scores_[at] + 0.99f));
 }
 
 // Each source adds its links to the scores of the items that they lead to.
@@ -277,7 +282,8 @@ void Workspace::add_links(int place, Offset row) {
   const int window = window_of(place), first_score = layout_.first_link_score[place];
   Four used{};
   for (std::size_t at = 0; at < part.weightings.size(); ++at) used[first_score - window + at] = 1;
-  const auto add = [&](Offset first_link, Offset count, Four weights) __attribute__((always_inline)) {
+  const auto add = [&](Offset first_link, Offset count,
+                       Four weights) __attribute__((always_inline)) {
     if (Offset(items_.size()) < pool_size_ + count + 4 * 16) reserve_slots(count);
     const Code* const links = table.pattern.columns.data + first_link;
     const float* const strength = table.values.data + first_link;
@@ -303,12 +309,15 @@ void Workspace::add_links(int place, Offset row) {
   }
   find_sources(place);
   const Offset count = active_.size();
-  for (Offset at = 0; at < count; ++at) {
-    const Active &own = active_[at], &ahead = active_[std::min(at + 4, count - 1)];
-    for (const Offset link : {ahead.first, ahead.first + std::min(ahead.count, 16)}) {
-      __builtin_prefetch(table.pattern.columns.data + link);
-      __builtin_prefetch(table.values.data + link);
+  for (Offset at = 0, fetched = 0, ahead = 0; at < count; ahead -= active_[at++].count) {
+    for (; fetched < count && ahead < kLinksAhead; ahead += active_[fetched++].count) {
+      const Active& later = active_[fetched];
+      for (Offset link = later.first; link < later.first + later.count + 8; link += 16) {
+        __builtin_prefetch(table.pattern.columns.data + link);
+        __builtin_prefetch(table.values.data + link);
+      }
     }
+    const Active& own = active_[at];
     add(own.first, own.count, used * load<Four>(&source_weights_[own.source * stride_ + window]));
   }
 }
@@ -324,11 +333,14 @@ void Workspace::find_best_links() {
         highest[way] = values > highest[way] ? values : highest[way];
       }
     }
-    store(&inverse_best_[part], vmax(vmax((Floats)highest[0], (Floats)highest[1]), vmax((Floats)highest[2], (Floats)highest[3])));
+    store(&inverse_best_[part], vmax(vmax((Floats)highest[0], (Floats)highest[1]),
+                                     vmax((Floats)highest[2], (Floats)highest[3])));
   }
   float* const best = inverse_best_.data();
-  for (int at = stride_; at < period; ++at) best[at & (stride_ - 1)] = std::max(best[at & (stride_ - 1)], best[at]);
-  for (int at = 0; at < period; ++at) best[at] = at < stride_ ? 1 / (best[at] + kScoreFloor) : best[at - stride_];
+  for (int at = stride_; at < period; ++at)
+    best[at & (stride_ - 1)] = std::max(best[at & (stride_ - 1)], best[at]);
+  for (int at = 0; at < period; ++at)
+    best[at] = at < stride_ ? 1 / (best[at] + kScoreFloor) : best[at - stride_];
 }
 
 void Workspace::embed_user(int space) {
@@ -348,7 +360,8 @@ void Workspace::embed_user(int space) {
         float own = weight;
         for (Offset at = 0; at < Offset(sources_.size()) && own > least; ++at) {
           const float scale = own * entries_[at].weight * inverse_lengths[sources_[at]];
-          for (int k = 0; k < parts; ++k) sums[k] += scale * load<Part>(vectors[sources_[at]] + first + k * kStep);
+          for (int k = 0; k < parts; ++k)
+            sums[k] += scale * load<Part>(vectors[sources_[at]] + first + k * kStep);
           if (at + 1 >= basket_size_) own *= decay;
         }
         for (int k = 0; k < parts; ++k) store(&sum[first + k * kStep], sums[k]);

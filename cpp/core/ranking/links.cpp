@@ -156,51 +156,56 @@ void regress_rows(Weighted products, Weighted by_item, Code user_count, Span<con
   workers.parallel_for(users.rows(), 256, [&](Offset begin, Offset end, int) {
     for (Offset item = begin; item < end; ++item) {
       const float* values = by_item.values.data;
-      totals[item] = std::accumulate(values + users.starts[item], values + users.starts[item + 1], 0.0);
+      totals[item] =
+          std::accumulate(values + users.starts[item], values + users.starts[item + 1], 0.0);
     }
   });
   std::vector<std::vector<float>> scratch(workers.threads());
-  workers.parallel_for(products.pattern.rows(), kRowsInTask, [&](Offset begin, Offset end, int worker) {
-    scratch[worker].resize(user_count);
-    float* const predictions = scratch[worker].data();  // by user; zeros between rows
-    std::vector<Span<const Code>> touched;
-    for (Offset row = begin; row < end; ++row) {
-      Offset additions = 1;
-      for (const Code item : products.pattern[row]) additions += users[item].size;
-      const Code length = user_count * std::min(1.0, double(budget) / additions);
-      const Code first = row * 40503 % (user_count - length + 1);
-      touched.clear();
-      for (Offset at = products.pattern.starts[row]; at < products.pattern.starts[row + 1]; ++at) {
-        const Code item = products.pattern.columns[at];
-        Span<const Code> some = users[item];
-        if (length < user_count) {
-          some.data = std::lower_bound(some.begin(), some.end(), first);
-          some.size = std::lower_bound(some.data, users[item].end(), first + length) - some.data;
-        }
-        const float* const values = by_item.values.data + (some.data - users.columns.data);
-        float sums[8] = {}, masses[8] = {};
-        in_batches(some.size, [&](Offset from, auto size) {
-          for (int k = 0; k < size; ++k) {
-            sums[k] += values[from + k] * predictions[some[from + k]];
-            masses[k] += values[from + k];
+  workers.parallel_for(
+      products.pattern.rows(), kRowsInTask, [&](Offset begin, Offset end, int worker) {
+        scratch[worker].resize(user_count);
+        float* const predictions = scratch[worker].data();  // by user; zeros between rows
+        std::vector<Span<const Code>> touched;
+        for (Offset row = begin; row < end; ++row) {
+          Offset additions = 1;
+          for (const Code item : products.pattern[row]) additions += users[item].size;
+          const Code length = user_count * std::min(1.0, double(budget) / additions);
+          const Code first = row * 40503 % (user_count - length + 1);
+          touched.clear();
+          for (Offset at = products.pattern.starts[row]; at < products.pattern.starts[row + 1];
+               ++at) {
+            const Code item = products.pattern.columns[at];
+            Span<const Code> some = users[item];
+            if (length < user_count) {
+              some.data = std::lower_bound(some.begin(), some.end(), first);
+              some.size =
+                  std::lower_bound(some.data, users[item].end(), first + length) - some.data;
+            }
+            const float* const values = by_item.values.data + (some.data - users.columns.data);
+            float sums[8] = {}, masses[8] = {};
+            in_batches(some.size, [&](Offset from, auto size) {
+              for (int k = 0; k < size; ++k) {
+                sums[k] += values[from + k] * predictions[some[from + k]];
+                masses[k] += values[from + k];
+              }
+            });
+            const float mean =
+                std::accumulate(sums, sums + 8, 0.0f) / std::accumulate(masses, masses + 8, 1e-20f);
+            const float unexplained = products.values[at] - totals[item] * mean;
+            weights[at] = std::max(0.0f, unexplained / (totals[item] + ridges[item]));
+            if (weights[at] == 0) continue;
+            add_row(predictions, some, nullptr, weights[at], nullptr);
+            touched.push_back(some);
           }
-        });
-        const float mean = std::accumulate(sums, sums + 8, 0.0f) / std::accumulate(masses, masses + 8, 1e-20f);
-        const float unexplained = products.values[at] - totals[item] * mean;
-        weights[at] = std::max(0.0f, unexplained / (totals[item] + ridges[item]));
-        if (weights[at] == 0) continue;
-        add_row(predictions, some, nullptr, weights[at], nullptr);
-        touched.push_back(some);
-      }
-      if (length < 8 * std::min(additions, budget)) {
-        std::fill_n(predictions + first, length, 0.0f);
-        continue;
-      }
-      for (const Span<const Code> some : touched) {
-        for (const Code user : some) predictions[user] = 0;
-      }
-    }
-  });
+          if (length < 8 * std::min(additions, budget)) {
+            std::fill_n(predictions + first, length, 0.0f);
+            continue;
+          }
+          for (const Span<const Code> some : touched) {
+            for (const Code user : some) predictions[user] = 0;
+          }
+        }
+      });
 }
 
 std::vector<LinkRows> top_transitions(Sparse by_user, Span<const double> times,

@@ -25,29 +25,32 @@ void Workspace::begin(const Query& query, const Retrieval& retrieval, Domain mar
                                      [](const auto& index) { return !index.centroids.empty(); });
   const Offset share = query.allow.rows() > 0 ? 0 : has_cells ? kPopularShare : kPopularShareAlone;
   shrink_pool(0);
-  for (const Code item : most_popular(kSharedPopular, false)) slot_for(item);
+  add_to_pool(most_popular(kSharedPopular, false));
   unfiltered_count_ = pool_size_;
   // A small shelf costs less to pool whole than to search.
   const Offset shelved = shelf_->by_popularity.size();
   pools_whole_shelf_ = query.shelf && share > 0 && shelved <= kPopularShareAlone * retrieval.depth;
-  const std::vector<Code> popular =
+  const Span<const Code> popular =
       most_popular(pools_whole_shelf_ ? shelved : share * retrieval.depth, true);
-  for (const Code item : popular) slot_for(item);
-  popular_count_ = pool_size_, allowed_popular_ = popular.size();
+  add_to_pool(popular);
+  popular_count_ = pool_size_, allowed_popular_ = popular.size;
 }
 
-std::vector<Code> Workspace::most_popular(Offset most, bool filters) const {
-  std::vector<Code> items;
+Span<const Code> Workspace::most_popular(Offset most, bool filters) {
+  const Shelf& shelf = filters ? *shelf_ : scorer_.shelf_;
+  if (market_ < 0 && (!filters || query_->allowed.size == 0))
+    return {shelf.by_popularity.data(), std::min<Offset>(most, shelf.by_popularity.size())};
+  std::vector<Code>& items = spare_slots_;
+  items.clear();
   const auto add = [&](const std::vector<Code>& order, auto is_new) {
     for (std::size_t at = 0; at < order.size() && Offset(items.size()) < most; ++at) {
       if (is_new(order[at]) && (!filters || allows(order[at]))) items.push_back(order[at]);
     }
   };
-  const Shelf& shelf = filters ? *shelf_ : scorer_.shelf_;
   if (market_ >= 0) add(shelf.by_market[market_], [](Code) { return true; });
   if (!is_closed_)
     add(shelf.by_popularity, [&](Code item) { return market_ < 0 || listings_[item] < 0; });
-  return items;
+  return span_of(items);
 }
 
 }  // namespace xdcf::ranking

@@ -7,30 +7,6 @@
 
 namespace xdcf::ranking {
 
-namespace {
-
-constexpr int kMostCounted = 160;
-
-// Sorts a few rows by counting those that precede each, which takes no branch.
-template <class Item>
-void sort_by_counting(Code* rows, int count, const float* priorities, const Item& item_in) {
-  float keys[kMostCounted] = {};
-  Code items[kMostCounted] = {}, given[kMostCounted], places[kMostCounted];
-  for (int at = 0; at < count; ++at)
-    given[at] = rows[at], keys[at] = priorities[rows[at]], items[at] = item_in(rows[at]);
-  for (int first = 0; first < count; first += kLanes) {
-    const Floats own_keys = load(keys + first);
-    const Ints own_items = load<Ints>(items + first);
-    Ints before{};
-    for (int at = 0; at < count; ++at)
-      before = (keys[at] > own_keys) | ((keys[at] == own_keys) & (items[at] < own_items)) ? before + 1 : before;
-    store(places + first, before);
-  }
-  for (int at = 0; at < count; ++at) rows[places[at]] = given[at];
-}
-
-}  // namespace
-
 void Workspace::order_list(Offset listable) {
   const Query& query = *query_;
   priorities_.assign(outputs.begin(), outputs.begin() + listable);
@@ -71,7 +47,9 @@ void Workspace::order_list(Offset listable) {
     end = place < Retrieval::kLongestPage ? std::min(Retrieval::tier_end(place), length) : length;
     const auto first = listed.begin() + place, last = listed.begin() + end;
     if (const Offset left = listed.end() - first; left <= kMostCounted) {
-      sort_by_counting(&*first, left, priorities_.data(), [&](Code row) { return items_[candidates[row]]; });
+      Code items[kMostCounted];
+      for (Offset at = 0; at < left; ++at) items[at] = items_[candidates[first[at]]];
+      sort_few({&*first, left}, priorities_.data(), items);
     } else if (end - place > 16) {
       std::nth_element(first, last, listed.end(), precedes);
       std::sort(first, last, precedes);

@@ -49,7 +49,8 @@ void Workspace::explain(const Blend& blend, Span<const Code> rows, const float* 
       rows, {gradients.data(), rows.size, width}, {by_source.data(), rows.size, sources}};
   credit_links(credits);
   for (int at = 0; at < int(signals_.embeddings.size()); ++at) {
-    if (signals_.embeddings[at].space == at && uses(signals_.embeddings[at])) credit_space(credits, at);
+    if (signals_.embeddings[at].space == at && uses(signals_.embeddings[at]))
+      credit_space(credits, at);
   }
 
   for (Offset place = 0; place < rows.size; ++place) {
@@ -90,8 +91,9 @@ bool Workspace::are_related(Code source, Code slot) const {
   const Code item = items_[slot];
   const Offset few = std::min<Offset>(kRelatedLinks, 2 + scorer_.shelf_.by_popularity.size() / 40);
   const auto leads = [&](Code from, Code to) {
-    return std::any_of(signals_.links.begin(), signals_.links.end(),
-                       [&](const Links& links) { return uses(links) && links_to(links, from, to, few); });
+    return std::any_of(signals_.links.begin(), signals_.links.end(), [&](const Links& links) {
+      return uses(links) && links_to(links, from, to, few);
+    });
   };
   const bool has_best_seller = is_best_seller(slot) || is_best_seller(slots_[source]);
   if (!has_best_seller && leads(source, item) && leads(item, source)) return true;

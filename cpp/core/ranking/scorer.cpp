@@ -30,18 +30,25 @@ void sample_pool(const std::vector<float>& scores, Random& random, std::vector<C
   }
 }
 
-// Every row is at least eight wide, and its last eight may be clipped twice.
+// Its latest events, which are read first.
+void prefetch(const History& history) {
+  const auto column = [&](const auto* values) {
+    constexpr Offset kLine = 64 / sizeof *values;
+    const Offset last = history.items.size - 1;
+    for (Offset at = last; values && at >= std::max<Offset>(last - 128, 0); at -= kLine)
+      __builtin_prefetch(values + at);
+  };
+  column(history.items.data), column(history.times), column(history.flags), column(history.stars);
+}
+
+// Every row is at least a vector wide, and its last vector may be clipped twice.
 void clip(Matrix<float> features, Matrix<const float> limits) {
-  for (Offset row = 0; row < features.rows; ++row) {
-    const auto clipped = [&](Offset at) {
-      const Eight low = load8(limits[0] + at), high = load8(limits[1] + at);
-      const Eight value = load8(features[row] + at), raised = value > low ? value : low;
-      return raised < high ? raised : high;
-    };
-    const Offset last = features.cols - 8;
-    const Eight tail = clipped(last);
-    for (Offset at = 0; at < last; at += 8) store(features[row] + at, clipped(at));
-    store(features[row] + last, tail);
+  const Offset last = features.cols - kLanes;
+  for (Offset at = 0; at < features.cols; at += kLanes) {
+    const Offset first = std::min(at, last);
+    const Floats low = load(limits[0] + first), high = load(limits[1] + first);
+    for (Offset row = 0; row < features.rows; ++row)
+      store(features[row] + first, vmin(vmax(load(features[row] + first), low), high));
   }
 }
 
@@ -117,6 +124,7 @@ void Scorer::for_each_user(const Query& query, const Retrieval& retrieval, const
       if (query.market_of(row) != workspace->market())
         workspace->begin(query, retrieval, query.market_of(row));
       workspace->load_user(row);
+      if (at + 1 < end) prefetch(query.histories[order[at + 1]]);
       workspace->choose_candidates(row);
       work(*workspace, row);
     }

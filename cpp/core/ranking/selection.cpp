@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/base/eight.hpp"
+#include "core/ranking/topk.hpp"
 
 namespace xdcf::ranking {
 namespace {
@@ -163,8 +164,9 @@ class Selector {
     const auto precedes = [&](Code a, Code b) {
       return priorities_[a] > priorities_[b] || (priorities_[a] == priorities_[b] && a < b);
     };
-    if (!std::is_sorted(order_.begin(), order_.end(), precedes))
-      std::sort(order_.begin(), order_.end(), precedes);
+    if (std::is_sorted(order_.begin(), order_.end(), precedes)) return;
+    if (order_.size() <= kMostCounted) return sort_few(span_of(order_), priorities_, order_.data());
+    std::sort(order_.begin(), order_.end(), precedes);
   }
 
   bool is_open(Code column) {

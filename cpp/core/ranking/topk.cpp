@@ -20,6 +20,26 @@ void Leaders::write(Code* codes, float* scores) {
   }
 }
 
+void sort_few(Span<Code> places, const float* scores, const Code* ties) {
+  const int count = places.size;
+  float keys[kMostCounted + kLanes];
+  Code given[kMostCounted], seconds[kMostCounted + kLanes], ranks[kMostCounted];
+  for (int at = 0; at < count; ++at)
+    given[at] = places[at], keys[at] = scores[places[at]], seconds[at] = ties[at];
+  store(keys + count, Floats{}), store(seconds + count, Ints{});
+  for (int first = 0; first < count; first += kLanes) {
+    const Floats own = load(keys + first);
+    const Ints own_seconds = load<Ints>(seconds + first);
+    Ints above{}, tied{};
+    for (int at = 0; at < count; ++at) {
+      above = keys[at] > own ? above + 1 : above;
+      tied = (keys[at] == own) & (seconds[at] < own_seconds) ? tied + 1 : tied;
+    }
+    store(ranks + first, above + tied);
+  }
+  for (int at = 0; at < count; ++at) places[ranks[at]] = given[at];
+}
+
 // Positive floats are in the order of their bits, so bisection on those finds a threshold with no
 // branch on any one score.
 void select_best(Span<const float> scores, Offset count, std::vector<Code>& places) {
@@ -27,10 +47,8 @@ void select_best(Span<const float> scores, Offset count, std::vector<Code>& plac
     for (Offset at = 0; at < scores.size; at += kLanes) visit(at, load<Ints>(scores.data + at));
   };
   const auto count_above = [&](std::int32_t bits) {
-    Ints found{};
-    each_vector([&](Offset, Ints values) { found -= values > bits; });
     Offset total = 0;
-    for (int lane = 0; lane < kLanes; ++lane) total += found[lane];
+    each_vector([&](Offset, Ints values) { total += count_where(values > bits); });
     return total;
   };
   // More than `count` lie above `low`, unless it is 0, and at most `count` above `high`.
@@ -42,7 +60,7 @@ void select_best(Span<const float> scores, Offset count, std::vector<Code>& plac
     for (int lane = 0; lane < kLanes; ++lane) high = std::max(high, highest[lane]);
     above_high = 0;
   }
-  constexpr Offset kFew = 12;  // are sorted sooner than the scores are passed again
+  constexpr Offset kFew = 32;  // are sorted sooner than the scores are passed again
   constexpr std::int32_t kOctave = 1 << 23;
   while (above_low - above_high > kFew && high - low > 1) {
     const std::int32_t middle = high - std::min((high - low) / 2, 6 * kOctave);
@@ -51,20 +69,22 @@ void select_best(Span<const float> scores, Offset count, std::vector<Code>& plac
     (above > count ? above_low : above_high) = above;
   }
   const std::size_t first = places.size();
-  places.resize(first + above_low);
-  Code *sure = places.data() + first, *const border = sure + above_high, *doubtful = border;
-  each_vector([&](Offset at, Ints values) {
-    for (unsigned hits = lanes_where(values > low); hits != 0; hits &= hits - 1) {
-      const int lane = __builtin_ctz(hits);
-      *(values[lane] > high ? sure : doubtful)++ = at + lane;
+  places.resize(first + above_low + kLanes);
+  Code *const found = places.data() + first, *end = found;
+  each_vector([&](Offset at, Ints values) { end = append_where(values > low, Code(at), end); });
+  if (above_low > count) {
+    // Those above `high` stay in their order. With many equal scores, the first are wanted.
+    Code doubtful[kFew + 1], *sure = found;
+    Offset doubts = 0;
+    const bool are_equal = above_low - above_high > kFew;
+    for (Offset at = 0, spare = are_equal * (count - above_high); at < above_low; ++at) {
+      const Code place = found[at];
+      const bool is_sure = load<std::int32_t>(&scores[place]) > high, stays = is_sure | (spare > 0);
+      *sure = doubtful[doubts] = place;
+      sure += stays, spare -= !is_sure, doubts += !stays & !are_equal;
     }
-  });
-  if (high - low > 1) {
-    std::sort(border, doubtful, [&](Code a, Code b) {
-      const std::int32_t left = load<std::int32_t>(&scores[a]),
-                         right = load<std::int32_t>(&scores[b]);
-      return left > right || (left == right && a < b);
-    });
+    sort_few({doubtful, doubts}, scores.data, doubtful);
+    std::copy_n(doubtful, doubts, sure);
   }
   places.resize(first + std::min(count, above_low));
 }

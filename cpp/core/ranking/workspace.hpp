@@ -121,7 +121,7 @@ class Workspace {
   };
 
   // The first `most` items that the market offers and, if `filters`, that the query allows.
-  std::vector<Code> most_popular(Offset most, bool filters) const;
+  Span<const Code> most_popular(Offset most, bool filters);
   Code market_row(Code item) const { return listings_[item] >= 0 ? listings_[item] : other_row_; }
   // An item's row of a table, or -1.
   Code row_in(const Links& links, Code item) const {
@@ -213,7 +213,7 @@ class Workspace {
   std::vector<Code> sources_;   // the items of the entries that links and embeddings start from
   std::vector<float> source_weights_;  // source, link score
   std::vector<Active> active_;
-  std::vector<float> inverse_best_;    // by link score
+  std::vector<float> inverse_best_;  // by link score
   float inverse_best_own_ = 0, last_date_ = 0, context_[8] = {};
   std::vector<DomainUse> domain_use_;
   std::vector<UserVectors> users_;  // by embeddings; used where they have their own space

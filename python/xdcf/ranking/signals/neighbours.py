@@ -23,8 +23,7 @@ _USER_POWER: Final = 0.2  # a user weighs their count of items to minus this pow
 _TARGET_POWER: Final = 0.3
 _ORDER_POWER: Final = 0.8
 _RIDGE: Final = (10, 2)  # for a source, and for each of its users
-_SOURCE_POWER: Final = 0.2  # a source's links are multiplied by this power of its users
-_LIST_BUDGET: Final = 2000
+_LIST_BUDGETS: Final = (1200, 4000)  # and between those, a third of the items
 
 # The additions that all rows together may take for each event, and the least for one row.
 _BUDGET_AN_EVENT: Final = 600
@@ -38,8 +37,7 @@ def fit(data: SignalData) -> Signal:
     most = np.minimum(data.most_links, 12 * users**2).astype(np.int32)
     domains = data.domains if stats.has_domains else None
     pruning = Pruning(np.ones_like(users), most, max(budget // shards, _LEAST_BUDGET), domains)
-    table = pruning.over_shards(data.shards, data.threads, _regressed)
-    table = normalised(table, users**_SOURCE_POWER)
+    table = normalised(pruning.over_shards(data.shards, data.threads, _regressed))
 
     within, across = {"all": Weighting(1)}, {"all": Weighting(1 / 3)}
     if stats.has_order:
@@ -51,8 +49,8 @@ def fit(data: SignalData) -> Signal:
         inside = _are_within(table, domains)
         own, other = normalised(table.take(inside)), normalised(table.take(~inside))
         parts = {"within": (own, within), "across": (other, across)}
-    links = {x: Links(*y, similarity_weight=1, budget=_LIST_BUDGET) for x, y in parts.items()}
-    return Signal(links=links)
+    added = int(np.clip(data.members.sum() // 3, *_LIST_BUDGETS))
+    return Signal(links={x: Links(*y, similarity_weight=1, budget=added) for x, y in parts.items()})
 
 
 def _regressed(shard: Shard, pruning: Pruning) -> Sparse:

@@ -21,7 +21,7 @@ from xdcf.ranking.signals.transitions import Window, follower_counts
 _WINDOW: Final = Window(20, 0.85, 0)
 _DENSE_LINKS: Final = 300
 _LEAST_DENSITY: Final = 0.02  # events for each pair of items
-_SMOOTHING: Final = 0.4  # a count that is added before the logarithm
+_SMOOTHING: Final = (0.3, 2)  # added to a count before its logarithm: for links, and for walks
 _PER_EVENT: Final = 0.2
 _PER_PAUSE: Final = 2  # the rate of decay for the longest pause within a visit
 _RANK: Final = 64
@@ -41,8 +41,8 @@ def fit(data: SignalData) -> Signal | None:
             return None
     most = _DENSE_LINKS if is_dense else data.most_links
     counts = follower_counts(data, _WINDOW, most, 0)
-    logs = replace(counts, values=np.log1p(counts.arrays[2] / _SMOOTHING))
-    walks = replace(Embeddings.of(_walked(logs, data)), is_sequential=True)
+    logs, steps = (replace(counts, values=np.log1p(counts.arrays[2] / x)) for x in _SMOOTHING)
+    walks = replace(Embeddings.of(_walked(steps, data)), is_sequential=True)
     if not is_dense:
         return Signal(embeddings={"walks": walks})
     # An item that a full row lacks counts as its weakest link does.

@@ -32,7 +32,7 @@ _WEIGHTINGS: Final = {
     "last": Weighting(0.1, per_event=4),
 }
 _BUDGET: Final = 400_000  # additions for one item
-_LIST_BUDGET: Final = 800
+_LIST_BUDGET: Final = 600
 
 
 def fit(data: SignalData) -> Signal | None:

@@ -44,9 +44,9 @@ _USUAL_GROWTH: Final = 1.4
 # With a smaller share of items that have one user, the blend knows nothing of such items.
 _RARE_SHARE: Final = 0.02
 
-# The depth is the first of these whose recall of the reference depth's lists is this high. A deep
+# The depth is the first of these whose lists expect this share of the reference depth's hits. A deep
 # search is slow, so it must be clearly needed.
-_DEPTHS: Final = {DEPTH: 0.994, 144: 0.994, 216: 0.994, 320: 0.994, 480: 0.98, 1000: 0}
+_DEPTHS: Final = {DEPTH: 0.998, 144: 0.998, 216: 0.996, 320: 0.994, 480: 0.98, 1000: 0}
 _REFERENCE_DEPTH: Final = 1500
 _RECALL_CASES: Final = 150
 
@@ -97,7 +97,8 @@ def _fit_blend(signals: Signals, cases: Validation, effort: float, writer: Examp
     weights = trained(blend, few, signals, _SUM, rng).weights
     summed = replace(blend, weights=weights, retrieval_weights=weights[:-1, -1].copy())
     examples = writer.write(summed.retrieval_weights, cases)
-    schedule = replace(_NETWORK, steps=int(effort * _NETWORK.steps))
+    plenty = np.clip(len(examples) / _MOST_CASES, 1, 2)
+    schedule = replace(_NETWORK, steps=int(effort * plenty * _NETWORK.steps))
     network = trained(summed, examples, signals, schedule, rng)
 
     outputs = examples.outputs(network.weights)
@@ -175,15 +176,12 @@ def _depth(blend: Blend, placement: str, validation: Validation, threads: int) -
     # Items that are new to the user are the harder ones to find.
     requests = [(scorers[x], cases.query.changed(exclude_seen=True)) for x, cases in validation]
 
-    def top_ten(depth: int) -> Array:
+    def hits(depth: int) -> Array:
         lists = [scorer.top(query, 10, threads, depth) for scorer, query in requests]
-        return np.vstack([each.items for each in lists])
+        return np.vstack([each.scores for each in lists]).sum(axis=1) + 1e-30
 
-    def recall(depth: int) -> float:
-        return (reference[:, :, None] == top_ten(depth)[:, None]).any(axis=2).mean()
-
-    reference = top_ten(_REFERENCE_DEPTH)
-    return next(depth for depth, least in _DEPTHS.items() if not least or recall(depth) >= least)
+    most = hits(_REFERENCE_DEPTH)
+    return next(x for x, least in _DEPTHS.items() if not least or (hits(x) / most).mean() >= least)
 
 
 def _tempered(blend: Blend, examples: Examples, outputs: Floats) -> Blend:

@@ -26,6 +26,7 @@ Method: TypeAlias = Literal["time", "last", "random"]
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _CASES: Final = 8000  # ordinary ones; 20,000 gained nothing
+_LAST_CASES: Final = (20_000, 0.025)  # but by "last": the most, and their share of the events
 _NEXT_SHARES: Final = (0.015, 0.5)  # beside another method, of the events and of the users
 _NEWCOMER_CASES: Final = 1500
 _NEW_ITEM_CASES: Final = 2000
@@ -185,7 +186,8 @@ class Holdout:
         if self.is_second:  # the first method's cases need signals that are nearly whole
             most = min(most, int(_NEXT_SHARES[0] * len(events)) + 1)
             eligible = eligible[: int(np.ceil(_NEXT_SHARES[1] * len(eligible)))]
-        tested = eligible[:most]
+        more = min(_LAST_CASES[0] // self.shards, int(_LAST_CASES[1] * len(events)))
+        tested = eligible[: most if self.is_second else max(most, more)]
         held_counts = np.zeros_like(wanted_counts)
         most_each = min(-(-most // max(len(tested), 1)), _MOST_NEXT_EVENTS)
         most_each = 1 if self.stats.has_orders else most_each
