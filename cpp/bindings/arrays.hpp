@@ -9,6 +9,7 @@
 
 #include "core/base/dense.hpp"
 #include "core/base/parallel.hpp"
+#include "core/data/sorting.hpp"
 
 namespace xdcf::bindings {
 
@@ -91,12 +92,13 @@ Matrix<T> padded(Matrix<T> values) {
 template <class T>
 void require_within(Span<const T> values, Offset lowest, Offset end) {
   if (values.size == 0) return;
-  T low = values[0], high = values[0];
-  for (const T value : values) {
-    low = std::min(low, value);
-    high = std::max(high, value);
+  std::pair<T, T> range{values[0], values[0]};
+  if constexpr (std::is_same_v<T, Code>) {
+    range = range_of(values);  // the bindings are not vectorised
+  } else {
+    for (const T value : values) range = {std::min(range.first, value), std::max(range.second, value)};
   }
-  require(low >= lowest && high < end, "a code is out of range");
+  require(range.first >= lowest && range.second < end, "a code is out of range");
 }
 
 // Codes in [0, count).

@@ -35,6 +35,12 @@ std::string_view text_at(Texts texts, Offset place) {
 
 }  // namespace
 
+std::pair<Code, Code> range_of(Span<const Code> codes) {
+  Code low = codes[0], high = codes[0];
+  for (const Code code : codes) low = std::min(low, code), high = std::max(high, code);
+  return {low, high};
+}
+
 bool count_codes(Span<const Code> codes, Span<Offset> counts) {
   std::fill(counts.begin(), counts.end(), 0);
   for (const Code code : codes) {

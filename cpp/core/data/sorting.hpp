@@ -1,6 +1,8 @@
 // Putting ratings in the order of their users and items.
 #pragma once
 
+#include <utility>
+
 #include "core/base/parallel.hpp"
 
 namespace xdcf {
@@ -14,6 +16,9 @@ void sort_pairs(Span<const Code> major, Span<const Code> minor, Span<Offset> sta
 // return false at one that is out of range.
 bool count_codes(Span<const Code> codes, Span<Offset> counts);
 bool renumber(Span<const Code> codes, Span<const Code> new_codes, Span<Code> out);
+
+// The least and the greatest of one code or more.
+std::pair<Code, Code> range_of(Span<const Code> codes);
 
 // Arrow's layout for text: entry k is bytes[starts[k], starts[k + 1]).
 struct Texts {

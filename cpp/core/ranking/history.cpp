@@ -10,6 +10,8 @@ namespace {
 
 // So that a very long history costs no more than this, only its latest items are sources.
 constexpr Offset kMostSources = 1000;
+// The first stage reads whole vectors of slots, and looks ahead.
+constexpr Offset kSpareSlots = 64;
 constexpr Offset kLinksAhead = 250;  // are called into the cache while others are added
 // How fast own events fade: for each span of all events, and for each later visit.
 constexpr float kLatelyRate = 20, kSeasonRate = 4, kVisitDecay = 0.8f;
@@ -81,9 +83,8 @@ void Workspace::shrink_pool(Code size) {
   pool_size_ = size;
 }
 
-// The first stage reads whole vectors of slots, and looks ahead.
 void Workspace::reserve_slots(Offset more) {
-  const std::size_t needed = pool_size_ + more + 4 * 16;
+  const std::size_t needed = pool_size_ + more + kSpareSlots;
   if (needed <= items_.size()) return;
   items_.resize(needed * 3 / 2);
   entry_of_.resize(items_.size(), -1);
@@ -129,30 +130,42 @@ void Workspace::read_history(History history, Span<const Code> basket) {
   float events = 0, visits = 0, visit_weight = 1, recency = 1 - kDomainDecay, log_users = 0;
   float lately = 1, season = 1, away = 0, current = 0;
   const double inverse_span = 1 / double{signals_.span}, longest = 2 * signals_.span;
-  const auto entry_for = [&](Code item, double time, bool is_current) -> Entry& {
-    if (Offset(items_.size()) <= pool_size_ + 4 * 16) reserve_slots(1);
-    Code slot = slots_[item];
-    assign_slots<1>(&item, &slot);
-    if (entry_of_[slot] >= 0) return entries_[entry_of_[slot]];
-    entry_of_[slot] = entries_.size();
+  // As in batches.hpp, all that an event needs is loaded before anything is stored.
+  const auto add_event = [&](Code item, double time, bool is_current, float weight, float liking,
+                             Eight added, float share) __attribute__((always_inline)) {
+    if (Offset(items_.size()) <= pool_size_ + kSpareSlots) reserve_slots(1);
+    DomainUse& domain = domain_use_[signals_.domains[item]];
+    const DomainUse use = domain;
+    const float own_users = signals_.log_users[item];
+    Code slot = slots_[item], *const entry_of = entry_of_.data();
+    const Code place = entry_of[slot + ((slot >> 31) & (pool_size_ + 1))];
+    if (place >= 0) {
+      Entry& entry = entries_[place];
+      entry.first_visit = visits, entry.first_away = away;
+      entry.weight = std::max(entry.weight, weight);
+      entry.liking = entry.liking < 0 ? liking : entry.liking;
+      store(entry.own, load8(entry.own) + added);
+      domain.recent_share = use.recent_share + share;
+      return;
+    }
+    const Code next = entries_.size();
+    const float seconds = std::min(std::max(last - time, 0.0), longest);
+    added[kTimeSinceSeen] = away;
     Entry& entry = entries_.emplace_back();
-    entry.item = item, entry.events_ago = events, entry.is_current = is_current;
-    entry.seconds_ago = std::min(std::max(last - time, 0.0), longest);
-    entry.liking = -1, entry.later_visits = visits;
-    store(entry.own, Eight{0, 0, 0, 0, away});
-    static_assert(kTimeSinceSeen == 4);
-    domain_use_[signals_.domains[item]].count += 1;
-    log_users += signals_.log_users[item];
-    current += is_current;
-    return entry;
+    entry.item = item, entry.events_ago = events, entry.seconds_ago = seconds;
+    entry.weight = weight, entry.liking = liking, entry.is_current = is_current;
+    entry.later_visits = entry.first_visit = visits, entry.first_away = away;
+    store(entry.own, added);
+    assign_slots<1>(&item, &slot);
+    entry_of[slot] = next;
+    domain.count = use.count + 1, domain.recent_share = use.recent_share + share;
+    log_users += own_users, current += is_current;
   };
 
   // A cart's items all count as the latest event, so that their order changes nothing.
   for (const Code own : basket) {
     const Code item = signals_.markets.product_of(own);
-    if (!signals_.members[item]) continue;
-    entry_for(item, now, true).weight = 1;
-    domain_use_[signals_.domains[item]].recent_share += 1.0f / basket.size;
+    if (signals_.members[item]) add_event(item, now, true, 1, -1, Eight{}, 1.0f / basket.size);
   }
   basket_size_ = entries_.size();
   if (basket_size_ > 0) events = 1;
@@ -181,11 +194,8 @@ void Workspace::read_history(History history, Span<const Code> basket) {
       lately = std::exp(-kLatelyRate * away), season = std::exp(-kSeasonRate * away);
     const float wanted = (flags & kWanted) != 0;
     const float weight = wanted || !history.kinds ? 1 : signals_.kind_weights[history.kinds[at]];
-    Entry& entry = entry_for(item, time, is_current);
-    entry.first_visit = visits, entry.first_away = away;
-    entry.weight = std::max(entry.weight, weight);
-    if (entry.liking < 0 && history.stars && history.stars[at] > 0)
-      entry.liking = clamped((history.stars[at] - 2) / 2, 0.0f, 1.5f);
+    const float stars = history.stars ? history.stars[at] : 0;
+    const float liking = stars > 0 ? clamped((stars - 2) / 2, 0.0f, 1.5f) : -1;
     const float quantity = history.quantities ? history.quantities[at] : 1;
     const Eight added{wanted,
                       wanted,
@@ -195,8 +205,7 @@ void Workspace::read_history(History history, Span<const Code> basket) {
                       (1 - wanted) * weight,
                       weight * visit_weight,
                       wanted * quantity};
-    store(entry.own, load8(entry.own) + added);
-    if (basket_size_ == 0) domain_use_[signals_.domains[item]].recent_share += recency;
+    add_event(item, time, is_current, weight, liking, added, basket_size_ == 0 ? recency : 0);
     recency *= recency > 1e-6f ? kDomainDecay : 0;
     events += 1;
   }
@@ -284,7 +293,7 @@ void Workspace::add_links(int place, Offset row) {
   for (std::size_t at = 0; at < part.weightings.size(); ++at) used[first_score - window + at] = 1;
   const auto add = [&](Offset first_link, Offset count,
                        Four weights) __attribute__((always_inline)) {
-    if (Offset(items_.size()) < pool_size_ + count + 4 * 16) reserve_slots(count);
+    if (Offset(items_.size()) < pool_size_ + count + kSpareSlots) reserve_slots(count);
     const Code* const links = table.pattern.columns.data + first_link;
     const float* const strength = table.values.data + first_link;
     Code* const slots = slots_.data();
