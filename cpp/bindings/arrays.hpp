@@ -96,7 +96,8 @@ void require_within(Span<const T> values, Offset lowest, Offset end) {
   if constexpr (std::is_same_v<T, Code>) {
     range = range_of(values);  // the bindings are not vectorised
   } else {
-    for (const T value : values) range = {std::min(range.first, value), std::max(range.second, value)};
+    for (const T value : values)
+      range = {std::min(range.first, value), std::max(range.second, value)};
   }
   require(range.first >= lowest && range.second < end, "a code is out of range");
 }

@@ -79,6 +79,23 @@ void bind_signals(py::module_& module) {
     run(threads, [&](auto& workers) { step_items(descent, given, first, workers); });
   });
 
+  module.def("transpose",
+             [](In<Offset> starts, In<Code> columns, Code width, In<float> values, int threads) {
+               require(width >= 0 && starts.size() <= INT32_MAX, "the matrix has the wrong shape");
+               const Sparse matrix = sparse(starts, columns, width);
+               const auto given = span(values, values.size() ? matrix.columns.size : 0);
+               In<Offset> new_starts(Offset{width} + 1);
+               In<Code> rows(matrix.columns.size);
+               In<float> moved(given.size);
+               const auto starts_out = out_span<Offset>(new_starts);
+               const auto rows_out = out_span<Code>(rows);
+               const auto moved_out = out_span<float>(moved);
+               run(threads, [&](auto& workers) {
+                 transpose(matrix, given, starts_out, rows_out, moved_out, workers);
+               });
+               return py::make_tuple(new_starts, rows, moved);
+             });
+
   module.def("top_products", [](py::object left, py::object right, py::object owner, int threads) {
     const Pruning pruning = pruning_of(owner);
     const Weighted second = weighted_field(right, -1, pruning.column_weights.size);

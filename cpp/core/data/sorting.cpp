@@ -35,6 +35,36 @@ std::string_view text_at(Texts texts, Offset place) {
 
 }  // namespace
 
+void transpose(Sparse matrix, Span<const float> values, Span<Offset> starts, Span<Code> rows,
+               Span<float> moved, const Workers& workers) {
+  // Each part of the rows has its own places in every column.
+  const Offset width = starts.size - 1;
+  const Offset parts =
+      std::clamp<Offset>(matrix.columns.size / (4 * width + 50'000), 1, workers.threads());
+  const Offset grain = matrix.rows() / parts + 1;
+  std::vector<std::vector<Offset>> next(parts, std::vector<Offset>(width));
+  workers.parallel_for(matrix.rows(), grain, [&](Offset begin, Offset end, int) {
+    Offset* const counts = next[begin / grain].data();
+    for (Offset at = matrix.starts[begin]; at < matrix.starts[end]; ++at)
+      ++counts[matrix.columns[at]];
+  });
+  Offset total = starts[0] = 0;
+  for (Offset column = 0; column < width; starts[++column] = total) {
+    for (std::vector<Offset>& places : next) total += std::exchange(places[column], total);
+  }
+  workers.parallel_for(matrix.rows(), grain, [&](Offset begin, Offset end, int worker) {
+    Offset* const places = next[begin / grain].data();
+    for (Offset row = begin; row < end; ++row) {
+      if (worker == 0 && row % 1024 == 0) workers.poll();
+      for (Offset at = matrix.starts[row]; at < matrix.starts[row + 1]; ++at) {
+        const Offset place = places[matrix.columns[at]]++;
+        rows[place] = row;
+        if (values.size) moved[place] = values[at];
+      }
+    }
+  });
+}
+
 std::pair<Code, Code> range_of(Span<const Code> codes) {
   Code low = codes[0], high = codes[0];
   for (const Code code : codes) low = std::min(low, code), high = std::max(high, code);

@@ -12,6 +12,10 @@ namespace xdcf {
 void sort_pairs(Span<const Code> major, Span<const Code> minor, Span<Offset> starts,
                 Span<std::uint32_t> order, const Workers& workers);
 
+// Writes a sparse matrix by columns: where each starts, its rows in order, and any values.
+void transpose(Sparse matrix, Span<const float> values, Span<Offset> starts, Span<Code> rows,
+               Span<float> moved, const Workers& workers);
+
 // These two check each code as they pass it, since a pass for that would double their time. They
 // return false at one that is out of range.
 bool count_codes(Span<const Code> codes, Span<Offset> counts);

@@ -20,7 +20,6 @@ struct Sums {
   std::vector<Code> columns;
   std::vector<float> scores[2];  // in the row's own domain, and in the others
   std::vector<Code> chosen;
-  std::vector<std::uint64_t> sorted;  // the score's bits, inverted, above the column
 
   void keep_best(Offset row, Offset count, const Pruning& pruning, LinkRows& out) {
     const Span<const Domain> domains = pruning.domains;
@@ -38,21 +37,14 @@ struct Sums {
       std::copy_n(&columns[first], +size, column);
       for (int at = 0; at < size; ++at) by_column[column[at]] = 0;
     });
-    sorted.clear();
-    for (int across = 0; across <= (domains.size > 0); ++across) {
-      chosen.clear();
+    chosen.clear();
+    for (int across = 0; across <= (domains.size > 0); ++across)
       select_best(span_of(scores[across]), pruning.most[row], chosen);
-      for (const Code at : chosen)
-        sorted.push_back(std::uint64_t{~load<std::uint32_t>(&scores[across][at])} << 32 |
-                         columns[at]);
-    }
-    std::sort(sorted.begin(), sorted.end());
-    out.counts.push_back(sorted.size());
-    for (const std::uint64_t key : sorted) {
-      const std::uint32_t bits = ~(key >> 32);
-      out.columns.push_back(key);
-      out.values.push_back(load<float>(&bits));
-    }
+    for (Offset at = 0; at < count && domains.size; ++at) scores[0][at] += scores[1][at];
+    sort_by_score(span_of(chosen), scores[0].data(), columns.data());
+    out.counts.push_back(chosen.size());
+    for (const Code at : chosen)
+      out.columns.push_back(columns[at]), out.values.push_back(scores[0][at]);
   }
 };
 

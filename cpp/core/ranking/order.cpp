@@ -16,9 +16,12 @@ void Workspace::order_list(Offset listable) {
     const auto at = std::find(candidates.begin(), candidates.end(), slot_of_own(pin));
     if (at - candidates.begin() < listable) priorities_[at - candidates.begin()] = kPinned;
   }
+  std::vector<Code>& items = candidate_items_;
+  items.resize(listable);
+  for (Offset row = 0; row < listable; ++row) items[row] = items_[candidates[row]];
   const auto precedes = [&](Code a, Code b) {
     return priorities_[a] > priorities_[b] ||
-           (priorities_[a] == priorities_[b] && items_[candidates[a]] < items_[candidates[b]]);
+           (priorities_[a] == priorities_[b] && items[a] < items[b]);
   };
   // As select_best chose them: among equals, new items by their slots and seen ones by recency.
   const auto is_retrieved_first = [&](Code a, Code b) {
@@ -46,16 +49,11 @@ void Workspace::order_list(Offset listable) {
     admit(next_seen, new_candidates, listable, retrieval_->seen_depth_at(place));
     end = place < Retrieval::kLongestPage ? std::min(Retrieval::tier_end(place), length) : length;
     const auto first = listed.begin() + place, last = listed.begin() + end;
-    if (const Offset left = listed.end() - first; left <= kMostCounted) {
-      Code items[kMostCounted];
-      for (Offset at = 0; at < left; ++at) items[at] = items_[candidates[first[at]]];
-      sort_few({&*first, left}, priorities_.data(), items);
-    } else if (end - place > 16) {
-      std::nth_element(first, last, listed.end(), precedes);
-      std::sort(first, last, precedes);
-    } else {
-      std::partial_sort(first, last, listed.end(), precedes);
-    }
+    const bool is_few = listed.end() - first <= 128;  // then choosing first would save nothing
+    if (!is_few && end - place > 16) std::nth_element(first, last, listed.end(), precedes);
+    if (!is_few && end - place <= 16) std::partial_sort(first, last, listed.end(), precedes);
+    sort_by_score({&*first, (is_few ? listed.end() : last) - first}, priorities_.data(),
+                  items.data());
   }
   listed.resize(length);
 

@@ -161,12 +161,7 @@ class Selector {
     for (Code column = 0; column < count; ++column) {
       if (items_[column] >= 0 && !std::isnan(priorities_[column])) order_.push_back(column);
     }
-    const auto precedes = [&](Code a, Code b) {
-      return priorities_[a] > priorities_[b] || (priorities_[a] == priorities_[b] && a < b);
-    };
-    if (std::is_sorted(order_.begin(), order_.end(), precedes)) return;
-    if (order_.size() <= kMostCounted) return sort_few(span_of(order_), priorities_, order_.data());
-    std::sort(order_.begin(), order_.end(), precedes);
+    sort_by_score(span_of(order_), priorities_);
   }
 
   bool is_open(Code column) {

@@ -20,12 +20,20 @@ void Leaders::write(Code* codes, float* scores) {
   }
 }
 
-void sort_few(Span<Code> places, const float* scores, const Code* ties) {
+// Counting the places that precede each takes no branch, and so is quicker for a few hundred.
+void sort_by_score(Span<Code> places, const float* scores, const Code* ties) {
+  constexpr int kMostCounted = 20 * kLanes;
+  const auto tie_of = [&](Code place) { return ties ? ties[place] : place; };
+  if (places.size > kMostCounted) {
+    return std::sort(places.begin(), places.end(), [&](Code a, Code b) {
+      return scores[a] > scores[b] || (scores[a] == scores[b] && tie_of(a) < tie_of(b));
+    });
+  }
   const int count = places.size;
   float keys[kMostCounted + kLanes];
   Code given[kMostCounted], seconds[kMostCounted + kLanes], ranks[kMostCounted];
   for (int at = 0; at < count; ++at)
-    given[at] = places[at], keys[at] = scores[places[at]], seconds[at] = ties[at];
+    given[at] = places[at], keys[at] = scores[places[at]], seconds[at] = tie_of(places[at]);
   store(keys + count, Floats{}), store(seconds + count, Ints{});
   for (int first = 0; first < count; first += kLanes) {
     const Floats own = load(keys + first);
@@ -83,7 +91,7 @@ void select_best(Span<const float> scores, Offset count, std::vector<Code>& plac
       *sure = doubtful[doubts] = place;
       sure += stays, spare -= !is_sure, doubts += !stays & !are_equal;
     }
-    sort_few({doubtful, doubts}, scores.data, doubtful);
+    sort_by_score({doubtful, doubts}, scores.data);
     std::copy_n(doubtful, doubts, sure);
   }
   places.resize(first + std::min(count, above_low));

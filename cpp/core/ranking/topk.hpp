@@ -50,10 +50,9 @@ class Leaders {
 // The scores are padded with zeros to a whole number of vectors.
 void select_best(Span<const float> scores, Offset count, std::vector<Code>& places);
 
-// Sorts at most kMostCounted places by their scores, highest first, and then by their `ties`, which
-// are distinct and in the order given. It counts those that precede each, which takes no branch.
-constexpr int kMostCounted = 160;
-void sort_few(Span<Code> places, const float* scores, const Code* ties);
+// Sorts places by their scores, highest first, and then by their `ties`, which are distinct.
+// Without `ties`, by the places themselves. No score is NaN.
+void sort_by_score(Span<Code> places, const float* scores, const Code* ties = nullptr);
 
 // The best columns of each row of `scores`. A score of minus infinity or NaN is never chosen.
 void top_k(Matrix<const float> scores, Matrix<Code> columns, Matrix<float> best,

@@ -222,7 +222,7 @@ class Workspace {
 
   std::vector<float> priorities_;  // by row of the candidates: its output, with boosts and pins
   std::vector<float> spare_scores_, features_;
-  std::vector<Code> spare_slots_;
+  std::vector<Code> spare_slots_, candidate_items_;
 };
 
 // Of a table that has a row for each history, or none.

@@ -95,10 +95,10 @@ class Sparse:
 
     def transposed(self, threads: int) -> Self:
         """The same matrix by columns."""
-        rows = owners(self.starts)
-        starts, order = _core.sort_pairs(self.columns, rows, self.column_count, threads)
-        values = None if self.values is None else self.values[order]
-        return type(self)(starts, rows[order], len(self), values)
+        old = self.starts, self.columns, self.column_count
+        given = np.zeros(0, np.float32) if self.values is None else self.values
+        starts, rows, values = _core.transpose(*old, given, threads)
+        return type(self)(starts, rows, len(self), None if self.values is None else values)
 
     def times(self, dense: Floats, threads: int) -> Floats:
         """The product with a dense matrix, whose width must be a multiple of 8."""

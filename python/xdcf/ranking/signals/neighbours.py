@@ -69,7 +69,7 @@ def _regressed(shard: Shard, pruning: Pruning) -> Sparse:
     for side in sides:
         part = by_target if side.all() else by_target.take(side)
         weights[side] = _core.regress_rows(part, by_item, ridges, pruning.budget, threads)
-    by_source = replace(by_target, values=weights).transposed(threads)
+    by_source = replace(by_target, values=weights).take(weights > 0).transposed(threads)
     return replace(pruning, budget=UNLIMITED).of_matrix(by_source, threads)
 
 
