@@ -1,6 +1,8 @@
 """More threads, and more ratings: from a file to a saved model."""
 
 import multiprocessing
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -24,6 +26,32 @@ def test_threads(name, threads, timed):
     ratings, model = xdcf.read(task("ml-1m")[0]), getattr(xdcf, name)(threads=threads)
     rounds = 3 if name == "CFMPM" else 1
     timed(lambda: model.fit(ratings), task=name, library=f"xdcf, threads={threads}", rounds=rounds)
+
+
+@pytest.mark.table("A default fit ÷ one with threads=1: the median and the worst of five pairs")
+@pytest.mark.parametrize("name", ["Ranker", "BayesCF", "CFMPM", "MF", "CDN"])
+def test_busy_machine(name, note):
+    rows = task("amazon-music" if name in ("Ranker", "CDN") else "ml-100k")[0]
+    ratings = xdcf.read(rows.drop(columns="review", errors="ignore"))
+
+    def seconds(threads):
+        start = time.perf_counter()
+        getattr(xdcf, name)(threads=threads).fit(ratings)
+        return time.perf_counter() - start
+
+    def ratios():
+        found = [seconds(None) / seconds(1) for _ in range(5)]
+        return f"{np.median(found):.2f}, {max(found):.2f}"
+
+    seconds(None)
+    note(model=name, idle=ratios())
+    busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+    try:
+        note(**{"beside two busy processes": ratios()})
+    finally:
+        for each in busy:
+            each.kill()
+            each.wait()
 
 
 def write_ratings(path, count):

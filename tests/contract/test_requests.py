@@ -150,7 +150,8 @@ def test_reasons_name_the_users_own_items(name):
     # A long history's items say much the same, so few of them are needed for any entry.
     named = listed.dropna(subset="because")
     assert set(listed.reason.drop(named.index)) <= {"popular", "suits your taste", "new"}
-    best_sellers = ORDERS.item.value_counts().index[:4]  # nearly any history leads to these
+    shares = model.ranking.scorers[0].signals.columns["popularity.share"]  # of recent events
+    best_sellers = model.index.items.values()[shares.argsort()[-4:]]  # any history leads to these
     assert set(model.recommend(history=[4], k=3, reasons=True, deny=best_sellers).because) == {4}
     assert len(named.merge(ORDERS, left_on=["user", "because"], right_on=["user", "item"])) == len(
         named

@@ -14,7 +14,7 @@ from xdcf.arrays import owners
 from xdcf.data.histories import Histories
 from xdcf.data.sparse import Sparse
 from xdcf.ranking.shards import Shard, Shards
-from xdcf.ranking.signals import SignalData, als, ease
+from xdcf.ranking.signals import SignalData, als, ease, neighbours
 from xdcf.ranking.signals.pruning import Pruning
 from xdcf.ranking.stats import event_stats
 from xdcf.ranking.training.examples import Examples
@@ -104,6 +104,52 @@ def test_all_products(seed, size):
     rng = np.random.default_rng(seed)
     left, right = random_matrix(rng, 11, 6, 0.5), np.sign(random_matrix(rng, 6, size, 0.6))
     assert_allclose(_core.all_products(sparse(left), sparse(right), 2), left @ right, rtol=1e-5)
+
+
+@given(seeds, st.sampled_from([(0, 3), (7, 1), (40, 30), (900, 200)]), st.integers(1, 4))
+def test_transposed(seed, shape, threads):
+    dense = random_matrix(np.random.default_rng(seed), *shape, 0.7).astype(np.float32)
+    found, wanted = sparse(dense).transposed(threads), sparse(dense.T)
+    for own, right in zip(found.arrays, wanted.arrays, strict=True):
+        assert_array_equal(own, right)
+    assert replace(sparse(dense), values=None).transposed(threads).values is None
+
+
+def regression(seen, rng):
+    """Weighted counts of shared users, in any order within a row, and all else that it takes."""
+    users, items = seen.shape
+    by_item = seen.T * (rng.random(users) + 0.5)
+    gram, ridges = by_item @ seen, rng.random(items, np.float32) + 1
+    table = sparse(gram * (rng.random(gram.shape) < 0.6) * (1 - np.eye(items)))
+    order = np.lexsort([rng.random(len(table.columns)), owners(table.starts)])
+    table = replace(table, columns=table.columns[order], values=table.values[order])
+    wanted = np.zeros_like(gram)
+    for row, source in zip(owners(table.starts), table.columns, strict=True):
+        unexplained = gram[row, source] - wanted[row] @ gram[source]
+        wanted[row, source] = max(unexplained, 0) / (gram[source, source] + ridges[source])
+    return (table, sparse(by_item), ridges), wanted[owners(table.starts), table.columns]
+
+
+@given(seeds, st.integers(1, 400), st.integers(1, 40), st.sampled_from([0.01, 0.4]))
+def test_regress_rows(seed, users, items, density):
+    rng = np.random.default_rng(seed)
+    given, wanted = regression(rng.random((users, items)) < density, rng)
+    assert_allclose(_core.regress_rows(*given, 10**6, 2), wanted, atol=1e-5)
+
+
+def test_a_regression_on_a_stretch_of_the_users_is_nearly_the_same():
+    rng = np.random.default_rng(0)
+    given, wanted = regression(rng.random((20_000, 30)) < rng.random((20_000, 1)) ** 3, rng)
+    found = _core.regress_rows(*given, 10_000, 2)
+    assert 1e-4 < np.abs(found - wanted).mean() < 0.15 * wanted.mean()
+    assert_array_equal(_core.regress_rows(*given, 10_000, 1), found)
+
+
+def test_neighbours_do_not_count_twice_what_two_items_both_say():
+    """Items 0 and 1 always go together. With item 3, each shares as many users as item 2 does."""
+    seen = np.array([[1, 1, 0, 1], [0, 0, 1, 1]]).repeat(200, axis=0)
+    table = neighbours.fit(signal_data(seen)).links["within"].table.to_scipy().toarray()
+    assert table[2, 3] < table[0, 3] + table[1, 3] < 1.75 * table[2, 3]
 
 
 def test_ease_has_the_weights_of_the_exact_regression():

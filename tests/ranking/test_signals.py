@@ -1,11 +1,14 @@
 """Each thing that the ranker should learn from, planted alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import xdcf
 from tests.ranking.planted import DAY, START, clubs, dated, in_own_club
+from xdcf.ranking.signals import SIGNALS, Links, Signal, strongest_links
 
 
 @pytest.mark.parametrize("signals", [None, ["als"], ["neighbours"]])
@@ -20,6 +23,68 @@ def test_order_even_among_events_of_one_time():
     model = xdcf.Ranker(holdout="last").fit(events)
     assert (model.recommend(range(300), k=1).item == (first + 42) % 100).mean() > 0.95
     assert model.recommend(history=[10, 17, 24], k=1).item[0] == 31
+
+
+def test_the_sequence_favours_what_follows_all_the_latest_items():
+    """Item 10 often follows item 1 and item 20 item 2, but only item 30 follows both."""
+    pairs = [(1, 10)] * 60 + [(2, 20)] * 60 + [(1, 30), (2, 30)] * 15
+    events = pd.DataFrame({"user": np.arange(150).repeat(2), "item": np.ravel(pairs)})
+    events["timestamp"] = np.tile([0, 1], 150)
+    firsts = [
+        xdcf.Ranker(signals=[name]).fit(events).recommend(history=[1, 2], k=1).item[0]
+        for name in ("sequence", "transitions")
+    ]
+    assert firsts == [30, 20]
+
+
+def test_walks_reach_items_that_no_session_has_joined():
+    """In rings of 20 items, each session goes from one item to the next."""
+    first = np.arange(1000)
+    events = pd.DataFrame({"user": first.repeat(2), "timestamp": np.tile([0, 1], 1000)})
+    events["item"] = np.column_stack([first, first // 20 * 20 + (first + 1) % 20]).ravel()
+    model = xdcf.Ranker(signals=["sequence"]).fit(events)
+    assert not model.ranking.scorers[0].signals.links
+    for item in (110, 550, 870):
+        near = {item + step for step in (-4, -2, -1, 1, 2, 4)}
+        assert len(near & set(model.recommend(history=[item], k=8).item)) >= 4
+
+
+def test_only_the_next_event_and_a_visit_use_the_sequence():
+    model = xdcf.Ranker().fit(dated(clubs()))
+    scorer = model.ranking.scorers[0]
+    fitted = scorer.signals.fitted
+    links, walks = fitted["sequence"].links["logs"], fitted["sequence"].embeddings["walks"]
+    other = Signal(
+        links={"logs": replace(links, table=links.table.rows(np.arange(120)[::-1]))},
+        embeddings={"walks": replace(walks, items=walks.items[::-1].copy())},
+    )
+    changed = replace(scorer, signals=replace(scorer.signals, fitted=fitted | {"sequence": other}))
+    log = model.event_log
+    for placement, is_same in [("home", True), ("next", False)]:
+        query = xdcf.Query(np.arange(300), placement=placement, histories=log.prepared, now=log.now)
+        scores = [each.top(query.changed(reasons=True), 5, 1).scores for each in (scorer, changed)]
+        assert np.array_equal(*scores) == is_same
+
+
+def test_the_lines_of_large_orders_are_no_sequence():
+    events = clubs()
+    orders = events.assign(timestamp=START + events.user * DAY)
+    assert "sequence" not in xdcf.Ranker().fit(orders).ranking.signals
+
+
+def test_a_long_history_adds_each_item_s_strongest_links_within_the_budget(monkeypatch):
+    """Items 0 to 3 each lead to 32 others of their own, the lowest first."""
+    links = np.zeros((160, 160))
+    links[np.arange(4).repeat(32), np.arange(32, 160)] = np.tile(np.arange(64, 32, -1), 4)
+    events = pd.DataFrame({"user": np.arange(1, 161), "item": [f"{x:03}" for x in range(160)]})
+    for budget, each in [(128, 32), (32, 8)]:
+        signal = Signal(links={"own": Links(strongest_links(links), budget=budget)})
+        monkeypatch.setitem(SIGNALS, "given", lambda _, signal=signal: signal)
+        lists = (
+            xdcf.Ranker(signals=["given"]).fit(events).recommend(history=[*events.item[:4]], k=150)
+        )
+        linked = lists.item[lists.score > 2 * lists.score.min()].astype(int)
+        assert sorted(linked) == [x for x in range(32, 160) if x % 32 < each]
 
 
 def test_what_sells_now_goes_before_what_once_did():

@@ -10,7 +10,7 @@ from typing import Final
 import numpy as np
 
 from xdcf import _core
-from xdcf.arrays import Domains, Mask
+from xdcf.arrays import Domains, Floats, Mask
 from xdcf.data.sparse import UNLIMITED, Sparse
 from xdcf.ranking.parts import Links, Signal, SignalData, Weighting
 from xdcf.ranking.shards import Shard
@@ -75,7 +75,8 @@ def _regressed(shard: Shard, pruning: Pruning) -> Sparse:
 
 def _counts(pruning: Pruning, table: Sparse) -> Sparse:
     """Without the weights by which its entries were chosen."""
-    return replace(table, values=table.arrays[2] / pruning.column_weights[table.columns])
+    weights: Floats = pruning.column_weights.take(table.columns)
+    return replace(table, values=np.divide(table.arrays[2], weights))
 
 
 def _are_within(table: Sparse, domains: Domains) -> Mask:

@@ -26,7 +26,10 @@ _PER_EVENT: Final = 0.2
 _PER_PAUSE: Final = 2  # the rate of decay for the longest pause within a visit
 _RANK: Final = 64
 _STEPS: Final = 3
-_MOST_LINES: Final = 4  # at one time, on average; the lines of an order are no sequence
+_STAYING: Final = 0.1  # or along a chain, every other item would be out of step
+# The lines of an order are no sequence. So a user may have this many events at a time, on average:
+# where ties may come from a coarse clock, and where orders are named.
+_MOST_LINES: Final = (4, 1.5)
 
 
 def fit(data: SignalData) -> Signal | None:
@@ -37,7 +40,7 @@ def fit(data: SignalData) -> Signal | None:
         is_dense = bool(data.previous["sequence"].links)
     elif not data.is_required:
         events, moments = data.shards.total(_moments)
-        if events > _MOST_LINES * moments:
+        if events > _MOST_LINES[data.stats.has_orders] * moments:
             return None
     most = _DENSE_LINKS if is_dense else data.most_links
     counts = follower_counts(data, _WINDOW, most, 0)
@@ -58,14 +61,15 @@ def fit(data: SignalData) -> Signal | None:
 def _walked(links: Sparse, data: SignalData) -> Floats:
     """Random vectors, spread along the links in both directions."""
     ways = links, links.transposed(data.threads)
-    degrees = sum(np.bincount(x.columns, x.values, len(links)) for x in ways)
-    scales = np.float32(np.add(degrees, 1) ** -0.5)[:, None]
+    degrees = np.add(*(np.bincount(x.columns, x.values, len(links)) for x in ways))
+    scales = (1 + degrees[:, None]).astype(np.float32) ** -0.5
     vectors = np.random.default_rng([data.seed, 8]).standard_normal((len(links), _RANK), "f4")
     for step in range(_STEPS):
         if step:  # or all would soon point the same way
             strengths, axes = np.linalg.eigh(vectors.T @ vectors)
             vectors = vectors @ (axes / np.sqrt(strengths.clip(1e-4 * strengths[-1] + 1e-9)))
-        vectors = scales * sum(x.times(scales * vectors, data.threads) for x in ways)
+        moved = scales * sum(x.times(scales * vectors, data.threads) for x in ways)
+        vectors = moved + vectors * (scales < 1) * _STAYING
     return vectors
 
 

@@ -44,8 +44,8 @@ _USUAL_GROWTH: Final = 1.4
 # With a smaller share of items that have one user, the blend knows nothing of such items.
 _RARE_SHARE: Final = 0.02
 
-# The depth is the first of these whose lists expect this share of the reference depth's hits. A deep
-# search is slow, so it must be clearly needed.
+# The depth is the first of these whose lists expect this share of the reference depth's hits. A
+# deep search is slow, so it must be clearly needed.
 _DEPTHS: Final = {DEPTH: 0.998, 144: 0.998, 216: 0.996, 320: 0.994, 480: 0.98, 1000: 0}
 _REFERENCE_DEPTH: Final = 1500
 _RECALL_CASES: Final = 150
