@@ -47,6 +47,7 @@ def test_catalogue(name, note):
     [
         "ml-1m-random",
         "gowalla",
+        "ml-1m-next",
         "beauty-next",
         "tweets-future",
         "music-future",

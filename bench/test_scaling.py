@@ -29,14 +29,15 @@ def test_threads(name, threads, timed):
 
 
 @pytest.mark.table("A default fit ÷ one with threads=1: the median and the worst of five pairs")
-@pytest.mark.parametrize("name", ["Ranker", "BayesCF", "CFMPM", "MF", "CDN"])
+@pytest.mark.parametrize("name", ["Ranker", "BayesCF", "CFMPM", "CDN", "DHCD"])
 def test_busy_machine(name, note):
-    rows = task("amazon-music" if name in ("Ranker", "CDN") else "ml-100k")[0]
-    ratings = xdcf.read(rows.drop(columns="review", errors="ignore"))
+    data = {"Ranker": "amazon-music", "CDN": "amazon-instruments", "DHCD": "amazon-instruments"}
+    rows, settings = task(data.get(name, "ml-100k"))[0], {"epochs": 1} if name == "DHCD" else {}
+    ratings = xdcf.read(rows.head(3000) if settings else rows)
 
     def seconds(threads):
         start = time.perf_counter()
-        getattr(xdcf, name)(threads=threads).fit(ratings)
+        getattr(xdcf, name)(threads=threads, **settings).fit(ratings)
         return time.perf_counter() - start
 
     def ratios():

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import torch
 import xdcf
 from tests.neural.corpus import TEST, TINY, TRAIN, reopened
 from tests.simulate import rmse, simulate, split
-from xdcf.models.neural.engine import RatingTask, ReviewNetwork, ReviewTask, Trainer
+from xdcf.models.neural.engine import RatingTask, ReviewNetwork, ReviewTask, Trainer, layers
 
 
 def answers(model):
@@ -201,3 +202,16 @@ def test_without_torch_the_model_says_what_to_install():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "DHCD" in done.stdout
     assert "MissingExtraError: DHCD needs the extra [neural]" in done.stderr
+
+
+def test_torch_has_one_thread_only_while_the_machine_is_busy(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: passed, thread_time=lambda: worked)
+    monkeypatch.setattr(layers, "time", clock)
+    passed = worked = 0
+    counts, turns = [], layers.sparing_cores()
+    with layers.using_threads(3):
+        for seconds, share in [(0, 1), (1, 0.95), (1, 0.5), (20, 1), (20, 1), (1, 1)]:
+            passed, worked = passed + seconds, worked + share * seconds
+            next(turns)
+            counts.append(torch.get_num_threads())
+    assert counts == [3, 3, 1, 1, 3, 3]

@@ -49,7 +49,7 @@ class Workspace {
   }
   float boost_of(Code item) const { return std::max(1e-30f, query_->boosts[own_item(item)]); }
 
-  // history.cpp: everything that does not depend on the candidate.
+  // history.cpp and user_vectors.cpp: everything that does not depend on the candidate.
   void load_user(Offset row);
   Code slot_for(Code item);
 

@@ -19,6 +19,7 @@ from xdcf.ranking.signals.transitions import Window, follower_counts
 
 # Chosen by their NDCG on validation rows (bench/README.md).
 _WINDOW: Final = Window(20, 0.85, 0)
+_BUDGETS: Final = (10**9, 5000)  # the additions for all items, and the least for one
 _DENSE_LINKS: Final = 300
 _LEAST_DENSITY: Final = 0.02  # events for each pair of items
 _SMOOTHING: Final = (0.3, 2)  # added to a count before its logarithm: for links, and for walks
@@ -35,7 +36,8 @@ _MOST_LINES: Final = (4, 1.5)
 def fit(data: SignalData) -> Signal | None:
     if not data.stats.has_order:
         return None
-    is_dense = data.event_count >= _LEAST_DENSITY * int(data.members.sum()) ** 2
+    items = int(data.members.sum())
+    is_dense = data.event_count >= _LEAST_DENSITY * items**2
     if "sequence" in data.previous:
         is_dense = bool(data.previous["sequence"].links)
     elif not data.is_required:
@@ -43,7 +45,7 @@ def fit(data: SignalData) -> Signal | None:
         if events > _MOST_LINES[data.stats.has_orders] * moments:
             return None
     most = _DENSE_LINKS if is_dense else data.most_links
-    counts = follower_counts(data, _WINDOW, most, 0)
+    counts = follower_counts(data, _WINDOW, most, 0, max(_BUDGETS[0] // items, _BUDGETS[1]))
     logs, steps = (replace(counts, values=np.log1p(counts.arrays[2] / x)) for x in _SMOOTHING)
     walks = replace(Embeddings.of(_walked(steps, data)), is_sequential=True)
     if not is_dense:

@@ -42,15 +42,17 @@ def fit(data: SignalData) -> Signal | None:
 
 
 def followers(data: SignalData, window: Window) -> Sparse:
-    counts = follower_counts(data, window, data.most_links, _TARGET_POWER)
+    counts = follower_counts(data, window, data.most_links, _TARGET_POWER, _BUDGET)
     return normalised(counts, np.maximum(data.item_users, 1) ** -_SOURCE_POWER)
 
 
-def follower_counts(data: SignalData, window: Window, most: int, power: float) -> Sparse:
+def follower_counts(
+    data: SignalData, window: Window, most: int, power: float, budget: int
+) -> Sparse:
     """Each item's ``most`` largest, divided by this power of the follower's users."""
     users = np.maximum(data.item_users, 1)
     kept = np.minimum(most, 8 * users).astype(np.int32)
-    pruning = Pruning(users**-power, kept, _BUDGET // len(data.shards))
+    pruning = Pruning(users**-power, kept, budget // len(data.shards) + 1)
     close = _CLOSE_IN_TIME * data.stats.span
     return pruning.over_shards(data.shards, data.threads, _follow, window, close)
 

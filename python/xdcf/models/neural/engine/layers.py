@@ -8,6 +8,7 @@ import atexit
 import os
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -33,6 +34,7 @@ _callers_threads: list[int] = []
 
 # Of the user and item embeddings: small, so that a fit starts near the baseline.
 _START_DEVIATION: Final = 0.03
+_WATCHED_SECONDS, _LEAST_CORE_SHARE, _SPARED_SECONDS = 0.1, 0.7, 30
 
 
 @contextmanager
@@ -49,6 +51,23 @@ def using_threads(count: int) -> Iterator[None]:
     finally:
         with _lock:
             torch.set_num_threads(_callers_threads.pop())
+
+
+def sparing_cores() -> Iterator[None]:
+    """Take a turn at each step. While the machine is busy, torch then runs on one thread.
+
+    Its threads spin for each other, which makes a fit twenty times as slow when they lack cores.
+    """
+    threads = torch.get_num_threads()
+    while True:
+        start, worked = time.monotonic(), time.thread_time()
+        while (passed := time.monotonic() - start) < _WATCHED_SECONDS:
+            yield
+        if time.thread_time() - worked < _LEAST_CORE_SHARE * passed:
+            torch.set_num_threads(1)
+            while time.monotonic() - start < _SPARED_SECONDS:
+                yield
+            torch.set_num_threads(threads)
 
 
 def choose_device(name: str, *, required: bool) -> torch.device:

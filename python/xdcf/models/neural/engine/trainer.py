@@ -89,6 +89,7 @@ class Trainer:
         self.device = layers.choose_device(model.device, required=True)
         self.embeddings = IdEmbeddings(shape)
         self.tasks: dict[str, Task] = {}
+        self._turns = iter(()) if model.threads else layers.sparing_cores()
         self.held = np.zeros(len(train), bool)
         if model.patience is not None:
             count = min(len(train) // 10, np.clip(len(train) // 25, *_VALIDATION_ROWS))
@@ -134,6 +135,7 @@ class Trainer:
             group["weight_decay"] = 2 * group["l2"] / len(steps)
         label = f"Epoch {number + 1} of {self.epochs}"
         for place, step in enumerate(steps if processes.rank else progress(steps, label)):
+            next(self._turns, None)
             joint = []
             for name, rows in step.items():
                 # A process that is left without rows still has to take part in the step.
