@@ -39,7 +39,7 @@ def fit(data: SignalData) -> Signal:
     pruning = Pruning(np.ones_like(users), most, max(budget // shards, _LEAST_BUDGET), domains)
     table = normalised(pruning.over_shards(data.shards, data.threads, _regressed))
 
-    within, across = {"all": Weighting(1)}, {"all": Weighting(1 / 3)}
+    within, across = {"equal": Weighting(1)}, {"equal": Weighting(1 / 3)}
     if stats.has_order:
         within["recent"], across["recent"] = (Weighting(x, 0.05, 5) for x in (0.3, 0.1))
     if stats.has_stars:
