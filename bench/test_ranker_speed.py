@@ -20,7 +20,7 @@ from bench.tasks import data
 
 @pytest.mark.table("Fitting, from a DataFrame; implicit at 128 factors, from its matrix")
 @pytest.mark.parametrize("library", ["xdcf", "implicit"])
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", [*TASKS, "diginetica-sessions"])
 def test_fit(name, library, timed):
     train = task(name)[0]
     if library == "xdcf":

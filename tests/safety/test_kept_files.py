@@ -87,6 +87,16 @@ def test_a_file_of_format_2_keeps_its_target(target, wanted):
     assert kinds[evidence["usual_kind"]] == wanted[0]
 
 
+def test_an_update_refits_a_blend_that_knew_the_neighbours_of_format_2():
+    model = xdcf.load(KEPT / "format-2" / "Ranker-with-every-signal.xdcf")
+    users, items = model.index.users.values(), model.index.items.values()
+    domain = model.domains[model.index.items.home[0]]
+    row = {"user": [users[0]], "item": [items[0]], "domain": [domain], "timestamp": ["2026-01-01"]}
+    (scorer,) = model.fold_in(row).ranking.scorers
+    assert "neighbours.within.all.log_score" in model.ranking.scorers[0].blend.features
+    assert "neighbours.within.equal.log_score" in scorer.blend.features
+
+
 def test_ratings_of_format_1_are_older_than_any_dated_row():
     model, row = xdcf.load(KEPT / "BayesCF.xdcf"), RATINGS.nlargest(1, "rating")
     newer = model.fold_in(row.assign(rating=1, timestamp="1971-01-01"))

@@ -35,7 +35,7 @@ class Ranker(Recommender[Learned]):
             ``"last"`` event, or ``"random"`` events. ``"auto"`` follows the split that made the
             events; without one it is time if there are times, and random otherwise.
         signals: The names of the signals to use, such as ``["als"]``, among xdcf's and any that the
-            program has registered. By default all.
+            program has registered. By default all but ``"ease"``.
         product: The catalogue's column that groups variants, such as sizes. They then pool their
             events, and a list has one of them. A known export sets it, unless it is False.
     """
