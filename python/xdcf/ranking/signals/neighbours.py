@@ -1,7 +1,9 @@
 """Each item regressed on the items that share most users with it (SLIM; Ning and Karypis, 2011).
 
-Unlike a count, a regression does not take twice what two items of a history both say. Links within
-a domain and across domains are fitted and scored apart, so the blend weighs each kind itself.
+Unlike a count, a regression does not take twice what two items of a history both say. Where users
+buy again, that gains nothing and makes audiences worse, so the links are those of a walk from item
+to user to item (RP3β; Paudel et al., 2016). Links within a domain and across domains are fitted and
+scored apart, so the blend weighs each kind itself.
 """
 
 from dataclasses import replace
@@ -23,6 +25,7 @@ _USER_POWER: Final = 0.2  # a user weighs their count of items to minus this pow
 _TARGET_POWER: Final = 0.3
 _ORDER_POWER: Final = 0.8
 _RIDGE: Final = (10, 2)  # for a source, and for each of its users
+_WALK_POWERS: Final = (0.7, 0.6)  # of the counts of a link's user and its source
 _LIST_BUDGETS: Final = (1200, 4000)  # and between those, a third of the items
 
 # The additions that all rows together may take for each event, and the least for one row.
@@ -37,7 +40,12 @@ def fit(data: SignalData) -> Signal:
     most = np.minimum(data.most_links, 12 * users**2).astype(np.int32)
     domains = data.domains if stats.has_domains else None
     pruning = Pruning(np.ones_like(users), most, max(budget // shards, _LEAST_BUDGET), domains)
-    table = normalised(pruning.over_shards(data.shards, data.threads, _regressed))
+    if stats.repeats:
+        walking = replace(pruning, column_weights=users**-_TARGET_POWER)
+        table = walking.over_shards(data.shards, data.threads, _walked)
+        table = normalised(table, users ** -_WALK_POWERS[1])
+    else:
+        table = normalised(pruning.over_shards(data.shards, data.threads, _regressed))
 
     within, across = {"equal": Weighting(1)}, {"equal": Weighting(1 / 3)}
     if stats.has_order:
@@ -51,6 +59,11 @@ def fit(data: SignalData) -> Signal:
         parts = {"within": (own, within), "across": (other, across)}
     added = int(np.clip(data.members.sum() // 3, *_LIST_BUDGETS))
     return Signal(links={x: Links(*y, similarity_weight=1, budget=added) for x, y in parts.items()})
+
+
+def _walked(shard: Shard, pruning: Pruning) -> Sparse:
+    by_item = shard.weighted_by_user(shard.by_item, _WALK_POWERS[0])
+    return pruning.of_product(by_item, shard.by_user, shard.threads)
 
 
 def _regressed(shard: Shard, pruning: Pruning) -> Sparse:
