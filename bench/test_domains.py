@@ -51,10 +51,10 @@ def test_markets(note, all_markets, market):
     for name, measure in [("users", ndcg), ("strangers", stranger)]:
         noted(note, name, [[measure(model, test, market) for model in pair] for pair in pairs])
     if market == "t1":
-        given = data("events/cup-markets-candidates")
+        allow = data("events/cup-markets-candidates")[["user", "item"]]
 
         def among_candidates(model):
-            lists = model.recommend(test.user, domain=market, allow=given[["user", "item"]])
+            lists = model.recommend(test.user, domain=market, allow=allow, unknown="ignore")
             return gains(lists, test).mean()
 
         noted(note, "among candidates", [[*map(among_candidates, pair)] for pair in pairs])
