@@ -76,12 +76,14 @@ def _regressed(shard: Shard, pruning: Pruning) -> Sparse:
     by_target = _counts(picking, picking.of_product(by_item, shard.by_user, threads))
     ordering = Pruning(users**-_ORDER_POWER, len(users))
     by_target = _counts(ordering, ordering.of_matrix(by_target.transposed(threads), threads))
-    weights, sides = np.zeros(len(by_target.columns), np.float32), [by_target.arrays[2] > 0]
-    if pruning.domains is not None:
-        sides = [inside := _are_within(by_target, pruning.domains), ~inside]
-    for side in sides:
-        part = by_target if side.all() else by_target.take(side)
-        weights[side] = _core.regress_rows(part, by_item, ridges, pruning.budget, threads)
+    if pruning.domains is None:
+        weights = _core.regress_rows(by_target, by_item, ridges, pruning.budget, threads)
+    else:
+        inside = _are_within(by_target, pruning.domains)
+        weights = np.empty(len(inside), np.float32)
+        for side in (inside, ~inside):
+            part = by_target.take(side)
+            weights[side] = _core.regress_rows(part, by_item, ridges, pruning.budget, threads)
     by_source = replace(by_target, values=weights).take(weights > 0).transposed(threads)
     return replace(pruning, budget=UNLIMITED).of_matrix(by_source, threads)
 

@@ -22,7 +22,7 @@ _WINDOW: Final = Window(20, 0.85, 0)
 _BUDGETS: Final = (10**9, 5000)  # the additions for all items, and the least for one
 _DENSE_LINKS: Final = 300
 _LEAST_DENSITY: Final = 0.02  # events for each pair of items
-_SMOOTHING: Final = (0.3, 2)  # added to a count before its logarithm: for links, and for walks
+_LINK_SMOOTHING, _WALK_SMOOTHING = 0.3, 2  # added to a count before its logarithm
 _PER_EVENT: Final = 0.2
 _PER_PAUSE: Final = 2  # the rate of decay for the longest pause within a visit
 _RANK: Final = 64
@@ -46,14 +46,14 @@ def fit(data: SignalData) -> Signal | None:
             return None
     most = _DENSE_LINKS if is_dense else data.most_links
     counts = follower_counts(data, _WINDOW, most, 0, max(_BUDGETS[0] // items, _BUDGETS[1]))
-    logs, steps = (replace(counts, values=np.log1p(counts.arrays[2] / x)) for x in _SMOOTHING)
+    steps = replace(counts, values=np.log1p(counts.arrays[2] / _WALK_SMOOTHING))
     walks = replace(Embeddings.of(_walked(steps, data)), is_sequential=True)
     if not is_dense:
         return Signal(embeddings={"walks": walks})
     # An item that a full row lacks counts as its weakest link does.
-    floors = lookup(logs.arrays[2], np.where(logs.counts() == most, logs.starts[1:] - 1, -1))
-    table = replace(logs, values=logs.arrays[2] - floors.repeat(logs.counts()))
-    table = normalised(table.take(table.arrays[2] > 0))
+    logs, lengths = np.log1p(counts.arrays[2] / _LINK_SMOOTHING), counts.counts()
+    logs -= lookup(logs, np.where(lengths == most, counts.starts[1:] - 1, -1)).repeat(lengths)
+    table = normalised(replace(counts, values=logs).take(logs > 0))
     pauses = data.stats.span / data.stats.visit_gap if data.stats.has_dates else 0
     recent = Weighting(0.3, _PER_EVENT, _PER_PAUSE * pauses)
     links = Links(table, {"recent": recent}, is_sequential=True)

@@ -20,7 +20,7 @@ from xdcf.messages import ColumnOption, Option
 from xdcf.ranking.ranking import Ranking
 from xdcf.ranking.scorer import DEPTH, Scorer, Signals
 from xdcf.ranking.shards import Shard, Shards
-from xdcf.ranking.signals import SIGNALS, Embeddings, Links, Signal, SignalData
+from xdcf.ranking.signals import SIGNALS, Embeddings, Signal, SignalData
 from xdcf.ranking.stats import sampled_times
 from xdcf.ranking.training.blend import fit_blends, normalised, only_default, single_blend
 from xdcf.ranking.training.cases import ALL_ITEMS, NEW_ITEMS, Validation, case_count, of_placement
@@ -217,9 +217,9 @@ def _fit_signals(data: SignalData, names: Sequence[str]) -> Signals:
             signal.check(len(data.members))
         except MisfitError as error:
             raise SettingError(f"The signal {name!r} cannot be used: {error}.") from error
+        signal = _rounded(signal)
         embeddings = {part: _indexed(each, data) for part, each in signal.embeddings.items()}
-        links = {part: _rounded(each) for part, each in signal.links.items()}
-        data.fitted[name] = replace(signal, links=links, embeddings=embeddings)
+        data.fitted[name] = replace(signal, embeddings=embeddings)
         _log.info("Fitted the signal %s in %.2f s", name, time.perf_counter() - started)
     return Signals(data.fitted.copy(), data.members, data.domains, data.stats)
 
@@ -241,13 +241,18 @@ def _alone(data: SignalData, name: str) -> Scorer:
     return Scorer(signals, {"home": single_blend(signals, name)})
 
 
-def _rounded(links: Links) -> Links:
-    return replace(links, table=replace(links.table, values=rounded(links.table.arrays[2])))
+def _rounded(signal: Signal) -> Signal:
+    """At the fit, so that its file is small and still gives the same lists."""
+    links = {
+        name: replace(x, table=replace(x.table, values=rounded(x.table.arrays[2])))
+        for name, x in signal.links.items()
+    }
+    embeddings = {name: replace(x, items=rounded(x.items)) for name, x in signal.embeddings.items()}
+    return replace(signal, links=links, embeddings=embeddings)
 
 
 def _indexed(embeddings: Embeddings, data: SignalData) -> Embeddings:
     """With a cell of the inverted index for each item that they can bring, by spherical k-means."""
-    embeddings = replace(embeddings, items=rounded(embeddings.items))
     has_vector = data.members & embeddings.items[:, :8].any(axis=1)
     if embeddings.space is not None:
         has_vector &= data.item_users == 0
